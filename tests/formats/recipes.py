@@ -8,6 +8,7 @@ import contextlib
 import io
 import json
 import os
+import pickle
 import shlex
 import tempfile
 from pathlib import Path
@@ -15,6 +16,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
 from torch import nn
 
 import taskscope as ts
@@ -97,6 +101,56 @@ def save_advice(folder):
     main(["predict", str(folder), str(folder / "rows.csv"), "--out", str(folder / "expected.csv")])
 
 
+def stores():
+    """Sites large enough for every part of a model: trees, a reversed source, a bent target."""
+    rng = np.random.default_rng(1)
+    site = np.repeat(["bern", "leeds", "york", "oslo"], [90, 330, 80, 80])
+    x, region = rng.normal(size=(len(site), 3)).round(2), rng.integers(70, size=len(site))
+    bend = np.where(site == "bern", 1.5 * (x[:, 2] > 0.5), 0)
+    sales = x[:, 0] + np.abs(x[:, 1]) + bend + np.sin(region) / 2 + rng.normal(0, 0.4, len(site))
+    sales = np.where(site == "oslo", 2 - sales, sales)
+    return pd.DataFrame(
+        {
+            "site": site,
+            "a": x[:, 0],
+            "b": np.where(rng.random(len(site)) < 0.1, np.nan, x[:, 1]),
+            "c": np.exp(x[:, 2]).round(2),
+            "region": [f"r{k}" for k in region],
+            "note": [f"order {k} came {'late' if s > 1 else 'early'}" for k, s in enumerate(sales)],
+            "sales": sales.round(2),
+            "busy": np.where(sales > 1, "yes", "no"),
+        }
+    )
+
+
+def _save_with_predictions(folder, label, save, **options):
+    table = stores().drop(columns={"sales": "busy", "busy": "sales"}[label])
+    advice = ts.advise(table, task="site", target="bern", label=label, **options)
+    folder.mkdir()
+    save(advice, folder)
+    rows, model = table[::29].drop(columns=["site", label]), advice.model
+    expected = model.predict(rows) if label == "sales" else model.predict_proba(rows)[:, 1]
+    rows.assign(expected=expected).to_csv(folder / "rows.csv", index=False)
+
+
+def save_model(folder, label):
+    def save(advice, folder):
+        advice.save(folder)
+        for name in ("advice.json", "report.html"):
+            (folder / name).unlink()
+
+    _save_with_predictions(folder, label, save, ignore="note")
+
+
+def save_pickle(folder, label):
+    def save(advice, folder):
+        (folder / "model.pickle").write_bytes(pickle.dumps(advice.model))
+
+    learner = Ridge() if label == "sales" else LogisticRegression()
+    pipeline = make_pipeline(make_column_transformer(("passthrough", ["a", "c"])), learner)
+    _save_with_predictions(folder, label, save, estimator=pipeline)
+
+
 def save_recording(folder):
     recorder = ts.Recorder(folder, np.arange(6.0).reshape(3, 2), [0, 1, 0])
     for step, probabilities in zip((0, 10), RUN, strict=True):
@@ -125,6 +179,10 @@ def save_result(path):
 if __name__ == "__main__":
     recipes = {
         "advice-1": save_advice,
+        "model-1-trees": lambda path: save_model(path, "sales"),
+        "model-1-two-classes": lambda path: save_model(path, "busy"),
+        "estimator-1-numbers": lambda path: save_pickle(path, "sales"),
+        "estimator-1-classes": lambda path: save_pickle(path, "busy"),
         "recording-1": save_recording,
         "certificate-1-network": save_certificate,
         "checkpoint-1.safetensors": lambda path: trained(2, path),

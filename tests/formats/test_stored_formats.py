@@ -2,6 +2,7 @@
 
 import io
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -44,6 +45,21 @@ def test_a_saved_folder_predicts_what_it_did(run_cli):
     assert status == 0
     expected = pd.read_csv(folder / "expected.csv")
     pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(printed)), expected, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize(
+    "name", ["model-1-trees", "model-1-two-classes", "estimator-1-numbers", "estimator-1-classes"]
+)
+def test_a_saved_or_pickled_model_predicts_what_it_did(name):
+    pickled = FIXTURES / name / "model.pickle"
+    model = (
+        pickle.loads(pickled.read_bytes()) if pickled.exists() else ts.load_model(pickled.parent)
+    )
+    rows = pd.read_csv(FIXTURES / name / "rows.csv")
+    found = model.predict(rows) if model.kind == "regression" else model.predict_proba(rows)[:, 1]
+
+    assert_allclose(found, rows["expected"], rtol=1e-6)
 
 
 def test_a_saved_folder_is_still_known_as_ours_and_can_be_saved_over(tmp_path):
