@@ -27,7 +27,7 @@ from benchmarks.yardstick.score import RESULTS, advise_on, unseen_loss
 from taskscope.advisor.judging.validation import validate
 from taskscope.advisor.model import AveragedModel
 from taskscope.advisor.samples import prepare
-from taskscope.data.loading import load_tasks
+from taskscope.data.tasks.loading import load_tasks
 
 SOURCES_CHECKED = 3
 UNSEEN_ROWS = 250  # fewer, and the truth is as uncertain as the estimate

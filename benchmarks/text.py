@@ -23,7 +23,7 @@ from sklearn.model_selection import KFold
 import taskscope as ts
 from taskscope.core.arrays import Array
 from taskscope.data.encoding import Encoder
-from taskscope.data.loading import load_tasks
+from taskscope.data.tasks.loading import load_tasks
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ROWS_PER_TASK = 2000

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
         load_model,
     )
     from taskscope.advisor.survey.surveying import survey
-    from taskscope.data.recorded import Recorder
-    from taskscope.data.recorded_runs import map_runs, read_run
+    from taskscope.data.runs.reading import map_runs, read_run
+    from taskscope.data.runs.recorder import Recorder
     from taskscope.report import write_report
 
 __version__ = "0.1.0"
@@ -45,9 +45,9 @@ __all__ = [
 
 _PACKAGES = ("geometry", "neural", "subgroups", "theory")
 _HOMES = {
-    "Recorder": "data.recorded",
-    "map_runs": "data.recorded_runs",
-    "read_run": "data.recorded_runs",
+    "Recorder": "data.runs.recorder",
+    "map_runs": "data.runs.reading",
+    "read_run": "data.runs.reading",
     "survey": "advisor.survey.surveying",
     "write_report": "report",
 }

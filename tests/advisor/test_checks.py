@@ -5,7 +5,7 @@ import pytest
 import taskscope as ts
 from taskscope.advisor.judging.folds import make_folds
 from taskscope.advisor.samples import prepare
-from taskscope.data.loading import load_tasks
+from taskscope.data.tasks.loading import load_tasks
 from tests.advisor.made import SLOPES, codes, shuffled, squared_error, table
 
 TARGET = table(60, 0)

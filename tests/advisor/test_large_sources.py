@@ -9,8 +9,11 @@ import taskscope as ts
 from taskscope.advisor.samples import prepare
 from taskscope.advisor.sources import ridge
 from taskscope.advisor.sums import Sums
-from taskscope.data import batches, encoding, parquet, sampling, streaming
-from taskscope.data.loading import load_tasks
+from taskscope.data.columns import batches
+from taskscope.data.encoding import encoder
+from taskscope.data.formats import parquet
+from taskscope.data.tasks import sampling, streaming
+from taskscope.data.tasks.loading import load_tasks
 from tests.advisor.made import SLOPES, shuffled, squared_error, table
 
 ROLES = {"label": "y", "task": "site", "target": "bern"}
@@ -175,7 +178,7 @@ def test_predicting_in_chunks_equals_predicting_at_once(name, tmp_path, monkeypa
     model = ts.advise(sites().iloc[:300], **ROLES).model
     new = sites().iloc[:2500].round(3).assign(remark='two\nlines, "quoted"')
     expected = model.predict(new)
-    monkeypatch.setattr(encoding, "_CHUNK_CELLS", 30_000)
+    monkeypatch.setattr(encoder, "_CHUNK_CELLS", 30_000)
     monkeypatch.setattr(batches, "_BLOCK_BYTES", 20_000)
     path = tmp_path / name
     if name == "new.parquet":

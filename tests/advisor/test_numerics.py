@@ -20,7 +20,7 @@ from taskscope.advisor.sources import ridge
 from taskscope.advisor.target import classes as class_fits
 from taskscope.advisor.target import numbers
 from taskscope.advisor.target.hypotheses import Hypothesis, Priors
-from taskscope.data.loading import load_tasks
+from taskscope.data.tasks.loading import load_tasks
 from tests.advisor.made import SLOPES, shuffled, squared_error, table
 
 

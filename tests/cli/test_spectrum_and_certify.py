@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 from safetensors.torch import save_file
 
 from taskscope import neural, write_report
-from taskscope.data.loading import load_tasks
-from taskscope.data.matrix import MatrixEncoder
+from taskscope.data.encoding.matrix import MatrixEncoder
+from taskscope.data.tasks.loading import load_tasks
 from taskscope.neural.curvature.bounds import sample
 from taskscope.theory.spectra import input_spectrum, redundancy
 

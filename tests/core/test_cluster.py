@@ -15,7 +15,8 @@ from numpy.testing import assert_array_equal
 import taskscope as ts
 from taskscope.cli.app import main
 from taskscope.core import cluster
-from taskscope.data import parquet, sampling
+from taskscope.data.formats import parquet
+from taskscope.data.tasks import sampling
 from tests.advisor.made import SLOPES, table
 
 distributed = pytest.importorskip("distributed")

@@ -7,8 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from taskscope import InputError
-from taskscope.data.encoding import MAX_LEVELS, Encoder
-from taskscope.data.loading import load_tasks
+from taskscope.data.encoding import Encoder
+from taskscope.data.tasks.loading import load_tasks
+from taskscope.data.tasks.taskset import MAX_LEVELS
 
 TEXTS = [
     f"the {thing} was {verdict} today"

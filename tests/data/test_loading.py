@@ -5,7 +5,7 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from taskscope import InputError
-from taskscope.data.loading import load_tasks
+from taskscope.data.tasks.loading import load_tasks
 
 
 def said(tasks, code):

@@ -9,10 +9,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import taskscope as ts
-from taskscope.data import pretrained
-from taskscope.data.cache import EmbeddingCache
-from taskscope.data.images import open_image
-from taskscope.data.loading import load_tasks
+from taskscope.data.encoding import pretrained
+from taskscope.data.encoding.cache import EmbeddingCache
+from taskscope.data.formats.images import open_image
+from taskscope.data.tasks.loading import load_tasks
 
 Image = pytest.importorskip("PIL.Image")
 MINILM, DINO = "sentence-transformers/all-MiniLM-L6-v2", "facebook/dinov2-small"

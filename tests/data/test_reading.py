@@ -10,8 +10,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from taskscope import InputError
-from taskscope.data import bulk
-from taskscope.data.reading import read_table
+from taskscope.data.columns.reading import read_table
+from taskscope.data.formats import bulk
 from tests.data.dialects import random_table, write_in_random_dialect
 
 CLEAN = pd.DataFrame({"name": ["ann", "bo", "cy"], "age": [31, 45, 27], "mass": [61.5, 80.25, 7.0]})

@@ -9,8 +9,8 @@ from scipy.special import expit, softmax
 from sklearn.ensemble import GradientBoostingClassifier
 
 from taskscope import InputError
-from taskscope.data.recorded import Recorder
-from taskscope.data.recorded_runs import read_run
+from taskscope.data.runs.reading import read_run
+from taskscope.data.runs.recorder import Recorder
 
 X = np.random.default_rng(0).normal(size=(30, 4))
 LABELS = X[:, :3].argmax(axis=1)
@@ -55,7 +55,7 @@ def test_stages_of_boosting_are_recorded_with_class_names(tmp_path):
 def test_a_run_killed_in_the_middle_of_a_write_keeps_its_steps_and_resumes(tmp_path):
     script = """
 import os, sys
-from taskscope.data.recorded import Recorder
+from taskscope.data.runs.recorder import Recorder
 recorder = Recorder(sys.argv[1], labels=[1])
 for p in (0.1, 0.2):
     recorder.record([[1 - p, p]])

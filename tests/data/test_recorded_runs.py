@@ -4,8 +4,8 @@ from numpy.testing import assert_allclose
 from scipy.special import softmax
 
 from taskscope import InputError, geometry
-from taskscope.data.recorded import Recorder
-from taskscope.data.recorded_runs import map_runs
+from taskscope.data.runs.reading import map_runs
+from taskscope.data.runs.recorder import Recorder
 from taskscope.geometry import tables
 
 LABELS = np.arange(20) % 3

@@ -38,10 +38,10 @@ from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.settings import check_settings
 from taskscope.core.verdicts import Interval
-from taskscope.data.loading import Request, align_tasks
 from taskscope.data.options import DataOptions
-from taskscope.data.streaming import load_sampled
 from taskscope.data.tasks import Kind
+from taskscope.data.tasks.loading import Request, align_tasks
+from taskscope.data.tasks.streaming import load_sampled
 
 
 @takes_scheduler

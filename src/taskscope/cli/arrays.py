@@ -58,7 +58,7 @@ def read_plain_table(
     reading: Mapping[str, Any],
 ) -> Arrays:
     """A table as a user's network knows it: every other column, in order and unscaled."""
-    from taskscope.data.reading import read_table
+    from taskscope.data.columns.reading import read_table
 
     frame, notices = read_table(path, **reading)
     aside = [label, *ignore, *filter(None, [group])]
@@ -88,10 +88,10 @@ def read_encoded_table(
     path: Path, columns: dict[str, Any], reading: dict[str, Any], standardize: bool
 ) -> Arrays:
     """A table as the default perceptron gets it: every column encoded as numbers."""
-    from taskscope.data.loading import load_tasks
-    from taskscope.data.matrix import MatrixEncoder
+    from taskscope.data.columns.reading import read_table
+    from taskscope.data.encoding.matrix import MatrixEncoder
     from taskscope.data.options import ReadOptions
-    from taskscope.data.reading import read_table
+    from taskscope.data.tasks.loading import load_tasks
 
     labeled = columns["label"] is not None
     if labeled:

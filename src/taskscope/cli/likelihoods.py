@@ -10,8 +10,8 @@ import numpy as np
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice, listing
+from taskscope.data.columns.reading import open_table
 from taskscope.data.options import ReadOptions, settle
-from taskscope.data.reading import open_table
 from taskscope.theory.priors.reference import ROUNDING
 
 

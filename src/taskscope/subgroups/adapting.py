@@ -15,11 +15,11 @@ from taskscope.core.errors import InputError, suggest
 from taskscope.core.plain import plain
 from taskscope.core.settings import check_settings
 from taskscope.core.verdicts import Interval
-from taskscope.data.cells import spell
-from taskscope.data.loading import load_tasks
 from taskscope.data.names import distinct_names, match_names
 from taskscope.data.options import DataOptions, settle
 from taskscope.data.tasks import Kind
+from taskscope.data.tasks.loading import load_tasks
+from taskscope.data.values.cells import spell
 from taskscope.subgroups import gains
 from taskscope.subgroups.attributes import BANDS, Attribute, Bins, intersect, read_attributes
 from taskscope.subgroups.columns import locate

@@ -14,9 +14,9 @@ import pandas as pd
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, suggest
-from taskscope.data.cells import FLAGS, Cells, are_flags, spell, value_key
+from taskscope.data.columns.table import Table
 from taskscope.data.names import distinct_names, match_names, sort_key
-from taskscope.data.table import Table
+from taskscope.data.values.cells import FLAGS, Cells, are_flags, spell, value_key
 
 Bins = int | Mapping[str, int | Sequence[float]]
 

@@ -16,11 +16,11 @@ from taskscope.core.checks import choice
 from taskscope.core.errors import InputError, Notice, suggest
 from taskscope.core.settings import check_settings
 from taskscope.data.encoding import Encoder
-from taskscope.data.loading import load_tasks
 from taskscope.data.options import DataOptions, as_names, settle
 from taskscope.data.remarks import WARNING_CODES
-from taskscope.data.structure import read_groups
 from taskscope.data.tasks import Kind, TaskSet
+from taskscope.data.tasks.loading import load_tasks
+from taskscope.data.tasks.structure import read_groups
 from taskscope.subgroups import attributes as splitting
 from taskscope.subgroups import reading
 from taskscope.subgroups.attributes import BANDS, Attribute, Bins

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.errors import InputError
-from taskscope.data.frames import as_frame, make_table
+from taskscope.data.columns.reading import only_table, open_tables, require_rows
+from taskscope.data.columns.table import Table
+from taskscope.data.formats.frames import as_frame, make_table
 from taskscope.data.names import distinct_names
 from taskscope.data.options import Settings, as_names
-from taskscope.data.reading import only_table, open_tables, require_rows
 from taskscope.data.remarks import Remarks
-from taskscope.data.table import Table
 
 _PURPOSES = {
     "labels": "to use as the label",

@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice, listing, suggest
-from taskscope.data.cells import spell, split_cells
-from taskscope.data.frames import as_frame
-from taskscope.data.table import is_numeric
+from taskscope.data.columns.table import is_numeric
+from taskscope.data.formats.frames import as_frame
+from taskscope.data.values.cells import spell, split_cells
 from taskscope.subgroups.confounding import explained_by, label_confounding
 from taskscope.subgroups.location_scale import LocationScale
 

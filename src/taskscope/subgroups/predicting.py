@@ -21,7 +21,7 @@ from taskscope.advisor.model import Model
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.parallel import run_jobs
-from taskscope.data.matrix import MatrixEncoder
+from taskscope.data.encoding.matrix import MatrixEncoder
 from taskscope.data.options import ReadOptions
 from taskscope.data.tasks import TaskSet
 from taskscope.subgroups.predictions import Predictions

@@ -13,8 +13,10 @@ import pandas as pd
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice, listing, suggest
-from taskscope.data.cells import FLAGS, spell, value_key
-from taskscope.data.labels import (
+from taskscope.data.names import loose
+from taskscope.data.remarks import Remarks, counted, quoted
+from taskscope.data.tasks import Kind
+from taskscope.data.tasks.labels import (
     Given,
     LabelReader,
     as_amounts,
@@ -22,9 +24,7 @@ from taskscope.data.labels import (
     guess_kind,
     target_classes,
 )
-from taskscope.data.names import loose
-from taskscope.data.remarks import Remarks, counted, quoted
-from taskscope.data.tasks import Kind
+from taskscope.data.values.cells import FLAGS, spell, value_key
 from taskscope.subgroups.columns import Columns
 from taskscope.subgroups.predictions import Form, Predictions
 

@@ -26,9 +26,9 @@ from taskscope.advisor.model import AveragedModel
 from taskscope.advisor.samples import prepare
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError
-from taskscope.data.loading import load_tasks
-from taskscope.data.sampling import thin
 from taskscope.data.tasks import Kind
+from taskscope.data.tasks.loading import load_tasks
+from taskscope.data.tasks.sampling import thin
 
 _LABEL, _TASK = "(label)", "(task)"
 

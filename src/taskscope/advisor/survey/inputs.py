@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.errors import InputError
-from taskscope.data.loading import MIN_TARGET_ROWS, load_tasks
+from taskscope.data.columns.reading import is_path, only_table, open_tables
 from taskscope.data.names import distinct_names
 from taskscope.data.options import DataOptions, settle
-from taskscope.data.reading import is_path, only_table, open_tables
 from taskscope.data.tasks import Task, TaskSet
+from taskscope.data.tasks.loading import MIN_TARGET_ROWS, load_tasks
 
 
 @dataclass(frozen=True, eq=False)

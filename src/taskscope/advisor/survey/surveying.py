@@ -22,9 +22,9 @@ from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.core.parallel import run_jobs
 from taskscope.core.settings import check_settings
-from taskscope.data.loading import MIN_TARGET_ROWS
 from taskscope.data.options import DataOptions
 from taskscope.data.tasks import Kind
+from taskscope.data.tasks.loading import MIN_TARGET_ROWS
 from taskscope.geometry.embedding import inpca
 
 # These compare a source's labels with those of one target, which a survey does not have.

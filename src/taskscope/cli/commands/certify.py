@@ -96,7 +96,7 @@ def certify(
     from taskscope import neural
     from taskscope.cli import networks
     from taskscope.cli.arrays import as_measurements, holds_arrays, read_arrays, read_plain_table
-    from taskscope.data.loading import load_tasks
+    from taskscope.data.tasks.loading import load_tasks
     from taskscope.neural.curvature.bounds.certification import Settings
     from taskscope.neural.curvature.bounds.defaults import certify_perceptron, certify_table
     from taskscope.report.pages.certificate import summary

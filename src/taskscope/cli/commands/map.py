@@ -30,7 +30,7 @@ def map(
     json
         Print the result as JSON, and nothing else.
     """
-    from taskscope.data.recorded_runs import map_runs
+    from taskscope.data.runs.reading import map_runs
     from taskscope.report.pages.map_words import checkpoint_table, summary
 
     if out is None and not json:

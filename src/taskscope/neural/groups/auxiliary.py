@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from taskscope.core.checks import number
 from taskscope.core.errors import InputError, Notice, listing
-from taskscope.data.cells import spell
+from taskscope.data.values.cells import spell
 from taskscope.neural.groups.pulling import (
     UNADAPTED,
     Tuned,

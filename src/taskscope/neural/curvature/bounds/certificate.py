@@ -23,7 +23,7 @@ from taskscope.neural.training.checkpoints import load_state, save_state
 from taskscope.theory.spectra import Sloppiness
 
 if TYPE_CHECKING:
-    from taskscope.data.matrix import MatrixEncoder
+    from taskscope.data.encoding.matrix import MatrixEncoder
 
 _KIND = "certificate"
 _FORMAT = 1
@@ -141,7 +141,7 @@ class Certificate:
         return cls(**values, _posterior=_rebuilt(state, model, path), _recipe=recipe)
 
     def _encoder(self) -> MatrixEncoder:
-        from taskscope.data.matrix import MatrixEncoder  # brings in pandas
+        from taskscope.data.encoding.matrix import MatrixEncoder  # brings in pandas
 
         return MatrixEncoder.from_state(self._recipe["encoder"])
 

@@ -16,7 +16,7 @@ import torch
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError
 from taskscope.core.plain import plain
-from taskscope.data.matrix import MatrixEncoder
+from taskscope.data.encoding.matrix import MatrixEncoder
 from taskscope.data.tasks import TaskSet
 from taskscope.neural.curvature.bounds.certificate import Certificate
 from taskscope.neural.curvature.bounds.certification import Settings, certify, certify_sample

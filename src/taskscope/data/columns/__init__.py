@@ -1,0 +1,1 @@
+"""Tables whose columns are read as numbers, dates, categories or text."""

@@ -1,0 +1,324 @@
+"""A table as it was given, and its columns read as numbers, dates or words on demand."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from taskscope.core.arrays import Array, Mask
+from taskscope.core.errors import InputError, suggest
+from taskscope.data import limits
+from taskscope.data.names import match_names
+from taskscope.data.options import Settings
+from taskscope.data.remarks import Remarks, quoted
+from taskscope.data.values.cells import (
+    FLAGS,
+    MISSING,
+    MISSING_AMONG_NUMBERS,
+    Cells,
+    are_flags,
+    split_cells,
+    value_key,
+)
+from taskscope.data.values.dates import as_days, numbered_day, parse_dates
+from taskscope.data.values.numbers import Numbers, decimal_marks, parse_numbers
+
+Look = Literal["number", "flag", "date", "words", "empty"]
+_SAMPLE = 200
+_LETTER_CODE = re.compile(r"[A-Z]{2,5}")
+_MARK_NAMES = {".": "point", ",": "comma"}
+_ORDER_NAMES = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+
+
+class AmbiguousDatesError(InputError):
+    """Day and month cannot be told apart."""
+
+
+def is_numeric(dtype: Any) -> bool:
+    """Whether a column of this dtype holds real numbers or booleans."""
+    return dtype.kind in "fiub"
+
+
+@dataclass(eq=False)
+class Table:
+    """Named columns with their values as given: text for most files, any dtype for frames."""
+
+    name: str  # the task's name, if the table is one task
+    frame: pd.DataFrame
+    remarks: Remarks
+    settings: Settings
+    folder: Path | None = None  # where a file lies; None for a frame
+    separator: str | None = None
+    vectors: frozenset[str] = frozenset()  # columns that are elements of a vector
+    repeated: frozenset[str] = frozenset()  # names that several differing columns had
+    learned: dict[str, str] = field(default_factory=dict)  # conventions that the values showed
+    assumed: dict[str, str] = field(default_factory=dict)  # conventions to fall back on
+    _cells: dict[str, Cells] = field(default_factory=dict)
+
+    @property
+    def origin(self) -> str:
+        """How messages name this table."""
+        return self.remarks.origin
+
+    @cached_property
+    def dtypes(self) -> dict[str, Any]:
+        """Each column's dtype, in the table's order."""
+        return dict(zip(self.frame.columns.tolist(), self.frame.dtypes.tolist(), strict=True))
+
+    def find(self, name: str) -> str | None:
+        """This table's spelling of a column's name."""
+        return name if name in self.dtypes else match_names([name], list(self.dtypes)).get(name)
+
+    def require(self, name: str, purpose: str) -> str:
+        """Like `find`, but the column must be there, once."""
+        found = self.find(name)
+        if found is None:
+            headless = " It has no header; names= gives one." * ("column_1" in self.dtypes)
+            raise InputError(
+                f"{self.origin} has no column {name!r} {purpose}. "
+                f"{suggest(name, self.dtypes)}{headless}"
+            )
+        if found in self.repeated:
+            raise InputError(
+                f"{self.origin} has several different columns named {found!r}, so it is unclear "
+                f"which one {purpose}. Rename or remove the others."
+            )
+        return found
+
+    def cells(self, name: str) -> Cells:
+        """The column as words, with every spelling of "missing" taken out."""
+        if name not in self._cells:
+            cells = split_cells(self.frame[name])
+            longest = max(map(len, cells.words), default=0)
+            limits.enforce("cell_length", longest, f"Column {name!r} of {self.origin}")
+            self._cells[name] = self._without_missing(name, cells)
+        return self._cells[name]
+
+    def cells_keeping(self, name: str, spellings: Iterable[str]) -> Cells:
+        """Like `cells`, but these spellings of "missing" count as values."""
+        settings = replace(self.settings, not_missing=(*self.settings.not_missing, *spellings))
+        return replace(self, settings=settings, _cells={}).cells(name)
+
+    def look(self, name: str) -> Look:
+        """What the column's values look like. A few strays among numbers or dates do not count."""
+        dtype = self.dtypes[name]
+        if name in self._blank_numbers:
+            return "empty"
+        if is_numeric(dtype) or dtype.kind == "m":
+            return "flag" if dtype.kind == "b" else "number"
+        if dtype.kind == "M":
+            return "date"
+        cells = self.cells(name)
+        if not cells.words:
+            return "empty"
+        if are_flags(cells.words):
+            return "flag"
+        step = max(1, len(cells.words) // _SAMPLE)
+        words, counts = cells.words[::step], cells.counts()[::step]
+        if _mostly(~np.isnan(parse_numbers(words).values), counts):
+            return "words" if _are_codes(words) else "number"
+        dates = np.array(list(parse_dates(words).values()))
+        return "date" if _mostly(~np.isnan(dates).all(axis=0), counts) else "words"
+
+    def numbers(self, name: str) -> tuple[Array, list[str]]:
+        """The column as float64, and the words in it that are no numbers."""
+        dtype = self.dtypes[name]
+        if is_numeric(dtype):
+            return self.without_codes(self.frame[name].to_numpy(float, na_value=np.nan)), []
+        if dtype.kind == "m":
+            return as_days(self.frame[name]), []
+        cells = self.cells(name)
+        found = parse_numbers(cells.words)
+        self._settle_marks(name, cells.words, found)
+        self._settle_units(name, cells.words, found)
+        return self.without_codes(cells.spread(found.values)), _unread(cells.words, found.values)
+
+    def flags(self, name: str) -> tuple[Array, list[str]]:
+        """The column as 1 for yes and 0 for no, and the words in it that are neither."""
+        cells = self.cells(name)
+        values = np.array([FLAGS.get(value_key(word), np.nan) for word in cells.words])
+        return cells.spread(values), _unread(cells.words, values)
+
+    def dates(self, name: str) -> tuple[Array, list[str]]:
+        """The column as days since 1970, and the words in it that are no dates."""
+        if self.dtypes[name].kind == "M":
+            return as_days(self.frame[name]), []
+        cells = self.cells(name)
+        days = self._settle_order(name, cells.words, parse_dates(cells.words))
+        for place in np.flatnonzero(np.isnan(days)).tolist():
+            days[place] = numbered_day(cells.words[place])
+            if not np.isnan(days[place]):
+                text = "read numbers such as 45323 (a spreadsheet's) or 20240201 as dates."
+                self.remarks.add("dates", text, name)
+        return cells.spread(days), _unread(cells.words, days)
+
+    def without_codes(self, values: Array) -> Array:
+        """NaN in place of the numbers that the user called missing."""
+        if not self.settings.missing:
+            return values
+        return np.where(
+            np.isin(values, parse_numbers(self.settings.missing).values), np.nan, values
+        )
+
+    def _without_missing(self, name: str, cells: Cells) -> Cells:
+        lowered = [word.lower() for word in cells.words]
+        present = set(lowered)
+        kept = {word.lower() for word in self.settings.not_missing}
+        named = {word.strip().lower() for word in self.settings.missing}
+        gone = (present & MISSING) - kept
+        unsure = (present & MISSING_AMONG_NUMBERS) - kept
+        if gone - {""} or unsure:
+            skipped = gone | unsure | named
+            rest = [word for word in cells.words if word.lower() not in skipped][:_SAMPLE]
+            if _are_measurements(rest):
+                gone |= unsure
+            elif "+" in rest:
+                gone -= {"-", "--"}
+            elif "NA" in cells.words and rest and all(map(_LETTER_CODE.fullmatch, rest)):
+                gone.discard("na")
+                text = "'NA' stands among codes like it and was kept; missing=NA overrides."
+                if "na" not in named:
+                    self.remarks.add("missing", text, name)
+        if spelled := sorted({word for word in cells.words if word and word.lower() in gone}):
+            text = f"read {quoted(spelled)} as missing; not_missing= overrides."
+            self.remarks.add("missing", text, name)
+        gone |= named
+        if not gone and len(present) == len(lowered):
+            return cells
+        pairs = zip(cells.words, lowered, strict=True)
+        return cells.respelled([None if low in gone else word for word, low in pairs])
+
+    @cached_property
+    def _blank_numbers(self) -> set[str]:
+        floats = [name for name, dtype in self.dtypes.items() if dtype.kind == "f"]
+        if not floats:
+            return set()
+        gaps = self.frame.iloc[:_SAMPLE].isna().to_numpy().all(axis=0)
+        suspects = set(self.frame.columns[gaps]).intersection(floats)
+        return {name for name in suspects if self.frame[name].isna().all()}
+
+    @cached_property
+    def _decimal_marks(self) -> set[str]:
+        head = self.frame.iloc[:_SAMPLE]
+        parsed = self.separator is not None  # a large file's plain numbers are floats by now
+        written = (column for _, column in head.items() if parsed or not is_numeric(column.dtype))
+        return decimal_marks(split_cells(column).words for column in written)
+
+    def _settle_marks(self, name: str, words: list[str], found: Numbers) -> None:
+        """Decide whether the mark in numbers such as 1,234 is a decimal or a thousands mark."""
+        if len(found.marks) == 1:
+            self.learned.setdefault("decimal", *found.marks)
+        if "," in found.marks:
+            self.remarks.add("decimal", "read with a decimal comma.", name)
+        for mark, places in found.doubtful.items():
+            decimal = self.settings.decimal or self._decimal_for(mark, found.marks)
+            if decimal is None:
+                raise InputError(
+                    f"{self.origin}, column {name!r}: the {_MARK_NAMES[mark]} in "
+                    f"{words[places[0]]!r} could be a decimal mark or a thousands mark. Say which "
+                    "mark is the decimal one with decimal=',' or decimal='.'."
+                )
+            if decimal != mark:
+                found.values[places] = np.round(found.values[places] * 1000)
+                text = f"read the {_MARK_NAMES[mark]} as a thousands mark; decimal= overrides."
+                self.remarks.add("decimal", text, name)
+            elif mark == ",":
+                self.remarks.add("decimal", "read with a decimal comma.", name)
+            elif self.separator == ";" and not found.marks and not self._decimal_marks:
+                self.remarks.add(
+                    "decimal", "read 1.234 as a fraction; decimal=',' overrides.", name
+                )
+
+    def _decimal_for(self, mark: str, in_column: set[str]) -> str | None:
+        marks = in_column or self._decimal_marks
+        if len(marks) == 1:
+            return next(iter(marks))
+        if in_column:
+            return None
+        if not marks and "decimal" in self.assumed:
+            return self.assumed["decimal"] if mark == "," or self.separator == ";" else "."
+        return "." if mark == "." else None
+
+    def _settle_units(self, name: str, words: list[str], found: Numbers) -> None:
+        if len(found.currencies) > 1:
+            text = f"mixes {quoted(sorted(found.currencies))}, and amounts were not converted."
+            self.remarks.add("currencies", text, name)
+        elif found.currencies:
+            self.remarks.add("currency", "read without the currency sign.", name)
+        if not found.percents or self.settings.percent == "number":
+            return
+        bare = np.nan_to_num(found.values) != 0
+        bare[found.percents] = False
+        if bare.any() and self.settings.percent is None:
+            raise InputError(
+                f"{self.origin}, column {name!r} mixes {words[found.percents[0]]!r} with "
+                f"{words[bare.argmax()]!r}. Say whether 45% is 0.45 (percent='fraction') or 45 "
+                "(percent='number')."
+            )
+        found.values[found.percents] /= 100
+        self.remarks.add("percent", "read 45% as 0.45; percent='number' overrides.", name)
+
+    def _settle_order(self, name: str, words: list[str], readings: dict[str, Array]) -> Array:
+        """Choose the order of day and month that reads the most dates."""
+        read = {order: int((~np.isnan(days)).sum()) for order, days in readings.items()}
+        best = [order for order in read if read[order] == max(read.values())]
+        if all(np.array_equal(readings["dmy"], days, equal_nan=True) for days in readings.values()):
+            return readings["dmy"]
+        if self.settings.date_order in best:
+            return readings[self.settings.date_order]
+        if len(best) > 1 and "ymd" in best:
+            best.remove("ymd")  # a two-digit year seldom comes first
+        order = best[0]
+        differing = np.nan_to_num(readings[order]) != np.nan_to_num(readings[best[-1]])
+        if not differing.any():
+            if len(best) == 1:
+                self.learned.setdefault("date_order", order)
+        elif not all("." in words[place] for place in np.flatnonzero(differing)):
+            # Dates with dots have the day first wherever they are written.
+            order = self.learned.get("date_order") or self.assumed.get("date_order", "")
+            if order not in best:
+                raise AmbiguousDatesError(
+                    f"{self.origin}, column {name!r}: {words[differing.argmax()]!r} could have "
+                    "the day or the month first. Say which with date_order='dmy' or 'mdy'."
+                )
+        text = f"read as dates with the {_ORDER_NAMES[order]}; date_order= overrides."
+        self.remarks.add("dates", text, name)
+        return readings[order]
+
+
+def _unread(words: Sequence[str], values: Array) -> list[str]:
+    unread = (words[place] for place in np.flatnonzero(np.isnan(values)).tolist())
+    return [word for word in unread if word.lower() not in MISSING_AMONG_NUMBERS]
+
+
+def _mostly(readable: Mask, counts: Array) -> bool:
+    """Whether the words that cannot be read are strays, unlike "4+" beside 1, 2 and 3."""
+    if readable.all():
+        return True
+    share = counts[readable].sum() / max(1, counts.sum())
+    if readable.sum() <= 10:
+        return bool(share >= 0.9 and counts[~readable].sum() <= 2)
+    return bool(share >= 0.9 or (share >= 0.5 and (~readable).sum() <= 5))
+
+
+def _are_codes(words: Sequence[str]) -> bool:
+    """Postal codes and the like, whose leading zeros or last digits a float would lose."""
+    if not all(word.isdigit() for word in words):
+        return False
+    widths = {len(word) for word in words}
+    padded = len(widths) == 1 and min(widths) >= 4 and any(word[0] == "0" for word in words)
+    return padded or min(widths) > 15
+
+
+def _are_measurements(words: Sequence[str]) -> bool:
+    if len({value_key(word) for word in words}) > 1 and are_flags(words):
+        return True
+    readable = ~np.isnan(parse_numbers(words).values) | ~np.isnan(parse_dates(words)["dmy"])
+    return 2 * int(readable.sum()) > len(words)

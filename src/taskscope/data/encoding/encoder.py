@@ -1,0 +1,278 @@
+"""Turn features into arrays, the same way when fitting and when predicting."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from taskscope.core.arrays import Array
+from taskscope.core.errors import InputError, Notice
+from taskscope.data import limits
+from taskscope.data.columns.batches import open_batches
+from taskscope.data.columns.reading import is_path
+from taskscope.data.encoding.new_rows import feature_chunks, match_columns
+from taskscope.data.encoding.ngrams import MAX_WIDTH, Ngrams, count_ngrams, unit_rows
+from taskscope.data.encoding.pretrained import Pretrained
+from taskscope.data.names import sort_key
+from taskscope.data.options import ReadOptions, settle
+from taskscope.data.remarks import Remarks
+from taskscope.data.tasks.features import Part, read_features, untouched_features
+from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, Column, TaskSet
+from taskscope.data.values.cells import ANY_MISSING
+
+FORMAT = 1
+_CHUNK_CELLS = 2_000_000
+_MIN_SOURCE_ROWS = 10  # a category that only sources have is kept if this many rows share it
+
+
+@dataclass(frozen=True, slots=True)
+class EncodedColumn:
+    """What one column of `Encoded.dense` stands for."""
+
+    name: str  # the input column
+    role: Literal["number", "category", "embedding"]
+    level: str | None = None  # a category's value; None for its level "missing"
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """Rows as arrays, which may be read-only views of the features."""
+
+    dense: Array  # (n, d) float64; numbers are unscaled, and NaN stands for missing
+    sparse: sparse.csr_array | None  # (n, width) tf-idf with rows of length 1, if there is text
+    notices: tuple[Notice, ...] = ()  # what was guessed while reading new rows
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """Knows the features' forms, levels and text weights; holds no row and saw no label."""
+
+    schema: tuple[Column, ...]
+    conventions: dict[str, Any]
+    levels: dict[str, list[str | None]] = field(default_factory=dict)
+    blank_in_target: frozenset[str] = frozenset()
+    ngrams: dict[str, Ngrams] = field(default_factory=dict)
+    models: dict[str, Pretrained] = field(default_factory=dict)
+
+    @classmethod
+    def fit(cls, tasks: TaskSet) -> Encoder:
+        """Learn from the features of the target and of all sources."""
+        encoder = cls(tasks.schema, tasks.conventions)
+        others = [column for column in tasks.schema if column.form not in NUMERIC_FORMS]
+        if not others:
+            return encoder
+        features = _stacked(tasks)
+        own = len(tasks.target.labels)
+        hashed = [column for column in others if column.form == "text" and not column.encoder]
+        for column in others:
+            values = features[column.name]
+            if column.form == "category":
+                encoder.levels[column.name] = _choose_levels(values, own)
+            elif column.encoder:
+                encoder.models[column.name] = Pretrained.find(column.encoder, column.form)
+            else:
+                # Rows that tasks share, as auxiliary labels do, count once.
+                counts = count_ngrams(values.dropna().unique().tolist() or [""])
+                encoder.ngrams[column.name] = Ngrams.fit(counts, MAX_WIDTH // len(hashed))
+        blank = [name for name, levels in encoder.levels.items() if None in levels]
+        blank = [name for name in blank if tasks.target.features[name].isna().all()]
+        return replace(encoder, blank_in_target=frozenset(blank))
+
+    @cached_property
+    def _ordered(self) -> list[Column]:
+        """By name, so that the order of a file's columns cannot change a result."""
+        return sorted(self.schema, key=lambda column: sort_key(column.name))
+
+    @cached_property
+    def _numeric(self) -> list[str]:
+        return [column.name for column in self._ordered if column.form in NUMERIC_FORMS]
+
+    @cached_property
+    def columns(self) -> tuple[EncodedColumn, ...]:
+        """One for each dense column: numbers, then categories and embeddings, each by name."""
+        numbers, others = [], list[EncodedColumn]()
+        for column in self._ordered:
+            name = column.name
+            if column.form == "vector":
+                numbers.append(EncodedColumn(name.rpartition("[")[0], "embedding"))
+            elif column.form in NUMERIC_FORMS:
+                numbers.append(EncodedColumn(name, "number"))
+            elif name in self.levels:
+                others += [EncodedColumn(name, "category", level) for level in self.levels[name]]
+            elif name in self.models:
+                others += [EncodedColumn(name, "embedding")] * self.models[name].width
+        return (*numbers, *others)
+
+    def encode(self, features: pd.DataFrame) -> Encoded:
+        """Encode one task's features. A category that it lacks throughout is NaN."""
+        return self._encode(features, [0, len(features)])
+
+    def encode_tasks(self, tasks: TaskSet) -> list[Encoded]:
+        """Encode the target and then each source."""
+        every = (tasks.target, *tasks.sources)
+        if len(self._numeric) == len(self.schema):
+            return [self.encode(task.features) for task in every]
+        bounds = np.cumsum([0, *(len(task.features) for task in every)]).tolist()
+        whole = self._encode(_stacked(tasks), bounds)
+        return [
+            Encoded(whole.dense[rows], None if whole.sparse is None else whole.sparse[rows])
+            for rows in map(slice, bounds, bounds[1:])
+        ]
+
+    def encode_new(self, data: Any, /, **options: Unpack[ReadOptions]) -> Encoded:
+        """Encode a frame or file of new rows, reading each column as it was read when fitting."""
+        chunks = list(self.encode_chunks(data, **options))
+        texts = [chunk.sparse for chunk in chunks if chunk.sparse is not None]
+        return Encoded(
+            np.concatenate([chunk.dense for chunk in chunks]),
+            sparse.vstack(texts, format="csr") if texts else None,
+            chunks[-1].notices,
+        )
+
+    def encode_chunks(self, data: Any, /, **options: Unpack[ReadOptions]) -> Iterator[Encoded]:
+        """The same in chunks of bounded size. Each has the notices about all rows so far."""
+        noticed = Remarks(str(data) if is_path(data) else "The table")
+        rows = max(_CHUNK_CELLS // max(len(self.columns), 100), 1)
+        for part in self._open(data, options):
+            for features in feature_chunks(part, self.schema, rows):
+                encoded = self._encode(features, [])
+                noticed.extend(part.table.remarks)
+                yield replace(encoded, notices=tuple(noticed.notices()))
+
+    def untouched_new(self, data: Any, /, **options: Unpack[ReadOptions]) -> pd.DataFrame:
+        """New rows in the form of `Task.untouched`, for a user's own estimator."""
+        frames = [
+            untouched_features(part, read_features([part], self.schema, new=True))
+            for part in self._open(data, options)
+        ]
+        return pd.concat(frames, ignore_index=True)
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """All that `from_state` needs, as JSON data and arrays."""
+        described, arrays = [], {}
+        for place, column in enumerate(self.schema):
+            name = column.name
+            entry: dict[str, Any] = {"name": name, "form": column.form}
+            if column.strays:
+                entry["strays"] = list(column.strays)
+            if name in self.levels:
+                entry |= {"levels": self.levels[name], "blank": name in self.blank_in_target}
+            elif name in self.models:
+                entry["encoder"] = self.models[name].state()
+            elif name in self.ngrams:
+                arrays[f"buckets_{place}"] = self.ngrams[name].buckets
+                arrays[f"weights_{place}"] = self.ngrams[name].weights
+            described.append(entry)
+        return {"format": FORMAT, "columns": described, "conventions": self.conventions}, arrays
+
+    @classmethod
+    def from_state(cls, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Encoder:
+        """Rebuild an encoder. A damaged state raises KeyError, TypeError or ValueError."""
+        if meta["format"] > FORMAT:
+            raise InputError("This model was saved by a newer taskscope. Upgrade to open it.")
+        schema, levels, blank, ngrams, models = [], {}, set(), {}, {}
+        for place, entry in enumerate(meta["columns"]):
+            name, form = entry["name"], entry["form"]
+            if form == "category":
+                levels[name] = list(entry["levels"])
+                blank |= {name} if entry["blank"] else set()
+            elif form == "image" or "encoder" in entry:
+                models[name] = Pretrained(form=form, **entry["encoder"])
+            elif form == "text":
+                ngrams[name] = Ngrams(arrays[f"buckets_{place}"], arrays[f"weights_{place}"])
+            elif form not in NUMERIC_FORMS:
+                raise ValueError(f"column {name!r} has the unknown form {form!r}")
+            encoder = models[name].name if name in models else None
+            schema.append(Column(name, form, tuple(entry.get("strays", ())), encoder))
+        conventions = {key: dict(meta["conventions"][key]) for key in ("given", "learned")}
+        return cls(tuple(schema), conventions, levels, frozenset(blank), ngrams, models)
+
+    def _open(self, data: Any, options: Mapping[str, Any]) -> Iterator[Part]:
+        settle(options, ReadOptions.__annotations__)
+        given = self.conventions.get("given", {})
+        given = given | {key: value for key, value in options.items() if value is not None}
+        settings = settle(given, given)
+        wanted = [column.name for column in self.schema]
+        if is_path(data) and Path(data).is_dir() and self.schema[0].form == "image":
+            settings = replace(settings, rename={"image": wanted[0]})
+        assumed = self.conventions.get("learned", {})
+        for table in open_batches(self._named(data), settings, wanted):
+            table.assumed = assumed
+            yield match_columns(table, wanted)
+            assumed = assumed | table.learned
+
+    def _named(self, data: Any) -> Any:
+        """Name a bare list of texts, or array of vectors, after the model's only column."""
+        names = {column.name for column in self.columns} | self.ngrams.keys()
+        if len(names) > 1 or not isinstance(data, list | np.ndarray) or not len(data):
+            return data
+        fits = np.ndim(data) == 1 + (self.schema[0].form == "vector")
+        return {names.pop(): data} if fits and not isinstance(data[0], Mapping) else data
+
+    def _encode(self, features: pd.DataFrame, bounds: Sequence[int]) -> Encoded:
+        """Encode stacked tasks, which start and end at `bounds`; new rows have none."""
+        numeric = self._numeric
+        if len(numeric) == len(self.schema):
+            values = features.to_numpy(float)
+            if features.columns.tolist() != numeric:
+                values = values.take(features.columns.get_indexer(numeric), axis=1)
+            return Encoded(values, None)
+        limits.enforce("cells", len(features) * len(self.columns), "The encoded table")
+        dense = np.zeros((len(features), len(self.columns)))
+        dense[:, : len(numeric)] = features[numeric].to_numpy(float)
+        end, texts = len(numeric), []
+        for column in self._ordered:
+            name = column.name
+            if name in self.levels:
+                block = dense[:, end : (end := end + len(self.levels[name]))]
+                lacking = () if name in self.blank_in_target else bounds
+                _fill_levels(block, features[name], self.levels[name], lacking)
+            elif name in self.models or name in self.ngrams:
+                codes, distinct = pd.factorize(features[name].array)
+                if name in self.ngrams:
+                    counts = count_ngrams([*distinct.tolist(), ""])
+                    texts.append(self.ngrams[name].weigh(counts)[codes])
+                    continue
+                block = dense[:, end : (end := end + self.models[name].width)]
+                block[codes >= 0] = self.models[name].embed(distinct.tolist())[codes[codes >= 0]]
+                block[codes < 0] = np.nan
+        return Encoded(dense, unit_rows(sparse.hstack(texts, format="csr")) if texts else None)
+
+
+def _stacked(tasks: TaskSet) -> pd.DataFrame:
+    return pd.concat([task.features for task in (tasks.target, *tasks.sources)], ignore_index=True)
+
+
+def _choose_levels(values: pd.Series, target_rows: int) -> list[str | None]:
+    """The target's most frequent values, then those common in the sources, then "missing"."""
+    codes, words = pd.factorize(values.array, sort=True)
+    everywhere = np.bincount(codes + 1, minlength=len(words) + 1)[1:]
+    in_target = np.bincount(codes[:target_rows] + 1, minlength=len(words) + 1)[1:]
+    allowed = np.flatnonzero((in_target > 0) | (everywhere >= _MIN_SOURCE_ROWS))
+    kept = allowed[np.lexsort((-everywhere[allowed], -in_target[allowed]))[:MAX_LEVELS]]
+    return [*words.take(np.sort(kept)).tolist(), *([None] if (codes < 0).any() else [])]
+
+
+def _fill_levels(
+    block: Array, values: pd.Series, levels: list[str | None], bounds: Sequence[int]
+) -> None:
+    codes, words = pd.factorize(values.array)
+    places = {level: place for place, level in enumerate(levels)}
+    missing = places.get(None, -1)
+    found = [
+        places.get(word, missing if word.lower() in ANY_MISSING else -1) for word in words.tolist()
+    ]
+    columns = np.array([*found, missing])[codes]
+    known = np.flatnonzero(columns >= 0)
+    block[known, columns[known]] = 1.0
+    if (codes < 0).any():
+        for rows in map(slice, bounds, bounds[1:]):
+            if (codes[rows] < 0).all():
+                block[rows] = np.nan

@@ -1,0 +1,1 @@
+"""Recorded predictions, for maps."""

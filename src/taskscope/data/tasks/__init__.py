@@ -1,0 +1,13 @@
+"""Tables split into tasks, aligned with the target, and sampled."""
+
+from taskscope.data.tasks.taskset import (
+    NUMERIC_FORMS,
+    Column,
+    Kind,
+    Remainder,
+    Task,
+    TaskSet,
+)
+
+# Pickles of the first release find `Column` here.
+__all__ = ["NUMERIC_FORMS", "Column", "Kind", "Remainder", "Task", "TaskSet"]

@@ -1,0 +1,237 @@
+"""Read the features of several tables into one frame with the target's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from taskscope.core.arrays import Array
+from taskscope.core.errors import InputError
+from taskscope.core.progress import track
+from taskscope.data.columns.table import Table, is_numeric
+from taskscope.data.formats.images import DamagedImageError, locate, open_image
+from taskscope.data.remarks import counted, quoted
+from taskscope.data.tasks.taskset import NUMERIC_FORMS, Column
+from taskscope.data.values.cells import ANY_MISSING, Cells, value_key
+
+_NOUNS = {"number": "numbers", "vector": "numbers", "flag": "yes or no", "date": "dates"}
+_IMAGES_NAMED = 20
+_CELLS_AT_ONCE = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Some rows of a table, and the table's name for each feature that it has."""
+
+    table: Table
+    rows: Array
+    names: dict[str, str]
+
+
+def read_features(parts: Sequence[Part], schema: Sequence[Column], *, new: bool) -> pd.DataFrame:
+    """All parts, one below the other. In `new` rows, a value that cannot be read is an error."""
+    numeric = [column for column in schema if column.form in NUMERIC_FORMS]
+    ends = np.cumsum([len(part.rows) for part in parts])
+    numbers = np.full((ends[-1], len(numeric)), np.nan)
+    for part, block in zip(parts, np.split(numbers, ends[:-1]), strict=True):
+        _fill_numbers(block, part, numeric, new=new, target=part.table is parts[0].table)
+    frame = pd.DataFrame(numbers, columns=[column.name for column in numeric], copy=False)
+    words = {
+        column.name: _read_words(parts, column, new=new).as_text()
+        for column in schema
+        if column.form not in NUMERIC_FORMS
+    }
+    if not words:
+        return frame
+    frame = pd.concat([frame, pd.DataFrame(words, copy=False)], axis=1)
+    return frame[[column.name for column in schema]]
+
+
+def untouched_features(part: Part, features: pd.DataFrame) -> pd.DataFrame:
+    """A part's `features` for a user's own estimator: a frame's as given, and a file's typed."""
+    table = part.table
+    if table.folder is not None:
+        words = {
+            name: table.cells(own).as_text().take(part.rows)
+            for name, own in part.names.items()
+            if not is_numeric(table.dtypes[own]) and table.look(own) in ("flag", "words")
+            if name not in table.settings.numeric
+        }
+        return _with_columns(features, words)
+    dtypes = {table.dtypes[own] for own in part.names.values()}
+    if len(part.names) == features.shape[1] and _converts_back(features, dtypes, table):
+        return features if dtypes == {np.dtype(float)} else features.astype(*dtypes)
+    frame = table.frame[list(part.names.values())]
+    if len(part.rows) < len(frame) or (np.diff(part.rows) != 1).any():
+        frame = frame.take(part.rows)
+    frame = frame.set_axis(list(part.names), axis=1).reset_index(drop=True)
+    return frame.reindex(columns=features.columns)
+
+
+def read_numeric(table: Table, name: str, column: Column) -> tuple[Array, list[str]]:
+    """A table's column `name` in the form of `column`, and the words that do not fit it."""
+    if column.form == "date":
+        return table.dates(name)
+    if column.form == "flag" or table.look(name) == "flag":
+        return table.flags(name)
+    return table.numbers(name)
+
+
+def _with_columns(frame: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
+    if columns:
+        frame = frame.copy(deep=False)
+        for name, values in columns.items():
+            frame[name] = values
+    return frame
+
+
+def _converts_back(features: pd.DataFrame, dtypes: set[Any], table: Table) -> bool:
+    """Whether the features give back the table's values, which spares selecting them again."""
+    dtype = next(iter(dtypes))
+    if len(dtypes) > 1 or not isinstance(dtype, np.dtype) or not is_numeric(dtype):
+        return False
+    if table.settings.missing or not all(map(is_numeric, features.dtypes.tolist())):
+        return False
+    return dtype.kind == "f" or bool(np.abs(features.to_numpy()).max(initial=0) < 2**53)
+
+
+def _fill_numbers(
+    block: Array, part: Part, columns: Sequence[Column], *, new: bool, target: bool
+) -> None:
+    table, ready = part.table, {}
+    for place, column in enumerate(columns):
+        if (name := part.names.get(column.name)) is None:
+            continue
+        dtype = table.dtypes[name]
+        if dtype.kind == "b" or (is_numeric(dtype) and column.form in ("number", "vector")):
+            ready[name] = place
+            continue
+        values, strays = read_numeric(table, name, column)
+        if strays and new:
+            _refuse_strays(table, name, column, strays)
+        elif strays:
+            values = _report_strays(table, name, column, values, strays, keep=target)
+        block[:, place] = values[part.rows]
+    if ready:
+        frame = table.frame[list(ready)]
+        places = slice(None) if len(ready) == len(columns) else list(ready.values())
+        step = max(_CELLS_AT_ONCE // len(ready), 1000)
+        for start in range(0, len(block), step):  # in pieces, to spare a whole copy
+            piece = slice(start, start + step)
+            block[piece, places] = table.without_codes(frame.take(part.rows[piece]).to_numpy(float))
+    if (infinite := np.isinf(block)).any():
+        names = [columns[place].name for place in np.flatnonzero(infinite.any(axis=0)).tolist()]
+        table.remarks.add("not_numbers", "read infinite values as missing.", *names)
+        block[infinite] = np.nan
+
+
+def _refuse_strays(table: Table, name: str, column: Column, strays: list[str]) -> None:
+    if unknown := [word for word in strays if word not in column.strays]:
+        cells = table.cells(name)
+        row = int((cells.codes == cells.words.index(unknown[0])).argmax()) + 1
+        raise InputError(
+            f"{table.origin}, column {name!r} has {quoted(unknown)} (first in row {row:,}), where "
+            f"the model was fitted on {_NOUNS[column.form]}. Correct it, or name it with missing=."
+        )
+
+
+def _report_strays(
+    table: Table, name: str, column: Column, values: Array, strays: list[str], *, keep: bool
+) -> Array:
+    filled = int(table.cells(name).counts().sum())
+    unread = filled - int((~np.isnan(values)).sum())
+    if 2 * unread > filled and not keep and name not in table.settings.numeric:
+        text = (
+            f"left out, since it holds {quoted(strays)} where the target has "
+            f"{_NOUNS[column.form]}. Recode it, or use categorical=."
+        )
+        table.remarks.add("column_unusable", text, name)
+        return np.full(len(values), np.nan)
+    text = (
+        f"read {quoted(strays)} as missing ({counted(unread, 'row')}), since the other values are "
+        f"{_NOUNS[column.form]}; categorical= overrides."
+    )
+    table.remarks.add("not_numbers", text, name)
+    return values
+
+
+def _read_words(parts: Sequence[Part], column: Column, *, new: bool) -> Cells:
+    """One column of categories, text or images, through all parts."""
+    known: dict[str, int] = {}
+    spellings: dict[str, str] = {}
+    codes, target_words = [], set[str]()
+    for part in parts:
+        table, name = part.table, part.names.get(column.name)
+        if name is None:
+            codes.append(np.full(len(part.rows), -1))
+            continue
+        if new and column.form == "category":
+            # Whether "NA" is a value is up to the fitted levels, not to the other new rows.
+            cells = table.cells_keeping(name, ANY_MISSING - {""})
+        else:
+            cells = table.cells(name)
+        if column.form == "image":
+            cells = _readable_images(table, name, cells, part.rows, new=new)
+        words = cells.words
+        if column.form == "category":
+            words = [value_key(word, match_case=table.settings.match_case) for word in words]
+            if not new:
+                _report_respelling(table, name, cells.words, words, spellings)
+                if not _is_usable(table, name, set(words), target_words):
+                    codes.append(np.full(len(part.rows), -1))
+                    continue
+            target_words = set(words) if part is parts[0] else target_words
+        numbered = np.array([known.setdefault(word, len(known)) for word in words], dtype=np.intp)
+        codes.append(cells.spread(numbered, -1)[part.rows])
+    return Cells(np.concatenate(codes), list(known))
+
+
+def _readable_images(table: Table, name: str, cells: Cells, rows: Array, *, new: bool) -> Cells:
+    """The cells as absolute paths, with those that cannot be opened named and made missing."""
+    paths: list[str | None] = [None] * len(cells.words)
+    damaged = []
+    for code in track(np.setdiff1d(cells.codes[rows], [-1]).tolist(), "Checking images"):
+        path = locate(cells.words[code], table.folder)
+        try:
+            open_image(path)
+            paths[code] = str(path)
+        except DamagedImageError:
+            if new:
+                raise
+            damaged.append(cells.words[code])
+    named = ", ".join(damaged[:_IMAGES_NAMED]) + " and more" * (len(damaged) > _IMAGES_NAMED)
+    if damaged and not any(paths):
+        raise InputError(
+            f"{table.origin}, column {name!r}: no image can be opened ({named}). Paths count from "
+            "the table's folder, or from the working folder."
+        )
+    if damaged:
+        text = f"read {counted(len(damaged), 'damaged or absent image')} as missing: {named}."
+        table.remarks.add("damaged_images", text, name)
+    return cells.respelled(paths)
+
+
+def _report_respelling(
+    table: Table, name: str, words: list[str], keys: list[str], spellings: dict[str, str]
+) -> None:
+    pairs = zip(words, keys, strict=True)
+    if other := [(word, key) for word, key in pairs if spellings.setdefault(key, word) != word]:
+        word, key = other[0]
+        text = f"matched spellings such as {word!r} to {spellings[key]!r}; match_case= overrides."
+        table.remarks.add("categories_matched", text, name)
+
+
+def _is_usable(table: Table, name: str, words: set[str], target_words: set[str]) -> bool:
+    """Whether a source's categories are worth keeping, saying so if they are not the target's."""
+    if len(words) < 2 or len(target_words) < 2 or not words.isdisjoint(target_words):
+        return True
+    contrast = f"{quoted(sorted(words))} where the target has {quoted(sorted(target_words))}"
+    if table.look(name) == "number":
+        table.remarks.add("column_unusable", f"left out, since it holds {contrast}.", name)
+        return False
+    table.remarks.add("categories_differ", f"holds {contrast}. Recode any that match.", name)
+    return True

@@ -1,0 +1,305 @@
+"""Read each task's labels, and relate a source's to the target's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from taskscope.core.arrays import Array, Mask
+from taskscope.core.errors import InputError, suggest
+from taskscope.data import limits
+from taskscope.data.columns.table import Table, is_numeric
+from taskscope.data.options import as_pairs
+from taskscope.data.remarks import counted, quoted
+from taskscope.data.tasks.taskset import Kind
+from taskscope.data.values.cells import FLAGS, Cells, are_flags, spell, split_cells, value_key
+from taskscope.data.values.numbers import parse_numbers
+
+_MOST_CODED_CLASSES = 12
+_MOST_SOURCE_CLASSES = 100  # more distinct numbers than this are measurements
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    """One task's label cells, for all of its rows."""
+
+    task: str
+    table: Table
+    column: str
+    rows: Array
+    values: Array  # float64 if all labels are numbers, else str or None
+
+    @property
+    def numeric(self) -> bool:
+        """Whether the labels are numbers."""
+        return self.values.dtype.kind == "f"
+
+    @property
+    def present(self) -> Mask:
+        """Which rows have a label."""
+        return np.asarray(pd.notna(self.values))
+
+    def say(self, code: str, text: str) -> None:
+        """Record a notice about these labels."""
+        self.table.remarks.add(code, text, self.column, source=self.task)
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """One task's labeled rows, and their labels as `Task` holds them."""
+
+    rows: Array
+    values: Array
+    kind: Kind
+    comparable: bool
+
+
+class LabelReader:
+    """Reads a label column once, and hands out the rows of each task in it."""
+
+    def __init__(self, table: Table, column: str) -> None:
+        self._table, self._column = table, column
+        self._numbers: Array | None = None
+        self._cells: Cells | None = None
+        dtype = table.dtypes[column]
+        if is_numeric(dtype) and dtype.kind != "b":
+            self._numbers = table.numbers(column)[0]
+        else:
+            self._cells = table.cells(column)
+            # In a table of several tasks, some may have numbers for labels and others words.
+            if not np.isnan(parse_numbers(self._cells.words[:1000]).values).all():
+                self._numbers = table.numbers(column)[0]
+
+    def given(self, task: str, rows: Array) -> Given:
+        """The labels in `rows`."""
+        if self._numbers is not None:
+            values = self._numbers[rows]
+            if self._cells is None or not (np.isnan(values) & (self._cells.codes[rows] >= 0)).any():
+                values[np.isinf(values)] = np.nan
+                return Given(task, self._table, self._column, rows, values)
+        assert self._cells is not None
+        words = Cells(self._cells.codes[rows], self._cells.words)
+        values = words.spread(np.array(words.words, dtype=object), None)
+        return Given(task, self._table, self._column, rows, values)
+
+
+def guess_kind(target: Given, sources: Sequence[Given] = ()) -> Kind:
+    """Classes for words, for two values, and for a few codes that count up from 0 or 1."""
+    if not target.numeric:
+        return "regression" if _strays_among_numbers(target) else "classification"
+    if isinstance(target.table.dtypes[target.column], pd.CategoricalDtype):
+        return "classification"
+    own = _distinct(target)
+    if len(own) > _MOST_CODED_CLASSES or (own != np.round(own)).any():
+        return "classification" if len(own) == 2 else "regression"
+    if set(own) <= {0, 1} or set(own) == {-1, 1}:
+        return "classification"
+    # A small target may miss values, which sources on the same scale fill in.
+    others = [_distinct(source) for source in sources if source.numeric]
+    alike = [values for values in others if np.isin(own, values).all()]
+    seen = np.unique(np.concatenate([own, *alike]))
+    counting = seen[0] in (0, 1) and (np.diff(seen) == 1).all()
+    coded = len(seen) == 2 or (counting and len(seen) <= _MOST_CODED_CLASSES)
+    kind: Kind = "classification" if coded else "regression"
+    meaning = "classes" if coded else "amounts"
+    target.say("kind", f"took its {len(own)} whole numbers for {meaning}; kind= overrides.")
+    return kind
+
+
+def target_classes(target: Given) -> dict[str, Any]:
+    """The target's classes by their key, sorted, each spelled as the user first did."""
+    cells, spellings = _keyed(target)
+    limits.enforce("classes", len(cells.words), f"{target.table.origin}, column {target.column!r}")
+    codes, firsts = np.unique(cells.codes, return_index=True)
+    firsts = firsts[codes >= 0]
+    if target.table.folder is None or target.table.dtypes[target.column].kind in "iub":
+        classes = target.table.frame[target.column].iloc[target.rows[firsts]].tolist()
+        classes = [label.strip() if isinstance(label, str) else label for label in classes]
+    elif target.numeric:
+        numbers = target.values[firsts]
+        whole = (numbers == np.round(numbers)).all()
+        classes = [int(number) if whole else float(number) for number in numbers]
+    else:
+        classes = spellings
+    pairs = list(zip(cells.words, classes, strict=True))
+    try:
+        return dict(sorted(pairs, key=lambda pair: pair[1]))
+    except TypeError:
+        return dict(sorted(pairs, key=lambda pair: str(pair[1])))
+
+
+def as_amounts(given: Given) -> Labels:
+    """The target's labels for regression."""
+    if not given.numeric:
+        cells = split_cells(pd.Series(given.values, dtype=object))
+        unread = np.isnan(parse_numbers(cells.words).values)
+        strays = [word for word, stray in zip(cells.words, unread, strict=True) if stray]
+        if are_flags(cells.words) and given.table.dtypes[given.column].kind == "b":
+            flags = cells.spread([FLAGS[value_key(word)] for word in cells.words])
+            return Labels(given.rows[given.present], flags[given.present], "regression", True)
+        raise InputError(
+            f"{given.table.origin}, column {given.column!r} has {quoted(strays)}, but regression "
+            "needs numbers. Correct the labels, name any that mean 'no label' with missing=, or "
+            "use kind='classification'."
+        )
+    return Labels(given.rows[given.present], given.values[given.present], "regression", True)
+
+
+def as_classes(given: Given, codes: dict[str, int]) -> Labels:
+    """Labels as the `codes` of their keys, to which classes not seen before are added."""
+    return _coded(given, _keyed(given)[0], codes, comparable=True)
+
+
+def unrelated(given: Given) -> Labels:
+    """Labels that mean something of their own."""
+    kind = "regression" if given.numeric and len(_distinct(given)) > 2 else None
+    if kind is None and not _strays_among_numbers(given):
+        return _coded(given, _keyed(given)[0], {}, comparable=False)
+    amounts = source_amounts(given)
+    return Labels(amounts.rows, amounts.values, "regression", comparable=False)
+
+
+def source_amounts(given: Given) -> Labels:
+    """A source's labels for a regression target. Words among them are no reason to stop."""
+    if given.numeric:
+        return as_amounts(given)
+    values = given.table.numbers(given.column)[0][given.rows]
+    read = np.isfinite(values)
+    strays = sorted(set(given.values[given.present & ~read]))
+    if 2 * read.sum() < given.present.sum():
+        given.say("labels_unrelated", _unrelated_text(given, quoted(strays), "numbers"))
+        return _coded(given, _keyed(given)[0], {}, comparable=False)
+    count = counted(int(given.present.sum() - read.sum()), "row")
+    given.say("rows_dropped", f"left out {count} of {given.task!r} labeled {quoted(strays)}.")
+    return Labels(given.rows[read], values[read], "regression", True)
+
+
+def source_classes(
+    given: Given, classes: dict[str, Any], codes: dict[str, int], *, mapped: bool
+) -> Labels:
+    """A source's labels for a target with `classes`; `codes` grows by those that it lacks."""
+    wanted = quoted([str(label) for label in classes.values()])
+    if given.numeric:
+        values = _distinct(given)
+        fractional = (values != np.round(values)).any()
+        if len(values) > max(2 * len(classes), 2 if fractional else _MOST_SOURCE_CLASSES):
+            given.say("labels_unrelated", _unrelated_text(given, "amounts", wanted))
+            return unrelated(given)
+    cells, spellings = _keyed(given)
+    cells = _matched_flags(given, cells, classes)
+    own, found = set(cells.words), quoted(sorted(spellings))
+    extra = sorted(own - classes.keys())
+    shifted = not mapped and given.numeric and extra and _is_shifted(own, set(classes))
+    if len(extra) == len(own) or (shifted and len(own) == 2):
+        code = "label_codes" if len(own) <= len(classes) else "labels_unrelated"
+        given.say(code, _unrelated_text(given, found, wanted))
+        return _coded(given, cells, {}, comparable=False)
+    if extra:
+        given.say(
+            "label_codes" if shifted or given.numeric else "labels_partly_shared",
+            f"{given.task!r} has the labels {quoted(extra)}, which the target lacks and the model "
+            "never predicts. If they are the target's under other codes, give label_map=.",
+        )
+    if len(own) == 1:
+        given.say("one_class", f"every row of {given.task!r} has the label {found}.")
+    return _coded(given, cells, codes, comparable=True)
+
+
+def label_maps(option: Any, tasks: Sequence[str]) -> dict[str | None, dict[str, Any]]:
+    """The user's mappings by task, with the one for all sources under None."""
+    maps: dict[str | None, dict[str, Any]] = {}
+    for old, new in as_pairs(option, "label_map"):
+        task, pairs = None, [(old, new)]
+        if isinstance(new, Mapping):
+            task, pairs = str(old), list(new.items())
+            if task not in tasks:
+                raise InputError(f"label_map names no task {task!r}. {suggest(task, tasks)}")
+        elif not isinstance(option, Mapping):
+            task = next((name for name in tasks if old.startswith(f"{name}:")), None)
+            pairs = [(old.removeprefix(f"{task}:"), new)]
+        maps.setdefault(task, {}).update({spell(before): after for before, after in pairs})
+    return maps
+
+
+def remapped(given: Given, mapping: dict[str, Any], spare: set[str] | None = None) -> Given:
+    """Apply a mapping; a label mapped to None or "" is dropped.
+
+    Labels that are all among the `spare` keys stay, unless the mapping covers every one of them.
+    """
+    case = given.table.settings.match_case
+    by_key = {value_key(old, match_case=case): new for old, new in mapping.items()}
+    cells, spellings = _keyed(given)
+    own = set(cells.words)
+    if own.isdisjoint(by_key) or (spare and own <= spare and not own <= by_key.keys()):
+        return given
+    new = [by_key.get(key, word) for key, word in zip(cells.words, spellings, strict=True)]
+    cells = cells.respelled([None if label in (None, "") else spell(label) for label in new])
+    numbers = parse_numbers(cells.words).values
+    if np.isnan(numbers).any():
+        values = cells.spread(np.array(cells.words, dtype=object), None)
+    else:
+        values = cells.spread(numbers)
+    given.say("label_map", f"recoded the labels of {given.task!r} as label_map says.")
+    return Given(given.task, given.table, given.column, given.rows, values)
+
+
+def _distinct(given: Given) -> Array:
+    return np.unique(given.values[given.present])
+
+
+def _strays_among_numbers(given: Given) -> bool:
+    words = [word for word in pd.unique(given.values) if isinstance(word, str)]
+    numbers = int((~np.isnan(parse_numbers(words).values)).sum())
+    return numbers > _MOST_CODED_CLASSES and numbers > 2 * (len(words) - numbers)
+
+
+def _keyed(given: Given) -> tuple[Cells, list[str]]:
+    """The labels as keys, and the first spelling of each key."""
+    codes, distinct = pd.factorize(given.values)
+    words = [spell(value) for value in distinct.tolist()]
+    keys = [value_key(word, match_case=given.table.settings.match_case) for word in words]
+    if are_flags(words):  # "Y" and "yes" in one column are one class
+        first: dict[float, str] = {}
+        keys = [first.setdefault(FLAGS[key.casefold()], key) for key in keys]
+    spellings: dict[str, str] = {}
+    for key, word in zip(keys, words, strict=True):
+        if spellings.setdefault(key, word) != word:
+            text = f"took {word!r} and {spellings[key]!r} for one class; match_case= overrides."
+            given.say("labels_matched", text)
+    return Cells(codes, words).respelled(keys), list(spellings.values())
+
+
+def _matched_flags(given: Given, cells: Cells, classes: dict[str, Any]) -> Cells:
+    """Match yes and no to the target's spelling of them, such as True and False or 1 and 0."""
+    own = set(cells.words)
+    if own <= classes.keys() or not (own | classes.keys()) <= FLAGS.keys():
+        return cells
+    by_truth = {FLAGS[key]: key for key in classes}
+    matched = [by_truth.get(FLAGS[key], key) for key in cells.words]
+    text = f"read {quoted(cells.words)} as {quoted(matched)}; label_map= overrides."
+    given.say("labels_matched", text)
+    return cells.respelled(matched)
+
+
+def _is_shifted(own: set[str], wanted: set[str]) -> bool:
+    """Whether numeric codes look like the target's counted from elsewhere: 1, 2 for 0, 1."""
+    return len(own) == len(wanted) and not np.isnan(parse_numbers(list(wanted)).values).any()
+
+
+def _coded(given: Given, cells: Cells, codes: dict[str, int], *, comparable: bool) -> Labels:
+    limits.enforce("classes", len(cells.words), f"{given.table.origin}, column {given.column!r}")
+    for key in sorted(cells.words):
+        codes.setdefault(key, len(codes))
+    values = cells.spread(np.array([codes[key] for key in cells.words], dtype=np.intp), -1)
+    return Labels(given.rows[values >= 0], values[values >= 0], "classification", comparable)
+
+
+def _unrelated_text(given: Given, found: str, wanted: str) -> str:
+    return (
+        f"{given.task!r} has {found} for labels and the target has {wanted}, so it only teaches "
+        "about the features. If they mean the same, say how with label_map= (--label-map OLD=NEW)."
+    )
