@@ -1,0 +1,126 @@
+"""Greedy A-optimal design for a Gaussian belief."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from taskscope.core.arrays import Array, Mask
+
+_ROUNDING = 1e-14  # what is left of a prior value below this share of it is rounding error
+
+
+class Design:
+    """What measuring each of n candidates would tell about q answers, given those measured so far.
+
+    The candidates' values f have covariance C, and B = Cov(answers, f). Measuring candidate j
+    with noise of variance v_j lowers the answers' summed variance by
+
+        gain_j = |B_j|^2 / (C_jj + v_j),
+
+    whatever is read. With u = C_j / sqrt(C_jj + v_j) and w = B_j / sqrt(C_jj + v_j), it turns C
+    into C - u u' and B into B - w u' (Chaloner and Verdinelli, 1995). Only the factors u and w are
+    kept, so C is never formed and measurement k costs O(n (q + k)) beside one call of `column`.
+
+    Parameters
+    ----------
+    column
+        j -> (n,), column j of the prior C.
+    variances
+        (n,), the diagonal of the prior C.
+    cross
+        (q, n), the prior B. It is only read, so copies share it.
+    noise
+        One variance, or (n,).
+    """
+
+    def __init__(
+        self, column: Callable[[int], Array], variances: Array, cross: Array, noise: float | Array
+    ) -> None:
+        self._column, self._cross = column, cross
+        self._noise = np.broadcast_to(noise, variances.shape)
+        self._floor = 1e4 * _ROUNDING * variances  # a margin, since it is divided by
+        self._norms = np.einsum("qn,qn->n", cross, cross)  # |B_j|^2
+        self._least_norms = _ROUNDING * self._norms
+        self._u, self._w = np.empty((0, len(variances))), np.empty((0, len(cross)))
+        self.variances = np.array(variances, dtype=float)  # of each f_j, given the measurements
+        self.measured: list[int] = []
+        self.reduction = 0.0  # of the answers' summed variance, by all measurements so far
+
+    def gains(self) -> Array:
+        """(n,): by how much measuring each candidate now would lower the summed variance."""
+        total = self.variances + self._noise
+        useless = (total <= self._floor) | (self._norms <= self._least_norms)
+        return np.asarray(np.where(useless, 0, self._norms / np.where(useless, 1, total)))
+
+    def measure(self, j: int) -> float:
+        """Condition on a measurement of candidate `j`, and return its gain."""
+        k = len(self.measured)
+        if k == len(self._u):
+            self._u, self._w = (np.pad(f, ((0, k + 16), (0, 0))) for f in (self._u, self._w))
+        self.measured.append(int(j))
+        total = self.variances[j] + self._noise[j]
+        if total <= self._floor[j]:
+            return 0.0
+        us, ws = self._u[:k], self._w[:k]
+        u = (self._column(j) - us[:, j] @ us) / np.sqrt(total)
+        w = (self._cross[:, j] - us[:, j] @ ws) / np.sqrt(total)
+        gain = float(w @ w)
+        self._norms += u * (gain * u - 2 * (w @ self._cross - (ws @ w) @ us))
+        self.variances = (self.variances - u * u).clip(min=0)
+        self._u[k], self._w[k] = u, w
+        self.reduction += gain
+        return gain
+
+    def copy(self) -> Design:
+        """A design that can be measured further without changing this one."""
+        other = copy.copy(self)
+        other._norms, other._u, other._w = self._norms.copy(), self._u.copy(), self._w.copy()
+        other.measured = list(self.measured)
+        return other
+
+
+def linear_design(
+    features: Array, covariance: Array, noise: float | Array, weights: Array | None = None
+) -> Design:
+    """The design for f = features @ theta, which lowers sum_i weights_i Var(f_i).
+
+    `features` is (n, d), and `covariance` (d, d) is that of theta. The `weights` are 1 / n by
+    default, so that gains are falls in the pool's expected squared error. With M = X' W X = R' R,
+    that sum is the variance of the d answers R theta, so set-up costs O(n d^2) and not O(n^2).
+
+    For a generalized linear model with curvature h_i of row i's log loss in f_i, Laplace's
+    approximation is noise = 1 / h and weights = h / (2 n): gains are then falls in the log loss.
+    """
+    weights = np.full(len(features), 1 / len(features)) if weights is None else weights
+    values, vectors = np.linalg.eigh(features.T @ (weights[:, None] * features))
+    loadings = covariance @ features.T  # Cov(theta, f)
+    cross = (vectors * np.sqrt(values.clip(min=0))).T @ loadings
+    variances = np.einsum("nd,dn->n", features, loadings)
+    return Design(lambda j: features[j] @ loadings, variances, cross, noise)
+
+
+def summed_gains(designs: Sequence[Design]) -> Array:
+    """The gains when one measurement reads several independent outputs, such as one per class."""
+    return np.asarray(sum(design.gains() for design in designs))
+
+
+def choose(
+    designs: Sequence[Design], count: int, allowed: Mask | None = None
+) -> tuple[Array, Array]:
+    """Measure the best `allowed` candidate `count` times; return the candidates and their gains.
+
+    None is measured twice, so fewer are returned if they run out. All gains are recomputed each
+    time, since a gain can grow when another candidate is measured, which rules out lazy greedy.
+    """
+    free = np.ones(len(designs[0].variances), bool) if allowed is None else allowed.copy()
+    free[designs[0].measured] = False
+    chosen, gains = [], []
+    for _ in range(min(count, int(free.sum()))):
+        best = int(np.where(free, summed_gains(designs), -np.inf).argmax())
+        free[best] = False
+        chosen.append(best)
+        gains.append(sum(design.measure(best) for design in designs))
+    return np.array(chosen, dtype=int), np.array(gains)
