@@ -8,9 +8,11 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from taskscope import InputError
 from taskscope.data.encoding import Encoder
+from taskscope.data.remarks import WARNING_CODES
 from taskscope.data.tasks.loading import load_tasks
 from taskscope.data.tasks.taskset import MAX_LEVELS
 
+SPLITS = (slice(30), slice(1000, 1200))
 TEXTS = [
     f"the {thing} was {verdict} today"
     for thing in ("soup", "film", "room", "phone", "music")
@@ -80,33 +82,89 @@ def test_serial_numbers_are_dates_where_dates_are_expected(clinic):
     assert_array_equal(dense[:, 1], (pd.Timestamp("2024-02-01") - pd.Timestamp(0)).days)
 
 
-@pytest.mark.parametrize(
-    ("new", "message"),
-    [
-        ({"ward": ["east"]}, "lacks the column 'body mass'"),
-        ({"ward": ["east"] * 2, "body mass": ["1", "heavy"]}, r"'heavy' \(first in row 2\)"),
-    ],
-)
-def test_new_rows_that_do_not_fit_are_refused(new, message, clinic):
-    with pytest.raises(InputError, match=message):
-        fitted(clinic())[1].encode_new(pd.DataFrame(new))
+def test_new_rows_that_lack_a_column_are_refused(clinic):
+    with pytest.raises(InputError, match="lacks the column 'body mass'"):
+        fitted(clinic())[1].encode_new(pd.DataFrame({"ward": ["east"]}))
 
 
-def test_the_state_holds_no_rare_source_value_and_no_source_word(clinic):
-    target = clinic(20).assign(note=TEXTS)
-    source = clinic(20).assign(ward=["secret"] + ["south"] * 19, note="confidential remark")
+def test_unseen_words_are_missing_or_no_level_and_are_named_in_warnings(clinic):
+    _, encoder = fitted(clinic().assign(backup=["Yes", "No"] * 15))
+    new = {
+        "backup": ["No", "No contract", "yes"],
+        "body mass": ["90+", "heavy", "<50"],
+        "ward": ["south", "n/a", "south"],
+    }
 
-    meta, arrays = fitted(target, [source])[1].state()
+    rows = encoder.encode_new(pd.DataFrame(new))
 
-    assert "south" in json.dumps(meta)
-    assert "secret" not in json.dumps(meta)
+    assert_array_equal(rows.dense[:, :2], [[0, 90.5], [np.nan, np.nan], [1, 49.5]])
+    assert not rows.dense[:, 2:].any()
+    warned = " ".join(one.message for one in rows.notices if one.code in WARNING_CODES)
+    assert "'heavy' (first in row 2)" in warned
+    assert "'No contract'" in warned
+    assert "'south' (2 rows)" in warned
+    assert encoder.read_untouched(pd.DataFrame(new))[1] == rows.notices
+
+
+def test_the_state_holds_no_word_of_a_text(clinic):
+    source = clinic(20).assign(note="confidential remark")
+
+    meta, arrays = fitted(clinic(20).assign(note=TEXTS), [source])[1].state()
+
     assert "confidential" not in json.dumps(meta)
     assert {array.dtype.kind for array in arrays.values()} == {"i", "f"}
 
 
-def test_levels_are_capped(clinic):
-    _, encoder = fitted(clinic(400).assign(ward=[f"w{row % 80}" for row in range(400)]))
-    assert len(encoder.columns) == 1 + MAX_LEVELS
+@pytest.mark.parametrize("levels", [MAX_LEVELS, 400])
+def test_levels_do_not_depend_on_which_rows_are_the_targets(levels, clinic):
+    drawn = np.random.default_rng(0).zipf(1.2, 3000) % levels
+    frame = clinic(3000).assign(ward=[f"w{level}" for level in drawn])
+    counts = frame.ward.value_counts()
+
+    one, other = (fitted(frame[own], [frame.drop(frame[own].index)])[1] for own in SPLITS)
+
+    assert (one.levels, one.coded) == (other.levels, other.coded)
+    if levels == MAX_LEVELS:
+        assert (one.levels["ward"], one.coded) == (sorted(counts.index), {})
+    else:
+        assert sorted(counts[one.levels["ward"]], reverse=True) == counts[:20].tolist()
+        assert one.coded == {"ward": sorted(counts.index)}
+
+
+def test_codes_number_every_level_of_a_large_category(clinic):
+    frame = clinic(400).assign(ward=[f"w{row % 80}" for row in range(400)])
+    frame["doctor"] = [f"d{row % 130}" for row in range(400)]
+    tasks, encoder = fitted(frame[:30], [frame[30:]])
+
+    own, source = encoder.encode_tasks(tasks)
+    new = encoder.encode_new(clinic(3).assign(ward=["W79", None, "w80"], doctor="d129"))
+
+    assert (list(encoder.coded), own.codes.dtype) == (["doctor", "ward"], np.int32)
+    for place, (name, levels) in enumerate(encoder.coded.items()):
+        assert_array_equal(np.take(levels, source.codes[:, place]), frame[name][30:])
+    assert new.codes[:, 1].tolist() == [encoder.coded["ward"].index("w79"), -1, -1]
+    assert ["'w80' (1 row)" in notice.message for notice in new.notices] == [True]
+
+
+def test_true_and_false_meet_yes_and_no_beside_a_third_answer(clinic):
+    source = clinic().assign(backup=["Yes", "No", "No internet service"] * 10)
+    tasks, encoder = fitted(clinic().assign(backup=[True, False] * 15), [source])
+
+    new = encoder.encode_new(clinic(2).assign(backup=[True, False]))
+
+    assert encoder.levels["backup"] == ["no", "no internet service", "yes"]
+    assert tasks.target.features.backup[:2].tolist() == ["yes", "no"]
+    assert_array_equal(new.dense[:, 1:4], [[0, 0, 1], [1, 0, 0]])
+
+
+def test_blood_pressures_are_two_numbers_in_every_table_and_in_one_new_row(clinic):
+    frame = clinic().assign(bp=[f"{110 + row}/{70 + row % 7}" for row in range(30)])
+    tasks, encoder = fitted(frame, [frame.rename(columns={"bp": "BP"})])
+
+    new = [encoder.encode_new(clinic(1).assign(bp=cell)).dense[0, 1:3] for cell in ("99/61", None)]
+
+    assert tasks.sources[0].features["bp[1]"].tolist() == [70 + row % 7 for row in range(30)]
+    assert_array_equal(new, [[99, 61], [np.nan, np.nan]])
 
 
 def test_text_is_detected_and_equals_scikit_learns_tf_idf(clinic):
@@ -158,4 +216,4 @@ def test_a_state_of_format_1_opens():
 
     assert_array_equal(dense, [[1.5, 1, 0], [np.nan, 0, 1], [np.nan, 0, 0]])
     with pytest.raises(InputError, match="newer"):
-        Encoder.from_state(meta | {"format": 2}, {})
+        Encoder.from_state(meta | {"format": 3}, {})

@@ -11,7 +11,7 @@ _KEYWORDS = (
     *("label", "task", "target", "kind", "group", "time", "ignore"),
     *("metric", "confidence", "margin", "seed", "jobs", "scheduler"),
     *("by", "scores", "positive", "classes", "threshold", "bins", "intersections", "measures"),
-    *("min_rows", "auxiliary"),
+    *("min_rows", "auxiliary", "exposure", "event", "row_weight", "order"),
     *(field.name for field in fields(DataFlags)),
 )
 # Quoted text is the user's and is matched only to be passed over, as is a path like task=a/b.csv.
@@ -28,4 +28,4 @@ def as_flags(message: str) -> str:
         keyword, value = found.groups()
         return "--" + keyword.replace("_", "-") + " " * bool(value) if keyword else found[0]
 
-    return _MENTION.sub(respell, message)
+    return _MENTION.sub(respell, message).replace(" unlabeled=True", " --unlabeled")

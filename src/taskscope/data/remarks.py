@@ -22,6 +22,7 @@ WARNING_CODES = frozenset(
         "source_skipped",
         "undecodable",
         "unique_values",
+        "unseen_category",
     }
 )
 

@@ -16,12 +16,12 @@ from taskscope.core.errors import InputError, Notice, listing, suggest
 from taskscope.data.names import loose
 from taskscope.data.remarks import Remarks, counted, quoted
 from taskscope.data.tasks import Kind
+from taskscope.data.tasks.kinds import guess_kind
 from taskscope.data.tasks.labels import (
     Given,
     LabelReader,
     as_amounts,
     as_classes,
-    guess_kind,
     target_classes,
 )
 from taskscope.data.values.cells import FLAGS, spell, value_key

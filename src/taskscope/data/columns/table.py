@@ -7,14 +7,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from taskscope.core.arrays import Array, Mask
+from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, suggest
 from taskscope.data import limits
+from taskscope.data.columns.looks import Look, look_of
 from taskscope.data.names import match_names
 from taskscope.data.options import Settings
 from taskscope.data.remarks import Remarks, quoted
@@ -24,13 +25,14 @@ from taskscope.data.values.cells import (
     MISSING_AMONG_NUMBERS,
     Cells,
     are_flags,
+    spell,
     split_cells,
     value_key,
 )
 from taskscope.data.values.dates import as_days, numbered_day, parse_dates
+from taskscope.data.values.measurements import beyond, parse_pairs, split_open_ends
 from taskscope.data.values.numbers import Numbers, decimal_marks, parse_numbers
 
-Look = Literal["number", "flag", "date", "words", "empty"]
 _SAMPLE = 200
 _LETTER_CODE = re.compile(r"[A-Z]{2,5}")
 _MARK_NAMES = {".": "point", ",": "comma"}
@@ -60,7 +62,11 @@ class Table:
     repeated: frozenset[str] = frozenset()  # names that several differing columns had
     learned: dict[str, str] = field(default_factory=dict)  # conventions that the values showed
     assumed: dict[str, str] = field(default_factory=dict)  # conventions to fall back on
-    _cells: dict[str, Cells] = field(default_factory=dict)
+    places: Array | None = None  # each row's place in its input, where that is not its place here
+    parts: tuple[Table, ...] = ()  # the tables that were stacked to make this one
+    split: frozenset[str] = frozenset()  # columns of pairs, whose halves are columns now
+    _cells: dict[str, Cells] = field(default_factory=dict, init=False)
+    _looks: dict[tuple[str, bool], Look] = field(default_factory=dict, init=False)
 
     @property
     def origin(self) -> str:
@@ -76,14 +82,14 @@ class Table:
         """This table's spelling of a column's name."""
         return name if name in self.dtypes else match_names([name], list(self.dtypes)).get(name)
 
-    def require(self, name: str, purpose: str) -> str:
+    def require(self, name: str, purpose: str, remedy: str = "") -> str:
         """Like `find`, but the column must be there, once."""
         found = self.find(name)
         if found is None:
             headless = " It has no header; names= gives one." * ("column_1" in self.dtypes)
             raise InputError(
                 f"{self.origin} has no column {name!r} {purpose}. "
-                f"{suggest(name, self.dtypes)}{headless}"
+                f"{suggest(name, self.dtypes)}{headless} {remedy}".rstrip()
             )
         if found in self.repeated:
             raise InputError(
@@ -104,10 +110,42 @@ class Table:
     def cells_keeping(self, name: str, spellings: Iterable[str]) -> Cells:
         """Like `cells`, but these spellings of "missing" count as values."""
         settings = replace(self.settings, not_missing=(*self.settings.not_missing, *spellings))
-        return replace(self, settings=settings, _cells={}).cells(name)
+        return replace(self, settings=settings).cells(name)
 
-    def look(self, name: str) -> Look:
-        """What the column's values look like. A few strays among numbers or dates do not count."""
+    def row_number(self, row: int) -> int:
+        """How messages name a row: counted from 1, below the header."""
+        return 1 + (row if self.places is None else int(self.places[row]))
+
+    def refusal(self, name: str, rows: Array, rule: str) -> InputError:
+        """The error for the values in these rows, which break a rule."""
+        for part in self.parts:
+            if rows[0] < len(part.frame):
+                return part.refusal(name, rows[rows < len(part.frame)], rule)
+            rows = rows - len(part.frame)
+        row = int(rows[0])
+        more = f" (the first of {len(rows):,} such rows)" * (len(rows) > 1)
+        value = self.frame[name].iloc[row]
+        shown = quoted([spell(value)]) if isinstance(value, str) else str(value)
+        return InputError(
+            f"{self.origin}, column {name!r} has {shown} in row {self.row_number(row):,}{more}, "
+            f"but {rule}."
+        )
+
+    def is_categorical(self, name: str) -> bool:
+        """Whether the column arrived typed as categories."""
+        return isinstance(self.dtypes[name], pd.CategoricalDtype)
+
+    def has_values(self, name: str, rows: Array) -> bool:
+        """Whether any of these rows holds something."""
+        dtype = self.dtypes[name]
+        if len(rows) == len(self.frame) or (isinstance(dtype, np.dtype) and dtype.kind in "iub"):
+            return len(rows) > 0 and self.look(name) != "empty"
+        if dtype.kind in "fiubMm":
+            return bool((~np.asarray(self.frame[name].isna())[rows]).any())
+        return bool((self.cells(name).codes[rows] >= 0).any())
+
+    def look(self, name: str, *, open_ends: bool = False) -> Look:
+        """What the column's values look like. With `open_ends`, <5 and 10+ count as numbers."""
         dtype = self.dtypes[name]
         if name in self._blank_numbers:
             return "empty"
@@ -115,19 +153,12 @@ class Table:
             return "flag" if dtype.kind == "b" else "number"
         if dtype.kind == "M":
             return "date"
-        cells = self.cells(name)
-        if not cells.words:
-            return "empty"
-        if are_flags(cells.words):
-            return "flag"
-        step = max(1, len(cells.words) // _SAMPLE)
-        words, counts = cells.words[::step], cells.counts()[::step]
-        if _mostly(~np.isnan(parse_numbers(words).values), counts):
-            return "words" if _are_codes(words) else "number"
-        dates = np.array(list(parse_dates(words).values()))
-        return "date" if _mostly(~np.isnan(dates).all(axis=0), counts) else "words"
+        if (name, open_ends) not in self._looks:
+            cells = self.cells(name)
+            self._looks[name, open_ends] = look_of(cells.words, cells.counts(), open_ends=open_ends)
+        return self._looks[name, open_ends]
 
-    def numbers(self, name: str) -> tuple[Array, list[str]]:
+    def numbers(self, name: str, *, open_ends: bool = False) -> tuple[Array, list[str]]:
         """The column as float64, and the words in it that are no numbers."""
         dtype = self.dtypes[name]
         if is_numeric(dtype):
@@ -135,10 +166,38 @@ class Table:
         if dtype.kind == "m":
             return as_days(self.frame[name]), []
         cells = self.cells(name)
-        found = parse_numbers(cells.words)
-        self._settle_marks(name, cells.words, found)
-        self._settle_units(name, cells.words, found)
-        return self.without_codes(cells.spread(found.values)), _unread(cells.words, found.values)
+        words, sides = cells.words, np.zeros(len(cells.words))
+        found = parse_numbers(words)
+        if open_ends and (unread := np.flatnonzero(np.isnan(found.values)).tolist()):
+            words, sides = split_open_ends(words, unread)
+            found = parse_numbers(words) if sides.any() else found
+        self._settle_marks(name, words, found)
+        self._settle_units(name, words, found)
+        values = beyond(found.values, sides)
+        if ends := np.flatnonzero((sides != 0) & ~np.isnan(values)).tolist():
+            text = f"read open ends such as {cells.words[ends[0]]!r} as just past their limit"
+            self.remarks.add("open_ends", f"{text}, {values[ends[0]]:g}; see categorical=.", name)
+        return self.without_codes(cells.spread(values)), _unread(cells.words, values)
+
+    def split_pairs(self, wanted: Iterable[str]) -> None:
+        """Add the wanted columns `name[0]` and `name[1]` from values such as 120/80 in `name`."""
+        lacking = (name for name in wanted if name.endswith("[1]") and name not in self.dtypes)
+        for base in [name.removesuffix("[1]") for name in lacking]:
+            if (own := self.find(base)) is None or own in self.split:
+                continue
+            cells = self.cells(own)
+            pairs = parse_pairs(cells.words)
+            if strays := _unread(cells.words, pairs[:, 0]):
+                text = f"read {quoted(strays)} as missing, since the other values are like 120/80."
+                self.remarks.add("not_numbers", text, own)
+            halves = {f"{base}[{half}]": cells.spread(pairs[:, half]) for half in (0, 1)}
+            self.frame, self.split = self.frame.assign(**halves), self.split | {own}
+            self.dtypes.update(dict.fromkeys(halves, np.dtype(float)))
+
+    def part(self, rows: Array | slice) -> Table:
+        """Some rows as a table, which shares the remarks."""
+        places = (np.arange(len(self.frame)) if self.places is None else self.places)[rows]
+        return replace(self, frame=self.frame.iloc[rows].reset_index(drop=True), places=places)
 
     def flags(self, name: str) -> tuple[Array, list[str]]:
         """The column as 1 for yes and 0 for no, and the words in it that are neither."""
@@ -296,25 +355,6 @@ class Table:
 def _unread(words: Sequence[str], values: Array) -> list[str]:
     unread = (words[place] for place in np.flatnonzero(np.isnan(values)).tolist())
     return [word for word in unread if word.lower() not in MISSING_AMONG_NUMBERS]
-
-
-def _mostly(readable: Mask, counts: Array) -> bool:
-    """Whether the words that cannot be read are strays, unlike "4+" beside 1, 2 and 3."""
-    if readable.all():
-        return True
-    share = counts[readable].sum() / max(1, counts.sum())
-    if readable.sum() <= 10:
-        return bool(share >= 0.9 and counts[~readable].sum() <= 2)
-    return bool(share >= 0.9 or (share >= 0.5 and (~readable).sum() <= 5))
-
-
-def _are_codes(words: Sequence[str]) -> bool:
-    """Postal codes and the like, whose leading zeros or last digits a float would lose."""
-    if not all(word.isdigit() for word in words):
-        return False
-    widths = {len(word) for word in words}
-    padded = len(widths) == 1 and min(widths) >= 4 and any(word[0] == "0" for word in words)
-    return padded or min(widths) > 15
 
 
 def _are_measurements(words: Sequence[str]) -> bool:

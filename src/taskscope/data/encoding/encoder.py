@@ -17,19 +17,17 @@ from taskscope.core.errors import InputError, Notice
 from taskscope.data import limits
 from taskscope.data.columns.batches import open_batches
 from taskscope.data.columns.reading import is_path
-from taskscope.data.encoding.new_rows import feature_chunks, match_columns
+from taskscope.data.encoding.levels import Levels, choose_levels, fill_levels
+from taskscope.data.encoding.new_rows import NewRowNotices, feature_chunks, match_columns
 from taskscope.data.encoding.ngrams import MAX_WIDTH, Ngrams, count_ngrams, unit_rows
 from taskscope.data.encoding.pretrained import Pretrained
 from taskscope.data.names import sort_key
 from taskscope.data.options import ReadOptions, settle
-from taskscope.data.remarks import Remarks
 from taskscope.data.tasks.features import Part, read_features, untouched_features
 from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, Column, TaskSet
-from taskscope.data.values.cells import ANY_MISSING
 
-FORMAT = 1
+FORMAT = 2
 _CHUNK_CELLS = 2_000_000
-_MIN_SOURCE_ROWS = 10  # a category that only sources have is kept if this many rows share it
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +45,18 @@ class Encoded:
 
     dense: Array  # (n, d) float64; numbers are unscaled, and NaN stands for missing
     sparse: sparse.csr_array | None  # (n, width) tf-idf with rows of length 1, if there is text
-    notices: tuple[Notice, ...] = ()  # what was guessed while reading new rows
+    notices: tuple[Notice, ...] = ()  # what was guessed or not known while reading new rows
+    # (n, len(Encoder.coded)) int32: the place of each row's level, or -1 if unseen or missing
+    codes: Array | None = None
+
+    def take(self, rows: Array | slice) -> Encoded:
+        """These rows."""
+        return Encoded(
+            self.dense[rows],
+            None if self.sparse is None else self.sparse[rows],
+            self.notices,
+            None if self.codes is None else self.codes[rows],
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,29 +69,36 @@ class Encoder:
     blank_in_target: frozenset[str] = frozenset()
     ngrams: dict[str, Ngrams] = field(default_factory=dict)
     models: dict[str, Pretrained] = field(default_factory=dict)
+    # All levels of each category that has too many for a column each, in the order of the codes.
+    coded: dict[str, list[str]] = field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({"coded": {}} | state)  # pickles of the first release have none
 
     @classmethod
     def fit(cls, tasks: TaskSet) -> Encoder:
         """Learn from the features of the target and of all sources."""
         encoder = cls(tasks.schema, tasks.conventions)
-        others = [column for column in tasks.schema if column.form not in NUMERIC_FORMS]
+        others = [column for column in encoder._ordered if column.form not in NUMERIC_FORMS]
         if not others:
             return encoder
         features = _stacked(tasks)
-        own = len(tasks.target.labels)
         hashed = [column for column in others if column.form == "text" and not column.encoder]
         for column in others:
             values = features[column.name]
             if column.form == "category":
-                encoder.levels[column.name] = _choose_levels(values, own)
+                encoder.levels[column.name], every = choose_levels(values)
+                if len(every) > MAX_LEVELS:
+                    encoder.coded[column.name] = every
             elif column.encoder:
                 encoder.models[column.name] = Pretrained.find(column.encoder, column.form)
             else:
                 # Rows that tasks share, as auxiliary labels do, count once.
                 counts = count_ngrams(values.dropna().unique().tolist() or [""])
                 encoder.ngrams[column.name] = Ngrams.fit(counts, MAX_WIDTH // len(hashed))
+        own = tasks.target.features
         blank = [name for name, levels in encoder.levels.items() if None in levels]
-        blank = [name for name in blank if tasks.target.features[name].isna().all()]
+        blank = [name for name in blank if len(own) and own[name].isna().all()]
         return replace(encoder, blank_in_target=frozenset(blank))
 
     @cached_property
@@ -121,10 +137,7 @@ class Encoder:
             return [self.encode(task.features) for task in every]
         bounds = np.cumsum([0, *(len(task.features) for task in every)]).tolist()
         whole = self._encode(_stacked(tasks), bounds)
-        return [
-            Encoded(whole.dense[rows], None if whole.sparse is None else whole.sparse[rows])
-            for rows in map(slice, bounds, bounds[1:])
-        ]
+        return [whole.take(rows) for rows in map(slice, bounds, bounds[1:])]
 
     def encode_new(self, data: Any, /, **options: Unpack[ReadOptions]) -> Encoded:
         """Encode a frame or file of new rows, reading each column as it was read when fitting."""
@@ -134,25 +147,32 @@ class Encoder:
             np.concatenate([chunk.dense for chunk in chunks]),
             sparse.vstack(texts, format="csr") if texts else None,
             chunks[-1].notices,
+            np.concatenate([chunk.codes for chunk in chunks]) if self.coded else None,
         )
 
     def encode_chunks(self, data: Any, /, **options: Unpack[ReadOptions]) -> Iterator[Encoded]:
         """The same in chunks of bounded size. Each has the notices about all rows so far."""
-        noticed = Remarks(str(data) if is_path(data) else "The table")
         rows = max(_CHUNK_CELLS // max(len(self.columns), 100), 1)
+        noticed = self._notebook(data)
         for part in self._open(data, options):
             for features in feature_chunks(part, self.schema, rows):
-                encoded = self._encode(features, [])
-                noticed.extend(part.table.remarks)
-                yield replace(encoded, notices=tuple(noticed.notices()))
+                notices = noticed.after(part.table, features)
+                yield replace(self._encode(features, []), notices=notices)
 
     def untouched_new(self, data: Any, /, **options: Unpack[ReadOptions]) -> pd.DataFrame:
         """New rows in the form of `Task.untouched`, for a user's own estimator."""
-        frames = [
-            untouched_features(part, read_features([part], self.schema, new=True))
-            for part in self._open(data, options)
-        ]
-        return pd.concat(frames, ignore_index=True)
+        return self.read_untouched(data, **options)[0]
+
+    def read_untouched(
+        self, data: Any, /, **options: Unpack[ReadOptions]
+    ) -> tuple[pd.DataFrame, tuple[Notice, ...]]:
+        """The same, and the notices about them."""
+        frames, noticed = [], self._notebook(data)
+        for part in self._open(data, options):
+            features = read_features([part], self.schema, new=True)
+            frames.append(untouched_features(part, self.schema, features))
+            notices = noticed.after(part.table, features)
+        return pd.concat(frames, ignore_index=True), notices
 
     def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """All that `from_state` needs, as JSON data and arrays."""
@@ -164,6 +184,7 @@ class Encoder:
                 entry["strays"] = list(column.strays)
             if name in self.levels:
                 entry |= {"levels": self.levels[name], "blank": name in self.blank_in_target}
+                entry |= {"coded": self.coded[name]} if name in self.coded else {}
             elif name in self.models:
                 entry["encoder"] = self.models[name].state()
             elif name in self.ngrams:
@@ -178,11 +199,13 @@ class Encoder:
         if meta["format"] > FORMAT:
             raise InputError("This model was saved by a newer taskscope. Upgrade to open it.")
         schema, levels, blank, ngrams, models = [], {}, set(), {}, {}
+        coded: dict[str, list[str]] = {}
         for place, entry in enumerate(meta["columns"]):
             name, form = entry["name"], entry["form"]
             if form == "category":
                 levels[name] = list(entry["levels"])
                 blank |= {name} if entry["blank"] else set()
+                coded |= {name: list(entry["coded"])} if "coded" in entry else {}
             elif form == "image" or "encoder" in entry:
                 models[name] = Pretrained(form=form, **entry["encoder"])
             elif form == "text":
@@ -192,7 +215,15 @@ class Encoder:
             encoder = models[name].name if name in models else None
             schema.append(Column(name, form, tuple(entry.get("strays", ())), encoder))
         conventions = {key: dict(meta["conventions"][key]) for key in ("given", "learned")}
-        return cls(tuple(schema), conventions, levels, frozenset(blank), ngrams, models)
+        coded = {name: coded[name] for name in sorted(coded, key=sort_key)}
+        return cls(tuple(schema), conventions, levels, frozenset(blank), ngrams, models, coded)
+
+    @cached_property
+    def _known(self) -> dict[str, Levels]:
+        return {name: Levels(self.coded.get(name, own)) for name, own in self.levels.items()}
+
+    def _notebook(self, data: Any) -> NewRowNotices:
+        return NewRowNotices(str(data) if is_path(data) else "The table", self._known)
 
     def _open(self, data: Any, options: Mapping[str, Any]) -> Iterator[Part]:
         settle(options, ReadOptions.__annotations__)
@@ -233,7 +264,7 @@ class Encoder:
             if name in self.levels:
                 block = dense[:, end : (end := end + len(self.levels[name]))]
                 lacking = () if name in self.blank_in_target else bounds
-                _fill_levels(block, features[name], self.levels[name], lacking)
+                fill_levels(block, features[name], self.levels[name], lacking)
             elif name in self.models or name in self.ngrams:
                 codes, distinct = pd.factorize(features[name].array)
                 if name in self.ngrams:
@@ -243,36 +274,13 @@ class Encoder:
                 block = dense[:, end : (end := end + self.models[name].width)]
                 block[codes >= 0] = self.models[name].embed(distinct.tolist())[codes[codes >= 0]]
                 block[codes < 0] = np.nan
-        return Encoded(dense, unit_rows(sparse.hstack(texts, format="csr")) if texts else None)
+        places = [self._known[name].places(features[name]) for name in self.coded]
+        return Encoded(
+            dense,
+            unit_rows(sparse.hstack(texts, format="csr")) if texts else None,
+            codes=np.column_stack(places).astype(np.int32) if places else None,
+        )
 
 
 def _stacked(tasks: TaskSet) -> pd.DataFrame:
     return pd.concat([task.features for task in (tasks.target, *tasks.sources)], ignore_index=True)
-
-
-def _choose_levels(values: pd.Series, target_rows: int) -> list[str | None]:
-    """The target's most frequent values, then those common in the sources, then "missing"."""
-    codes, words = pd.factorize(values.array, sort=True)
-    everywhere = np.bincount(codes + 1, minlength=len(words) + 1)[1:]
-    in_target = np.bincount(codes[:target_rows] + 1, minlength=len(words) + 1)[1:]
-    allowed = np.flatnonzero((in_target > 0) | (everywhere >= _MIN_SOURCE_ROWS))
-    kept = allowed[np.lexsort((-everywhere[allowed], -in_target[allowed]))[:MAX_LEVELS]]
-    return [*words.take(np.sort(kept)).tolist(), *([None] if (codes < 0).any() else [])]
-
-
-def _fill_levels(
-    block: Array, values: pd.Series, levels: list[str | None], bounds: Sequence[int]
-) -> None:
-    codes, words = pd.factorize(values.array)
-    places = {level: place for place, level in enumerate(levels)}
-    missing = places.get(None, -1)
-    found = [
-        places.get(word, missing if word.lower() in ANY_MISSING else -1) for word in words.tolist()
-    ]
-    columns = np.array([*found, missing])[codes]
-    known = np.flatnonzero(columns >= 0)
-    block[known, columns[known]] = 1.0
-    if (codes < 0).any():
-        for rows in map(slice, bounds, bounds[1:]):
-            if (codes[rows] < 0).all():
-                block[rows] = np.nan

@@ -32,7 +32,7 @@ class MatrixEncoder:
         """Learn levels, words and scales from the target's `rows`, and from no others."""
         features = tasks.target.features.iloc[rows]
         part = replace(tasks.target, features=features, labels=tasks.target.labels[rows])
-        encoder = Encoder.fit(replace(tasks, target=part, sources=()))
+        encoder = replace(Encoder.fit(replace(tasks, target=part, sources=())), coded={})
         encoded = encoder.encode(features)
         weight = np.zeros(0) if encoded.sparse is None else encoded.sparse.sum(axis=0)
         ngrams = np.sort(np.argsort(-weight, kind="stable")[:MOST_NGRAMS])

@@ -2,21 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from taskscope.core.errors import InputError, listing
+from taskscope.core.errors import InputError, Notice, listing
 from taskscope.data.columns.table import Table, is_numeric
+from taskscope.data.encoding.levels import Levels
 from taskscope.data.names import match_names
+from taskscope.data.remarks import Remarks, counted, quoted
 from taskscope.data.tasks import NUMERIC_FORMS, Column
 from taskscope.data.tasks.features import Part, read_features
 
 
+class NewRowNotices:
+    """Gathers what reading guessed, and the categories that a model has not seen, over chunks."""
+
+    def __init__(self, origin: str, levels: Mapping[str, Levels]) -> None:
+        self._read, self._levels = Remarks(origin), levels
+        self._unseen: dict[str, Counter[str]] = {name: Counter() for name in levels}
+
+    def after(self, table: Table, features: pd.DataFrame) -> tuple[Notice, ...]:
+        """The notices about all rows up to these `features`, which are some of `table`'s."""
+        self._read.extend(table.remarks)
+        unseen = Remarks(self._read.origin)
+        for name, counts in self._unseen.items():
+            counts.update(self._levels[name].unseen(features[name]))
+            if counts:
+                text = (
+                    f"the model has not seen {quoted(list(counts))} "
+                    f"({counted(counts.total(), 'row')}), and took that for none of its categories."
+                )
+                unseen.add("unseen_category", text, name)
+        return (*self._read.notices(), *unseen.notices())
+
+
 def match_columns(table: Table, wanted: Sequence[str]) -> Part:
     """All rows of `table`, which must have every wanted column once."""
+    table.split_pairs(wanted)
     names = match_names(list(wanted), list(table.dtypes))
     if lacking := [name for name in wanted if name not in names]:
         raise InputError(
@@ -47,8 +72,8 @@ def feature_chunks(part: Part, schema: Sequence[Column], rows: int) -> Iterator[
         [c for c in schema if c not in written],
     )
     for start in range(0, len(part.rows), rows):
-        frame = table.frame.iloc[start : start + rows]
-        chunk = Part(replace(table, frame=frame, _cells={}), np.arange(len(frame)), part.names)
+        some = table.part(slice(start, start + rows))
+        chunk = Part(some, np.arange(len(some.frame)), part.names)
         features = read_features([chunk], others, new=True)
         if written:
             beside = parsed.iloc[start : start + rows].reset_index(drop=True)

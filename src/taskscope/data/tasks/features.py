@@ -15,8 +15,8 @@ from taskscope.core.progress import track
 from taskscope.data.columns.table import Table, is_numeric
 from taskscope.data.formats.images import DamagedImageError, locate, open_image
 from taskscope.data.remarks import counted, quoted
-from taskscope.data.tasks.taskset import NUMERIC_FORMS, Column
-from taskscope.data.values.cells import ANY_MISSING, Cells, value_key
+from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, Column
+from taskscope.data.values.cells import ANY_MISSING, Cells, flag_spellings, value_key
 
 _NOUNS = {"number": "numbers", "vector": "numbers", "flag": "yes or no", "date": "dates"}
 _IMAGES_NAMED = 20
@@ -33,7 +33,7 @@ class Part:
 
 
 def read_features(parts: Sequence[Part], schema: Sequence[Column], *, new: bool) -> pd.DataFrame:
-    """All parts, one below the other. In `new` rows, a value that cannot be read is an error."""
+    """All parts, one below the other. `new` rows are read without comparing their tables."""
     numeric = [column for column in schema if column.form in NUMERIC_FORMS]
     ends = np.cumsum([len(part.rows) for part in parts])
     numbers = np.full((ends[-1], len(numeric)), np.nan)
@@ -51,17 +51,19 @@ def read_features(parts: Sequence[Part], schema: Sequence[Column], *, new: bool)
     return frame[[column.name for column in schema]]
 
 
-def untouched_features(part: Part, features: pd.DataFrame) -> pd.DataFrame:
+def untouched_features(
+    part: Part, schema: Sequence[Column], features: pd.DataFrame
+) -> pd.DataFrame:
     """A part's `features` for a user's own estimator: a frame's as given, and a file's typed."""
     table = part.table
     if table.folder is not None:
-        words = {
-            name: table.cells(own).as_text().take(part.rows)
-            for name, own in part.names.items()
-            if not is_numeric(table.dtypes[own]) and table.look(own) in ("flag", "words")
-            if name not in table.settings.numeric
+        columns = {
+            column.name: values.take(part.rows)
+            for column in schema
+            if (own := part.names.get(column.name))
+            if (values := _as_in_file(table, own, column)) is not None
         }
-        return _with_columns(features, words)
+        return _with_columns(features, columns)
     dtypes = {table.dtypes[own] for own in part.names.values()}
     if len(part.names) == features.shape[1] and _converts_back(features, dtypes, table):
         return features if dtypes == {np.dtype(float)} else features.astype(*dtypes)
@@ -78,7 +80,21 @@ def read_numeric(table: Table, name: str, column: Column) -> tuple[Array, list[s
         return table.dates(name)
     if column.form == "flag" or table.look(name) == "flag":
         return table.flags(name)
-    return table.numbers(name)
+    values, strays = table.numbers(name, open_ends=True)
+    if table.dtypes[name].kind == "O" and column.strays:  # a model keeps reading these as missing
+        values = np.where(table.cells(name).holds(column.strays), np.nan, values)
+    return values, strays
+
+
+def _as_in_file(table: Table, name: str, column: Column) -> Any:
+    """A column for an estimator, or None where that is the feature itself."""
+    if column.numbered:
+        return table.numbers(name)[0]
+    if column.form == "category" and table.is_categorical(name):
+        return table.frame[name].array
+    if column.form in ("number", "vector", "date") or is_numeric(table.dtypes[name]):
+        return None
+    return table.cells(name).as_text() if table.look(name) in ("flag", "words") else None
 
 
 def _with_columns(frame: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
@@ -112,7 +128,7 @@ def _fill_numbers(
             continue
         values, strays = read_numeric(table, name, column)
         if strays and new:
-            _refuse_strays(table, name, column, strays)
+            _report_unseen(table, name, column, strays)
         elif strays:
             values = _report_strays(table, name, column, values, strays, keep=target)
         block[:, place] = values[part.rows]
@@ -129,14 +145,14 @@ def _fill_numbers(
         block[infinite] = np.nan
 
 
-def _refuse_strays(table: Table, name: str, column: Column, strays: list[str]) -> None:
+def _report_unseen(table: Table, name: str, column: Column, strays: list[str]) -> None:
     if unknown := [word for word in strays if word not in column.strays]:
-        cells = table.cells(name)
-        row = int((cells.codes == cells.words.index(unknown[0])).argmax()) + 1
-        raise InputError(
-            f"{table.origin}, column {name!r} has {quoted(unknown)} (first in row {row:,}), where "
-            f"the model was fitted on {_NOUNS[column.form]}. Correct it, or name it with missing=."
+        row = table.row_number(int(table.cells(name).holds(unknown).argmax()))
+        text = (
+            f"read {quoted(unknown)} (first in row {row:,}) as missing, since the model was "
+            f"fitted on {_NOUNS[column.form]}."
         )
+        table.remarks.add("not_numbers", text, name)
 
 
 def _report_strays(
@@ -164,6 +180,7 @@ def _read_words(parts: Sequence[Part], column: Column, *, new: bool) -> Cells:
     known: dict[str, int] = {}
     spellings: dict[str, str] = {}
     codes, target_words = [], set[str]()
+    flags = _flags_among_words(parts, column) if column.form == "category" and not new else []
     for part in parts:
         table, name = part.table, part.names.get(column.name)
         if name is None:
@@ -180,6 +197,8 @@ def _read_words(parts: Sequence[Part], column: Column, *, new: bool) -> Cells:
         if column.form == "category":
             words = [value_key(word, match_case=table.settings.match_case) for word in words]
             if not new:
+                respelled = flag_spellings(set(words), flags)
+                words = [respelled.get(word, word) for word in words]
                 _report_respelling(table, name, cells.words, words, spellings)
                 if not _is_usable(table, name, set(words), target_words):
                     codes.append(np.full(len(part.rows), -1))
@@ -188,6 +207,17 @@ def _read_words(parts: Sequence[Part], column: Column, *, new: bool) -> Cells:
         numbered = np.array([known.setdefault(word, len(known)) for word in words], dtype=np.intp)
         codes.append(cells.spread(numbered, -1)[part.rows])
     return Cells(np.concatenate(codes), list(known))
+
+
+def _flags_among_words(parts: Sequence[Part], column: Column) -> list[str]:
+    """How the first table that has a third answer beside yes and no spells those two."""
+    for part in parts:
+        if (name := part.names.get(column.name)) and 2 < len(
+            part.table.cells(name).words
+        ) <= MAX_LEVELS:
+            case = part.table.settings.match_case
+            return list({value_key(word, match_case=case) for word in part.table.cells(name).words})
+    return []
 
 
 def _readable_images(table: Table, name: str, cells: Cells, rows: Array, *, new: bool) -> Cells:

@@ -157,7 +157,9 @@ def _stacked(sources: Sequence[Table]) -> Table | None:
     if any(one.folder or one.remarks.notices() or one.dtypes != first.dtypes for one in sources):
         return None
     frame = pd.concat([table.frame for table in sources], ignore_index=True)
-    return Table("sources", frame, Remarks("The sources' table"), first.settings)
+    return Table(
+        "sources", frame, Remarks("The sources' table"), first.settings, parts=tuple(sources)
+    )
 
 
 def _target_sheet_first(tables: list[Table], data: Any, target: Any) -> list[Table]:

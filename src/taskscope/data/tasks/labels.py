@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,14 @@ import pandas as pd
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError, suggest
 from taskscope.data import limits
-from taskscope.data.columns.table import Table, is_numeric
+from taskscope.data.columns.table import Table
 from taskscope.data.options import as_pairs
 from taskscope.data.remarks import counted, quoted
 from taskscope.data.tasks.taskset import Kind
 from taskscope.data.values.cells import FLAGS, Cells, are_flags, spell, split_cells, value_key
 from taskscope.data.values.numbers import parse_numbers
 
-_MOST_CODED_CLASSES = 12
+MOST_CODED_CLASSES = 12
 _MOST_SOURCE_CLASSES = 100  # more distinct numbers than this are measurements
 
 
@@ -39,6 +40,26 @@ class Given:
         return self.values.dtype.kind == "f"
 
     @property
+    def dtype(self) -> Any:
+        """The column's type as it arrived."""
+        return self.table.dtypes.get(self.column, self.values.dtype)
+
+    @cached_property
+    def distinct(self) -> Array:
+        """The labels that occur, sorted."""
+        return np.sort(pd.unique(self.values[self.present]))
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether these are too many numbers, or too fine ones, to be codes of classes."""
+        values = self.distinct
+        return self.numeric and (len(values) > MOST_CODED_CLASSES or bool((values % 1).any()))
+
+    def take(self, rows: Mask) -> Given:
+        """Some of the task's rows."""
+        return replace(self, rows=self.rows[rows], values=self.values[rows])
+
+    @cached_property
     def present(self) -> Mask:
         """Which rows have a label."""
         return np.asarray(pd.notna(self.values))
@@ -66,7 +87,7 @@ class LabelReader:
         self._numbers: Array | None = None
         self._cells: Cells | None = None
         dtype = table.dtypes[column]
-        if is_numeric(dtype) and dtype.kind != "b":
+        if dtype.kind in "fium":
             self._numbers = table.numbers(column)[0]
         else:
             self._cells = table.cells(column)
@@ -87,32 +108,9 @@ class LabelReader:
         return Given(task, self._table, self._column, rows, values)
 
 
-def guess_kind(target: Given, sources: Sequence[Given] = ()) -> Kind:
-    """Classes for words, for two values, and for a few codes that count up from 0 or 1."""
-    if not target.numeric:
-        return "regression" if _strays_among_numbers(target) else "classification"
-    if isinstance(target.table.dtypes[target.column], pd.CategoricalDtype):
-        return "classification"
-    own = _distinct(target)
-    if len(own) > _MOST_CODED_CLASSES or (own != np.round(own)).any():
-        return "classification" if len(own) == 2 else "regression"
-    if set(own) <= {0, 1} or set(own) == {-1, 1}:
-        return "classification"
-    # A small target may miss values, which sources on the same scale fill in.
-    others = [_distinct(source) for source in sources if source.numeric]
-    alike = [values for values in others if np.isin(own, values).all()]
-    seen = np.unique(np.concatenate([own, *alike]))
-    counting = seen[0] in (0, 1) and (np.diff(seen) == 1).all()
-    coded = len(seen) == 2 or (counting and len(seen) <= _MOST_CODED_CLASSES)
-    kind: Kind = "classification" if coded else "regression"
-    meaning = "classes" if coded else "amounts"
-    target.say("kind", f"took its {len(own)} whole numbers for {meaning}; kind= overrides.")
-    return kind
-
-
 def target_classes(target: Given) -> dict[str, Any]:
     """The target's classes by their key, sorted, each spelled as the user first did."""
-    cells, spellings = _keyed(target)
+    cells, spellings = keyed(target)
     limits.enforce("classes", len(cells.words), f"{target.table.origin}, column {target.column!r}")
     codes, firsts = np.unique(cells.codes, return_index=True)
     firsts = firsts[codes >= 0]
@@ -125,40 +123,72 @@ def target_classes(target: Given) -> dict[str, Any]:
         classes = [int(number) if whole else float(number) for number in numbers]
     else:
         classes = spellings
-    pairs = list(zip(cells.words, classes, strict=True))
-    try:
-        return dict(sorted(pairs, key=lambda pair: pair[1]))
-    except TypeError:
-        return dict(sorted(pairs, key=lambda pair: str(pair[1])))
+    return _sorted(dict(zip(cells.words, classes, strict=True)))
 
 
-def as_amounts(given: Given) -> Labels:
-    """The target's labels for regression."""
-    if not given.numeric:
-        cells = split_cells(pd.Series(given.values, dtype=object))
-        unread = np.isnan(parse_numbers(cells.words).values)
-        strays = [word for word, stray in zip(cells.words, unread, strict=True) if stray]
-        if are_flags(cells.words) and given.table.dtypes[given.column].kind == "b":
-            flags = cells.spread([FLAGS[value_key(word)] for word in cells.words])
-            return Labels(given.rows[given.present], flags[given.present], "regression", True)
-        raise InputError(
-            f"{given.table.origin}, column {given.column!r} has {quoted(strays)}, but regression "
-            "needs numbers. Correct the labels, name any that mean 'no label' with missing=, or "
-            "use kind='classification'."
-        )
-    return Labels(given.rows[given.present], given.values[given.present], "regression", True)
+def shared_classes(typical: Given, target: Given, sources: Sequence[Given]) -> dict[str, Any]:
+    """For a target of few labels: a typical source's classes, and those of tasks that share one."""
+    classes, own = target_classes(typical), label_keys(target)
+    if len(own) > 1 and own.isdisjoint(label_keys(typical)):
+        return target_classes(target)
+    known = label_keys(typical)
+    for other in (target, *sources):
+        if not other.present.any() or (other.is_measured and other is not target):
+            continue
+        keys = label_keys(other)
+        recoded = other.numeric and _is_shifted(keys, known)
+        if not keys <= known and (other is target or not (recoded or keys.isdisjoint(known))):
+            classes = target_classes(other) | classes
+    return _sorted(classes)
 
 
-def as_classes(given: Given, codes: dict[str, int]) -> Labels:
+def label_keys(given: Given) -> set[str]:
+    """The distinct labels, in one spelling whatever their case or their way to say yes and no."""
+    keys = {value_key(spell(value)) for value in given.distinct}
+    return {f"{FLAGS[key]:.0f}" for key in keys} if keys <= FLAGS.keys() else keys
+
+
+def joined(source: Given, target: Given) -> Given:
+    """A source's labels with the target's few, to judge their kind. Notices go to the target."""
+    own = target.values[target.present]
+    values = source.values[source.present]
+    if source.numeric == target.numeric:
+        values = np.append(values, own)
+    table = replace(source.table, remarks=target.table.remarks)
+    return Given(target.task, table, source.column, np.arange(len(values)), values)
+
+
+def as_amounts(given: Given, kind: Kind = "regression") -> Labels:
+    """The target's labels as numbers."""
+    if given.numeric or not given.present.any():
+        values = given.values[given.present].astype(float)
+        return Labels(given.rows[given.present], values, "regression", True)
+    cells = split_cells(pd.Series(given.values, dtype=object))
+    if are_flags(cells.words) and given.dtype.kind == "b":
+        flags = cells.spread([FLAGS[value_key(word)] for word in cells.words])
+        return Labels(given.rows[given.present], flags[given.present], "regression", True)
+    unread = cells.spread(np.isnan(parse_numbers(cells.words).values), False)
+    rule = (
+        f"{kind if kind == 'regression' else f'kind={kind!r}'} needs numbers. Correct the labels, "
+        "name any that mean 'no label' with missing=, or use kind='classification'"
+    )
+    raise given.table.refusal(given.column, given.rows[unread], rule)
+
+
+def as_classes(
+    given: Given, codes: dict[str, int], classes: dict[str, Any] | None = None
+) -> Labels:
     """Labels as the `codes` of their keys, to which classes not seen before are added."""
-    return _coded(given, _keyed(given)[0], codes, comparable=True)
+    cells = keyed(given)[0]
+    cells = cells if classes is None else _matched_flags(given, cells, classes)
+    return _coded(given, cells, codes, comparable=True)
 
 
 def unrelated(given: Given) -> Labels:
     """Labels that mean something of their own."""
-    kind = "regression" if given.numeric and len(_distinct(given)) > 2 else None
-    if kind is None and not _strays_among_numbers(given):
-        return _coded(given, _keyed(given)[0], {}, comparable=False)
+    kind = "regression" if given.numeric and len(given.distinct) > 2 else None
+    if kind is None and not strays_among_numbers(given):
+        return _coded(given, keyed(given)[0], {}, comparable=False)
     amounts = source_amounts(given)
     return Labels(amounts.rows, amounts.values, "regression", comparable=False)
 
@@ -171,8 +201,8 @@ def source_amounts(given: Given) -> Labels:
     read = np.isfinite(values)
     strays = sorted(set(given.values[given.present & ~read]))
     if 2 * read.sum() < given.present.sum():
-        given.say("labels_unrelated", _unrelated_text(given, quoted(strays), "numbers"))
-        return _coded(given, _keyed(given)[0], {}, comparable=False)
+        given.say("labels_unrelated", unrelated_text(given, quoted(strays), "numbers"))
+        return _coded(given, keyed(given)[0], {}, comparable=False)
     count = counted(int(given.present.sum() - read.sum()), "row")
     given.say("rows_dropped", f"left out {count} of {given.task!r} labeled {quoted(strays)}.")
     return Labels(given.rows[read], values[read], "regression", True)
@@ -184,19 +214,19 @@ def source_classes(
     """A source's labels for a target with `classes`; `codes` grows by those that it lacks."""
     wanted = quoted([str(label) for label in classes.values()])
     if given.numeric:
-        values = _distinct(given)
+        values = given.distinct
         fractional = (values != np.round(values)).any()
         if len(values) > max(2 * len(classes), 2 if fractional else _MOST_SOURCE_CLASSES):
-            given.say("labels_unrelated", _unrelated_text(given, "amounts", wanted))
+            given.say("labels_unrelated", unrelated_text(given, "amounts", wanted))
             return unrelated(given)
-    cells, spellings = _keyed(given)
+    cells, spellings = keyed(given)
     cells = _matched_flags(given, cells, classes)
     own, found = set(cells.words), quoted(sorted(spellings))
     extra = sorted(own - classes.keys())
     shifted = not mapped and given.numeric and extra and _is_shifted(own, set(classes))
     if len(extra) == len(own) or (shifted and len(own) == 2):
         code = "label_codes" if len(own) <= len(classes) else "labels_unrelated"
-        given.say(code, _unrelated_text(given, found, wanted))
+        given.say(code, unrelated_text(given, found, wanted))
         return _coded(given, cells, {}, comparable=False)
     if extra:
         given.say(
@@ -232,7 +262,7 @@ def remapped(given: Given, mapping: dict[str, Any], spare: set[str] | None = Non
     """
     case = given.table.settings.match_case
     by_key = {value_key(old, match_case=case): new for old, new in mapping.items()}
-    cells, spellings = _keyed(given)
+    cells, spellings = keyed(given)
     own = set(cells.words)
     if own.isdisjoint(by_key) or (spare and own <= spare and not own <= by_key.keys()):
         return given
@@ -247,17 +277,13 @@ def remapped(given: Given, mapping: dict[str, Any], spare: set[str] | None = Non
     return Given(given.task, given.table, given.column, given.rows, values)
 
 
-def _distinct(given: Given) -> Array:
-    return np.unique(given.values[given.present])
-
-
-def _strays_among_numbers(given: Given) -> bool:
+def strays_among_numbers(given: Given) -> bool:
     words = [word for word in pd.unique(given.values) if isinstance(word, str)]
     numbers = int((~np.isnan(parse_numbers(words).values)).sum())
-    return numbers > _MOST_CODED_CLASSES and numbers > 2 * (len(words) - numbers)
+    return numbers > MOST_CODED_CLASSES and numbers > 2 * (len(words) - numbers)
 
 
-def _keyed(given: Given) -> tuple[Cells, list[str]]:
+def keyed(given: Given) -> tuple[Cells, list[str]]:
     """The labels as keys, and the first spelling of each key."""
     codes, distinct = pd.factorize(given.values)
     words = [spell(value) for value in distinct.tolist()]
@@ -285,6 +311,13 @@ def _matched_flags(given: Given, cells: Cells, classes: dict[str, Any]) -> Cells
     return cells.respelled(matched)
 
 
+def _sorted(classes: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return dict(sorted(classes.items(), key=lambda pair: pair[1]))
+    except TypeError:
+        return dict(sorted(classes.items(), key=lambda pair: str(pair[1])))
+
+
 def _is_shifted(own: set[str], wanted: set[str]) -> bool:
     """Whether numeric codes look like the target's counted from elsewhere: 1, 2 for 0, 1."""
     return len(own) == len(wanted) and not np.isnan(parse_numbers(list(wanted)).values).any()
@@ -298,7 +331,7 @@ def _coded(given: Given, cells: Cells, codes: dict[str, int], *, comparable: boo
     return Labels(given.rows[values >= 0], values[values >= 0], "classification", comparable)
 
 
-def _unrelated_text(given: Given, found: str, wanted: str) -> str:
+def unrelated_text(given: Given, found: str, wanted: str) -> str:
     return (
         f"{given.task!r} has {found} for labels and the target has {wanted}, so it only teaches "
         "about the features. If they mean the same, say how with label_map= (--label-map OLD=NEW)."

@@ -5,81 +5,40 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, listing, suggest
+from taskscope.core.errors import InputError, listing
 from taskscope.data.columns.table import Table, is_numeric
-from taskscope.data.names import distinct_names, match_names
-from taskscope.data.options import CONVENTIONS, DataOptions, Settings, as_names, settle
+from taskscope.data.names import match_names
+from taskscope.data.options import CONVENTIONS, as_names
 from taskscope.data.remarks import WARNING_CODES, counted
-from taskscope.data.tasks import labels as labeling
+from taskscope.data.tasks import labeling
 from taskscope.data.tasks.features import Part, read_features, read_numeric, untouched_features
-from taskscope.data.tasks.inputs import Input, Opener, split_inputs
-from taskscope.data.tasks.labels import Given, LabelReader, Labels
+from taskscope.data.tasks.inputs import Input
+from taskscope.data.tasks.labeling import Coding
+from taskscope.data.tasks.labels import Given, Labels
+from taskscope.data.tasks.outcomes import Outcomes, read_outcomes, usable_rows
+from taskscope.data.tasks.request import MIN_TARGET_ROWS, Request
 from taskscope.data.tasks.schema import infer_schema
 from taskscope.data.tasks.structure import read_groups, read_times
-from taskscope.data.tasks.taskset import NUMERIC_FORMS, Column, Kind, Task, TaskSet
+from taskscope.data.tasks.taskset import NUMERIC_FORMS, Column, Task, TaskSet
 
-MIN_TARGET_ROWS = 5
-_KINDS = ("regression", "classification")
+__all__ = ["MIN_TARGET_ROWS", "Plan", "Request", "align_tasks", "load_tasks", "plan_tasks"]
+
+# With a fifth of the rows ending in an event, this many are all censored once in a hundred.
+_ROWS_THAT_NEED_AN_EVENT = 20
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    """What the user said about the tables."""
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What was decided about labels and features, so that further rows are read alike."""
 
-    label: str
-    task: str | None
-    target: Any
-    kind: Kind | None
-    group: str | None
-    time: str | None
-    ignore: tuple[str, ...]
-    auxiliary: tuple[str, ...]
-    settings: Settings
-    names: tuple[str, ...] = ()  # of all tasks, where only some are aligned
-
-    @staticmethod
-    def of(
-        *,
-        label: str,
-        task: str | None = None,
-        target: Any = None,
-        kind: Kind | None = None,
-        group: str | None = None,
-        time: str | None = None,
-        ignore: str | Sequence[str] = (),
-        auxiliary: str | Sequence[str] = (),
-        **options: Unpack[DataOptions],
-    ) -> Request:
-        """Check the keywords of `advise` that concern the tables."""
-        settings = settle(options, DataOptions.__annotations__)
-        if kind is not None and kind not in _KINDS:
-            raise InputError(f"kind={kind!r} is not known. {suggest(kind, _KINDS)}")
-        if label is None or isinstance(label, list | tuple):
-            raise InputError("label= names one column. Further label columns go in auxiliary=.")
-        return Request(
-            label=str(label),
-            task=task,
-            target=target,
-            kind=kind,
-            group=group,
-            time=time,
-            ignore=as_names(ignore),
-            auxiliary=as_names(auxiliary),
-            settings=settings,
-        )
-
-    def split(
-        self, data: Any, sources: Any, opener: Opener | None = None
-    ) -> tuple[list[Input], str | None]:
-        """The tasks' rows, and the task column if there is one."""
-        named = {"label": self.label, "task": self.task, "target": self.target}
-        return split_inputs(data, sources, **named, settings=self.settings, opener=opener)
+    coding: Coding
+    schema: tuple[Column, ...]
 
 
 def load_tasks(data: Any, sources: Any = None, /, **keywords: Any) -> TaskSet:
@@ -93,60 +52,126 @@ def load_tasks(data: Any, sources: Any = None, /, **keywords: Any) -> TaskSet:
     return align_tasks(*request.split(data, sources), request)
 
 
-def align_tasks(
-    inputs: Sequence[Input],
-    task_column: str | None,
-    request: Request,
-    schema: Sequence[Column] | None = None,
-) -> TaskSet:
-    """Read the inputs' labels and features, which have the forms of `schema` if it is given."""
-    label, group, time = request.label, request.group, request.time
+def align_tasks(inputs: Sequence[Input], task_column: str | None, request: Request) -> TaskSet:
+    """Read the inputs' labels and features."""
+    return plan_tasks(inputs, task_column, request)[0]
+
+
+def plan_tasks(
+    inputs: Sequence[Input], task_column: str | None, request: Request, plan: Plan | None = None
+) -> tuple[TaskSet, Plan]:
+    """The same by an earlier `plan`, if there is one, and the plan that was followed."""
     tables = list(dict.fromkeys(found.table for found in inputs))
-    first = tables[0]
-    label = first.require(label, "to use as the label")
-    extra_labels = [first.require(name, "to use as a label") for name in request.auxiliary]
-    roles = [label, *extra_labels, *([task_column] if task_column else [])]
-    if len(set(roles)) < len(roles):
-        raise InputError(
-            f"The label, task= and auxiliary= must be different columns of {first.origin}, but "
-            f"they are {listing(roles)}."
-        )
+    first, group, time = tables[0], request.group, request.time
+    roles = _roles(first, task_column, request)
     groups = None if group is None else read_groups(tables, str(group))
     times = None if time is None else read_times(tables, str(time))
     if times is not None:
         inputs = [_with_times(found, times, str(time)) for found in inputs]
-    labeled, classes = _read_labels(inputs, label, request)
-    labeled += _auxiliary_labels(inputs, extra_labels)
+    inputs, given, outcomes = _usable(inputs, request)
+    coding = plan.coding if plan else labeling.decide_coding(given[0], given[1:], request)
+    labeled = labeling.read_labels(inputs, given, coding, request)
+    if outcomes.events is not None and not plan:
+        _check_events(labeled, outcomes.events, request)
+    extra_labels = [first.require(name, "to use as a label") for name in request.auxiliary]
+    labeled += labeling.auxiliary_labels(inputs, extra_labels)
 
     aside = [*roles, *as_names(group), *as_names(time), *_ignored(tables, request.ignore)]
-    unused = {first.find(name) for name in aside}
-    rows = labeled[0][1].rows
-    if schema is None:
-        schema = infer_schema(tables, [name for name in first.dtypes if name not in unused], rows)
-    parts = _align(labeled, schema, aside)
-    features = read_features(parts, schema, new=False)
+    if plan is None:
+        unused = {first.find(name) for name in aside}
+        names = [name for name in first.dtypes if name not in unused]
+        plan = Plan(coding, tuple(infer_schema(inputs, names, _rows_by_table(labeled))))
+    own, waiting = labeled[0][1], inputs[0].rows[~given[0].present]
+    if len(waiting):
+        labeled.insert(1, (inputs[0], replace(own, rows=waiting, values=own.values[:0])))
+    parts = _align(labeled, plan.schema, aside)
+    features = read_features(parts, plan.schema, new=False)
 
     input_rows = sum(len(table.frame) for table in tables)
     if groups is None and extra_labels:
         groups = np.arange(input_rows)
-    tasks = _cut_tasks(labeled, parts, features, groups, times)
+    tasks = _cut_tasks(labeled, parts, plan.schema, features)
+    tasks = [_with_columns(task, groups, times, outcomes) for task in tasks]
+    unlabeled = replace(tasks.pop(1), events=None) if len(waiting) else None
+    schema = tuple(_with_strays(first, column, inputs[0].rows) for column in plan.schema)
     notices = [notice for table in tables for notice in table.remarks.notices()]
-    return TaskSet(
+    conventions = {key: value for key in CONVENTIONS if (value := getattr(request.settings, key))}
+    aligned = TaskSet(
         target=tasks[0],
         sources=tuple(tasks[1:]),
-        label=label,
-        classes=classes,
+        label=given[0].column,
+        classes=tuple(coding.classes.values()),
         input_rows=input_rows,
         warnings=tuple(notice for notice in notices if notice.code in WARNING_CODES),
         notes=tuple(notice for notice in notices if notice.code not in WARNING_CODES),
-        schema=tuple(_with_strays(first, column, rows) for column in schema),
-        conventions={
-            "given": {
-                key: value for key in CONVENTIONS if (value := getattr(request.settings, key))
-            },
-            "learned": first.learned,
-        },
+        schema=schema,
+        conventions={"given": conventions, "learned": first.learned},
+        unlabeled=unlabeled,
     )
+    return aligned, plan
+
+
+def _roles(table: Table, task_column: str | None, request: Request) -> list[str]:
+    """The columns that hold labels or what goes with them, and the task column."""
+    named = [
+        ("label", request.label),
+        ("task", task_column),
+        ("exposure", request.exposure),
+        ("event", request.event),
+        ("row_weight", request.row_weight),
+        *(("auxiliary", name) for name in request.auxiliary),
+    ]
+    roles: dict[str, str] = {}
+    for keyword, name in named:
+        if name is not None and (name := table.find(name) or name) in roles:
+            raise InputError(
+                f"{roles[name]}= and {keyword}= must be different columns of {table.origin}, but "
+                f"both are {name!r}."
+            )
+        if name is not None:
+            roles[name] = keyword
+    return list(roles)
+
+
+def _usable(inputs: Sequence[Input], request: Request) -> tuple[list[Input], list[Given], Outcomes]:
+    """The inputs without rows that cannot count, their label cells, and what goes with those."""
+    given = labeling.given_labels(inputs, request)
+    outcomes = read_outcomes(inputs, request, target_labeled=bool(given[0].present.any()))
+    kept = [usable_rows(*pair, outcomes, request) for pair in zip(inputs, given, strict=True)]
+    target = inputs[0]
+    judged = target.rows[given[0].present] if given[0].present.any() else target.rows
+    weights = outcomes.weights
+    if weights is not None and len(judged) and not np.nansum(weights[judged]):
+        column = target.table.require(str(request.row_weight), "to take the weights from")
+        rule = f"some row of the target {target.name!r} needs a weight above 0. Check row_weight="
+        raise target.table.refusal(column, judged, rule)
+    return (
+        [replace(found, rows=found.rows[keep]) for found, keep in zip(inputs, kept, strict=True)],
+        [labels.take(keep) for labels, keep in zip(given, kept, strict=True)],
+        outcomes,
+    )
+
+
+def _check_events(labeled: Sequence[tuple[Input, Labels]], events: Array, request: Request) -> None:
+    """A few censored rows are a fair start if a source has events."""
+    seen = [bool(events[found.offset + labels.rows].any()) for found, labels in labeled]
+    few = request.fewest_labels < MIN_TARGET_ROWS
+    if seen[0] or (few and any(seen) and len(labeled[0][1].rows) < _ROWS_THAT_NEED_AN_EVENT):
+        return
+    found, labels = next(task for task in labeled if len(task[1].rows))
+    column = found.table.require(str(request.event), "to take the events from")
+    rule = (
+        f"with no event at all in {found.name!r} there is nothing to learn. Check that event= is "
+        "true where the event was observed"
+    )
+    raise found.table.refusal(column, labels.rows, rule)
+
+
+def _rows_by_table(labeled: Sequence[tuple[Input, Labels]]) -> dict[Table, Array]:
+    used = {found.table: np.zeros(len(found.table.frame), dtype=bool) for found, _ in labeled}
+    for found, labels in labeled:
+        used[found.table][labels.rows] = True
+    return {table: np.flatnonzero(rows) for table, rows in used.items()}
 
 
 def _with_times(found: Input, times: Array, column: str) -> Input:
@@ -168,95 +193,6 @@ def _ignored(tables: Sequence[Table], names: Sequence[str]) -> list[str]:
     return columns
 
 
-def _read_labels(
-    inputs: Sequence[Input], label: str, request: Request
-) -> tuple[list[tuple[Input, Labels]], tuple[Any, ...]]:
-    """The tasks that have labeled rows, each with its labels, and the target's classes."""
-    readers = {
-        table: LabelReader(table, table.require(label, "to use as the label"))
-        for table in dict.fromkeys(found.table for found in inputs)
-    }
-    target, *sources = [readers[found.table].given(found.name, found.rows) for found in inputs]
-    names = request.names or [found.name for found in inputs]
-    maps = labeling.label_maps(request.settings.label_map, names)
-    if target.task in maps:
-        raise InputError(
-            f"label_map recodes the sources' labels to the target's, but {target.task!r} is the "
-            "target. Map the sources instead."
-        )
-    _check_target(target)
-    kind = request.kind or labeling.guess_kind(target, sources)
-    classes = labeling.target_classes(target) if kind == "classification" else {}
-    codes = {key: code for code, key in enumerate(classes)}
-    own = labeling.as_classes(target, codes) if classes else labeling.as_amounts(target)
-    _check_variation(target, own)
-    labeled = [(inputs[0], own)]
-    for found, given in zip(inputs[1:], sources, strict=True):
-        source = given
-        if found.name in maps:
-            source = labeling.remapped(given, maps.get(None, {}) | maps[found.name])
-        elif None in maps:
-            source = labeling.remapped(given, maps[None], spare=set(classes))
-        if not _has_labels(source):
-            continue
-        if classes:
-            labels = labeling.source_classes(source, classes, codes, mapped=source is not given)
-        else:
-            labels = labeling.source_amounts(source)
-        labeled.append((found, labels))
-    return labeled, tuple(classes.values())
-
-
-def _auxiliary_labels(inputs: Sequence[Input], columns: list[str]) -> list[tuple[Input, Labels]]:
-    target = inputs[0]
-    names = distinct_names([*(found.name for found in inputs), *columns])[len(inputs) :]
-    labeled = []
-    for name, column in zip(names, columns, strict=True):
-        given = LabelReader(target.table, column).given(name, target.rows)
-        if _has_labels(given):
-            labeled.append((replace(target, name=name), labeling.unrelated(given)))
-    return labeled
-
-
-def _has_labels(given: Given) -> bool:
-    """Whether any row has a label, saying what is left out."""
-    count = int(given.present.sum())
-    if count == 0:
-        given.say("source_skipped", f"left out {given.task!r}, which has no labeled row.")
-    elif count < len(given.rows):
-        rows = counted(len(given.rows) - count, "row")
-        given.say("unlabeled", f"left out {rows} of {given.task!r} without a label.")
-    return count > 0
-
-
-def _check_target(target: Given) -> None:
-    count = int(target.present.sum())
-    if count < MIN_TARGET_ROWS:
-        raise InputError(
-            f"{target.table.origin}, column {target.column!r}: the target {target.task!r} has "
-            f"{counted(count, 'labeled row') if count else 'no labels'}, and at least "
-            f"{MIN_TARGET_ROWS} are needed. Label more rows, or check label=."
-        )
-    _has_labels(target)
-
-
-def _check_variation(target: Given, labels: Labels) -> None:
-    where = f"{target.table.origin}, column {target.column!r}"
-    if labels.values.min() == labels.values.max():
-        noun = "one class" if labels.kind == "classification" else "one value"
-        only = target.values[target.present][0]
-        raise InputError(
-            f"{where}: the target {target.task!r} has only {noun}, "
-            f"{f'{only:g}' if target.numeric else repr(only)}, so there is nothing to learn. "
-            "Add rows with other labels, or check label=."
-        )
-    if labels.kind == "classification" and labels.values.max() + 1 == len(labels.values) > 20:
-        raise InputError(
-            f"{where}: every row of the target has another label, so these are no classes. "
-            "Check label=, or use kind='regression' for numbers."
-        )
-
-
 def _align(
     labeled: Sequence[tuple[Input, Labels]], schema: Sequence[Column], aside: Sequence[str]
 ) -> list[Part]:
@@ -266,6 +202,7 @@ def _align(
     parts = []
     for table, tasks in groupby(labeled, key=lambda task: task[0].table):
         rows = np.concatenate([labels.rows for _, labels in tasks])
+        table.split_pairs(wanted)
         if table is first:
             names = dict(zip(wanted, wanted, strict=True))
         else:
@@ -278,7 +215,7 @@ def _match_columns(table: Table, wanted: Sequence[str], known: Sequence[str]) ->
     matched = match_names(list(dict.fromkeys(known)), list(table.dtypes))
     names = {name: matched[name] for name in wanted if name in matched}
     used = set(matched.values())
-    excess = [name for name in table.dtypes if name not in used]
+    excess = [name for name in table.dtypes if name not in used and name not in table.split]
     if not names:
         raise InputError(
             f"{table.origin} has no column in common with the target besides the label. The "
@@ -299,16 +236,15 @@ def _match_columns(table: Table, wanted: Sequence[str], known: Sequence[str]) ->
 def _cut_tasks(
     labeled: Sequence[tuple[Input, Labels]],
     parts: Sequence[Part],
+    schema: Sequence[Column],
     features: pd.DataFrame,
-    groups: Array | None,
-    times: Array | None,
 ) -> list[Task]:
     tasks, start = [], 0
     runs = groupby(labeled, key=lambda task: task[0].table)
     for part, (_, run) in zip(parts, runs, strict=True):
         own = features.iloc[start : start + len(part.rows)]
         start += len(part.rows)
-        untouched, end = untouched_features(part, own), 0
+        untouched, end = untouched_features(part, schema, own), 0
         for found, labels in run:
             rows = slice(end, end := end + len(labels.rows))
             positions = found.offset + labels.rows
@@ -322,11 +258,26 @@ def _cut_tasks(
                     labels=labels.values,
                     comparable=labels.comparable,
                     positions=positions,
-                    groups=None if groups is None else groups[positions],
-                    times=None if times is None else times[positions],
+                    groups=None,
+                    times=None,
                 )
             )
     return tasks
+
+
+def _with_columns(
+    task: Task, groups: Array | None, times: Array | None, outcomes: Outcomes
+) -> Task:
+    """Pick the task's rows. Exposures and events go only with labels like the target's."""
+    columns = {"groups": groups, "times": times, "weights": outcomes.weights}
+    if task.comparable:
+        columns |= {"exposure": outcomes.exposure, "events": outcomes.events}
+    own: dict[str, Any] = {
+        name: values[task.positions] for name, values in columns.items() if values is not None
+    }
+    if "events" in own:
+        own["events"] = own["events"] == 1
+    return replace(task, **own)
 
 
 def _rows(frame: pd.DataFrame, rows: slice) -> pd.DataFrame:

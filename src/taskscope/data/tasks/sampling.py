@@ -79,18 +79,11 @@ def thin(tasks: TaskSet, seed: int, sampled: Collection[str] = ()) -> TaskSet:
             kept |= np.isin(source.groups, tasks.target.groups)  # folds hold these rows out
         sources.append(source if kept.all() else _take(source, np.flatnonzero(kept)))
         if not kept.all():
-            alone = replace(tasks, sources=(source,), remainders=(), warnings=())
+            alone = replace(tasks, sources=(source,), remainders=(), warnings=(), unlabeled=None)
             remainders.append(HeldRemainder(alone, np.flatnonzero(~kept)))
     return replace(tasks, sources=tuple(sources), remainders=(*tasks.remainders, *remainders))
 
 
 def _take(task: Task, rows: Array) -> Task:
-    features = task.features.take(rows).reset_index(drop=True)
-    return replace(
-        task,
-        features=features,
-        untouched=features,  # a user's own estimator is never given a sample
-        labels=task.labels[rows],
-        positions=task.positions[rows],
-        groups=None if task.groups is None else task.groups[rows],
-    )
+    # A user's own estimator is never given a sample.
+    return replace(task, untouched=task.features).take(rows)

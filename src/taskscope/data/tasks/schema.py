@@ -1,21 +1,33 @@
-"""Decide which of the target's columns are features, and of what form."""
+"""Decide which of the target's columns are features, and from all tables of what form."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError
+from taskscope.data.columns.looks import (
+    FEW_VALUES,
+    Look,
+    are_codes,
+    are_dates,
+    are_numbers,
+    are_pairs,
+    look_of,
+)
 from taskscope.data.columns.table import Table, is_numeric
 from taskscope.data.formats import images
+from taskscope.data.names import match_names
 from taskscope.data.remarks import counted
+from taskscope.data.tasks.inputs import Input
 from taskscope.data.tasks.taskset import Column, Form
-from taskscope.data.values.cells import Cells
-from taskscope.data.values.numbers import parse_numbers
+from taskscope.data.values.cells import FLAGS, split_cells, value_key
 
 DEFAULT_IMAGE_ENCODER = "facebook/dinov2-small"
 _IDENTIFIER = re.compile(
@@ -23,12 +35,48 @@ _IDENTIFIER = re.compile(
     r"|(?:row|record|case|patient|subject|sample|serial|customer|user|student|order|participant)"
     r"[\W_]?(?:id|no\.?|nr\.?|num|number|names?))|.*[a-z](?:Id|ID)"
 )
+_POSTCODE = re.compile(r"(?i:(?:.*[\W_])?(?:(?:zip|post|postal)[\W_]?code|zip|plz))")
+# These count rows or steps, so where they repeat, their order means something.
+_COUNTERS = re.compile(r"(?i:index|idx|row|no\.?|nr\.?|#)")
 _SAMPLE = 300
 
 
-def infer_schema(tables: Sequence[Table], names: Sequence[str], rows: Array) -> list[Column]:
-    """The features among the columns `names` of the first table, whose `rows` are the target's."""
-    target, settings = tables[0], tables[0].settings
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    """One of the target's columns, in every table that has it."""
+
+    name: str
+    inputs: Sequence[Input]
+    own_names: dict[Table, str]
+
+    @property
+    def target(self) -> Table:
+        return self.inputs[0].table
+
+    def say(self, code: str, text: str) -> None:
+        self.target.remarks.add(code, text, self.name)
+
+    @cached_property
+    def words(self) -> Counter[str]:
+        """How many rows of all tables hold each word."""
+        return _count_words(self.own_names)
+
+    def repeats_within_a_task(self) -> bool:
+        """Row numbers may start again in each table, but within a task they hardly repeat."""
+        distinct = filled = 0
+        for found in self.inputs:
+            if name := self.own_names.get(found.table):
+                codes = found.table.cells(name).codes[found.rows]
+                distinct += len(np.unique(codes[codes >= 0]))
+                filled += int((codes >= 0).sum())
+        return distinct < 0.99 * filled
+
+
+def infer_schema(
+    inputs: Sequence[Input], names: Sequence[str], labeled: Mapping[Table, Array]
+) -> list[Column]:
+    """The features among the target's columns `names`. `labeled` are the rows that teach."""
+    target, settings = inputs[0].table, inputs[0].table.settings
     named: dict[str, Form] = {}
     options: dict[Form, tuple[str, ...]] = {
         "number": settings.numeric,
@@ -38,108 +86,162 @@ def infer_schema(tables: Sequence[Table], names: Sequence[str], rows: Array) -> 
     }
     for asked, given in options.items():
         named |= {target.require(name, f"to read as {asked}"): asked for name in given}
-    forms = {}
+    tables = dict.fromkeys(found.table for found in inputs)
+    matched = {table: match_names(list(target.dtypes), list(table.dtypes)) for table in tables}
+    columns = []
     for name in names:
-        if form := named.get(name) or _guess_form(tables, name, rows, alone=len(names) == 1):
-            forms[name] = form
-    if not forms:
+        if form := named.get(name, "vector" if name in target.vectors else None):
+            columns.append(Column(name, form))
+            continue
+        own_names = {table: own[name] for table, own in matched.items() if name in own}
+        columns += _guess(_Candidate(name, inputs, own_names), labeled, alone=len(names) == 1)
+    if not columns:
         raise InputError(
             f"{target.origin} has no column to predict from, once the label, identifiers, empty "
             "and ignored columns are set aside. Add features, or name one with numeric=, "
             "categorical= or text=."
         )
-    _mention_row_counter(target, forms, rows)
-    encoders = _encoders(target, set(forms.values()))
-    return [Column(name, form, encoder=encoders.get(form)) for name, form in forms.items()]
+    _mention_row_counter(target, columns, inputs[0].rows)
+    encoders = _encoders(target, {column.form for column in columns})
+    return [replace(c, encoder=encoders[c.form]) if c.form in encoders else c for c in columns]
 
 
-def _guess_form(tables: Sequence[Table], name: str, rows: Array, *, alone: bool) -> Form | None:
-    """The column's form, or None after saying why it is left out."""
-    target = table = tables[0]
-    if name in target.vectors:
-        return "vector"
-    if isinstance(target.dtypes[name], pd.CategoricalDtype):
-        return "flag" if target.look(name) == "flag" else _form_of_words(tables, name, rows, alone)
-    own_name, look = name, target.look(name)
-    for source in tables[1:] if look == "empty" else ():
-        if (found := source.find(name)) and source.look(found) != "empty":
-            table, own_name, look = source, found, source.look(found)
-            break
+def _guess(column: _Candidate, labeled: Mapping[Table, Array], *, alone: bool) -> list[Column]:
+    """The features that the column gives, or none after saying why."""
+    name, look = column.name, _look_in_all_tables(column)
     if look == "empty":
-        target.remarks.add("empty_column", "left out, having no values.", name)
-        return None
-    if look == "words" and table is target and _measured_in(target.cells(name), rows):
-        return "number"
+        column.say("empty_column", "left out, having no values.")
+        return []
+    teaching = ((table, own) for table, own in column.own_names.items() if table in labeled)
+    if not any(table.has_values(own, labeled[table]) for table, own in teaching):
+        text = (
+            "left out, being empty in every row that has a label. If its values stand in other "
+            "rows of the same person, copy them into the labeled ones."
+        )
+        column.say("column_unusable", text)
+        return []
     if look == "words":
-        return _form_of_words(tables, name, rows, alone)
-    if look == "number" and _IDENTIFIER.fullmatch(name) and _numbers_identify(target, name, rows):
-        target.remarks.add("identifier", "left out as an identifier; numeric= keeps it.", name)
-        return None
+        return _guess_words(column, alone=alone)
+    if look == "number" and (_IDENTIFIER.fullmatch(name) or _POSTCODE.fullmatch(name)):
+        return _guess_numbered(column)
     if look == "date":
-        target.remarks.add("dates", "used as a number of days; time= validates by date.", name)
-    elif look == "flag" and not is_numeric(table.dtypes[own_name]):
-        target.remarks.add("yes_no", "read as yes and no; categorical= overrides.", name)
-    return look
+        column.say("dates", "used as a number of days; time= validates by date.")
+    elif look == "flag" and not is_numeric(column.target.dtypes[name]):
+        column.say("yes_no", "read as yes and no; categorical= overrides.")
+    return [Column(name, look)]
 
 
-def _measured_in(cells: Cells, rows: Array) -> bool:
-    """Whether the target's rows hold many numbers, although other tasks in its table have words."""
-    own = [cells.words[code] for code in np.setdiff1d(cells.codes[rows], [-1])[:_SAMPLE].tolist()]
-    if len(own) <= 10 or np.isnan(parse_numbers(own).values).any():
-        return False
-    return bool(np.isnan(parse_numbers(cells.words).values).any())
+def _look_in_all_tables(column: _Candidate) -> Look:
+    """A source whose values have nothing in common with the target's is not asked."""
+    looks = {table: table.look(own, open_ends=True) for table, own in column.own_names.items()}
+    filled = {table: own for table, own in column.own_names.items() if looks[table] != "empty"}
+    if not filled:
+        return "empty"
+    first, seen = next(iter(filled)), {looks[table] for table in filled}
+    look = looks[first]
+    if (len(seen) == 1 and look != "words") or seen == {"number", "flag"}:
+        return look
+    if first.is_categorical(filled[first]):
+        return "words"
+    samples = {table: _sample(table, own) for table, own in filled.items()}
+    if look == "flag" or set(samples[first]) <= {"0", "1"}:
+        worded = (word for table in filled if looks[table] == "words" for word in samples[table])
+        if any(value_key(word) in FLAGS for word in worded):
+            return "words"
+    asked = {
+        table: filled[table]
+        for table, words in samples.items()
+        if are_numbers(words).any() or are_dates(words).any()
+    }
+    if look == "flag" or first not in asked:
+        return look
+    if any(looks[table] == "words" and are_codes(samples[table]) for table in asked):
+        return "words"
+    words = _count_words(asked, numbers=10 * _SAMPLE)
+    pooled = look_of(list(words), np.array(list(words.values())), open_ends=True)
+    if pooled == "words" and look == "date":
+        return "date"
+    return "number" if pooled == "words" and _is_measured_in_target(column) else pooled
 
 
-def _numbers_identify(table: Table, name: str, rows: Array) -> bool:
-    values = table.numbers(name)[0][rows]
-    values = values[~np.isnan(values)]
-    if not len(values) or (values != np.round(values)).any():
-        return False
-    if len(np.unique(values)) >= 0.9 * len(values):
-        return True
-    text = "is named like an identifier but repeats, so it was kept; see group= and ignore=."
-    table.remarks.add("identifier", text, name)
-    return False
+def _sample(table: Table, name: str) -> list[str]:
+    words = list(_count_words({table: name}, numbers=_SAMPLE))
+    return words[:: max(1, len(words) // _SAMPLE)]
 
 
-def _form_of_words(tables: Sequence[Table], name: str, rows: Array, alone: bool) -> Form | None:
-    target = tables[0]
-    own = target.cells(name)
-    parts = [own]
-    if 2 * len(own.words) > own.counts().sum() or len(own.words) < 2:
-        # A small target says little about how often values repeat.
-        parts += [source.cells(found) for source in tables[1:] if (found := source.find(name))]
-    words = list(dict.fromkeys(word for cells in parts for word in cells.words))
-    filled = sum(int(cells.counts().sum()) for cells in parts)
-    if len(words) <= 1 and not alone and (not words or (own.codes >= 0).all()):
-        target.remarks.add("constant_column", "left out, being the same in every row.", name)
-        return None
+def _count_words(names: Mapping[Table, str], numbers: int | None = None) -> Counter[str]:
+    """Of a typed column of numbers, about as many rows as `numbers` stand for all."""
+    words = Counter[str]()
+    for table, name in names.items():
+        step = len(table.frame) // numbers if numbers and table.dtypes[name].kind in "fiuM" else 0
+        cells = table.cells(name) if step < 2 else split_cells(table.frame[name].iloc[::step])
+        words.update(dict(zip(cells.words, (cells.counts() * max(step, 1)).tolist(), strict=True)))
+    return words
+
+
+def _is_measured_in_target(column: _Candidate) -> bool:
+    """Whether the target's own rows hold many numbers and nothing else."""
+    cells = column.target.cells(column.name)
+    codes = np.setdiff1d(cells.codes[column.inputs[0].rows], [-1])[:_SAMPLE]
+    own = [cells.words[code] for code in codes.tolist()]
+    return len(own) > FEW_VALUES and bool(are_numbers(own).all())
+
+
+def _guess_numbered(column: _Candidate) -> list[Column]:
+    """Numbers under a name such as doctor_id or zip: a row's identifier, or a category's codes."""
+    name = column.name
+    if any(np.nansum(table.numbers(own)[0] % 1) for table, own in column.own_names.items()):
+        return [Column(name, "number")]
+    if not _POSTCODE.fullmatch(name) and _identifies_rows(column):
+        column.say("identifier", "left out as an identifier; numeric= keeps it.")
+        return []
+    if _COUNTERS.fullmatch(name):
+        text = "is named like an identifier but repeats, so it was kept; see group= and ignore=."
+        column.say("identifier", text)
+        return [Column(name, "number")]
+    text = "is named like a code, so it was read as categories; see numeric=, group= and ignore=."
+    column.say("identifier", text)
+    return [Column(name, "category", numbered=True)]
+
+
+def _identifies_rows(column: _Candidate) -> bool:
+    words = column.words
+    return len(words) >= 0.9 * words.total() or not column.repeats_within_a_task()
+
+
+def _guess_words(column: _Candidate, *, alone: bool) -> list[Column]:
+    name, target = column.name, column.target
+    words, filled = list(column.words), column.words.total()
+    if len(words) <= 1 and not alone and (target.cells(name).codes >= 0).all():
+        column.say("constant_column", "left out, being the same in every row.")
+        return []
+    if are_pairs(words, np.array(list(column.words.values()))):
+        first, second = f"{name}[0]", f"{name}[1]"
+        text = f"read values such as 120/80 as two numbers, {first!r} and {second!r}"
+        column.say("pairs", f"{text}; categorical= overrides.")
+        return [Column(first, "number"), Column(second, "number")]
     sample = words[:: max(1, len(words) // _SAMPLE)]
     if 2 * sum(word.lower().endswith(images.SUFFIXES) for word in sample) > len(sample):
-        if _has_image_files(target, sample):
-            target.remarks.add("image", "read as paths of images; ignore= leaves it out.", name)
-            return "image"
+        if any(images.exists(images.locate(word, target.folder)) for word in sample[:20]):
+            column.say("image", "read as paths of images; ignore= leaves it out.")
+            return [Column(name, "image")]
         alone = False
     varied = len(words) > 100 or (len(words) >= 5 and 2 * len(words) > filled)
-    if varied and (_is_prose(sample) or (alone and 2 * len(words) > filled)):
-        target.remarks.add("text", "read as free text; categorical= overrides.", name)
-        return "text"
-    if _IDENTIFIER.fullmatch(name) and _all_differ(own, rows):
-        target.remarks.add("identifier", "left out as an identifier; categorical= keeps it.", name)
-        return None
-    if filled >= 20 and len(words) >= 0.9 * filled:
+    prose = varied and (_is_prose(sample) or (alone and 2 * len(words) > filled))
+    if prose and not _are_names(sample, len(words) / filled):
+        column.say("text", "read as free text; categorical= overrides.")
+        return [Column(name, "text")]
+    if _IDENTIFIER.fullmatch(name) and _identifies_rows(column):
+        column.say("identifier", "left out as an identifier; categorical= keeps it.")
+        return []
+    if filled >= 20 and len(words) >= 0.9 * filled and not _POSTCODE.fullmatch(name):
         text = (
             f"left out as an identifier, having {counted(len(words), 'different value')} such as "
             f"{sample[0][:40]!r}; text= or categorical= keeps it."
         )
-        target.remarks.add("unique_values", text, name)
-        return None
-    return "category"
-
-
-def _all_differ(cells: Cells, rows: Array) -> bool:
-    codes = cells.codes[rows]
-    return bool(len(np.unique(codes)) >= 0.9 * len(codes))
+        column.say("unique_values", text)
+        return []
+    return [Column(name, "category")]
 
 
 def _is_prose(words: Sequence[str]) -> bool:
@@ -149,17 +251,25 @@ def _is_prose(words: Sequence[str]) -> bool:
     return bool(spaces >= 2 or unspaced >= 6)
 
 
-def _has_image_files(table: Table, words: Sequence[str]) -> bool:
-    return any(images.exists(images.locate(word, table.folder)) for word in words[:20])
+def _are_names(values: Sequence[str], distinct_share: float) -> bool:
+    """Names of doctors or products are short and recur, and most have capitals or digits."""
+    phrases = [value.split() for value in values]
+    length = np.mean([len(phrase) for phrase in phrases])
+    if distinct_share >= 0.9 or length > 6 or np.mean([len(value) for value in values]) > 50:
+        return False
+    marked = np.mean([w[0].isupper() or any(map(str.isdigit, w)) for p in phrases for w in p])
+    return bool(marked >= 0.5 or (length <= 4 and distinct_share <= 1 / 3))
 
 
-def _mention_row_counter(table: Table, forms: dict[str, Form], rows: Array) -> None:
-    name = next(iter(forms))
-    if forms[name] != "number" or len(rows) < 20 or name in table.settings.numeric:
+def _mention_row_counter(table: Table, columns: Sequence[Column], rows: Array) -> None:
+    name = columns[0].name
+    if columns[0].form != "number" or len(rows) < 20 or name in table.settings.numeric:
         return
-    if len(forms) > 1 and (np.diff(table.numbers(name)[0][rows]) == 1).all():
-        text = "counts up by one a row. If it is only an identifier, leave it out with ignore=."
-        table.remarks.add("row_counter", text, name)
+    if len(columns) > 1 and name in table.dtypes:
+        steps = np.diff(table.numbers(name)[0][rows])
+        if (steps == 1).all():
+            text = "counts up by one a row. If it is only an identifier, leave it out with ignore=."
+            table.remarks.add("row_counter", text, name)
 
 
 def _encoders(table: Table, forms: set[Form]) -> dict[Form, str | None]:

@@ -22,9 +22,9 @@ from taskscope.data.formats.parquet import Dataset, Piece, find_dataset
 from taskscope.data.names import loose, match_names
 from taskscope.data.remarks import Remarks
 from taskscope.data.tasks.inputs import Input, rows_by_task, task_key
-from taskscope.data.tasks.loading import Request, align_tasks
+from taskscope.data.tasks.loading import Plan, Request, align_tasks, plan_tasks
 from taskscope.data.tasks.sampling import drawn, sampling_rate, thin, why_not_summed
-from taskscope.data.tasks.taskset import Column, TaskSet
+from taskscope.data.tasks.taskset import Task, TaskSet
 from taskscope.data.values.cells import spell, value_key
 
 _CELLS_TO_READ_WHOLE = 250_000_000  # where sums cannot stand in for rows
@@ -37,7 +37,7 @@ def load_sampled(
     """Like `load_tasks`, but a large source is a sample, and its other rows are remainders."""
     sampler = _Sampler(request, seed, jobs)
     inputs, task_column = request.split(data, sources, sampler.open)
-    tasks = align_tasks(inputs, task_column, request)
+    tasks, plan = plan_tasks(inputs, task_column, request)
     if not sampler.sampled:
         return thin(tasks, seed)
     obstacle = why_not_summed(tasks)
@@ -46,15 +46,15 @@ def load_sampled(
         return align_tasks(*request.split(data, sources), request)
 
     places, streams, offset = [], list[Stream](), 0
-    target = _cut_out(inputs[0])
+    target = _cut_out(inputs[0], tasks.target.positions)
     names = tuple(found.name for found in inputs)
-    again = replace(request, kind=tasks.target.kind, ignore=(), auxiliary=(), names=names)
+    again = replace(request, ignore=(), auxiliary=())
     for table in dict.fromkeys(found.table for found in inputs):
         dataset, taken = sampler.sampled.get(table, (None, np.arange(len(table.frame))))
         places.append(offset + taken)
         if dataset is not None:
             name = None if task_column else next(f.name for f in inputs if f.table is table)
-            reader = _Reader(target, again, tasks.schema, task_column, name, table.learned)
+            reader = _Reader(target, again, plan, names, task_column, name, table.learned)
             for piece in dataset.pieces:
                 own = slice(*np.searchsorted(taken, [piece.start, piece.start + piece.rows]))
                 streams.append(Stream(reader, piece, offset, taken[own]))
@@ -76,28 +76,29 @@ class _Reader:
 
     target: Input
     request: Request
-    schema: tuple[Column, ...]
+    plan: Plan
+    names: tuple[str, ...]  # of all tasks
     task_column: str | None
     name: str | None  # of the source, where there is no task column
     conventions: dict[str, str]
 
-    def read(self, frame: pd.DataFrame, wanted: Mask, origin: str) -> TaskSet:
+    def read(self, frame: pd.DataFrame, wanted: Mask, origin: str, places: Array) -> TaskSet:
         """Positions count from the batch's first row."""
         settings, own = self.request.settings, self.target.table
         table = make_table("batch", frame, Remarks(origin, self.name), settings, folder=own.folder)
-        table.assumed = self.conventions
+        table.assumed, table.places = self.conventions, places
         parts = {self.name or "": np.arange(len(frame))}
         if not all(table.find(name) for name in (self.request.label, self.task_column) if name):
             parts = {}  # a file that lacks the column has no labeled row
         elif self.task_column:
-            known = {task_key(name, settings): name for name in self.request.names[1:]}
+            known = {task_key(name, settings): name for name in self.names[1:]}
             found = rows_by_task(table, self.task_column).items()
             parts = {known.get(task_key(name, settings), ""): rows for name, rows in found}
         # Each batch gets a table of its own for the target, since threads would share its caches.
-        target = replace(self.target, table=replace(own, remarks=Remarks(own.origin), _cells={}))
+        target = replace(self.target, table=replace(own, remarks=Remarks(own.origin)))
         inputs = [Input(n, table, r[wanted[r]], len(own.frame)) for n, r in parts.items() if n]
         inputs = [target, *(found for found in inputs if len(found.rows))]
-        tasks = align_tasks(inputs, self.task_column, self.request, self.schema)
+        tasks, _ = plan_tasks(inputs, self.task_column, self.request, self.plan)
         warnings = [n for n in table.remarks.notices() if n.code in _CHUNK_WARNINGS]
         places = np.arange(-len(own.frame), len(frame))
         return replace(_renumbered(tasks, places), warnings=tuple(warnings))
@@ -117,7 +118,7 @@ class Stream:
         for start, frame in self.piece.frames():
             numbers = start + np.arange(len(frame))
             origin = f"{self.piece.path} (among the rows that were streamed)"
-            tasks = self.reader.read(frame, ~np.isin(numbers, self.taken), origin)
+            tasks = self.reader.read(frame, ~np.isin(numbers, self.taken), origin, numbers)
             sources = [
                 replace(s, positions=self.offset + numbers[s.positions]) for s in tasks.sources
             ]
@@ -173,11 +174,11 @@ class _Sampler:
             limits.enforce("sources", len(counts) - 2, dataset.origin)
         sources = sources or len(counts.keys() - {""}) - 1
         rates = {name: sampling_rate(rows, sources) for name, rows in counts.items()}
-        if task:
-            rates |= {name: 1.0 for name in rates if _may_be(name, request.target)}
+        own = {name for name in rates if task and _may_be(name, request.target)}
+        rates |= dict.fromkeys(own, 1.0)
         if min(rates.values(), default=1) == 1:
             return None
-        # Rows without a label only have to be mentioned.
+        # The sources' rows without a label only have to be mentioned.
         rate_unlabeled = sampling_rate(dataset.rows, 1)
 
         def sample(piece: Piece) -> tuple[pd.DataFrame, Array]:
@@ -186,7 +187,8 @@ class _Sampler:
             def keep(start: int, view: Callable[[Sequence[str]], pd.DataFrame]) -> Mask:
                 codes, names, labeled = _tasks_of(view(seen), label, task)
                 rate = np.array([rates.get(name, 0.0) for name in names])[codes]
-                rate[~labeled] = np.minimum(rate[~labeled], rate_unlabeled)
+                spare = ~labeled & np.array([name not in own for name in names])[codes]
+                rate[spare] = np.minimum(rate[spare], rate_unlabeled)
                 kept = drawn(offset + start + np.arange(len(codes)), rate, seed)
                 taken.append(start + np.flatnonzero(kept))
                 return kept
@@ -202,7 +204,8 @@ class _Sampler:
             request.settings,
             folder=path.parent,
         )
-        self.sampled[table] = dataset, np.concatenate(numbers)
+        table.places = np.concatenate(numbers)
+        self.sampled[table] = dataset, table.places
         return table
 
     def _column(self, dataset: Dataset, name: Any) -> str | None:
@@ -231,15 +234,19 @@ def _may_be(name: str, target: Any) -> bool:
     return value_key(name) == value_key(wanted) or loose(name) == loose(wanted)
 
 
-def _cut_out(target: Input) -> Input:
-    """The target in a table of its own, which is small enough to send to every worker."""
-    table = target.table
-    frame = table.frame.take(target.rows).reset_index(drop=True)
-    own = replace(table, frame=frame, assumed=table.learned, _cells={})
-    return Input(target.name, own, np.arange(len(frame)), 0)
+def _cut_out(target: Input, rows: Array) -> Input:
+    """The target's labeled rows in a table that is small enough to send to every worker."""
+    own = replace(target.table.part(rows), assumed=target.table.learned)
+    return Input(target.name, own, np.arange(len(rows)), 0)
 
 
 def _renumbered(tasks: TaskSet, places: Array) -> TaskSet:
-    every = (tasks.target, *tasks.sources)
-    target, *sources = (replace(task, positions=places[task.positions]) for task in every)
-    return replace(tasks, target=target, sources=tuple(sources))
+    def renumbered(task: Task) -> Task:
+        return replace(task, positions=places[task.positions])
+
+    return replace(
+        tasks,
+        target=renumbered(tasks.target),
+        sources=tuple(map(renumbered, tasks.sources)),
+        unlabeled=tasks.unlabeled and renumbered(tasks.unlabeled),
+    )

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 import pandas as pd
 
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice
 
-Kind = Literal["regression", "classification"]
+Kind = Literal["regression", "classification", "count", "positive", "ordinal", "survival"]
 Form = Literal["number", "flag", "date", "vector", "category", "text", "image"]
 NUMERIC_FORMS = ("number", "flag", "date", "vector")
 MAX_LEVELS = 50  # of a category whose levels each get a column
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Column:
     """How a feature is read, in every table and when predicting.
 
@@ -29,6 +29,13 @@ class Column:
     form: Form
     strays: tuple[str, ...] = ()  # the target's non-numbers among numbers, read as missing
     encoder: str | None = None  # the pretrained model for text or images
+    numbered: bool = False  # a category of whole numbers, which an estimator gets as numbers
+
+    def __setstate__(self, state: dict[str, Any] | list[Any]) -> None:
+        """Pickles of the first release hold a list of the first four fields."""
+        if isinstance(state, list):
+            state = dict(zip(("name", "form", "strays", "encoder"), state, strict=True))
+        self.__dict__.update(state)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -42,8 +49,8 @@ class Task:
     # The same rows and columns with values and dtypes as given, for a user's own estimator.
     untouched: pd.DataFrame
     kind: Kind
-    # Regression: float64. Classification: integer codes. Codes below len(TaskSet.classes) are the
-    # target's classes, and higher ones are classes that the target lacks.
+    # Amounts, counts and times: float64. Classes and grades: integer codes. Codes below
+    # len(TaskSet.classes) are places among those, and higher ones are a source's further classes.
     labels: Array
     # False if the labels mean something else than the target's: another kind, no class in
     # common, or an auxiliary label column. Class codes then count from 0 and match nothing.
@@ -54,6 +61,22 @@ class Task:
     # always have them: without `group=`, each input row is a group.
     groups: Array | None
     times: Array | None  # float64, in one unit across tasks
+    weights: Array | None = None  # float64 above 0, as given
+    exposure: Array | None = None  # float64 above 0, for counts
+    events: Mask | None = None  # for survival: true where the event was observed
+
+    def take(self, rows: Array | Mask | slice) -> Task:
+        """These rows, with all that belongs to them."""
+        features = self.features.iloc[rows].reset_index(drop=True)
+        same = self.untouched is self.features
+        columns = ("positions", "groups", "times", "weights", "exposure", "events")
+        return replace(
+            self,
+            features=features,
+            untouched=features if same else self.untouched.iloc[rows].reset_index(drop=True),
+            labels=self.labels[rows] if len(self.labels) else self.labels,
+            **{name: own[rows] for name in columns if (own := getattr(self, name)) is not None},
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -63,7 +86,7 @@ class TaskSet:
     target: Task
     sources: tuple[Task, ...]
     label: str
-    classes: tuple[Any, ...]  # the target's labels as given, sorted; empty for regression
+    classes: tuple[Any, ...]  # classes as given and sorted, or grades from the lowest; else empty
     input_rows: int  # labeled or not
     warnings: tuple[Notice, ...]  # what may change the user's mind
     notes: tuple[Notice, ...]  # guesses, dropped rows, and what was aligned or left out
@@ -71,6 +94,9 @@ class TaskSet:
     # The options that say what values mean, which hold for new rows too.
     conventions: dict[str, Any] = field(default_factory=dict)
     remainders: tuple[Remainder, ...] = ()  # the other rows of sources that are only a sample
+    # The target's rows without a label. Its `labels` are empty, it has no `events`, and its
+    # weights and exposures are NaN where the table has none.
+    unlabeled: Task | None = None
 
 
 class Remainder(Protocol):

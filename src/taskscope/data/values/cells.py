@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, Mask
 
 MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "nan", "-nan", "null", "(null)", "<na>", "nat", "?", "\\n", "(blank)"}
@@ -47,6 +47,11 @@ class Cells:
     def spread(self, values: Any, fill: Any = np.nan) -> Array:
         """From one value for each word to one for each row."""
         return np.append(values, fill)[self.codes]
+
+    def holds(self, words: Collection[str]) -> Mask:
+        """Which rows hold one of these words."""
+        wanted = set(words)
+        return self.spread(np.array([word in wanted for word in self.words], dtype=bool), False)
 
     def as_text(self) -> Any:
         """The rows as a pandas array of str."""
@@ -101,3 +106,16 @@ def are_flags(words: Sequence[str]) -> bool:
     # A lone "F" or "N" is more likely a sex or a direction.
     lone_letter = len(keys) == 1 and len(next(iter(keys))) == 1
     return keys <= FLAGS.keys() and not keys <= {"0", "1"} and not lone_letter
+
+
+def flag_spellings(own: Collection[str], others: Collection[str | None]) -> dict[str, str]:
+    """Keys that are all yes or no, such as True and False, in the spelling that `others` have."""
+    if not all(key.casefold() in FLAGS for key in own) or any(key in others for key in own):
+        return {}
+    theirs = [key for key in others if key and key.casefold() in FLAGS]
+    by_truth = {FLAGS[key.casefold()]: key for key in theirs}
+    return (
+        {key: by_truth[FLAGS[key.casefold()]] for key in own}
+        if len(theirs) == len(by_truth) == 2
+        else {}
+    )

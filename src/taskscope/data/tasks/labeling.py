@@ -1,0 +1,181 @@
+"""Decide once what the labels are, and read every task's labels as that."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from taskscope.core.errors import InputError
+from taskscope.data.names import distinct_names
+from taskscope.data.remarks import counted
+from taskscope.data.tasks import labels as reading
+from taskscope.data.tasks.grades import as_grades, find_grades
+from taskscope.data.tasks.inputs import Input
+from taskscope.data.tasks.kinds import guess_kind, suggest_kind
+from taskscope.data.tasks.labels import Given, LabelReader, Labels
+from taskscope.data.tasks.outcomes import check_range
+from taskscope.data.tasks.request import MIN_TARGET_ROWS, Request
+from taskscope.data.tasks.taskset import Kind
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """What the labels are, which also holds for rows that are streamed later."""
+
+    kind: Kind
+    classes: dict[str, Any]  # classes or grades by their key, in order; empty for amounts
+    maps: dict[str | None, dict[str, Any]]  # the user's label_map, by task
+
+
+def given_labels(inputs: Sequence[Input], request: Request) -> list[Given]:
+    """Each task's label cells. With `unlabeled`, the target's table need not have any."""
+    readers = {}
+    for table in dict.fromkeys(found.table for found in inputs):
+        own = table is inputs[0].table and request.task is None
+        if own and not table.find(request.label) and request.unlabeled:
+            continue
+        offer = own and not request.fewest_labels and inputs[-1].table is not table
+        remedy = "If it has no labels yet, say so with unlabeled=True." * offer
+        readers[table] = LabelReader(
+            table, table.require(request.label, "to use as the label", remedy)
+        )
+    return [
+        readers[one.table].given(one.name, one.rows)
+        if one.table in readers
+        else Given(one.name, one.table, request.label, one.rows, np.full(len(one.rows), np.nan))
+        for one in inputs
+    ]
+
+
+def decide_coding(target: Given, sources: Sequence[Given], request: Request) -> Coding:
+    """The target's labels decide, and where they are too few, the sources' with them."""
+    maps = reading.label_maps(request.settings.label_map, [one.task for one in (target, *sources)])
+    if target.task in maps:
+        raise InputError(
+            f"label_map recodes the sources' labels to the target's, but {target.task!r} is the "
+            "target. Map the sources instead."
+        )
+    count = int(target.present.sum())
+    if count < request.fewest_labels:
+        raise _too_few(target, f"at least {request.fewest_labels} are needed")
+    if count:
+        _has_labels(target)
+    first, few = target, count < MIN_TARGET_ROWS or len(target.distinct) < 2
+    if request.kind == "ordinal" or few:
+        sources = [_mapped(source, maps, set()) for source in sources if source.present.any()]
+    if few and request.fewest_labels < MIN_TARGET_ROWS and sources:
+        first = reading.joined(_typical(target, sources), target)
+    elif not count:
+        raise _too_few(target, "no source has any")
+    kind = request.kind or guess_kind(first, sources)
+    if request.kind is None:
+        suggest_kind(first)
+    classes: dict[str, Any] = {}
+    if kind == "ordinal":
+        classes = find_grades(first, sources, request.order)
+    elif kind == "classification" and first is target:
+        classes = reading.target_classes(target)
+    elif kind == "classification":
+        classes = reading.shared_classes(_typical(target, sources), target, sources)
+    _check_variation(first, kind, classes)
+    return Coding(kind, classes, maps)
+
+
+def read_labels(
+    inputs: Sequence[Input], given: Sequence[Given], coding: Coding, request: Request
+) -> list[tuple[Input, Labels]]:
+    """The target, and the sources that have labeled rows, each with its labels."""
+    kind, classes = coding.kind, coding.classes
+    codes = {key: code for code, key in enumerate(classes)}
+    labeled: list[tuple[Input, Labels]] = []
+    for found, raw in zip(inputs, given, strict=True):
+        source = found is not inputs[0]
+        own = _mapped(raw, coding.maps, set(classes)) if source else raw
+        if source and not _has_labels(own):
+            continue
+        if kind == "ordinal":
+            labels = as_grades(own, classes, ordered=bool(request.order), source=source)
+        elif kind == "classification" and source:
+            labels = reading.source_classes(own, classes, codes, mapped=own is not raw)
+        elif kind == "classification":
+            labels = reading.as_classes(own, codes, classes)
+        else:
+            labels = reading.source_amounts(own) if source else reading.as_amounts(own, kind)
+            if labels.comparable:
+                check_range(own, labels.rows, labels.values, kind)
+                labels = replace(labels, kind=kind)
+        labeled.append((found, labels))
+    return labeled
+
+
+def auxiliary_labels(inputs: Sequence[Input], columns: list[str]) -> list[tuple[Input, Labels]]:
+    """Further label columns of the target, each as a source on the same rows."""
+    target = inputs[0]
+    names = distinct_names([*(found.name for found in inputs), *columns])[len(inputs) :]
+    labeled = []
+    for name, column in zip(names, columns, strict=True):
+        given = LabelReader(target.table, column).given(name, target.rows)
+        if _has_labels(given):
+            labeled.append((replace(target, name=name), reading.unrelated(given)))
+    return labeled
+
+
+def _mapped(given: Given, maps: dict[str | None, dict[str, Any]], classes: set[str]) -> Given:
+    if given.task in maps:
+        return reading.remapped(given, maps.get(None, {}) | maps[given.task])
+    return reading.remapped(given, maps[None], spare=classes) if None in maps else given
+
+
+def _typical(target: Given, sources: Sequence[Given]) -> Given:
+    """The source whose labels can be the target's, and are like those of most other sources."""
+    own = reading.label_keys(target)
+    keys = [None if one.is_measured else frozenset(reading.label_keys(one)) for one in sources]
+    alike = Counter(keys)
+
+    def merit(place: int) -> tuple[int, ...]:
+        source, known = sources[place], keys[place]
+        fits = not own or (target.numeric if known is None else own <= known)
+        same_type = not own or source.numeric == target.numeric
+        return len(source.distinct) > 1, fits, same_type, alike[known], int(source.present.sum())
+
+    return sources[max(range(len(sources)), key=merit)]
+
+
+def _has_labels(given: Given) -> bool:
+    """Whether any row has a label, saying what is left out."""
+    count = int(given.present.sum())
+    if count == 0:
+        given.say("source_skipped", f"left out {given.task!r}, which has no labeled row.")
+    elif count < len(given.rows):
+        rows = counted(len(given.rows) - count, "row")
+        given.say("unlabeled", f"left out {rows} of {given.task!r} without a label.")
+    return count > 0
+
+
+def _too_few(target: Given, why: str) -> InputError:
+    count = int(target.present.sum())
+    return InputError(
+        f"{target.table.origin}, column {target.column!r}: the target {target.task!r} has "
+        f"{counted(count, 'labeled row') if count else 'no labels'}, and {why}. Label more rows, "
+        "or check label=."
+    )
+
+
+def _check_variation(given: Given, kind: Kind, classes: dict[str, Any]) -> None:
+    where = f"{given.table.origin}, column {given.column!r}"
+    if len(given.distinct) == 1 or len(classes) == 1:
+        only = given.values[given.present][0]
+        raise InputError(
+            f"{where}: the target {given.task!r} has only one {'class' if classes else 'value'}, "
+            f"{f'{only:g}' if given.numeric else repr(only)}, so there is nothing to learn. "
+            "Add rows with other labels, or check label=."
+        )
+    if kind == "classification" and len(classes) == given.present.sum() > 20:
+        raise InputError(
+            f"{where}: every row of the target has another label, so these are no classes. "
+            "Check label=, or use kind='regression' for numbers."
+        )
