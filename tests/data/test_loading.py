@@ -63,6 +63,7 @@ def test_many_frames_keep_their_names_rows_and_positions(clinic):
     for source in tasks.sources:
         assert_array_equal(source.features["body mass"], sources[source.name]["body mass"])
         assert_array_equal(source.features["body mass"], every["body mass"].iloc[source.positions])
+        assert source.positions[0] == source.offset
 
 
 def test_a_source_that_is_spelled_differently_is_aligned_and_this_is_listed(clinic):

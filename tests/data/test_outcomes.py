@@ -184,7 +184,7 @@ def test_all_that_goes_with_a_row_follows_it_into_the_remainders(
 
     chunks = [chunk.sources[0] for part in tasks.remainders for chunk in part.chunks()]
     parts = [tasks.sources[0], *chunks]
-    rows = np.concatenate([part.positions for part in parts]) - 30
+    rows = np.concatenate([part.positions - part.offset for part in parts])
     assert chunks
     assert sorted(rows) == [row for row in range(1000) if row != 6]
     for name, column in {"labels": "y", "weights": "w", "events": "e", "exposure": "t"}.items():

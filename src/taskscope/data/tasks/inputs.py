@@ -31,6 +31,7 @@ class Input:
     table: Table
     rows: Array
     offset: int  # how many input rows come before the table's first
+    skipped: int = 0  # in a stack of tables, the rows of those above its own
 
 
 # Opens what the user gave, given its name and the number of sources (0 for the target's table).
@@ -142,7 +143,7 @@ def _by_table(
         rows = np.arange(len(table.frame))
         if place and stack:
             start = len(tables[0].frame)
-            inputs.append(Input(unique[place], stack, rows + offset - start, start))
+            inputs.append(Input(unique[place], stack, rows + offset - start, start, offset - start))
         else:
             inputs.append(Input(unique[place], table, rows, offset))
         offset += len(table.frame)

@@ -260,6 +260,7 @@ def _cut_tasks(
                     positions=positions,
                     groups=None,
                     times=None,
+                    offset=found.offset + found.skipped,
                 )
             )
     return tasks

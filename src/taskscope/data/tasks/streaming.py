@@ -46,12 +46,14 @@ def load_sampled(
         return align_tasks(*request.split(data, sources), request)
 
     places, streams, offset = [], list[Stream](), 0
+    offsets = {}
     target = _cut_out(inputs[0], tasks.target.positions)
     names = tuple(found.name for found in inputs)
     again = replace(request, ignore=(), auxiliary=())
     for table in dict.fromkeys(found.table for found in inputs):
         dataset, taken = sampler.sampled.get(table, (None, np.arange(len(table.frame))))
         places.append(offset + taken)
+        offsets[table] = offset
         if dataset is not None:
             name = None if task_column else next(f.name for f in inputs if f.table is table)
             reader = _Reader(target, again, plan, names, task_column, name, table.learned)
@@ -60,6 +62,9 @@ def load_sampled(
                 streams.append(Stream(reader, piece, offset, taken[own]))
         offset += len(taken) if dataset is None else dataset.rows
     tasks = replace(_renumbered(tasks, np.concatenate(places)), input_rows=offset)
+    starts = {found.name: offsets[found.table] for found in inputs}
+    placed = tuple(replace(task, offset=starts.get(task.name, 0)) for task in tasks.sources)
+    tasks = replace(tasks, sources=placed)
     sampled = [found.name for found in inputs[1:] if found.table in sampler.sampled]
     if obstacle is None:
         return thin(replace(tasks, remainders=tuple(streams)), seed, sampled)
@@ -120,7 +125,8 @@ class Stream:
             origin = f"{self.piece.path} (among the rows that were streamed)"
             tasks = self.reader.read(frame, ~np.isin(numbers, self.taken), origin, numbers)
             sources = [
-                replace(s, positions=self.offset + numbers[s.positions]) for s in tasks.sources
+                replace(s, positions=self.offset + numbers[s.positions], offset=self.offset)
+                for s in tasks.sources
             ]
             yield replace(tasks, sources=tuple(sources))
 

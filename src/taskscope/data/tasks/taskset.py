@@ -61,6 +61,7 @@ class Task:
     # always have them: without `group=`, each input row is a group.
     groups: Array | None
     times: Array | None  # float64, in one unit across tasks
+    offset: int = 0  # input rows before its table's first, so `positions - offset` are rows there
     weights: Array | None = None  # float64 above 0, as given
     exposure: Array | None = None  # float64 above 0, for counts
     events: Mask | None = None  # for survival: true where the event was observed
