@@ -86,6 +86,18 @@ def network():
     return model
 
 
+def frozen_network():
+    """Its first layer is over a megabyte and frozen, so files leave it out."""
+    model = nn.Sequential(nn.Embedding(2**18, 2).requires_grad_(False), *network())
+    model[0].weight.copy_(torch.arange(2.0**19).view(-1, 2) / 2**19)
+    model[0].forward = lambda inputs: inputs
+    return model
+
+
+def few_shot():
+    return ts.neural.fit_few_shot((X, Y), model=frozen_network(), method="initial")
+
+
 def trained(epochs, checkpoint=None):
     model = network()
     options = {"lr": 0.1, "batch_size": len(X), "validation": (X, Y), "checkpoint": checkpoint}
@@ -186,6 +198,7 @@ if __name__ == "__main__":
         "recording-1": save_recording,
         "certificate-1-network": save_certificate,
         "checkpoint-1.safetensors": lambda path: trained(2, path),
+        "few-shot-2.safetensors": lambda path: few_shot().save(path),
         "cache-1": save_cache,
         **{f"results-1/{name}.json": save_result for name in COMMANDS},
     }

@@ -15,7 +15,9 @@ from taskscope.neural.few_shot import (
     pretrain_backbone,
 )
 from taskscope.neural.groups import ConditionalFlow, adapt_auxiliary, fine_tune
+from taskscope.neural.loading import load
 from taskscope.neural.priors import deep_reference_prior
+from taskscope.neural.recording import LightningRecordingCallback, RecordingCallback
 from taskscope.neural.sharing import SharedNetwork, advise, train_shared
 from taskscope.neural.transfer import (
     dataset_distance,
@@ -33,8 +35,10 @@ __all__ = [
     "Certificate",
     "ConditionalFlow",
     "EntropySGD",
+    "LightningRecordingCallback",
     "ModelZoo",
     "Parle",
+    "RecordingCallback",
     "Representation",
     "SharedNetwork",
     "Spectrum",
@@ -51,6 +55,7 @@ __all__ = [
     "imprint",
     "iso_classification",
     "leep",
+    "load",
     "logme",
     "pretrain_backbone",
     "rank_encoders",

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
+from taskscope.neural.curvature.jacobians import pull_back
 from taskscope.neural.curvature.kronecker import backward_flows
 from taskscope.neural.curvature.layers import (
     Layer,
@@ -27,9 +28,9 @@ from taskscope.neural.curvature.operators import (
     Operator,
     dimension,
     feature_rows,
-    pull_back,
 )
-from taskscope.neural.curvature.problem import Problem, take
+from taskscope.neural.curvature.problem import Problem
+from taskscope.neural.training.collation import take
 
 # Maps an eigenvector of the Gram matrix R R' to one of R' R, up to its length.
 Lift = Callable[[Tensor], Tensor]
@@ -45,7 +46,9 @@ def all_eigenpairs(problem: Problem, matrix: Matrix, top: int) -> tuple[Tensor, 
     R R' / n. Vectors of zero eigenvalues are then left out.
     """
     side = dimension(problem, matrix)
-    gram_side = side if matrix.name == "hessian" else problem.rows * _roots_per_row(problem, matrix)
+    # The tokens of a sequence share a graph, so R cannot be built one row at a time.
+    whole = matrix.name == "hessian" or (problem.tokens and matrix.name not in OF_FEATURES)
+    gram_side = side if whole else problem.rows * _roots_per_row(problem, matrix)
     _check_room(problem, _COPIES * min(side, gram_side) ** 2)
     if side <= gram_side:
         values, vectors = torch.linalg.eigh(_dense(problem, matrix, side))

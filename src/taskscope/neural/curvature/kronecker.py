@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from taskscope.core.progress import track
+from taskscope.neural.curvature.jacobians import gradients_at
 from taskscope.neural.curvature.layers import (
     Layer,
     input_rows,
@@ -17,9 +18,11 @@ from taskscope.neural.curvature.layers import (
     output_rows,
     recording,
 )
-from taskscope.neural.curvature.metrics import metric, outputs_and_targets
-from taskscope.neural.curvature.operators import Matrix, gradients_at
+from taskscope.neural.curvature.metrics import metric, outputs_and_targets, sampled_root
+from taskscope.neural.curvature.operators import Matrix
 from taskscope.neural.curvature.problem import Problem
+from taskscope.neural.training.collation import MASK
+from taskscope.neural.training.context import precise
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def kronecker_factors(
 
     def add(sums: dict[str, Tensor], name: str, rows: Tensor) -> None:
         moment = rows.T @ rows if rows.shape[1] <= widest else rows.square().sum(0)
-        sums[name] = sums[name].add_(moment) if name in sums else moment.double()
+        sums[name] = sums[name].add_(moment) if name in sums else precise(moment)
 
     # A convolution's patches repeat each input once for every place in its kernel.
     repeats = max((math.prod(getattr(m, "kernel_size", ())) for m in layers.values()), default=1)
@@ -56,20 +59,32 @@ def kronecker_factors(
             outputs, targets = outputs_and_targets(problem.model, batch, labels)
         entering, leaving = only_calls(calls)
         for (name, layer), given in zip(layers.items(), entering, strict=True):
+            mask = batch.get(MASK) if isinstance(batch, Mapping) else None
+            if mask is not None and given.ndim == 3 and given.shape[:2] == mask.shape:
+                given = given[mask != 0]  # padding is no place
             rows = input_rows(layer, given)
             places[name] += len(rows)
             add(inputs, name, rows)
-        for flows in backward_flows(outputs, targets, leaving, matrix):
+        for flows in backward_flows(outputs, targets, leaving, matrix, sampled=problem.tokens):
             for (name, layer), flow in zip(layers.items(), flows, strict=True):
                 add(gradients, name, output_rows(layer, flow))
-    return {n: Factors(gradients[n] / problem.rows, inputs[n] / places[n]) for n in layers}
+    return {n: Factors(gradients[n] / problem.terms, inputs[n] / places[n]) for n in layers}
 
 
 def backward_flows(
-    outputs: Tensor, targets: Tensor, leaving: list[Tensor], matrix: Matrix
+    outputs: Tensor,
+    targets: Tensor,
+    leaving: list[Tensor],
+    matrix: Matrix,
+    *,
+    sampled: bool = False,
 ) -> Iterator[tuple[Tensor, ...]]:
-    """For each root of the outputs' metric, its gradient at each of `leaving`."""
-    for root in metric(matrix.name, outputs, targets, matrix.logit).roots():
+    """For each root of the outputs' metric, its gradient at each of `leaving`.
+
+    A vocabulary has too many roots, so there one is `sampled` for each token.
+    """
+    given = matrix.name, outputs, targets, matrix.logit
+    for root in [sampled_root(*given)] if sampled else metric(*given).roots():
         yield gradients_at(outputs, leaving, root)
 
 
@@ -77,5 +92,5 @@ def eigenbasis(factor: Tensor) -> tuple[Tensor, Tensor | None]:
     """A factor's eigenvalues and eigenvectors; None stands for the identity."""
     if factor.ndim == 1:
         return factor, None
-    values, vectors = torch.linalg.eigh(factor)
-    return values.flip(0).clamp_min(0), vectors.flip(1)
+    values, vectors = torch.linalg.eigh(factor.cpu().double())
+    return values.flip(0).clamp_min(0).to(factor), vectors.flip(1).to(factor)

@@ -155,7 +155,7 @@ def quadratures(
             length = image.sub_(diagonal[-1] * current).norm(dim=1, keepdim=True)
             beside.append(length)
             previous, current = current, image.div_(length.clamp_min(torch.finfo(like.dtype).tiny))
-        bands = (torch.cat(band, 1).double().cpu().numpy() for band in (diagonal, beside))
+        bands = (torch.cat(band, 1).cpu().double().numpy() for band in (diagonal, beside))
         for middle, side in zip(*bands, strict=True):
             nodes, vectors = scipy.linalg.eigh_tridiagonal(middle, side[:-1], lapack_driver="stev")
             rules.append((nodes, vectors[0] ** 2))

@@ -13,9 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.core.errors import InputError
-from taskscope.neural.curvature.problem import take
-from taskscope.neural.training.batches import first_tensor
-from taskscope.neural.training.losses import forward
+from taskscope.neural.training.calling import forward
+from taskscope.neural.training.collation import first_tensor, take
 
 Layer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
 Calls = dict[str, list[tuple[Tensor, Tensor]]]  # by layer, the input and output of each call

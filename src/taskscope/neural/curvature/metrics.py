@@ -14,7 +14,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.core.errors import InputError
-from taskscope.neural.training.losses import class_labels, forward, numeric_labels, two_logits
+from taskscope.neural.training.calling import forward
+from taskscope.neural.training.context import precise
+from taskscope.neural.training.losses import (
+    class_labels,
+    has_tokens,
+    numeric_labels,
+    token_rows,
+    two_logits,
+)
 
 
 class Metric(Protocol):
@@ -27,9 +35,16 @@ class Metric(Protocol):
         """Vectors s, shaped as the outputs, whose outer products add up to each row's M."""
 
 
-def outputs_and_targets(model: nn.Module, inputs: Any, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The outputs as (rows, columns), with class indices or with targets of the same shape."""
-    outputs = forward(model, inputs)
+def outputs_and_targets(
+    model: nn.Module, inputs: Any, labels: Tensor, through: Any = None
+) -> tuple[Tensor, Tensor]:
+    """The outputs as (rows, columns), with class indices or with targets of the same shape.
+
+    Where tokens have labels, each of those tokens is a row.
+    """
+    outputs = forward(model, inputs, through)
+    if outputs.ndim == 3 and has_tokens(labels):
+        return token_rows(outputs, labels, shift=False)[:2]
     if labels.is_floating_point():
         rows = len(outputs)
         return outputs.reshape(rows, -1), numeric_labels(outputs, labels).reshape(rows, -1)
@@ -51,13 +66,25 @@ def metric(matrix: str, outputs: Tensor, targets: Tensor, logit: int | None = No
     if matrix == "empirical_fisher":
         if regression:
             return _RankOne(2 * (outputs - targets) / columns)
-        errors = outputs.double().softmax(1) - functional.one_hot(targets, columns)
+        errors = precise(outputs).softmax(1) - functional.one_hot(targets, columns)
         return _RankOne(errors.to(outputs.dtype))
     if logit is None:
         return _Scaled(outputs, 1 / columns)
     if not 0 <= logit < columns:
         raise InputError(f"logit must lie between 0 and {columns - 1}, not {logit}.")
     return _RankOne(_unit(outputs, logit))
+
+
+def sampled_root(matrix: str, outputs: Tensor, targets: Tensor, logit: int | None = None) -> Tensor:
+    """A random s whose outer product has the expectation M in each row, and 0 between rows."""
+    if matrix == "fisher" and not targets.is_floating_point():
+        chances = outputs.detach().softmax(1)
+        return chances.scatter_add(1, chances.multinomial(1), -chances.new_ones(len(chances), 1))
+    found = metric(matrix, outputs, targets, logit)
+    first = next(found.roots())
+    if found.rank == 1:
+        return first * torch.randn_like(first[:, :1]).sign()
+    return first.amax() * torch.randn_like(first).sign()
 
 
 def _unit(like: Tensor, column: int) -> Tensor:
@@ -94,7 +121,7 @@ class _Softmax:
     """M = diag(p) - p p', in double precision since it cancels for confident rows."""
 
     def __init__(self, logits: Tensor) -> None:
-        self._p, self._dtype = logits.double().softmax(1), logits.dtype
+        self._p, self._dtype = precise(logits).softmax(1), logits.dtype
         self.rank = logits.shape[1] - 1
 
     def apply(self, change: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,15 +10,26 @@ import torch
 from torch import Tensor, nn
 
 from taskscope.core.errors import InputError, suggest
+from taskscope.neural.curvature.jacobians import (
+    Product,
+    Route,
+    derivative,
+    fastest_route,
+    pull_back,
+    transposed,
+)
 from taskscope.neural.curvature.metrics import metric, outputs_and_targets, summed_loss
 from taskscope.neural.curvature.problem import Problem
-from taskscope.neural.training.batches import first_tensor
-from taskscope.neural.training.losses import forward
+from taskscope.neural.training.calling import forward, pooled
+from taskscope.neural.training.collation import first_tensor
+from taskscope.neural.training.losses import scored_counts
 
 OF_WEIGHTS = ("fisher", "empirical_fisher", "hessian", "jacobian")
 OF_FEATURES = ("inputs", "activations")
-
-Product = Callable[[Tensor], Tensor]
+_NO_HESSIAN = (
+    "A layer of the model has no second derivative, so there is no Hessian. Use the matrix "
+    "'fisher', which needs none."
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +51,7 @@ class Operator:
     def __init__(self, problem: Problem, matrix: Matrix) -> None:
         self.problem, self.matrix = problem, matrix
         self.dimension = dimension(problem, matrix)
+        self._route = _route(problem, matrix)
         # Each chunk's graph also holds a gradient as large as the weights.
         chunks = problem.rows / problem.chunk_rows + 1
         needed = problem.rows * problem.row_bytes + chunks * problem.size * problem.dtype.itemsize
@@ -53,11 +65,32 @@ class Operator:
             del product  # frees this chunk's graph before the next is built
         if not total.isfinite().all():
             raise InputError("The curvature is not finite. Check the model's weights and inputs.")
-        return total.div_(self.problem.rows)
+        return total.div_(terms(self.problem, self.matrix))
 
     def _products(self) -> Iterator[Product]:
-        for inputs, labels in self.problem.chunks():
-            yield _product(self.problem, self.matrix, inputs, labels)
+        problem, matrix = self.problem, self.matrix
+        if matrix.name == "hessian" and problem.loss is not None:
+            loss = problem.loss
+            sums = (loss(problem.model, b) * int(scored_counts(b).sum()) for b in problem.batches())
+            yield from (_hessian_product(problem, total) for total in sums)
+        else:
+            yield from (_product(problem, matrix, self._route, *one) for one in problem.chunks())
+
+
+def terms(problem: Problem, matrix: Matrix) -> int:
+    """What the matrix is a mean over."""
+    return problem.rows if matrix.name in OF_FEATURES else problem.terms
+
+
+def _route(problem: Problem, matrix: Matrix) -> Route:
+    if matrix.name in OF_FEATURES or (matrix.name == "hessian" and problem.loss is not None):
+        return transposed
+    if not forward(problem.model, problem.sample).requires_grad:
+        raise InputError("The model's outputs do not depend on its trainable weights.")
+    route = fastest_route(problem)
+    if matrix.name == "hessian" and route is not transposed:
+        raise InputError(_NO_HESSIAN)
+    return route
 
 
 def dimension(problem: Problem, matrix: Matrix) -> int:
@@ -66,19 +99,6 @@ def dimension(problem: Problem, matrix: Matrix) -> int:
     if not problem.weights:
         raise InputError("The model has no trainable weights. Unfreeze at least one layer.")
     return problem.size
-
-
-def gradients_at(outputs: Any, inputs: Sequence[Tensor], directions: Any) -> tuple[Tensor, ...]:
-    """J' direction for each of `inputs`, which is zero for an unused one. The graph is kept."""
-    parts = torch.autograd.grad(
-        outputs, inputs, directions, retain_graph=True, materialize_grads=True
-    )
-    return tuple(part.detach() for part in parts)  # in torch 2.6, those zeros require gradients
-
-
-def pull_back(outputs: Tensor, weights: Sequence[Tensor], direction: Tensor) -> Tensor:
-    """J' direction as one flat vector. The graph is kept."""
-    return torch.cat([part.reshape(-1) for part in gradients_at(outputs, weights, direction)])
 
 
 def features(model: nn.Module, matrix: Matrix, inputs: Any) -> Tensor:
@@ -108,7 +128,7 @@ def features(model: nn.Module, matrix: Matrix, inputs: Any) -> Tensor:
             hook.remove()
     if "last" not in seen or len(seen["last"]) != rows:
         raise InputError("That layer gives no row of activations per example. Name another layer.")
-    return seen["last"].reshape(rows, -1)
+    return pooled(seen["last"], inputs)
 
 
 def feature_rows(problem: Problem, matrix: Matrix, inputs: Any, width: int) -> Tensor:
@@ -120,33 +140,32 @@ def feature_rows(problem: Problem, matrix: Matrix, inputs: Any, width: int) -> T
     return found
 
 
-def _product(problem: Problem, matrix: Matrix, inputs: Any, labels: Tensor) -> Product:
+def _product(
+    problem: Problem, matrix: Matrix, route: Route, inputs: Any, labels: Tensor
+) -> Product:
     """The product with one chunk's part of the sum."""
     if matrix.name in OF_FEATURES:
         rows = feature_rows(problem, matrix, inputs, dimension(problem, matrix))
         return lambda vector: (rows @ vector) @ rows
-    weights = problem.weights
     outputs, targets = outputs_and_targets(problem.model, inputs, labels)
-    if not outputs.requires_grad:
-        raise InputError("The model's outputs do not depend on its trainable weights.")
-    sizes = [weight.numel() for weight in weights]
-
-    def derivative(gradients: Sequence[Tensor | None], of: Sequence[Tensor], vector: Tensor) -> Any:
-        pairs = [
-            (gradient, part.view_as(gradient))
-            for gradient, part in zip(gradients, torch.split(vector, sizes), strict=True)
-            if gradient is not None and gradient.requires_grad
-        ]
-        ends, directions = zip(*pairs, strict=True)
-        return gradients_at(ends, of, directions)
-
     if matrix.name == "hessian":
-        loss = summed_loss(outputs, targets)
-        slopes = torch.autograd.grad(loss, weights, create_graph=True, allow_unused=True)
-        return lambda v: torch.cat([part.reshape(-1) for part in derivative(slopes, weights, v)])
-
-    # J' u is linear in u, so its derivative in u gives J v without another forward pass.
-    dummy = torch.zeros_like(outputs, requires_grad=True)
-    pulled = torch.autograd.grad(outputs, weights, dummy, create_graph=True, allow_unused=True)
+        return _hessian_product(problem, summed_loss(outputs, targets))
+    push = route(problem, inputs, labels, outputs)
     middle = metric(matrix.name, outputs, targets, matrix.logit)
-    return lambda v: pull_back(outputs, weights, middle.apply(derivative(pulled, [dummy], v)[0]))
+    return lambda v: pull_back(outputs, problem.weights, middle.apply(push(v)))
+
+
+def _hessian_product(problem: Problem, loss: Tensor) -> Product:
+    weights = problem.weights
+    slopes = torch.autograd.grad(loss, weights, create_graph=True, allow_unused=True)
+
+    def product(vector: Tensor) -> Tensor:
+        try:
+            parts = derivative(slopes, problem.sizes, weights, vector)
+        except RuntimeError as error:
+            if "derivative for" not in str(error):
+                raise
+            raise InputError(_NO_HESSIAN) from error
+        return torch.cat([part.reshape(-1) for part in parts])
+
+    return product

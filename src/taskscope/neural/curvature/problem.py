@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,9 +11,27 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from taskscope.core.errors import InputError, Notice
-from taskscope.neural.training.batches import ArrayBatches, Batch, first_tensor, to_device
-from taskscope.neural.training.context import Device, float_type, resolve_device
-from taskscope.neural.training.losses import forward, inputs_and_labels
+from taskscope.neural.training.batches import ArrayBatches, to_device
+from taskscope.neural.training.calling import forward
+from taskscope.neural.training.collation import (
+    IGNORED,
+    Batch,
+    as_tensors,
+    first_tensor,
+    split,
+    take,
+)
+from taskscope.neural.training.context import Device, float_type, precise_type, resolve_device
+from taskscope.neural.training.losses import (
+    Loss,
+    has_tokens,
+    inputs_and_labels,
+    scored_counts,
+    supervised_loss,
+)
+from taskscope.neural.training.rows import row_digests
+from taskscope.neural.training.scoring import label_shift
+from taskscope.neural.training.weights import private_copy
 
 BatchNorm = nn.modules.batchnorm._BatchNorm
 _MODAL = (BatchNorm, nn.modules.dropout._DropoutNd)
@@ -23,28 +40,15 @@ _MOST_CHUNK_ROWS = 4096
 
 
 def working_copy(
-    model: nn.Module, device: Device, dtype: torch.dtype | None = None
+    model: nn.Module, device: Device, dtype: torch.dtype | None = None, *, share: bool = True
 ) -> tuple[nn.Module, torch.device]:
     """A copy in evaluation mode and at least single precision, and the device that it is on."""
-    if not isinstance(model, nn.Module):
-        raise InputError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
-    # Pruning and weight norm keep computed tensors as attributes, which deepcopy refuses.
-    computed = {
-        id(value): value.detach().clone()
-        for module in model.modules()
-        for value in vars(module).values()
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
-    try:
-        twin = copy.deepcopy(model, computed)
-    except (TypeError, RuntimeError) as error:
-        raise InputError(
-            f"The model cannot be copied ({error}). Remove open files, locks and stored outputs "
-            "from its attributes."
-        ) from error
+    twin = private_copy(model, share=share)
     dtype = dtype or torch.promote_types(float_type(twin), torch.float32)
     place = resolve_device(device, model)
-    return twin.to(place, dtype).eval(), place
+    if dtype == torch.float64 and precise_type(place) != dtype:
+        place = torch.device("cpu")
+    return twin.to(place).to(dtype).eval(), place
 
 
 def mode_notices(model: nn.Module) -> list[Notice]:
@@ -59,22 +63,14 @@ def mode_notices(model: nn.Module) -> list[Notice]:
 
 @contextmanager
 def twice_differentiable(model: nn.Module) -> Iterator[None]:
-    """Avoid the fused attention and recurrent kernels, which have no second derivative."""
+    """Avoid autocast; and fused attention and recurrent kernels, which have only one derivative."""
     with ExitStack() as stack:
         stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch.autocast(resolve_device(None, model).type, enabled=False))
         stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         if any(isinstance(module, nn.RNNBase) for module in model.modules()):
             stack.enter_context(torch.backends.cudnn.flags(enabled=False))
         yield
-
-
-def take(batch: Batch, rows: slice | Tensor) -> Batch:
-    """The given rows of every tensor in a batch."""
-    if isinstance(batch, Mapping):
-        return {key: take(part, rows) for key, part in batch.items()}
-    if isinstance(batch, list | tuple):
-        return tuple(take(part, rows) for part in batch)
-    return batch[rows] if isinstance(batch, Tensor) else batch
 
 
 def check_fixed_function(model: nn.Module, inputs: Any) -> None:
@@ -105,7 +101,7 @@ def check_fixed_function(model: nn.Module, inputs: Any) -> None:
 
 def count_fixed_rows(batches: Iterable[Batch]) -> int:
     """The number of rows, once two passes have given the same ones in any order."""
-    if isinstance(batches, ArrayBatches):
+    if isinstance(batches, ArrayBatches) and all(map(torch.is_tensor, batches.tensors)):
         return batches.rows
     first, second = _signatures(batches), _signatures(batches)
     if not first.isfinite().all():
@@ -119,10 +115,10 @@ def count_fixed_rows(batches: Iterable[Batch]) -> int:
 
 
 def _signatures(batches: Iterable[Batch]) -> Tensor:
-    """A sorted number for each row, which padding with zeros does not change."""
+    """A sorted number for each row, which padding does not change."""
 
     def signature(part: Batch) -> Any:
-        if isinstance(part, Tensor):
+        if isinstance(part, Tensor) and part.ndim:
             flat = part.reshape(len(part), -1)
             return flat.double() @ torch.arange(1, flat.shape[1] + 1).double().square().cos()
         if not isinstance(part, Mapping | tuple):
@@ -131,8 +127,18 @@ def _signatures(batches: Iterable[Batch]) -> Tensor:
         return sum(signature(item) * (place + 2) ** 0.5 for place, item in enumerate(parts))
 
     cpu = torch.device("cpu")
-    pairs = (inputs_and_labels(to_device(batch, cpu, torch.float64)) for batch in batches)
-    found = [signature(_aligned(pair)) for pair in pairs]
+    found = []
+    for batch in batches:
+        batch = to_device(batch, cpu, torch.float64)
+        inputs, labels = split(batch)
+        if isinstance(labels, Tensor):
+            _aligned((inputs, labels))
+        if isinstance(inputs, Mapping):  # padded with any token, on either side
+            keys = row_digests({**inputs, "labels": labels})
+            marks = torch.tensor([int.from_bytes(key[:4]) for key in keys]).double()
+            found.append(marks + 0 * signature(inputs))  # which keeps a NaN
+        else:
+            found.append(signature(batch))
     if not found:
         raise InputError("The data gave no batches. Check that it has rows.")
     return torch.cat(found).sort().values
@@ -146,36 +152,68 @@ def _aligned(pair: tuple[Any, Tensor]) -> tuple[Any, Tensor]:
 
 
 class Problem:
-    """A model, its trainable weights, and its data in chunks that fit a budget of bytes."""
+    """A model, its trainable weights, and its data in chunks that fit a budget of bytes.
+
+    `loss` is None where the loss is the cross-entropy or the squared error of the outputs.
+    """
 
     def __init__(
-        self, model: nn.Module, batches: Iterable[Batch], device: torch.device, memory: float
+        self,
+        model: nn.Module,
+        batches: Iterable[Batch],
+        device: torch.device,
+        memory: float,
+        loss: Loss | None = None,
     ) -> None:
         self.model, self.device, self.memory = model, device, memory
         self.dtype = float_type(model)
         self.named_weights = {n: w for n, w in model.named_parameters() if w.requires_grad}
         self.weights = list(self.named_weights.values())
-        self.size = sum(weight.numel() for weight in self.weights)
+        self.sizes = [weight.numel() for weight in self.weights]
+        self.size = sum(self.sizes)
         self._batches = batches
         self.rows = count_fixed_rows(batches)
         self.chunk_rows = _PROBE_ROWS
-        self.sample, self.sample_labels = next(self.chunks())
-        check_fixed_function(model, self.sample)
+        self._first = next(self.batches(), None)
+        if self._first is None:
+            raise InputError("No token has a label. Check the collator's labels.")
+        self._shift = None if loss is not None else label_shift(model, self._first)
+        self.loss = loss or (supervised_loss if self._shift is None else None)
+        self.tokens = has_tokens(split(self._first)[1])
+        # What the mean loss is over: rows, or the tokens that have labels.
+        self.terms = self.rows
+        if self.tokens:
+            self.terms = sum(int(scored_counts(as_tensors(b)).sum()) for b in batches)
+        if self.loss is None or isinstance(split(self._first)[1], Tensor):
+            self.sample, self.sample_labels = self._pair(self._first)
+        if self.loss is None:
+            check_fixed_function(model, self.sample)
         self.row_bytes = self._row_bytes()
         self.chunk_rows = int(min(max(memory / 4 // self.row_bytes, 1), _MOST_CHUNK_ROWS))
 
-    def chunks(self, rows: int | None = None) -> Iterator[tuple[Any, Tensor]]:
-        """(inputs, labels) on the device. Small batches are joined, and large ones cut."""
+    def batches(self, rows: int | None = None) -> Iterator[Batch]:
+        """On the device. Small batches are joined, and large ones cut."""
         rows = min(rows or self.chunk_rows, self.chunk_rows)
         for batch in _joined(self._batches, rows, self.dtype):
             for start in range(0, len(first_tensor(batch)), rows):
-                part = take(batch, slice(start, start + rows))
-                yield inputs_and_labels(to_device(part, self.device, self.dtype))
+                part = to_device(take(batch, slice(start, start + rows)), self.device, self.dtype)
+                if scored_counts(part).any():
+                    yield part
+
+    def chunks(self, rows: int | None = None) -> Iterator[tuple[Any, Tensor]]:
+        """The same as (inputs, labels), with each label at the token that predicts it."""
+        return map(self._pair, self.batches(rows))
+
+    def _pair(self, batch: Batch) -> tuple[Any, Tensor]:
+        inputs, labels = inputs_and_labels(batch)
+        if self._shift:
+            labels = nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED)
+        return inputs, labels
 
     def _row_bytes(self) -> float:
         """What a row costs in a graph for second derivatives: about thrice its forward pass."""
         own = {tensor.untyped_storage().data_ptr() for tensor in self.model.parameters()}
-        saved = [first_tensor(self.sample).nbytes]
+        saved = [first_tensor(self._first).nbytes]
 
         def note(tensor: Tensor) -> Tensor:
             if tensor.untyped_storage().data_ptr() not in own:
@@ -183,8 +221,12 @@ class Problem:
             return tensor.detach()
 
         with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            forward(self.model, self.sample)
-        return 3 * sum(saved) / len(self.sample_labels)
+            (self.loss or _outputs)(self.model, self._first)
+        return 3 * sum(saved) / len(first_tensor(self._first))
+
+
+def _outputs(model: nn.Module, batch: Batch) -> Tensor:
+    return forward(model, split(batch)[0])
 
 
 def _joined(batches: Iterable[Batch], rows: int, dtype: torch.dtype) -> Iterator[Batch]:

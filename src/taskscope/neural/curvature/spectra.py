@@ -16,6 +16,7 @@ from taskscope.neural.curvature.operators import (
     OF_WEIGHTS,
     Matrix,
     dimension,
+    terms,
 )
 from taskscope.neural.curvature.problem import (
     Problem,
@@ -25,8 +26,9 @@ from taskscope.neural.curvature.problem import (
 )
 from taskscope.neural.curvature.spectrum_result import Spectrum
 from taskscope.neural.training import Data, as_batches, seeded
+from taskscope.neural.training.calling import forward
 from taskscope.neural.training.context import Device
-from taskscope.neural.training.losses import forward
+from taskscope.neural.training.losses import Loss
 from taskscope.theory.spectra.measures import (
     Sloppiness,
     check_scale,
@@ -47,6 +49,7 @@ def spectrum(
     top: int = 20,
     *,
     method: Method = "lanczos",
+    loss: Loss | None = None,
     layer: str | None = None,
     logit: int | None = None,
     precision: float | None = None,
@@ -59,12 +62,13 @@ def spectrum(
     """The eigenvalues of a network's curvature, for the mean loss over `data`.
 
     The loss is cross-entropy for integer labels and mean squared error for floating-point ones.
+    Where tokens have labels, it is the mean over those tokens, as a language model's own is.
     The work is done on a copy of `model` in evaluation mode, over its trainable weights.
 
     Parameters
     ----------
     data
-        (X, y), or a DataLoader that gives the same rows on every pass.
+        (X, y), or a Dataset or DataLoader that gives the same rows on every pass.
     matrix
         "fisher", "empirical_fisher" or "hessian"; or the correlation of the logits' "jacobian",
         of the "inputs" or of the "activations".
@@ -74,6 +78,8 @@ def spectrum(
         "lanczos" finds the largest eigenvalues, "exact" all of them at small sizes, "kronecker"
         approximates all from the dense and convolutional layers, and "density" estimates how
         many there are of each size.
+    loss
+        (model, batch) -> mean loss, for the Hessian. By default the model's own, if it has one.
     layer
         For activations, the module whose outputs count. By default, the last layer's inputs.
     logit
@@ -88,16 +94,28 @@ def spectrum(
     """
     wanted = Matrix(matrix, layer, logit)
     _check_options(wanted, method, top=top, probes=probes, steps=steps, memory=memory)
+    if loss is not None and matrix != "hessian":
+        raise InputError(
+            f"The matrix {matrix!r} is defined by the model's outputs, and not by a loss. Use loss "
+            "with the matrix 'hessian'."
+        )
     twin, place = working_copy(model, device, torch.float64 if method == "exact" else None)
     with seeded(seed, device=place), twice_differentiable(twin):
-        problem = Problem(twin, as_batches(data, _WHOLE), place, memory)
+        problem = Problem(twin, as_batches(data, _WHOLE), place, memory, loss)
+        if matrix != "hessian" and not hasattr(problem, "sample"):
+            raise InputError(
+                f"The matrix {matrix!r} needs batches with 'labels'. For a model that computes its "
+                "loss from other fields, use the matrix 'hessian'."
+            )
         side = dimension(problem, wanted)
         if precision is None:
             precision = 1.0 if matrix in OF_FEATURES else _own_precision(problem)
-        check_scale(problem.rows, precision)
+        check_scale(terms(problem, wanted), precision)
 
         def measure(values: Array) -> Sloppiness:
-            return sloppiness(values, rows=problem.rows, precision=precision, dimension=side)
+            return sloppiness(
+                values, rows=terms(problem, wanted), precision=precision, dimension=side
+            )
 
         if method == "density":
             found = routes.as_density(problem, wanted, measure, probes, steps)
@@ -108,7 +126,7 @@ def spectrum(
                 "kronecker": routes.by_factors,
             }[method]
             found = route(problem, wanted, measure, min(top, side))
-        doubts = [] if matrix in ("jacobian", *OF_FEATURES) else _loss_notices(problem)
+        doubts = [] if matrix in ("jacobian", *OF_FEATURES) else _loss_notices(problem, matrix)
     found["warnings"] = (*mode_notices(model), *doubts, *found.get("warnings", ()))
     return Spectrum(matrix=matrix, method=method, **found)
 
@@ -131,8 +149,14 @@ def _check_options(matrix: Matrix, method: str, **positive: float) -> None:
         )
 
 
-def _loss_notices(problem: Problem) -> list[Notice]:
+def _loss_notices(problem: Problem, matrix: str) -> list[Notice]:
     """Signs that the loss which we assume is not the one that the model was trained with."""
+    if problem.loss is not None:
+        message = (
+            "The model's own loss is not the plain cross-entropy or squared error that this matrix "
+            "assumes. The matrix 'hessian' is of its own loss."
+        )
+        return [] if matrix == "hessian" else [Notice("other_loss", None, message)]
     labels = problem.sample_labels
     if labels.is_floating_point():
         message = (
@@ -150,5 +174,7 @@ def _loss_notices(problem: Problem) -> list[Notice]:
 
 
 def _own_precision(problem: Problem) -> float:
-    squares = sum(float(weight.detach().double().square().sum()) for weight in problem.weights)
+    squares = sum(
+        float(weight.detach().cpu().double().square().sum()) for weight in problem.weights
+    )
     return problem.size / squares if squares else 1.0

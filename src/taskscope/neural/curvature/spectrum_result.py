@@ -12,7 +12,10 @@ from numpy.typing import ArrayLike
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.plain import plain
+from taskscope.neural.training.storing import Stored, record
 from taskscope.theory.spectra import Sloppiness
+
+record("sloppiness")(Sloppiness)
 
 
 class Overlap(NamedTuple):
@@ -23,7 +26,7 @@ class Overlap(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Spectrum:
+class Spectrum(Stored, kind="spectrum"):
     """Eigenvalues of a mean over rows, largest first."""
 
     _page: ClassVar[str] = "spectrum"

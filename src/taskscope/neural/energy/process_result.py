@@ -14,10 +14,11 @@ from taskscope.core.plain import plain
 from taskscope.neural.energy.representation import Representation
 from taskscope.neural.training import as_tensor, predict
 from taskscope.neural.training.context import float_type
+from taskscope.neural.training.storing import Stored
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class IsoClassification:
+class IsoClassification(Stored, kind="iso-classification"):
     """A path at constant classification loss. Each array has an entry per stage, the source first.
 
     Attributes

@@ -12,14 +12,16 @@ from torch import Tensor, nn
 from taskscope.core.errors import InputError
 from taskscope.neural.energy.tasks import Task
 from taskscope.neural.training import convnet, in_mode, perceptron, resolve_device, seeded
+from taskscope.neural.training.calling import forward
 from taskscope.neural.training.context import Device, float_type
-from taskscope.neural.training.losses import forward
+from taskscope.neural.training.storing import part
 from taskscope.neural.transfer.features import head_of
 
 _HIDDEN = 128
 _LOG_VARIANCES = (-30.0, 20.0)  # within which exp neither vanishes nor overflows
 
 
+@part("representation", "encoder", "decoder", "classifier", whole=True)
 class Representation(nn.Module):
     """A Gaussian code z of an input, from which both the input and its label are predicted.
 

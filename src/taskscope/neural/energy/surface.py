@@ -22,12 +22,13 @@ from taskscope.neural.energy.representation import Representation, starting_mode
 from taskscope.neural.energy.tasks import prepare
 from taskscope.neural.training import Data
 from taskscope.neural.training.context import Device
+from taskscope.neural.training.storing import Stored
 
 _PROBE = 1.25  # the factor by which a weight is raised and lowered for a derivative
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class FreeEnergySurface:
+class FreeEnergySurface(Stored, kind="free-energy surface"):
     """Trained representations: a row per distortion weight a, a column per classification weight b.
 
     Attributes

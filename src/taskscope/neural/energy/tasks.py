@@ -14,6 +14,7 @@ from torch import Tensor
 
 from taskscope.core.errors import InputError, listing, suggest
 from taskscope.neural.training import Data, as_tensor, seeded
+from taskscope.neural.training.batches import is_array
 from taskscope.neural.training.gathering import as_array, gather_pair
 from taskscope.neural.transfer.features import class_codes
 
@@ -54,17 +55,13 @@ def prepare(
         splits = [_split(task, float(validation), seed) for task in tasks]
         return [fit for fit, _ in splits], [held for _, held in splits]
     parts = [validation] if len(tasks) == 1 else validation
-    if not isinstance(parts, tuple | list) or len(parts) != len(tasks) or _is_array(parts[0]):
+    if not isinstance(parts, tuple | list) or len(parts) != len(tasks) or is_array(parts[0]):
         raise InputError("Give validation as a share, or as (the source's data, the target's).")
     named = [f"the validation data of {name}" for name in given]
     return tasks, [
         _like(task, *_gathered(part, name, seed), name)
         for task, part, name in zip(tasks, parts, named, strict=True)
     ]
-
-
-def _is_array(value: Any) -> bool:
-    return hasattr(value, "shape")
 
 
 def _gathered(data: Any, name: str, seed: int) -> tuple[Tensor, Any]:

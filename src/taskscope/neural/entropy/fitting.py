@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import inspect
 import math
 import os
@@ -14,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from taskscope.core.arrays import Array
+from taskscope.core.checks import count as whole_number
 from taskscope.core.errors import InputError, Notice, suggest
 from taskscope.core.plain import plain
 from taskscope.neural.entropy.langevin import coupling_of
@@ -27,7 +27,6 @@ from taskscope.neural.training import (
     Data,
     Progress,
     as_batches,
-    as_tensor,
     cosine,
     default_network,
     mean_loss,
@@ -39,14 +38,20 @@ from taskscope.neural.training import (
     train,
 )
 from taskscope.neural.training.batches import fingerprint_of
+from taskscope.neural.training.collation import simplified
 from taskscope.neural.training.context import Device
+from taskscope.neural.training.keywords import check_length
 from taskscope.neural.training.losses import Loss, inputs_and_labels
+from taskscope.neural.training.rates import slowdown
+from taskscope.neural.training.storing import Stored
+from taskscope.neural.training.weights import Buildable, built, trainable
 
+_EPOCHS = 100
 _FEW_STEPS = 30
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class LocalEntropyFit:
+class LocalEntropyFit(Stored, kind="local-entropy fit"):
     """A trained network, with one entry per round in each tuple.
 
     A round is as many outer steps as take each replica through the data once.
@@ -67,7 +72,7 @@ class LocalEntropyFit:
 
     def outputs(self, X: Any) -> Array:
         """The model's outputs for each row: logits for classes."""
-        return predict(self.model, as_tensor(X, "X")).numpy()
+        return predict(self.model, X).numpy()
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the model."""
@@ -77,9 +82,10 @@ class LocalEntropyFit:
 def train_local_entropy(
     data: Data,
     *,
-    model: nn.Module | None = None,
+    model: Buildable | None = None,
     replicas: int = 1,
-    epochs: int = 100,
+    epochs: int | None = None,
+    steps: int | None = None,
     batch_size: int = 128,
     loss: Loss | None = None,
     schedule: Callable[[float], float] | None = cosine,
@@ -99,10 +105,11 @@ def train_local_entropy(
         (X, y), a Dataset or a DataLoader. The model ends at its best round on `validation`.
     model
         By default a perceptron, or for images a small convolutional network.
-    epochs
-        Passes over the data by each replica, so the cost is that of epochs x replicas of SGD.
+    epochs, steps
+        Passes over the data by each replica, 100 by default, so the cost is that of epochs x
+        replicas of SGD. Or the number of outer steps.
     loss
-        (model, batch) -> mean loss. By default cross-entropy, or squared error for float labels.
+        (model, batch) -> mean loss. By default the model's own, cross-entropy or squared error.
     schedule
         The share of the run that is done -> a factor on the outer rate.
     patience
@@ -113,18 +120,25 @@ def train_local_entropy(
         A torch.distributed group to share the replicas. Each process makes the same call, with
         all of the data, and gets the same result.
     options
-        For `EntropySGD` or `Parle`. Parle's `scoping` is by default 0.5 / batches in a pass.
+        For `EntropySGD` or `Parle`. Parle's `scoping` is by default 0.5 / batches in a pass,
+        and `inner_lr` is by default lower for a pretrained model.
     """
-    if epochs < 1:
+    check_length(epochs, steps)
+    if epochs is not None and epochs < 1:
         raise InputError(f"epochs must be at least 1, not {epochs}.")
     batches = as_batches(data, batch_size, shuffle=True)
     count = count_batches(batches)
-    network = _default_network(batches, seed) if model is None else copy.deepcopy(model)
+    with seeded(seed):
+        network = _default_network(batches, seed) if model is None else built(model)
     network.to(resolve_device(device, network))
     workers = Workers(process_group)
     optimizer = _optimizer(network, replicas, workers, count, {**options, "seed": seed})
+    inner_steps = optimizer.defaults["inner_steps"]
+    if steps is None:
+        steps = math.ceil((epochs := epochs or _EPOCHS) * count / inner_steps)
+    else:
+        epochs = math.ceil(whole_number("steps", steps) * inner_steps / count)
     settings = {"replicas": replicas, **optimizer.defaults, "epochs": epochs}
-    inner_steps = settings["inner_steps"]
     batch_loss = loss or supervised_loss
     rounds = _Rounds(optimizer, workers, batch_loss)
     held_out = None if validation is None else as_batches(validation, 1024)
@@ -141,7 +155,7 @@ def train_local_entropy(
         loss=rounds.loss,
         optimizer=optimizer,
         schedule=schedule,
-        steps=math.ceil(epochs * count / inner_steps),
+        steps=steps,
         validation=None if held_out is None else score,
         patience=patience,
         on_epoch=rounds.record,
@@ -208,15 +222,18 @@ def _optimizer(
     model: nn.Module, replicas: int, workers: Workers, batches: int, options: dict[str, Any]
 ) -> EntropySGD | Parle:
     kind = EntropySGD if replicas == 1 else Parle
-    known = inspect.signature(kind).parameters.keys() - {"params"}
+    parameters = inspect.signature(kind).parameters
+    known = parameters.keys() - {"params"}
     for name in options.keys() - known:
         raise InputError(f"{kind.__name__} has no option {name!r}. {suggest(name, sorted(known))}")
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    if not weights:
-        raise InputError("The model has no trainable weights. Unfreeze at least one layer.")
+    weights = trainable(model)
+    options = {"inner_lr": parameters["inner_lr"].default * slowdown(model), **options}
     if replicas == 1:
         return EntropySGD(weights, **options)
-    workers.copy_from_first([w for w in model.parameters() if not w.requires_grad])
+    frozen = [weight for weight in model.parameters() if not weight.requires_grad]
+    for weight in frozen if workers.rank else ():  # about to be overwritten, so not the user's
+        weight.data = weight.detach().clone()
+    workers.copy_from_first(frozen)
     options = {"scoping": 0.5 / batches, **options}
     return _SavedWhole(weights, replicas=replicas, process_group=workers.group, **options)
 
@@ -230,6 +247,8 @@ def _default_network(batches: Iterable[Batch], seed: int) -> nn.Module:
                 outputs = labels[0].numel()
                 break
             outputs = max(outputs, int(labels.max()) + 1)
+    if not isinstance(inputs := simplified(inputs), Tensor):
+        raise InputError("The default network takes one tensor of inputs. Give a model for these.")
     return default_network(inputs.shape[1:], outputs, seed=seed)
 
 

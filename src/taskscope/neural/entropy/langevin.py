@@ -15,6 +15,7 @@ from torch.optim import Optimizer
 from taskscope.core.errors import InputError
 from taskscope.neural.entropy.normalization import refresh_batch_norm
 from taskscope.neural.training import Data
+from taskscope.neural.training.context import at_least_single
 
 Closure = Callable[[], Any]
 Group = dict[str, Any]
@@ -87,6 +88,7 @@ class LocalEntropyOptimizer(Optimizer):
         try:
             for _ in range(common["inner_steps"]):
                 self.zero_grad()
+                torch.clear_autocast_cache()  # it holds casts of the weights before this step
                 with torch.enable_grad():
                     losses.append(closure())
                 for weight, chain in chains.items():
@@ -95,6 +97,7 @@ class LocalEntropyOptimizer(Optimizer):
         finally:
             for weight, chain in chains.items():
                 weight.copy_(chain.start)
+            torch.clear_autocast_cache()
         return losses[0], {weight: c.mean.neg_() for weight, c in chains.items() if c.visits}
 
 
@@ -120,18 +123,22 @@ class _Chain:
     def __init__(self, weight: Tensor, group: Group) -> None:
         self.weight, self.group, self.coupling = weight, group, coupling_of(group)
         self.start = weight.detach().clone()
-        self.mean, self.velocity = torch.zeros_like(weight), torch.zeros_like(weight)
+        # Half precision would round small steps away, so the iterate is then kept beside it.
+        self.iterate = at_least_single(weight)
+        self.mean, self.velocity = torch.zeros_like(self.iterate), torch.zeros_like(self.iterate)
         self.visits = 0
 
     def advance(self, gradient: Tensor, noise: _Noise) -> None:
-        weight, group, rate = self.weight, self.group, self.group["inner_lr"]
-        gradient = gradient.to_dense()
+        weight, group, rate = self.iterate, self.group, self.group["inner_lr"]
+        gradient = gradient.to_dense().to(weight.dtype)
         if group["weight_decay"]:
             gradient = gradient.add(weight, alpha=group["weight_decay"])
         direction = nesterov(gradient, self.velocity, group["momentum"])
-        weight.lerp_(self.start, rate * self.coupling).sub_(direction, alpha=rate)
+        weight.lerp_(self.start.to(weight.dtype), rate * self.coupling).sub_(direction, alpha=rate)
         if group["noise"]:
             weight.add_(noise.like(weight), alpha=group["noise"] * math.sqrt(2 * rate))
+        if weight is not self.weight:
+            self.weight.copy_(weight)
         self.visits += 1
         share = 1 / self.visits if group["averaging"] is None else 1 - group["averaging"]
         self.mean.lerp_(weight - self.start, share)

@@ -7,8 +7,10 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from taskscope.neural.training import Data, as_batches, in_mode, resolve_device, seeded, to_device
-from taskscope.neural.training.context import float_type
-from taskscope.neural.training.losses import Loss, forward
+from taskscope.neural.training.calling import forward
+from taskscope.neural.training.collation import inputs_of
+from taskscope.neural.training.context import float_type, frozen_norms
+from taskscope.neural.training.losses import Loss
 
 
 def refresh_batch_norm(
@@ -16,9 +18,11 @@ def refresh_batch_norm(
 ) -> None:
     """One pass with dropout off, which torch's own `update_bn` would leave on.
 
-    A custom `loss` knows how to feed its batches to the model; else their first part is the input.
+    A custom `loss` knows how to feed its batches to the model; else it is given their inputs.
     """
     layers = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.track_running_stats]
+    frozen = set(frozen_norms(model))
+    layers = [layer for layer in layers if layer not in frozen]
     if not layers:
         return
     # Shuffled, since rows sorted by class would hide the variance between classes.
@@ -33,7 +37,7 @@ def refresh_batch_norm(
             for batch in batches:
                 batch = to_device(batch, device, dtype)
                 if loss is None:
-                    forward(model, batch[0] if isinstance(batch, tuple) else batch)
+                    forward(model, inputs_of(batch))
                 else:
                     loss(model, batch)
         finally:

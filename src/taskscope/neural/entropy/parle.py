@@ -13,6 +13,7 @@ from taskscope.core.errors import InputError
 from taskscope.neural.entropy.langevin import Closure, LocalEntropyOptimizer, nesterov, scoped
 from taskscope.neural.entropy.workers import Workers
 from taskscope.neural.training import seeded
+from taskscope.neural.training.context import precise_type
 
 _Gaps = dict[Tensor, Tensor]
 
@@ -199,10 +200,7 @@ class Parle(LocalEntropyOptimizer):
         """Move the model to the replicas' new mean."""
         weights = [weight for _, weight in self._weights()]
         # Double precision keeps the sum from depending on how processes share the replicas.
-        totals = [
-            self._offsets(w).sum(0, dtype=None if w.device.type == "mps" else torch.float64)
-            for w in weights
-        ]
+        totals = [self._offsets(w).sum(0, dtype=precise_type(w.device)) for w in weights]
         for weight, total in zip(weights, self._workers.sums(totals), strict=True):
             shift = (total / self.param_groups[0]["replicas"]).to(weight.dtype)
             weight.add_(shift)

@@ -24,13 +24,15 @@ from taskscope.neural.few_shot.inputs import labeled_rows
 from taskscope.neural.few_shot.networks import Features
 from taskscope.neural.few_shot.sampling import Sampler
 from taskscope.neural.training.context import Device
+from taskscope.neural.training.keywords import also_spelled
+from taskscope.neural.training.storing import Stored
 
 FORMAT = 1
 _NOT_PER_METHOD = {"support", "queries", "validation", "patience", "checkpoint", "seed"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Episodes:
+class Episodes(Stored, kind="few-shot episodes"):
     """Few-shot methods on the same episodes.
 
     Attributes
@@ -61,17 +63,19 @@ class Episodes:
         return {"format": FORMAT, **plain(vars(self) | frames)}
 
 
+@also_spelled(backbone="model", encoder="hardness_trunk")
 def few_shot_episodes(
     data: Any,
     *,
-    backbone: nn.Module | None = None,
+    model: nn.Module | None = None,
+    trunk: nn.Module | None = None,
     methods: Mapping[str, Mapping[str, Any]] | None = None,
     ways: int = 5,
     shots: int = 1,
     queries: int = 15,
     concentration: float | None = None,
     episodes: int = 100,
-    encoder: nn.Module | None = None,
+    hardness_trunk: nn.Module | None = None,
     seed: int = 0,
     device: Device = None,
 ) -> Episodes:
@@ -80,7 +84,7 @@ def few_shot_episodes(
     Parameters
     ----------
     data
-        (X, y) or a DataLoader, of classes that `backbone` was not trained on.
+        (X, y) or a DataLoader, of classes that `model` or `trunk` was not trained on.
     methods
         For each name, keywords of `fit_few_shot`. The first is the baseline. By default, its
         three methods with their published settings.
@@ -89,8 +93,9 @@ def few_shot_episodes(
     concentration
         Draw the queries' class shares from a Dirichlet distribution; 2 is usual, and less is more
         uneven. Equal shares, the default, flatter transductive methods.
-    encoder
-        The fixed network in whose outputs hardness is measured; by default X itself is used.
+    hardness_trunk
+        The fixed network in whose outputs hardness is measured; by default X itself is used,
+        or for tokens the features of the network before tuning.
     """
     examples = labeled_rows(data, "data")
     if concentration is not None:
@@ -99,14 +104,19 @@ def few_shot_episodes(
     sampler = Sampler.of(examples.codes, *sizes, concentration)
     methods = _checked(methods)
     X = examples.inputs
-    fixed = Features(encoder, "outputs", X).of(X)
+    fixed_network, kind = hardness_trunk, "outputs"
+    if hardness_trunk is None and X.ndim == 1:
+        fixed_network, kind = (trunk, "outputs") if model is None else (model, "hidden")
+    fixed = Features.around(fixed_network, kind, X).of(X)  # type: ignore[arg-type]
     accuracies, collapsed, hardnesses = [], [], []
     for index in track(range(count("episodes", episodes, low=2)), "Episodes"):
         random = generator(seed, index)
         support, labels, asked, truth = map(torch.from_numpy, sampler.draw(random))
-        shared = {"backbone": backbone, "device": device, "seed": int(random.integers(2**31))}
+        shared: dict[str, Any] = {"device": device, "seed": int(random.integers(2**31))}
         fits = [
-            fit_few_shot((X[support], labels), X[asked], **{**shared, **keywords})
+            fit_few_shot(
+                (X[support], labels), X[asked], **shared | _with_network(keywords, model, trunk)
+            )
             for keywords in methods.values()
         ]
         accuracies.append([np.mean(fit.predict(X[asked]) == truth.numpy()) for fit in fits])
@@ -125,6 +135,13 @@ def few_shot_episodes(
         settings=settings | {"concentration": concentration, "episodes": len(table), "seed": seed},
         warnings=(Notice("small_classes", None, text),) if small else (),
     )
+
+
+def _with_network(
+    keywords: Mapping[str, Any], model: nn.Module | None, trunk: nn.Module | None
+) -> dict[str, Any]:
+    own = keywords.keys() & {"model", "trunk", "backbone"}
+    return dict(keywords) if own else {"model": model, "trunk": trunk, **keywords}
 
 
 def _checked(methods: Mapping[str, Mapping[str, Any]] | None) -> Mapping[str, Mapping[str, Any]]:

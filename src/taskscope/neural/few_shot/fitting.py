@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,20 +16,38 @@ from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, count, number
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.plain import plain
-from taskscope.neural.few_shot.inputs import codes_among, fingerprint, labeled_rows, unlabeled_rows
-from taskscope.neural.few_shot.networks import CosineHead, Features, Representation
+from taskscope.neural.few_shot.inputs import (
+    codes_among,
+    fingerprint,
+    labeled_rows,
+    probabilities,
+    unlabeled_rows,
+    without_rows,
+)
+from taskscope.neural.few_shot.networks import (
+    CosineHead,
+    Features,
+    Representation,
+    class_directions,
+)
 from taskscope.neural.few_shot.objective import Objective
 from taskscope.neural.training import predict, resolve_device, train
+from taskscope.neural.training.batches import fingerprint as digest
 from taskscope.neural.training.context import Device, float_type
+from taskscope.neural.training.keywords import also_spelled, in_epochs
+from taskscope.neural.training.rows import Inputs
+from taskscope.neural.training.storing import Chain, Stored
+from taskscope.neural.training.weights import private_copy
 
 Method = Literal["initial", "fine_tune", "transductive"]
 
 FORMAT = 1
+_EPOCHS = 25
 _COLLAPSE = 0.75  # of the effective number of predicted classes, against the initial head's
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class FewShot:
+class FewShot(Stored, kind="few-shot classifier"):
     """A classifier for new classes.
 
     Attributes
@@ -61,8 +78,7 @@ class FewShot:
 
     def predict_proba(self, inputs: Any, *, initial: bool = False) -> Array:
         """(rows, classes). These rank the classes, but are not calibrated."""
-        rows = unlabeled_rows(inputs, "X", like=self._sample)
-        return predict(self.initial if initial else self.model, rows).double().softmax(1).numpy()
+        return probabilities(self.initial if initial else self.model, inputs, self._sample)
 
     def predict(self, inputs: Any, *, initial: bool = False) -> Array:
         """A label for each row; with `initial`, by the head that no tuning has touched."""
@@ -74,18 +90,21 @@ class FewShot:
         return {"format": FORMAT, **plain({k: v for k, v in vars(self).items() if k not in hidden})}
 
 
+@also_spelled(backbone="model")
 def fit_few_shot(
     support: Any,
     queries: Any = None,
     *,
-    backbone: nn.Module | None = None,
+    model: nn.Module | None = None,
+    trunk: nn.Module | None = None,
     method: Method = "fine_tune",
     representation: Representation = "hidden",
     freeze: bool = False,
     scale: float = 1.0,
     entropy: float = 1.0,
     balance: float = 0.0,
-    epochs: int = 25,
+    epochs: int | None = None,
+    steps: int | None = None,
     lr: float = 5e-5,
     batch_size: int = 75,
     augment: Callable[[Tensor], Tensor] | None = None,
@@ -102,14 +121,17 @@ def fit_few_shot(
     ----------
     support, queries
         The labeled rows, as (X, y) or a DataLoader, and the unlabeled rows to be predicted.
-    backbone
-        A pretrained network, which is copied. Without one, X holds frozen embeddings.
+    model, trunk
+        A pretrained network with a head, or one without. It is copied. With neither, X holds
+        frozen embeddings.
     method
         "initial" is the nearest class mean by cosine. From there, each epoch of "fine_tune" is
         one step of Adam on the support, and "transductive" adds one on the queries.
     representation
-        "hidden" is what enters the backbone's last linear layer, "logits" is ReLU of its
-        outputs, as published, and "outputs" suits an encoder without a head.
+        "hidden" is what enters the last linear layer of `model`, "logits" is ReLU of its
+        outputs, as published, and "outputs" takes it as a trunk.
+    epochs, steps
+        By default 25 epochs.
     freeze
         Tune the head alone. The features are then computed once.
     scale
@@ -126,6 +148,10 @@ def fit_few_shot(
     validation
         More labeled rows. They choose the epoch, or the initial head if no epoch beats it.
     """
+    if model is not None and trunk is not None:
+        raise InputError("Give a network with a head as model, or one without as trunk, not both.")
+    backbone, representation = (model, representation) if trunk is None else (trunk, "outputs")
+    epochs = in_epochs(epochs, steps, 2 if method == "transductive" else 1, _EPOCHS)
     settings: dict[str, Any] = {
         "method": choice("method", method, get_args(Method)),
         "representation": choice("representation", representation, get_args(Representation)),
@@ -150,29 +176,30 @@ def fit_few_shot(
         held_out = rows.inputs, codes_among(rows, examples.classes, "validation")
 
     place = resolve_device(device, backbone)
-    features = Features(backbone, representation, X).to(place)
-    head = CosineHead(features.of(X), y, scale).to(place, float_type(features))
-    model = initial = nn.Sequential(features, head).eval()
+    features = Features.around(backbone, representation, X).to(place)
+    head = CosineHead(class_directions(features.of(X), y), scale).to(place, float_type(features))
+    initial = Chain(features, head).eval()
+    tuned = initial
     if method != "initial" and count("epochs", epochs, low=0):
-        model = copy.deepcopy(initial)
         if freeze:
-            model[0].requires_grad_(False)
+            features.requires_grad_(False)
+        tuned = private_copy(initial)
         once = (freeze or backbone is None) and augment is None
-        encode = features.of if once else lambda rows: rows
-        batches: list[tuple[Tensor, ...]] = [(encode(X), y)]
+        encode: Callable[[Any], Inputs] = features.of if once else lambda rows: rows
+        batches: list[tuple[Inputs, ...]] = [(encode(X), y)]
         if method == "transductive" and unlabeled is not None:
             batches.append((encode(unlabeled),))
         scored = held_out and (encode(held_out[0]), held_out[1])
         data = X, y, unlabeled, *(held_out or ())
         train(
-            model[1] if once else model,
+            tuned[1] if once else tuned,
             batches,
             loss=Objective(
                 entropy=entropy, balance=balance, batch_size=batch_size, augment=augment
             ),
             lr=lr,
             epochs=epochs,
-            validation=(lambda tuned: 1 - _accuracy(tuned, scored)) if scored else None,
+            validation=(lambda network: 1 - _accuracy(network, scored)) if scored else None,
             patience=patience,
             checkpoint=checkpoint,
             identity=_identity(settings, initial, *data) if checkpoint else None,
@@ -184,16 +211,16 @@ def fit_few_shot(
     warnings = []
     accuracy = initial_accuracy = shares = initial_shares = None
     if held_out is not None:
-        accuracy, initial_accuracy = _accuracy(model, held_out), _accuracy(initial, held_out)
-        if model is not initial and accuracy <= initial_accuracy:
-            model, accuracy = initial, initial_accuracy
+        accuracy, initial_accuracy = _accuracy(tuned, held_out), _accuracy(initial, held_out)
+        if tuned is not initial and accuracy <= initial_accuracy:
+            tuned, accuracy = initial, initial_accuracy
             text = "No epoch beat the initial head on the validation rows, so that head is kept."
             warnings.append(Notice("kept_initial", None, text))
     if unlabeled is not None:
-        shares, initial_shares = _shares(model, unlabeled), _shares(initial, unlabeled)
+        shares, initial_shares = _shares(tuned, unlabeled), _shares(initial, unlabeled)
         warnings += _collapse(shares, initial_shares)
     return FewShot(
-        model=model,
+        model=tuned,
         initial=initial,
         classes=examples.classes,
         shots=np.bincount(examples.codes),
@@ -203,20 +230,20 @@ def fit_few_shot(
         initial_accuracy=initial_accuracy,
         settings={**settings, "epochs": epochs, "seed": seed},
         warnings=tuple(warnings),
-        _sample=X[:0].clone(),
+        _sample=without_rows(X),
     )
 
 
-def _identity(settings: dict[str, Any], start: nn.Module, *data: Tensor | None) -> dict[str, Any]:
-    weights = [weight.detach().flatten() for weight in start.parameters()]
-    return {**settings, "data set": fingerprint(*data), "backbone": fingerprint(torch.cat(weights))}
+def _identity(settings: dict[str, Any], start: nn.Module, *data: Inputs | None) -> dict[str, Any]:
+    weights = [digest(start.parameters(), prefix="")]
+    return {**settings, "data set": fingerprint(*data), "backbone": weights}
 
 
-def _accuracy(model: nn.Module, rows: tuple[Tensor, Tensor]) -> float:
+def _accuracy(model: nn.Module, rows: tuple[Inputs, Tensor]) -> float:
     return float((predict(model, rows[0]).argmax(dim=1) == rows[1]).double().mean())
 
 
-def _shares(model: nn.Module, inputs: Tensor) -> Array:
+def _shares(model: nn.Module, inputs: Inputs) -> Array:
     logits = predict(model, inputs)
     return np.bincount(logits.argmax(dim=1).numpy(), minlength=logits.shape[1]) / len(logits)
 

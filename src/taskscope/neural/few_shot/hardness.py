@@ -10,19 +10,21 @@ from torch.nn import functional
 
 from taskscope.neural.few_shot.inputs import codes_among, labeled_rows
 from taskscope.neural.few_shot.networks import Features, class_directions, directions
+from taskscope.neural.training.keywords import also_spelled
 
 
-def episode_hardness(support: Any, queries: Any, *, encoder: nn.Module | None = None) -> float:
+@also_spelled(encoder="trunk")
+def episode_hardness(support: Any, queries: Any, *, trunk: nn.Module | None = None) -> float:
     """The mean over queries of ln((1 - p) / p), where p is the true class's probability.
 
-    p is the softmax of the cosines to the support's class means, in the outputs of `encoder` or
+    p is the softmax of the cosines to the support's class means, in the outputs of `trunk` or
     else in X itself. Both sets are (X, y), so this grades episodes and cannot warn of a hard one
     at prediction time. It stays within 2 of ln(classes - 1): compare it only at one number of
-    classes and with one encoder.
+    classes and with one trunk.
     """
     known = labeled_rows(support, "support")
     asked = labeled_rows(queries, "queries", like=known.inputs)
-    features = Features(encoder, "outputs", known.inputs)
+    features = Features.around(trunk, "outputs", known.inputs)
     return hardness(
         (features.of(known.inputs), torch.from_numpy(known.codes)),
         (features.of(asked.inputs), codes_among(asked, known.classes, "queries")),

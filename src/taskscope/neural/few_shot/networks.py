@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import copy
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -11,51 +10,65 @@ from torch.nn import functional
 
 from taskscope.core.errors import InputError
 from taskscope.neural.training import as_tensor, predict
-from taskscope.neural.training.losses import forward
-from taskscope.neural.transfer.features import head_of
+from taskscope.neural.training.calling import embed
+from taskscope.neural.training.rows import Inputs, loaded
+from taskscope.neural.training.storing import part
+from taskscope.neural.training.weights import private_copy
+from taskscope.neural.transfer.features import has_head, head_inputs, head_of
 
 Representation = Literal["hidden", "logits", "outputs"]
 
 
+@part("features", "backbone", "kind", "head_name")
 class Features(nn.Module):
-    """A copy of `backbone` that returns one vector per row; without one, the rows themselves.
+    """A network that returns one vector per row.
 
-    "hidden" is what enters its last linear layer, "logits" is ReLU of what it returns, and
+    "hidden" is what enters its layer `head_name`, "logits" is ReLU of what it returns, and
     "outputs" is what it returns.
     """
 
-    def __init__(self, backbone: nn.Module | None, kind: Representation, sample: Tensor) -> None:
+    def __init__(self, backbone: nn.Module, kind: Representation, head_name: str = "") -> None:
         super().__init__()
-        if backbone is not None and not isinstance(backbone, nn.Module):
-            raise InputError(f"The network must be an nn.Module, not a {type(backbone).__name__}.")
-        self.backbone = nn.Identity() if backbone is None else copy.deepcopy(backbone)
-        self.kind = "outputs" if backbone is None else kind
-        self.head_name = ""
-        if self.kind == "hidden":
-            if not any(isinstance(layer, nn.Linear) for layer in self.backbone.modules()):
+        self.backbone, self.kind, self.head_name = backbone, kind, head_name
+
+    @classmethod
+    def around(cls, network: nn.Module | None, kind: Representation, sample: Inputs) -> Features:
+        """Of a copy of `network`; without one, the rows themselves."""
+        if network is None:
+            if sample.ndim == 1:
                 raise InputError(
-                    "The network has no linear layer to take for its head. End it in one, or for "
-                    "a few-shot encoder pass representation='outputs'."
+                    "These rows are tokens or several fields. Give a network for them."
                 )
-            head = head_of(self.backbone, sample).requires_grad_(False)
-            self.head_name = next(n for n, layer in self.backbone.named_modules() if layer is head)
+            return cls(nn.Identity(), "outputs")
+        if not isinstance(network, nn.Module):
+            raise InputError(f"The network must be an nn.Module, not a {type(network).__name__}.")
+        network = private_copy(network)
+        if kind != "hidden":
+            return cls(network, kind)
+        if not any(isinstance(layer, nn.Linear) for layer in network.modules()):
+            raise InputError(
+                "The network has no linear layer to take for its head. End it in one, or give a "
+                "network without a head as trunk, or with representation='outputs'."
+            )
+        if not has_head(network, sample):
+            return cls(network, "outputs")
+        head = head_of(network, sample).requires_grad_(False)
+        return cls(network, kind, next(n for n, layer in network.named_modules() if layer is head))
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Any) -> Tensor:
         if self.kind != "hidden":
-            outputs = forward(self.backbone, inputs).reshape(len(inputs), -1)
+            outputs = embed(self.backbone, inputs)
             return outputs.relu() if self.kind == "logits" else outputs
-        # A hook, since replacing the head would leave whatever follows it, such as a softmax.
-        seen: list[Tensor] = []
-        head = self.backbone.get_submodule(self.head_name)
-        with head.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
-            forward(self.backbone, inputs)
-        return seen[-1].reshape(len(inputs), -1)
+        # By a hook, since replacing the head would leave whatever follows it, such as a softmax.
+        return head_inputs(self.backbone, self.backbone.get_submodule(self.head_name), inputs)
 
-    def of(self, inputs: Tensor) -> Tensor:
+    def of(self, inputs: Inputs) -> Tensor:
         """The features in evaluation mode, as floating-point numbers on the CPU."""
-        if not isinstance(self.backbone, nn.Identity):
-            inputs = as_tensor(predict(self, inputs), "The backbone's output")
-        return inputs.reshape(len(inputs), -1).to(torch.promote_types(inputs.dtype, torch.float32))
+        plain = isinstance(self.backbone, nn.Identity)
+        found = as_tensor(
+            loaded(inputs) if plain else predict(self, inputs), "The network's output"
+        )
+        return found.reshape(len(found), -1).to(torch.promote_types(found.dtype, torch.float32))
 
 
 def directions(features: Tensor) -> Tensor:
@@ -69,13 +82,14 @@ def class_directions(features: Tensor, codes: Tensor) -> Tensor:
     return directions(functional.one_hot(codes).to(features.dtype).T @ features)
 
 
+@part("cosine head", "weight", "scale")
 class CosineHead(nn.Module):
-    """scale * W u / |u| + bias. At first this is the nearest class mean by cosine."""
+    """scale * W u / |u| + bias. From `class_directions`, the nearest class mean by cosine."""
 
-    def __init__(self, features: Tensor, codes: Tensor, scale: float) -> None:
+    def __init__(self, weight: Tensor, scale: float) -> None:
         super().__init__()
-        self.weight = nn.Parameter(class_directions(features, codes))
-        self.bias = nn.Parameter(features.new_zeros(len(self.weight)))
+        self.weight = nn.Parameter(weight)
+        self.bias = nn.Parameter(weight.new_zeros(len(weight)))
         self.scale = scale
 
     def forward(self, features: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.neural.training import Batch
-from taskscope.neural.training.losses import forward
+from taskscope.neural.training.calling import forward
+from taskscope.neural.training.collation import row_count, take
+from taskscope.neural.training.context import at_least_single
 
 
 def mean_entropy(logits: Tensor) -> Tensor:
@@ -32,21 +35,22 @@ class Objective:
     augment: Callable[[Tensor], Tensor] | None = None
 
     def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
-        inputs = batch[0] if self.augment is None else self.augment(batch[0].clone())
-        count = math.ceil(len(inputs) / self.batch_size)
-        chunks = inputs.tensor_split(count)
+        inputs = batch[0] if self.augment is None else self.augment(copy.deepcopy(batch[0]))
+        rows = row_count(inputs)
+        picks = torch.arange(rows).tensor_split(count := math.ceil(rows / self.batch_size))
+        chunks = [take(inputs, places) for places in picks]
         log_shares = None
         if len(batch) == 1 and self.balance and count > 1:
             with torch.no_grad():
                 log_shares = _log_shares(torch.cat([forward(model, chunk) for chunk in chunks]))
         total = []
         for place, chunk in enumerate(chunks):
-            logits = forward(model, chunk)
+            logits = at_least_single(forward(model, chunk))
             if len(batch) == 2:
                 loss = functional.cross_entropy(logits, batch[1].tensor_split(count)[place])
             else:
                 loss = self._on_queries(logits, log_shares)
-            loss = loss * len(chunk) / len(inputs)
+            loss = loss * len(logits) / rows
             torch.autograd.backward(loss)
             total.append(loss.detach())
         return torch.stack(total).sum()

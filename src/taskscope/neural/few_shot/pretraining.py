@@ -13,23 +13,31 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.core.checks import number
+from taskscope.core.errors import InputError
 from taskscope.neural.few_shot.inputs import codes_among, labeled_rows
 from taskscope.neural.training import Batch, cosine, default_network, train
-from taskscope.neural.training.context import Device
-from taskscope.neural.training.losses import class_labels, forward, two_logits
+from taskscope.neural.training.calling import forward
+from taskscope.neural.training.context import Device, at_least_single, seeded
+from taskscope.neural.training.keywords import check_length, rows_per_step
+from taskscope.neural.training.losses import class_labels, two_logits
+from taskscope.neural.training.rates import slowdown
+from taskscope.neural.training.weights import Buildable, built
+
+_RATE, _BATCH_ROWS = 0.05, 256
 
 
 def pretrain_backbone(
     data: Any,
     *,
-    model: nn.Module | None = None,
+    model: Buildable | None = None,
     mixup: float = 0.25,
     label_smoothing: float = 0.1,
     augment: Callable[[Tensor], Tensor] | None = None,
-    epochs: int = 20,
-    lr: float = 0.05,
+    epochs: int | None = None,
+    steps: int | None = None,
+    lr: float | None = None,
     weight_decay: float = 1e-4,
-    batch_size: int = 256,
+    batch_size: int | None = None,
     validation: Any = None,
     patience: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -43,9 +51,11 @@ def pretrain_backbone(
     Parameters
     ----------
     mixup
-        Rows are blended in pairs, in shares from Beta(mixup, mixup). Use 0 for token numbers.
+        Rows are blended in pairs, in shares from Beta(mixup, mixup). Tokens are not blended.
     augment
         A random change to each batch of inputs.
+    epochs, steps, lr, batch_size
+        By default 20 epochs of 256 rows at 0.05, and less for a pretrained model.
     """
     mixup = number("mixup", mixup, low=0)
     smoothing = number("label_smoothing", label_smoothing, low=0, high=1)
@@ -53,22 +63,25 @@ def pretrain_backbone(
     if validation is not None:
         rows = labeled_rows(validation, "validation", like=X)
         validation = rows.inputs, codes_among(rows, classes, "validation")
-    network = (
-        default_network(X.shape[1:], len(classes), seed=seed)
-        if model is None
-        else copy.deepcopy(model)
-    )
+    check_length(epochs, steps)
+    if model is None and X.ndim == 1:
+        raise InputError("These rows are tokens or several fields. Give a model for them.")
+    with seeded(seed):
+        network = (
+            default_network(X.shape[1:], len(classes), seed=seed) if model is None else built(model)
+        )
+    mixup = mixup if X.ndim > 1 else 0.0
 
     def loss(trained: nn.Module, batch: Batch) -> Tensor:
         inputs, labels = batch
         share, partners = 1.0, torch.arange(len(labels))
         if trained.training and augment is not None:
-            inputs = augment(inputs.clone())
+            inputs = augment(copy.deepcopy(inputs))
         if trained.training and mixup:
             share = float(torch.distributions.Beta(mixup, mixup).sample())
             partners = torch.randperm(len(labels))
             inputs = share * inputs + (1 - share) * inputs[partners]
-        logits = two_logits(forward(trained, inputs))
+        logits = two_logits(at_least_single(forward(trained, inputs)))
         toward = partial(functional.cross_entropy, logits, label_smoothing=smoothing)
         labels = class_labels(logits, labels)
         return share * toward(labels) + (1 - share) * toward(labels[partners])
@@ -77,10 +90,11 @@ def pretrain_backbone(
         network,
         (X, codes),
         loss=loss,
-        optimizer=nesterov(lr, weight_decay),
+        optimizer=nesterov(_RATE * slowdown(network) if lr is None else lr, weight_decay),
         schedule=cosine,
         epochs=epochs,
-        batch_size=batch_size,
+        steps=steps,
+        batch_size=rows_per_step(batch_size, X, _BATCH_ROWS),
         validation=validation,
         patience=patience,
         checkpoint=checkpoint,

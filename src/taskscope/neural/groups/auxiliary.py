@@ -33,17 +33,35 @@ from taskscope.neural.training import (
     seeded,
     train,
 )
+from taskscope.neural.training.batches import is_batched
+from taskscope.neural.training.calling import embed, forward
 from taskscope.neural.training.context import Device, float_type
-from taskscope.neural.training.losses import forward
+from taskscope.neural.training.gathering import unlabeled_inputs
+from taskscope.neural.training.keywords import also_spelled, in_steps, rows_per_step
+from taskscope.neural.training.rates import slowdown
+from taskscope.neural.training.scoring import Scores
+from taskscope.neural.training.storing import Chain, part
+from taskscope.neural.training.weights import private_copy
 
 ENCODER, REFITTED = "encoder adapted", "encoder adapted, head refitted"
 _LEAST_ROWS = 10
 _HELD_OUT = 0.25
 _MOST_CLASSES = 12
+_STEPS, _RATE, _BATCH_ROWS = 500, 3e-3, 128
 _UNVERIFIED = (
     "The network now predicts the group's auxiliary labels better, but without labels for the main "
     "task, a gain on that cannot be verified. Give a few as validation=."
 )
+
+
+@part("embedding", "trunk")
+class _Embedding(nn.Module):
+    def __init__(self, trunk: nn.Module) -> None:
+        super().__init__()
+        self.trunk = trunk
+
+    def forward(self, inputs: Any) -> Tensor:
+        return embed(self.trunk, inputs)
 
 
 class _Heads(nn.Module):
@@ -52,10 +70,10 @@ class _Heads(nn.Module):
     def __init__(self, encoder: nn.Module, width: int, outputs: list[int]) -> None:
         super().__init__()
         self.outputs = outputs
-        self.encoder = nn.Sequential(encoder, nn.Flatten())
+        self.encoder = _Embedding(encoder)
         self.heads = nn.ModuleList(nn.Linear(width, count) for count in outputs)
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Any) -> Tensor:
         features = self.encoder(inputs)
         return torch.cat([head(features) for head in self.heads], dim=1)
 
@@ -66,23 +84,23 @@ class _Heads(nn.Module):
 
     def main(self) -> nn.Sequential:
         """A copy of the encoder with the main head alone."""
-        network = copy.deepcopy(nn.Sequential(self.encoder, self.heads[0]))
-        network[1].requires_grad_(True)
-        return network
+        return Chain(private_copy(self.encoder), copy.deepcopy(self.heads[0]).requires_grad_(True))
 
 
+@also_spelled(encoder="trunk")
 def adapt_auxiliary(
     source: Data,
     target: Any,
     *,
     source_auxiliary: Any,
     target_auxiliary: Any,
-    encoder: nn.Module | None = None,
+    trunk: nn.Module | None = None,
     validation: Data | None = None,
     pull: float = 0.1,
-    steps: int = 500,
-    lr: float = 3e-3,
-    batch_size: int = 128,
+    steps: int | None = None,
+    epochs: int | None = None,
+    lr: float | None = None,
+    batch_size: int | None = None,
     seed: int = 0,
     device: Device = None,
 ) -> Tuned:
@@ -104,16 +122,19 @@ def adapt_auxiliary(
     source_auxiliary, target_auxiliary
         A frame or dict of labels, such as age and sex, with a row for each input. They should be
         related to the main label, and must not be among the inputs.
-    encoder
+    trunk
         A module from inputs to features, which is copied. By default, a small one.
     validation
         A few of the target's rows with main labels, used only to choose.
-    pull, steps, lr, batch_size
-        The pull of step 2, and Adam's settings for each step.
+    pull, steps, epochs, lr, batch_size
+        The pull of step 2, and Adam's settings for each step. By default 500 steps on 128 rows at
+        0.003, and less for a pretrained trunk. An epoch is a pass over the source.
     """
     pull = number("pull", pull, low=0)
     X, y = gathered(source, "source", least=_LEAST_ROWS)
-    inputs = as_tensor(target, "target")
+    inputs = (
+        unlabeled_inputs(target, "target") if is_batched(target) else as_tensor(target, "target")
+    )
     if len(inputs) < _LEAST_ROWS or inputs.shape[1:] != X.shape[1:]:
         raise InputError(
             f"target has the shape {tuple(inputs.shape)}, but needs at least {_LEAST_ROWS} rows of "
@@ -121,17 +142,36 @@ def adapt_auxiliary(
         )
     known = None if validation is None else gathered(validation, "validation", least=2)
     theirs, ours, outputs = _auxiliary(source_auxiliary, target_auxiliary, len(X), len(inputs))
-    trunk = default_network(X.shape[1:], 1, seed=seed)[:-1] if encoder is None else encoder
+    if trunk is None and X.ndim == 1:
+        raise InputError("These rows are tokens or several fields. Give a trunk for them.")
+    trunk = default_network(X.shape[1:], 1, seed=seed)[:-1] if trunk is None else trunk
     main = y[0].numel() if y.is_floating_point() else max(int(y.max()) + 1, 2)
     with seeded(seed):
-        start = _Heads(copy.deepcopy(trunk), predict(trunk, X[:2])[0].numel(), [main, *outputs])
+        start = _Heads(
+            private_copy(trunk), predict(trunk, X[:2], run=embed).shape[1], [main, *outputs]
+        )
     start.to(resolve_device(device, trunk), float_type(trunk))
-    settings: dict[str, Any] = {"steps": steps, "lr": lr, "batch_size": batch_size, "seed": seed}
-    train(start, (X, y, *theirs), loss=_loss, schedule=cosine, weight_decay=0.01, **settings)
+    size, factor = rows_per_step(batch_size, X, _BATCH_ROWS), slowdown(trunk) if lr is None else 1.0
+    settings: dict[str, Any] = {
+        "steps": in_steps(epochs, steps, len(X) / size, _STEPS),
+        "lr": _RATE if lr is None else lr,
+        "batch_size": size,
+        "seed": seed,
+    }
+    train(
+        start,
+        (X, y, *theirs),
+        loss=_loss,
+        slowed=(start.encoder, factor),
+        schedule=cosine,
+        weight_decay=0.01,
+        **settings,
+    )
     start.heads.requires_grad_(False)
 
     def adapted(rows: Tensor | slice) -> _Heads:
-        return pulled(start, (inputs[rows], *(one[rows] for one in ours)), _loss, pull, **settings)
+        data = inputs[rows], *(one[rows] for one in ours)
+        return pulled(start, data, _loss, pull, **settings | {"lr": factor * settings["lr"]})
 
     networks = {UNADAPTED: start.main(), ENCODER: adapted(slice(None)).main()}
     if known is None:
@@ -143,13 +183,13 @@ def adapt_auxiliary(
             for name, network in ((UNADAPTED, start), (ENCODER, adapted(kept)))
         }
     else:
-        networks[REFITTED] = refitted = copy.deepcopy(networks[ENCODER])
+        networks[REFITTED] = refitted = private_copy(networks[ENCODER])
         train(refitted[1], (predict(refitted[0], X), y), schedule=cosine, **settings)
         held_out = {
             name: row_losses(predict(network, known[0]), known[1])
             for name, network in networks.items()
         }
-    chosen, losses, errors = choose(held_out)
+    chosen, losses, errors = choose({name: Scores.by_row(one) for name, one in held_out.items()})
     unverified = known is None and chosen != UNADAPTED
     return Tuned(
         model=networks[chosen].eval(),

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import os
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +16,12 @@ from taskscope.core.arrays import Array
 from taskscope.core.checks import count
 from taskscope.core.errors import InputError
 from taskscope.neural.training import Batch, as_tensor, cosine, seeded, train
+from taskscope.neural.training.checkpoints import load_state, save_state
 
 _LEAST_ROWS = 20
 _HELD_OUT = 0.2
 _CHUNK_ROWS = 4096
+KIND = "conditional flow"
 
 
 class _Bend(nn.Module):
@@ -166,6 +170,26 @@ class ConditionalFlow:
         """The log density of each row, given its context."""
         density = self._fitted()(*self._scaled(*_pair(X, context)))[1]
         return np.asarray(density - self._spreads[0].log().sum())
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write one safetensors file."""
+        layers = self._fitted().state_dict()
+        settings = {name: getattr(self, name) for name in ("hidden", "steps", "lr", "seed")}
+        scales = {"means": self._means, "spreads": self._spreads}
+        save_state(path, {"settings": settings, "layers": layers, **scales}, kind=KIND)
+        return Path(path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read what `save` wrote."""
+        state = load_state(path, kind=KIND)
+        flow = cls(**state["settings"])
+        flow._means, flow._spreads = state["means"], state["spreads"]
+        with seeded(0):
+            layers = _Layers(len(flow._means[0]), len(flow._means[1]), flow.hidden).double()
+        layers.load_state_dict(state["layers"])
+        flow._layers = layers.requires_grad_(False)
+        return flow
 
     def _fitted(self) -> _Layers:
         if self._layers is None:

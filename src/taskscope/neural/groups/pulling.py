@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-import copy
-import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
+import pandas as pd
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.plain import plain
 from taskscope.neural.training import Batch, Data, as_tensor, cosine, train
-from taskscope.neural.training.gathering import gather_pair
-from taskscope.neural.training.losses import Loss, class_labels, numeric_labels, two_logits
+from taskscope.neural.training import losses as standard
+from taskscope.neural.training.batches import as_inputs
+from taskscope.neural.training.context import at_least_single
+from taskscope.neural.training.gathering import labeled_inputs
+from taskscope.neural.training.losses import Loss
+from taskscope.neural.training.rows import Inputs, Rows
+from taskscope.neural.training.scoring import Scores
+from taskscope.neural.training.storing import Stored
+from taskscope.neural.training.weights import private_copy, trainable
 
 TUNED_FORMAT = 1
 UNADAPTED = "no adaptation"
@@ -25,7 +31,7 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Tuned:
+class Tuned(Stored, kind="tuned network"):
     """A network for one group, chosen among candidates of which one is "no adaptation".
 
     Attributes
@@ -35,6 +41,11 @@ class Tuned:
     losses, errors
         Each candidate's mean loss on held-out rows of the group, and the standard error of its
         difference from no adaptation. `judged_by` says which labels that loss is on.
+    protected
+        How many stiff directions of the old task the update was kept out of.
+    trade_off
+        With `reference`, a row for each `method` and `pull`: the `new_loss` on held-out rows, and
+        the `old_loss` on the reference. All are trained on one split of the rows.
     """
 
     _page: ClassVar[str] = "audit_tuned"
@@ -45,6 +56,8 @@ class Tuned:
     losses: dict[str, float]
     errors: dict[str, float]
     warnings: tuple[Notice, ...] = ()
+    protected: int = 0
+    trade_off: pd.DataFrame | None = None
 
     @property
     def is_adapted(self) -> bool:
@@ -52,53 +65,101 @@ class Tuned:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the network, as plain data."""
-        names = ("chosen", "judged_by", "losses", "errors", "warnings")
-        return {"format": TUNED_FORMAT, **{name: plain(getattr(self, name)) for name in names}}
+        names = ("chosen", "judged_by", "losses", "errors", "warnings", "protected")
+        content = {name: getattr(self, name) for name in names}
+        content["trade_off"] = None if self.trade_off is None else self.trade_off.to_dict("records")
+        return {"format": TUNED_FORMAT, **plain(content)}
 
 
 def row_losses(outputs: Tensor, labels: Tensor) -> Tensor:
     """For each row, cross-entropy if its label is an integer, and else half the squared error."""
-    if labels.is_floating_point():
-        errors = outputs - numeric_labels(outputs, labels).to(outputs.dtype)
-        return errors.square().reshape(len(errors), -1).mean(dim=1) / 2
-    logits = two_logits(outputs)
-    return functional.cross_entropy(logits, class_labels(logits, labels), reduction="none")
+    return standard.row_losses(outputs, labels) / (2 if labels.is_floating_point() else 1)
 
 
-def pulled(model: Network, data: Data, loss: Loss, pull: float, **settings: Any) -> Network:
-    """A copy of `model` trained on loss + pull |w - w0|^2 / 2, where w0 are the model's weights.
+def pulled(
+    model: Network,
+    data: Data | Rows,
+    loss: Loss,
+    pull: float,
+    *,
+    stiffness: Tensor | None = None,
+    avoided: Tensor | None = None,
+    **settings: Any,
+) -> Network:
+    """A copy of `model` trained on loss + pull sum_i stiffness_i (w_i - w0_i)^2 / 2.
 
+    w0 are the model's weights. With orthonormal rows V in `avoided`, V (w - w0) stays 0: the
+    gradient is projected, and since Adam rescales each weight's step, so is the step itself.
     Dropout stays off and batch-norm statistics stay fixed, as a few rows would spoil them.
     """
-    tuned = copy.deepcopy(model)
-    weights = [weight for weight in tuned.parameters() if weight.requires_grad]
-    anchors = [weight.detach().clone() for weight in weights]
+    tuned = private_copy(model)
+    weights = trainable(tuned)
+    anchor = _flat(weights).detach()
 
     def objective(network: nn.Module, batch: Batch) -> Tensor:
-        moved = [(w - anchor).square().sum() for w, anchor in zip(weights, anchors, strict=True)]
-        return loss(network, batch) + pull / 2 * torch.stack(moved).sum()
+        if not pull:
+            return loss(network, batch)
+        squares = (_flat(weights) - anchor).square()
+        return (
+            loss(network, batch)
+            + pull / 2 * (squares if stiffness is None else stiffness * squares).sum()
+        )
 
-    train(tuned, data, loss=objective, schedule=cosine, training_mode=False, **settings)
+    optimizer = None
+    if avoided is not None:
+        optimizer = partial(_ProjectedAdam, lr=settings["lr"], avoided=avoided)
+    train(
+        tuned,
+        data,
+        loss=objective,
+        optimizer=optimizer,
+        schedule=cosine,
+        training_mode=False,
+        **settings,
+    )
     return tuned
 
 
-def choose(held_out: Mapping[str, Tensor]) -> tuple[str, dict[str, float], dict[str, float]]:
+class _ProjectedAdam(torch.optim.Adam):
+    def __init__(self, weights: list[nn.Parameter], lr: float, avoided: Tensor) -> None:
+        super().__init__(weights, lr=lr)
+        self._weights, self._avoided, self._anchor = weights, avoided, _flat(weights).detach()
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        closure()
+        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._weights]
+        self._remove(gradients, _flat(gradients))
+        super().step()
+        self._remove(self._weights, _flat(self._weights) - self._anchor)
+
+    def _remove(self, tensors: Sequence[Tensor], vector: Tensor) -> None:
+        """Subtract from `tensors` the part of `vector` that lies along the avoided directions."""
+        along = (self._avoided @ vector.to(self._avoided)) @ self._avoided
+        parts = torch.split(along, [tensor.numel() for tensor in tensors])
+        for tensor, part in zip(tensors, parts, strict=True):
+            tensor.sub_(part.view(tensor.shape))
+
+
+def _flat(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([at_least_single(tensor).reshape(-1) for tensor in tensors])
+
+
+def choose(held_out: Mapping[str, Scores]) -> tuple[str, dict[str, float], dict[str, float]]:
     """From each candidate's loss by row: the choice, the mean losses, and their standard errors.
 
     The best candidate must beat no adaptation by more than one standard error.
     """
-    losses = {name: float(rows.mean()) for name, rows in held_out.items()}
-    errors = {
-        name: float((rows - held_out[UNADAPTED]).std()) / math.sqrt(len(rows))
-        for name, rows in held_out.items()
-    }
+    losses = {name: scores.mean for name, scores in held_out.items()}
+    errors = {name: scores.error_against(held_out[UNADAPTED]) for name, scores in held_out.items()}
     clear = [name for name in losses if losses[name] + errors[name] < losses[UNADAPTED]]
     return min(clear, key=losses.__getitem__, default=UNADAPTED), losses, errors
 
 
-def gathered(data: Data, name: str, *, least: int = 1) -> tuple[Tensor, Tensor]:
-    """(X, y), a Dataset or a DataLoader as two tensors on the CPU, of at least `least` rows."""
-    X, y = (as_tensor(part, name).cpu() for part in gather_pair(data, name))
+def gathered(data: Data, name: str, *, least: int = 1) -> tuple[Inputs, Tensor]:
+    """Inputs and labels, of at least `least` rows."""
+    given = labeled_inputs(data, name)
+    X, y = as_inputs(given[0], name), as_tensor(given[1], name).cpu()
     if len(X) != len(y):
         raise InputError(f"{name} has {len(X)} and {len(y)} rows. Give one label to each row.")
     if len(y) < least:

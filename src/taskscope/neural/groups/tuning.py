@@ -1,95 +1,205 @@
-"""Fine-tune on a group's few labels, with a pull toward the pretrained weights."""
+"""Fine-tune on a few labels, pulled toward the start or kept out of its stiff directions."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from taskscope.core.checks import numbers
-from taskscope.core.errors import InputError
+from taskscope.core.checks import count, numbers
+from taskscope.core.errors import InputError, Notice
 from taskscope.core.progress import track
-from taskscope.neural.groups.pulling import (
-    UNADAPTED,
-    Tuned,
-    choose,
-    gathered,
-    pulled,
-    row_losses,
-)
-from taskscope.neural.training import Batch, Data, predict, resolve_device
+from taskscope.neural.groups.protecting import fisher_diagonal, stiff_directions
+from taskscope.neural.groups.pulling import UNADAPTED, Tuned, choose, pulled
+from taskscope.neural.training import Batch, Data, resolve_device, seeded
+from taskscope.neural.training.collation import split
 from taskscope.neural.training.context import Device
-from taskscope.neural.training.losses import forward
+from taskscope.neural.training.gathering import as_rows
+from taskscope.neural.training.keywords import in_steps
+from taskscope.neural.training.losses import Loss, has_tokens
+from taskscope.neural.training.rates import slowdown
+from taskscope.neural.training.rows import Rows
+from taskscope.neural.training.scoring import Scorer, Scores
+from taskscope.neural.training.weights import Buildable, built
+from taskscope.neural.transfer.probing import probe_warning
 
 _FOLDS = 4
+_PULLS = (10.0, 1.0, 0.1, 0.01)
+_STEPS, _RATE, _BATCH_ROWS = 100, 3e-3, 128
 
 
 def fine_tune(
-    model: nn.Module,
+    model: Buildable,
     data: Data,
     *,
-    pull: float | Sequence[float] = (10.0, 1.0, 0.1, 0.01),
+    pull: float | Sequence[float] | None = None,
+    protect: int | None = None,
+    reference: Data | None = None,
+    loss: Loss | None = None,
     validation: Data | None = None,
-    steps: int = 100,
-    lr: float = 3e-3,
-    batch_size: int = 128,
+    steps: int | None = None,
+    epochs: int | None = None,
+    lr: float | None = None,
+    batch_size: int | None = None,
     seed: int = 0,
     device: Device = None,
 ) -> Tuned:
-    """Minimize a group's loss + pull |w - w0|^2 / 2, unless the network does as well untouched.
+    """Minimize the loss + pull |w - w0|^2 / 2, unless the network does as well untouched.
 
-    The loss is the mean cross-entropy for integer labels, and half the mean squared error for
-    floating-point ones. Frozen weights stay as they are.
+    Frozen weights stay as they are, and so do batch statistics. Dropout is off.
 
     Parameters
     ----------
     model
-        The network, trained on everyone else. It is not changed.
+        The pretrained network. It is not changed.
     data
-        The group's labeled rows, which the network has not seen: (X, y) or a DataLoader.
+        The new task's labeled rows, which the network has not seen.
     pull
-        The strengths to try. "No adaptation" is always tried too.
+        The strengths to try, by default 10, 1, 0.1 and 0.01. "No adaptation" is always tried too.
+    protect, reference
+        Keep w - w0 orthogonal to the top `protect` eigenvectors of the Fisher on `reference`, the
+        rows of the old task. With `reference`, the result's `trade_off` compares the old and the
+        new loss under plain fine-tuning, the pull, diagonal EWC and this projection.
+    loss
+        (model, batch) -> mean loss. By default the model's own; else cross-entropy for integer
+        labels, and half the squared error for floating-point ones.
     validation
-        Further rows of the group to choose on. Without them, `data` is cross-validated.
-    steps, lr, batch_size
-        For Adam, whose rate falls to zero over the steps.
+        Further rows to choose on. Without them, `data` is cross-validated in 4 folds.
+    steps, epochs, lr, batch_size
+        For Adam, whose rate falls to zero. By default 100 steps on 128 rows at 0.003, and less
+        for a large pretrained network.
     """
-    strengths = np.atleast_1d(numbers("pull", pull, low=0)).tolist()
+    strengths = np.atleast_1d(numbers("pull", _PULLS if pull is None else pull, low=0)).tolist()
     if not strengths:
         raise InputError("pull is empty. Give one strength or more, such as 1.0.")
-    candidates = {f"pull {strength:g}": strength for strength in strengths}
-    X, y = gathered(data, "data", least=_FOLDS if validation is None else 1)
-    start = copy.deepcopy(model).to(resolve_device(device, model))
-
-    def tune(name: str, rows: Tensor | slice) -> nn.Module:
-        if name == UNADAPTED:
-            return start
-        settings = {"steps": steps, "lr": lr, "batch_size": batch_size, "seed": seed}
-        return pulled(start, (X[rows], y[rows]), _loss, candidates[name], **settings)
+    if protect is not None and reference is None:
+        raise InputError("protect needs the old task's rows. Give them as reference.")
+    rows = _rows(data, "data", seed, least=_FOLDS if validation is None else 1)
+    with seeded(seed):
+        start = built(model)
+    start.to(resolve_device(device, start))
+    sample = rows[: rows.batch_size].load()
+    if batch_size is None:
+        batch_size = rows.batch_size if isinstance(sample, Mapping) else _BATCH_ROWS
+    settings = {
+        "steps": in_steps(epochs, steps, len(rows) / count("batch_size", batch_size), _STEPS),
+        "lr": _RATE * slowdown(start) if lr is None else lr,
+        "batch_size": batch_size,
+        "seed": seed,
+    }
+    tuner = _Tuner.of(start, sample, loss, settings)
+    old = None if reference is None else _rows(reference, "reference", seed, least=2)
+    stiff = None
+    if protect is not None and old is not None:
+        stiff = stiff_directions(start, old, count("protect", protect), seed)
 
     if validation is None:
-        folds = _deal(y, seed)
-        splits = [(folds != fold, (X[folds == fold], y[folds == fold])) for fold in range(_FOLDS)]
+        folds = _deal(rows, seed)
+        splits = [(rows[folds != fold], rows[folds == fold]) for fold in range(_FOLDS)]
     else:
-        splits = [(torch.arange(len(y)), gathered(validation, "validation", least=2))]
-    held_out = {
-        name: torch.cat([row_losses(predict(tune(name, rows), u), v) for rows, (u, v) in splits])
-        for name in track([UNADAPTED, *candidates], "Fine-tuning")
-    }
+        splits = [(rows, _rows(validation, "validation", seed, least=2))]
+    candidates = {f"pull {strength:g}": strength for strength in strengths}
+    held_out = {UNADAPTED: Scores.joined(tuner.score(start, unseen) for _, unseen in splits)}
+    on_first: dict[str, nn.Module] = {UNADAPTED: start}  # each candidate, from the first split
+    for name in track(candidates, "Fine-tuning"):
+        scores = []
+        for seen, unseen in splits:
+            network = tuner.tune(seen, candidates[name], avoided=stiff)
+            on_first.setdefault(name, network)
+            scores.append(tuner.score(network, unseen))
+        held_out[name] = Scores.joined(scores)
     chosen, losses, errors = choose(held_out)
-    tuned = tune(chosen, slice(None))
-    return Tuned(model=tuned, chosen=chosen, judged_by="labels", losses=losses, errors=errors)
+    tuned = on_first[chosen]
+    if validation is None and chosen != UNADAPTED:
+        tuned = tuner.tune(rows, candidates[chosen], avoided=stiff)
+
+    warnings: list[Notice] = []
+    if loss is None and tuner.scorer.shift is False:
+        warnings += probe_warning(start, on_first[chosen], *splits[0], seed=seed)
+    trade_off = None
+    if old is not None:
+        protected = {candidates[n]: on_first[n] for n in candidates} if stiff is not None else {}
+        trade_off = _trade_off(tuner, *splits[0], old, protected, strengths)
+    return Tuned(
+        model=tuned,
+        chosen=chosen,
+        judged_by="labels",
+        losses=losses,
+        errors=errors,
+        warnings=tuple(warnings),
+        protected=0 if stiff is None else len(stiff),
+        trade_off=trade_off,
+    )
 
 
-def _loss(model: nn.Module, batch: Batch) -> Tensor:
-    return row_losses(forward(model, batch[0]), batch[1]).mean()
+@dataclass(frozen=True)
+class _Tuner:
+    """Trains and scores copies of one network."""
+
+    start: nn.Module
+    scorer: Scorer
+    factor: float  # on the loss
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, start: nn.Module, sample: Batch, loss: Loss | None, settings: Any) -> _Tuner:
+        labels = split(sample)[1]
+        scorer = Scorer(start, sample, loss)
+        squared = scorer.shift is not None and labels.is_floating_point()
+        return cls(start, scorer, 0.5 if squared else 1.0, settings)
+
+    def tune(self, rows: Rows, pull: float, **penalty: Any) -> nn.Module:
+        def loss(network: nn.Module, batch: Batch) -> Tensor:
+            return self.factor * self.scorer.loss(network, batch)
+
+        return pulled(self.start, rows, loss, pull, **penalty, **self.settings)
+
+    def score(self, network: nn.Module, rows: Rows) -> Scores:
+        found = self.scorer(network, rows.batches())
+        return Scores(self.factor * found.sums, found.counts)
 
 
-def _deal(labels: Tensor, seed: int) -> Tensor:
+def _trade_off(
+    tuner: _Tuner,
+    seen: Rows,
+    unseen: Rows,
+    old: Rows,
+    protected: Mapping[float, nn.Module],
+    strengths: Sequence[float],
+) -> pd.DataFrame:
+    """Each method's loss on the new task's `unseen` rows, and on the old task's."""
+    fisher = fisher_diagonal(tuner.start, old, tuner.settings["seed"])
+    pulls = [strength for strength in strengths if strength] or _PULLS
+
+    def row(method: str, pull: float, network: nn.Module) -> tuple[str, float, float, float]:
+        return method, pull, tuner.score(network, unseen).mean, tuner.score(network, old).mean
+
+    table = [row(UNADAPTED, np.nan, tuner.start), row("plain", 0.0, tuner.tune(seen, 0.0))]
+    for pull in track(pulls, "Comparing"):
+        table.append(row("pull", pull, tuner.tune(seen, pull)))
+        table.append(row("EWC", pull, tuner.tune(seen, pull, stiffness=fisher)))
+    table += [row("protected", pull, network) for pull, network in protected.items()]
+    return pd.DataFrame(table, columns=["method", "pull", "new_loss", "old_loss"])
+
+
+def _rows(data: Data, name: str, seed: int, *, least: int) -> Rows:
+    rows = as_rows(data, name, abs(seed))
+    if len(rows) < least:
+        raise InputError(f"{name} has {len(rows)} rows, and at least {least} are needed. Add rows.")
+    return rows
+
+
+def _deal(rows: Rows, seed: int) -> Tensor:
     """A fold for each row, with each class or range of labels spread evenly."""
-    order = torch.from_numpy(np.random.default_rng(abs(seed)).permutation(len(labels)))
-    first = labels.reshape(len(labels), -1)[order, 0].double()
-    return order[first.argsort(stable=True)].argsort() % _FOLDS
+    order = torch.from_numpy(np.random.default_rng(abs(seed)).permutation(len(rows)))
+    labels = split(rows[:2].load())[1]
+    if isinstance(labels, Tensor) and not has_tokens(labels):
+        labels = torch.cat([split(batch)[1] for batch in rows.batches()])
+        first = labels.reshape(len(labels), -1)[order, 0].cpu().double()
+        order = order[first.argsort(stable=True)]
+    return order.argsort() % _FOLDS

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import os
 from pathlib import Path
@@ -10,11 +9,17 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import nn
 
 from taskscope.core.checks import choice, count, generator, number
 from taskscope.core.errors import InputError
-from taskscope.neural.few_shot.inputs import codes_among, fingerprint, labeled_rows, unlabeled_rows
+from taskscope.neural.few_shot.inputs import (
+    codes_among,
+    fingerprint,
+    labeled_rows,
+    unlabeled_rows,
+    without_rows,
+)
 from taskscope.neural.few_shot.pretraining import nesterov
 from taskscope.neural.priors.information import mutual_information
 from taskscope.neural.priors.judging import doubts, hits, particle_logits, validated
@@ -24,9 +29,14 @@ from taskscope.neural.priors.result import DeepPrior
 from taskscope.neural.priors.views import View, default_views, is_image
 from taskscope.neural.training import History, train
 from taskscope.neural.training.context import Device
+from taskscope.neural.training.keywords import in_steps, rows_per_step
+from taskscope.neural.training.rates import slowdown
+from taskscope.neural.training.rows import Inputs
+from taskscope.neural.training.weights import private_copy
 
 _MOST_CELLS = 10**8  # in the tables of label combinations, for one batch
 _PROBED_ROWS = 2048
+_STEPS, _BATCH_ROWS, _UNLABELED_RATIO, _RATE = 1000, 64, 7, 0.03
 
 
 def deep_reference_prior(
@@ -45,10 +55,11 @@ def deep_reference_prior(
     source_weight: float = 0.5,
     weak: View | None = None,
     strong: View | None = None,
-    steps: int = 1000,
-    batch_size: int = 64,
-    unlabeled_batch_size: int = 448,
-    lr: float = 0.03,
+    steps: int | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    unlabeled_batch_size: int | None = None,
+    lr: float | None = None,
     weight_decay: float = 5e-4,
     averaging: float = 0.999,
     validation: Any = None,
@@ -79,15 +90,24 @@ def deep_reference_prior(
         Factors on the two further terms. The first is 1 by default, or 0.5 with a source.
     weak, strong
         Random changes to a batch that keep its labels. By default images are flipped and shifted,
-        and for the strong view distorted; other rows swap features for the strong view.
+        and for the strong view distorted; sequences hide tokens, and other rows swap features.
+    steps, epochs, batch_size, unlabeled_batch_size
+        By default 1,000 steps, on 64 labeled rows and 7 times as many unlabeled ones. An epoch is
+        as many steps as would pass over the labeled rows.
     lr, weight_decay
-        Of each particle, for SGD with Nesterov momentum.
+        Of each particle, for SGD with Nesterov momentum. By default 0.03, and less for a
+        pretrained model.
     averaging
         The decay of the moving average of the weights, which is what predicts.
     validation, compare
         Labeled rows, scored every 100 steps to choose the weights. With `compare`, a second
         ensemble is trained on the labels alone, to show whether the other rows helped.
     """
+    X, codes, classes = labeled_rows(labeled, "labeled")
+    batch_size = rows_per_step(batch_size, X, _BATCH_ROWS)
+    if unlabeled_batch_size is None:
+        unlabeled_batch_size = _UNLABELED_RATIO * rows_per_step(None, X, _BATCH_ROWS)
+    steps = in_steps(epochs, steps, len(X) / batch_size, _STEPS)
     if unlabeled_weight is None:
         unlabeled_weight = 1.0 if source is None else 0.5
     terms: dict[str, Any] = {
@@ -104,13 +124,12 @@ def deep_reference_prior(
         "steps": count("steps", steps),
         "batch_size": count("batch_size", batch_size),
         "unlabeled_batch_size": count("unlabeled_batch_size", unlabeled_batch_size, low=order),
-        "lr": number("lr", lr, low=0),
+        "lr": _RATE if lr is None else number("lr", lr, low=0),
         "weight_decay": number("weight_decay", weight_decay, low=0),
         "averaging": number("averaging", averaging, low=0, high=1),
         "seed": seed,
     }
-    X, codes, classes = labeled_rows(labeled, "labeled")
-    parts: dict[str, tuple[Tensor, ...]] = {"labeled": (X, torch.from_numpy(codes))}
+    parts: dict[str, tuple[Inputs, ...]] = {"labeled": (X, torch.from_numpy(codes))}
     outputs = len(classes)
     if source is not None:
         rows = labeled_rows(source, "source", like=X)
@@ -133,18 +152,22 @@ def deep_reference_prior(
         weak=weak or views[0], strong=strong or views[1], shared_labels=labels == "shared", **terms
     )
     networks = make_particles(model, X, count=particles, outputs=outputs, seed=seed)
-    start = Averaged(Ensemble(networks, len(classes)), averaging)
+    start = Ensemble(networks, len(classes))
+    factor = slowdown(networks[0]) if lr is None and model is not None else 1.0
+    # The loss is a mean over the particles, which these factors undo.
+    sgd = nesterov(settings["lr"] * particles, weight_decay / particles)
 
     def fit(given: Parts, path: str | os.PathLike[str] | None) -> tuple[Ensemble, History]:
-        pair = copy.deepcopy(start)
+        pair = Averaged(private_copy(start), averaging)
         sizes = dict.fromkeys(given, settings["batch_size"])
         data = [tensor for tensors in (*given.values(), held_out or ()) for tensor in tensors]
         history = train(
             pair,
             Draws(given, sizes | {"unlabeled": settings["unlabeled_batch_size"]}),
             loss=objective,
-            # The loss is a mean over the particles, which these factors undo.
-            optimizer=nesterov(lr * particles, weight_decay / particles),
+            # The live ensemble's weights come first, and its average's are not stepped.
+            optimizer=lambda weights: sgd(weights[: len(weights) // 2]),
+            slowed=(nn.ModuleList(next(one.children()) for one in pair.live.particles), factor),
             schedule=lambda done: math.cos(7 * math.pi * done / 16),
             steps=steps,
             validation=(lambda m: 1 - float(hits(m.average, held_out).mean()))
@@ -158,9 +181,6 @@ def deep_reference_prior(
             device=device,
             description="Training particles",
         )
-        # The average was frozen only to keep it from the optimizer.
-        for average, live in zip(pair.average.parameters(), pair.live.parameters(), strict=True):
-            average.requires_grad_(live.requires_grad)
         return pair.average.eval(), history
 
     ensemble, history = fit(parts, checkpoint)
@@ -173,7 +193,7 @@ def deep_reference_prior(
     probed = pool[np.resize(generator(seed).permutation(len(pool)), _probed(len(pool), order))]
     logits = particle_logits(ensemble, probed)
     confident = float((logits.softmax(dim=2).amax(dim=2) >= threshold).double().mean())
-    swaps = unlabeled is not None and strong is None and not is_image(X)
+    swaps = unlabeled is not None and strong is None and X.ndim > 1 and not is_image(X)
     warnings = doubts(scores, None if unlabeled is None else confident, swaps)
     batches = torch.split(logits.log_softmax(dim=2), unlabeled_batch_size // order * order, dim=1)
     return DeepPrior(
@@ -188,7 +208,7 @@ def deep_reference_prior(
         train_loss=history.train_loss,
         settings=settings,
         warnings=tuple(warnings) if len(parts) > 1 else (),
-        _sample=X[:0].clone(),
+        _sample=without_rows(X),
     )
 
 

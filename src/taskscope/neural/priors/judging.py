@@ -11,19 +11,20 @@ from taskscope.core.errors import Notice
 from taskscope.neural.priors.particles import Ensemble
 from taskscope.neural.priors.result import Validated
 from taskscope.neural.training import predict
+from taskscope.neural.training.rows import Inputs
 
 
-def particle_logits(ensemble: Ensemble, inputs: Tensor) -> Tensor:
+def particle_logits(ensemble: Ensemble, inputs: Inputs) -> Tensor:
     """(particles, rows, classes), in evaluation mode."""
     logits = torch.stack([predict(particle, inputs) for particle in ensemble.particles])
     return logits[..., : ensemble.classes].double()
 
 
-def hits(model: nn.Module, rows: tuple[Tensor, Tensor]) -> Tensor:
+def hits(model: nn.Module, rows: tuple[Inputs, Tensor]) -> Tensor:
     return (predict(model, rows[0]).argmax(dim=1) == rows[1]).double()
 
 
-def validated(ensemble: Ensemble, rival: Ensemble | None, rows: tuple[Tensor, Tensor]) -> Validated:
+def validated(ensemble: Ensemble, rival: Ensemble | None, rows: tuple[Inputs, Tensor]) -> Validated:
     own = hits(ensemble, rows)
     each = (particle_logits(ensemble, rows[0]).argmax(dim=2) == rows[1]).double().mean(dim=1)
     other = None if rival is None else hits(rival, rows)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,10 +15,12 @@ from taskscope.core.errors import InputError
 from taskscope.neural.priors.information import label_entropy, particle_entropy
 from taskscope.neural.priors.particles import Averaged
 from taskscope.neural.priors.views import View
-from taskscope.neural.training.losses import forward
+from taskscope.neural.training.calling import forward
+from taskscope.neural.training.collation import join, row_count
+from taskscope.neural.training.context import at_least_single
 
 # "labeled" and maybe "source" as (X, y), and maybe "unlabeled" as (X,).
-Parts = Mapping[str, tuple[Tensor, ...]]
+Parts = Mapping[str, tuple[Any, ...]]
 
 STEPS_PER_EPOCH = 100  # between validations and checkpoints
 
@@ -36,7 +40,7 @@ class Draws:
             batch = {}
             for name, tensors in self.parts.items():
                 rows = torch.randint(len(tensors[0]), (self.sizes[name],))
-                batch[name] = tuple(tensor.index_select(0, rows) for tensor in tensors)
+                batch[name] = tuple(tensor[rows] for tensor in tensors)
             yield batch
 
 
@@ -62,9 +66,9 @@ class Objective:
         if "unlabeled" in batch:
             views["strong"] = _seen(self.strong, batch["unlabeled"][0])
         # One pass, so that batch norm sees the mixture whose statistics it will predict with.
-        outputs = forward(model.live.each, torch.cat(list(views.values())))
+        outputs = at_least_single(forward(model.live.each, join(list(views.values()))))
         logits = dict(
-            zip(views, torch.split(outputs, list(map(len, views.values())), 1), strict=True)
+            zip(views, torch.split(outputs, list(map(row_count, views.values())), 1), strict=True)
         )
         own = slice(model.live.classes)
         loss = _cross_entropy(logits["labeled"][..., own], batch["labeled"][1])
@@ -87,9 +91,9 @@ def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     return functional.cross_entropy(logits.flatten(0, 1), labels.repeat(len(logits)))
 
 
-def _seen(view: View, inputs: Tensor) -> Tensor:
-    seen = view(inputs.clone())
-    if not isinstance(seen, Tensor) or seen.shape != inputs.shape:
+def _seen(view: View, inputs: Any) -> Any:
+    seen = view(copy.deepcopy(inputs))
+    if isinstance(inputs, Tensor) and getattr(seen, "shape", None) != inputs.shape:
         raise InputError(
             f"A view must turn a batch of shape {tuple(inputs.shape)} into a tensor of the same "
             "shape. Check weak and strong."

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from taskscope.core.errors import InputError
 from taskscope.neural.few_shot.networks import Features
 from taskscope.neural.training import default_network, seeded
+from taskscope.neural.training.context import float_type, resolve_device
+from taskscope.neural.training.rows import Inputs
+from taskscope.neural.training.storing import Chain, part
+from taskscope.neural.training.weights import private_copy
 
 Networks = nn.Module | Callable[[], nn.Module] | None
 
 
+@part("ensemble", "particles", "classes")
 class Ensemble(nn.Module):
     """Predicts by the mean of its particles' logits. Outputs beyond `classes` are a source's."""
 
@@ -21,11 +27,11 @@ class Ensemble(nn.Module):
         super().__init__()
         self.particles, self.classes = nn.ModuleList(particles), classes
 
-    def each(self, inputs: Tensor) -> Tensor:
+    def each(self, inputs: Any) -> Tensor:
         """(particles, rows, outputs)."""
         return torch.stack([particle(inputs) for particle in self.particles])
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Any) -> Tensor:
         return self.each(inputs)[..., : self.classes].mean(dim=0)
 
 
@@ -34,7 +40,7 @@ class Averaged(nn.Module):
 
     def __init__(self, live: Ensemble, decay: float) -> None:
         super().__init__()
-        self.live, self.average = live, copy.deepcopy(live).requires_grad_(False)
+        self.live, self.average = live, private_copy(live)
         self.decay = decay
 
     @torch.no_grad()
@@ -43,6 +49,8 @@ class Averaged(nn.Module):
         decay = min(self.decay, steps / (steps + 9))
         pairs = zip(_tensors(self.average), _tensors(self.live), strict=True)
         for average, live in pairs:
+            if isinstance(live, nn.Parameter) and not live.requires_grad:
+                continue
             if average.is_floating_point():
                 average.lerp_(live, 1 - decay)
             else:
@@ -50,9 +58,11 @@ class Averaged(nn.Module):
 
 
 def make_particles(
-    model: Networks, sample: Tensor, *, count: int, outputs: int, seed: int
+    model: Networks, sample: Inputs, *, count: int, outputs: int, seed: int
 ) -> list[nn.Module]:
     """Each has the trunk of `model`, or of what it returns, under a fresh head of its own."""
+    if model is None and sample.ndim == 1:
+        raise InputError("These rows are tokens or several fields. Give a model for them.")
     particles: list[nn.Module] = []
     for index in range(count):
         with seeded(seed, index):
@@ -61,10 +71,9 @@ def make_particles(
                 particles.append(default_network(sample.shape[1:], outputs, seed=own_seed))
                 continue
             made = model() if callable(model) and not isinstance(model, nn.Module) else model
-            trunk = Features(made, "hidden", sample)
-            old = trunk.backbone.get_submodule(trunk.head_name).get_parameter("weight")
-            head = nn.Linear(trunk.of(sample[:2]).shape[1], outputs).to(old)
-            particles.append(nn.Sequential(trunk, head))
+            trunk = Features.around(made, "hidden", sample)
+            head = nn.Linear(trunk.of(sample[:2]).shape[1], outputs)
+            particles.append(Chain(trunk, head.to(resolve_device(None, trunk), float_type(trunk))))
     return particles
 
 

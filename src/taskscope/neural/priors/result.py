@@ -11,13 +11,14 @@ from torch import Tensor
 from taskscope.core.arrays import Array
 from taskscope.core.errors import Notice
 from taskscope.core.plain import plain
-from taskscope.neural.few_shot.inputs import unlabeled_rows
+from taskscope.neural.few_shot.inputs import probabilities
 from taskscope.neural.priors.particles import Ensemble
-from taskscope.neural.training import predict
+from taskscope.neural.training.storing import Stored, record
 
 FORMAT = 1
 
 
+@record("validation")
 @dataclass(frozen=True, kw_only=True)
 class Validated:
     """Accuracy on the validation rows, which also chose each run's epoch.
@@ -34,7 +35,7 @@ class Validated:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class DeepPrior:
+class DeepPrior(Stored, kind="deep reference prior"):
     """An ensemble of particles, with outputs that follow `classes`.
 
     Attributes
@@ -67,8 +68,7 @@ class DeepPrior:
 
     def predict_proba(self, inputs: Any) -> Array:
         """(rows, classes), from the mean of the particles' logits. These are not calibrated."""
-        rows = unlabeled_rows(inputs, "X", like=self._sample)
-        return predict(self.model, rows).double().softmax(dim=1).numpy()
+        return probabilities(self.model, inputs, self._sample)
 
     def predict(self, inputs: Any) -> Array:
         return np.asarray(self.classes[self.predict_proba(inputs).argmax(axis=1)])

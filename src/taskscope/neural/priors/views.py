@@ -3,28 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-View = Callable[[Tensor], Tensor]
+from taskscope.neural.training.collation import MASK
+from taskscope.neural.training.rows import Inputs
+
+View = Callable[[Any], Any]
 
 _SHIFT, _CUT_OUT = 1 / 8, 0.35  # of an image's side
 _WARP, _CONTRAST, _NOISE = 0.15, 0.4, 0.2
 _SWAPPED = 0.15  # of a row's features
 
 
-def is_image(inputs: Tensor) -> bool:
+def is_image(inputs: Inputs) -> bool:
     return inputs.ndim in (3, 4)
 
 
-def default_views(inputs: Tensor) -> tuple[View, View]:
+def default_views(inputs: Inputs) -> tuple[View, View]:
+    if inputs.ndim == 1:
+        return unchanged, masked
     return (shifted, distorted) if is_image(inputs) else (unchanged, swapped)
 
 
 def unchanged(inputs: Tensor) -> Tensor:
     return inputs
+
+
+def masked(inputs: Any) -> Any:
+    """Hide some tokens from attention, though never the first."""
+    if isinstance(inputs, Tensor) or MASK not in inputs:
+        return inputs
+    mask = inputs[MASK]
+    kept = (torch.rand(mask.shape, device=mask.device) >= _SWAPPED) | (mask.cumsum(dim=1) == 1)
+    return {**inputs, MASK: mask * kept}
 
 
 def swapped(inputs: Tensor) -> Tensor:

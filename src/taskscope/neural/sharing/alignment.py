@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from taskscope.core.errors import InputError
 from taskscope.neural.training.context import float_type, resolve_device
 from taskscope.neural.training.heads import MultiHead
+from taskscope.neural.training.rows import loaded
 from taskscope.neural.training.tasks import Task
 from taskscope.theory.sharing.layer import covariance_alignments
 
@@ -49,7 +50,8 @@ def align_sources(network: MultiHead, tasks: Sequence[Task], used: Sequence[int]
         aligner = Aligner(features).to(dtype)
         if how == "covariance":
             scaled = (
-                network.scaler(t.X[:: len(t) // _MOST_ROWS + 1]) for t in (tasks[0], tasks[k])
+                network.scaler(loaded(t.X[:: len(t) // _MOST_ROWS + 1]))
+                for t in (tasks[0], tasks[k])
             )
             target, source = (rows.flatten(1).double() for rows in scaled)
             centered = [(rows - rows.mean(dim=0)).numpy() for rows in (target, source)]
@@ -68,7 +70,7 @@ def check_alignable(tasks: Sequence[Task], *, own_trunk: bool) -> None:
             f"Alignment needs a matrix of {features:,} by {features:,} for each source. Give at "
             f"most {_MOST_FEATURES:,} features, such as embeddings, or leave out align."
         )
-    if own_trunk and not all(task.X.is_floating_point() for task in tasks):
+    if own_trunk and not all(t.X.ndim > 1 and loaded(t.X[:1]).is_floating_point() for t in tasks):
         raise InputError(
             "Alignment mixes the features, so it cannot apply to whole numbers such as tokens. "
             "Give embeddings or other floating-point inputs, or leave out align."

@@ -12,18 +12,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from taskscope.core.checks import choice, count, generator, number
 from taskscope.core.errors import InputError, Notice
 from taskscope.neural.sharing.incremental import Stages
 from taskscope.neural.sharing.network import SharedNetwork
 from taskscope.neural.sharing.recipe import ALIGNMENTS, Recipe, by_name, encoded, read_tasks
-from taskscope.neural.training import History, Progress
+from taskscope.neural.training import History, Progress, seeded
+from taskscope.neural.training.batches import fingerprint
 from taskscope.neural.training.context import Device
 from taskscope.neural.training.heads import MultiHead, Trunk
 from taskscope.neural.training.losses import log_loss
-from taskscope.neural.training.tasks import Layout, Task, fingerprint, read_more
+from taskscope.neural.training.probing import PROBE_ROWS, Probe, row_errors
+from taskscope.neural.training.rows import blank
+from taskscope.neural.training.tasks import Layout, Task, read_more
 
 _BATCHES = 5  # of the incremental schedule, as published
 
@@ -51,9 +53,10 @@ def train_shared(
     patience: int | None = 20,
     name: str = "target",
     kind: str | Mapping[str, str] | None = None,
-    epochs: int = 100,
-    batch_size: int = 64,
-    lr: float = 2e-3,
+    epochs: int | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
     weight_decay: float = 0.1,
     checkpoint: str | os.PathLike[str] | None = None,
     seed: int = 0,
@@ -64,8 +67,8 @@ def train_shared(
     Parameters
     ----------
     target, sources
-        Each task is (X, y), a Dataset or a DataLoader; the sources come in a dict by name or a
-        list. All share the features, and each has classes or numbers of its own as labels.
+        Each task is (X, y), a Dataset or a DataLoader of pairs or dicts; the sources come in a
+        dict by name or a list. All share the features, and each has labels of its own.
     trunk
         A module from inputs to features, which is copied with its weights, or a function that
         builds one. By default a perceptron, or for images a small convolutional network.
@@ -90,14 +93,16 @@ def train_shared(
     name, kind
         The target's name; and "classification" or "regression", for all tasks or in a dict by
         name. By default floating-point labels are numbers, and all others classes.
-    epochs, batch_size, lr, weight_decay
+    epochs, steps, batch_size, lr, weight_decay
         For AdamW. A step takes a batch of every task, and an epoch is a pass over the target, of
-        at least 4 steps.
+        at least 4 steps. By default 100 epochs of 64 rows at 0.002, or less for a pretrained trunk.
     checkpoint
         A safetensors file that is written after each epoch. The same call resumes from it.
     """
     rng = generator(seed)
-    tasks, layout = read_tasks(target, sources, name, kind, seed)
+    whole = (incremental is None or incremental is False) and align is None
+    stream = whole and not (isinstance(validation, numbers.Real) and bool(validation)), whole
+    tasks, layout = read_tasks(target, sources, name, kind, seed, stream=stream)
     held_out = None
     if not (validation is None or isinstance(validation, numbers.Real)):
         held_out = read_more(tasks[0], validation, layout, seed=seed)
@@ -118,11 +123,14 @@ def train_shared(
         )
     if align is not None:
         choice("align", align, [*ALIGNMENTS, "auto"])
-    base = Recipe(
+    base = Recipe.of(
+        tasks[0],
         trunk=trunk,
         project=project,
         align=None,
         epochs=epochs,
+        steps=steps,
+        default_epochs=100,
         batch_size=batch_size,
         lr=lr,
         weight_decay=weight_decay,
@@ -162,6 +170,7 @@ def fit(
 ) -> SharedNetwork:
     """One run. `weights` start with the target's."""
     network = recipe.network(tasks, weights, seed)
+    probe = _probe(network, tasks[0], seed) if recipe.trunk is not None else None
     settings: dict[str, Any] = {"seed": seed, "checkpoint": checkpoint}
     settings["identity"] = {"projection": recipe.project, "alignment": recipe.align}
     settings["identity"]["validation set"] = held_out and fingerprint([held_out.X, held_out.y])
@@ -188,6 +197,12 @@ def fit(
     warnings = []
     if schedule is None and history.best_epoch == recipe.epochs - 1:
         warnings.append(still_improving(tasks[0].name, recipe.epochs))
+    if probe is not None:
+        # On its own training rows the network is flattered, so the warning is still safe.
+        shown = _some(held_out or tasks[0], seed)
+        with seeded(seed):
+            errors = row_errors(network.respond(shown.X, 0).numpy(), shown.y.numpy())
+        warnings += probe.warning(errors, tasks[0].name)
     names = [task.name for task in tasks]
     return SharedNetwork(
         module=network.eval(),
@@ -203,8 +218,19 @@ def fit(
         warnings=tuple(warnings),
         _classes=tuple(task.classes for task in tasks),
         _layout=layout,
-        _example=torch.zeros_like(tasks[0].X[[0, 0]]),
+        _example=blank(tasks[0].X),
     )
+
+
+def _probe(network: MultiHead, target: Task, seed: int) -> Probe:
+    rows = _some(target, seed)
+    with seeded(seed):
+        return Probe.fit(network.features(rows.X).numpy(), rows.y.numpy())
+
+
+def _some(task: Task, seed: int) -> Task:
+    """Of a stream, these are among the first rows, which are the ones that are held."""
+    return task[generator(seed).permutation(len(task.X))[:PROBE_ROWS]]
 
 
 def still_improving(name: str, epochs: int) -> Notice:

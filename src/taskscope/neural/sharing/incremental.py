@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from taskscope.neural.training.batches import fingerprint
 from taskscope.neural.training.mixing import Part, UnionBatches
-from taskscope.neural.training.tasks import Task, fingerprint
+from taskscope.neural.training.tasks import Task
 from taskscope.theory.sharing.schedule import stage_shares
 
 

@@ -18,8 +18,10 @@ from taskscope.core.plain import plain
 from taskscope.neural.sharing.alignment import align_sources
 from taskscope.neural.training import resolve_device
 from taskscope.neural.training.checkpoints import load_state, state_bytes
+from taskscope.neural.training.collation import Batch
 from taskscope.neural.training.context import Device
 from taskscope.neural.training.heads import MultiHead, Trunk
+from taskscope.neural.training.rows import held
 from taskscope.neural.training.tasks import Layout, Task
 
 _FORMAT = 1
@@ -63,7 +65,7 @@ class SharedNetwork:
     warnings: tuple[Notice, ...]
     _classes: tuple[tuple[Any, ...], ...]
     _layout: Layout
-    _example: torch.Tensor  # two rows of zeros, which a trunk is tried on when it is loaded
+    _example: Batch  # two rows of zeros, which a trunk is tried on when it is loaded
 
     @property
     def kind(self) -> str:
@@ -109,11 +111,11 @@ class SharedNetwork:
     ) -> SharedNetwork:
         """Read the file of `save`, or the folder of `Advice.save`. No code in it is run.
 
-        `trunk` gives the architecture, unless that was the default.
+        `trunk` gives the architecture, unless that was the default, and any frozen weights.
         """
         path = Path(path) / NETWORK_FILE if Path(path).is_dir() else path
         state = load_state(path, kind=_KIND)
-        record, example = state["record"], state["example"]
+        record, example = state["record"], held(state["example"])
         if record.pop("format") > _FORMAT:
             raise InputError(f"{path} was written by a later taskscope. Upgrade to read it.")
         if state["own_trunk"] and trunk is None:
@@ -128,7 +130,7 @@ class SharedNetwork:
             module=module.to(resolve_device(device, module)).eval(),
             _classes=state["classes"],
             _layout=Layout(**state["layout"]),
-            _example=example,
+            _example=state["example"],
             **record,
         )
 
@@ -145,7 +147,7 @@ class SharedNetwork:
             "example": self._example,
             "own_trunk": isinstance(module.scaler, torch.nn.Identity),
             "aligned": [k for k, aligner in enumerate(module.aligners) if aligner.state_dict()],
-            "module": module.state_dict(),
+            "module": module.state(),
         }
         return state_bytes(state, kind=_KIND)
 
@@ -161,4 +163,6 @@ class SharedNetwork:
                 f"No row of {task!r} was trained on, so its head predicts nothing. Train with a "
                 "weight above 0 for it."
             )
-        return self.module.respond(self._layout.rows(X), head).numpy()
+        return torch.cat(
+            [self.module.respond(rows, head) for rows in self._layout.batches(X)]
+        ).numpy()

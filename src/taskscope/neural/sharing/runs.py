@@ -16,9 +16,11 @@ from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError
 from taskscope.neural.sharing.recipe import Recipe
 from taskscope.neural.training import Progress
+from taskscope.neural.training.batches import fingerprint
 from taskscope.neural.training.checkpoints import load_state, save_state
 from taskscope.neural.training.heads import MultiHead
-from taskscope.neural.training.tasks import Task, fingerprint
+from taskscope.neural.training.rows import chained
+from taskscope.neural.training.tasks import Task
 
 _KIND = "checkpoint of paired runs"
 _MOST_STOPS = 20
@@ -68,7 +70,7 @@ class PairedRuns:
             parts = [target, *filter(len, (in_terms_of(target, source) for source in sources))]
             if len(parts) == 1:
                 return self.shared(fold, np.zeros(len(sources)))
-            X, y = torch.cat([p.X for p in parts]), torch.cat([p.y for p in parts])
+            X, y = chained([p.X for p in parts]), torch.cat([p.y for p in parts])
             recipe = replace(self.recipe, batch_size=self.recipe.batch_size * len(parts))
             self._keep(key, self._run(recipe, fold, [replace(target, X=X, y=y)], [1.0]))
         return self._finished[key].numpy()

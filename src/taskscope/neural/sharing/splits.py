@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import hashlib
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
-import torch
 
 from taskscope.advisor.judging.folds import Fold, make_folds
 from taskscope.advisor.rows import Rows, Sample
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
 from taskscope.neural.sharing.recipe import by_name
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.rows import in_chunks, row_digests
 from taskscope.neural.training.tasks import Task
 
 # With fewer distinct rows than this share, and few features, equal rows are chance and no copies.
@@ -33,7 +34,8 @@ def split_tasks(
     copies = pd.factorize(np.array([key for task in tasks for key in _digests(task)], object))[0]
     own, *others = np.split(copies, cuts)
     distinct = len(np.unique(own))
-    if distinct >= _DISTINCT * len(own) or tasks[0].X[0].numel() > _FEW_FEATURES:
+    features = math.prod(tasks[0].X.shape[1:] or [0])
+    if distinct >= _DISTINCT * len(own) or not 0 < features <= _FEW_FEATURES:
         links.append(copies)
         if repeats := len(own) - distinct:
             message = (
@@ -63,9 +65,8 @@ def _sample(task: Task, groups: Array) -> Sample:
 
 
 def _digests(task: Task) -> list[bytes]:
-    exact = torch.float32 if task.X.is_floating_point() else torch.float64
-    rows = ((row.to(exact).double() + 0.0).numpy() for row in task.X)
-    return [hashlib.blake2b(row.tobytes(), digest_size=12).digest() for row in rows]
+    with seeded(0):
+        return [key for chunk in in_chunks(task.X, 4096) for key in row_digests(chunk)]
 
 
 def _given_groups(tasks: Sequence[Task], groups: Any) -> Array:

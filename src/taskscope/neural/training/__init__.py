@@ -1,6 +1,7 @@
 """The one training loop, and what feeds it. Private: every neural method trains through here."""
 
-from taskscope.neural.training.batches import Batch, Data, as_batches, as_tensor, to_device
+from taskscope.neural.training.batches import Data, as_batches, to_device
+from taskscope.neural.training.collation import Batch, as_tensor
 from taskscope.neural.training.context import in_mode, resolve_device, seeded
 from taskscope.neural.training.loop import History, Progress, cosine, train
 from taskscope.neural.training.losses import mean_loss, predict, supervised_loss

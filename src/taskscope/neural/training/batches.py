@@ -1,4 +1,4 @@
-"""Arrays or DataLoaders in, batches of tensors out."""
+"""Any form of data in, batches of tensors out."""
 
 from __future__ import annotations
 
@@ -12,51 +12,85 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, listing
+from taskscope.neural.training.collation import (
+    Batch,
+    as_tensor,
+    collate,
+    inputs_of,
+    is_text,
+    simplified,
+)
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.rows import (
+    DEFAULT_BATCH_ROWS,
+    Collated,
+    Inputs,
+    Rows,
+    in_chunks,
+    picked,
+    row_digests,
+)
 
-# Usually (inputs, labels). A custom loss may take any nesting of tuples, lists and mappings.
-Batch = Any
-# A tuple of arrays with a row per example, a Dataset, or anything that yields batches on every
-# pass, such as a DataLoader or a list.
-Data = tuple[Any, ...] | Dataset[Any] | Iterable[Batch]
+# A tuple of arrays with a row per example, a mapping of them, a Dataset of torch or Hugging Face,
+# or anything that yields batches on every pass, such as a DataLoader or a list.
+Data = tuple[Any, ...] | Mapping[str, Any] | Dataset[Any] | Iterable[Batch]
+
+_JOINED_NUMBERS = 2**16
 
 
-def as_tensor(values: Any, name: str = "The data") -> Tensor:
-    """Finite numbers as a tensor, which shares their memory where it can."""
-    if hasattr(values, "toarray"):
-        raise InputError(f"{name} is a sparse matrix. Make it dense with .toarray(), or embed it.")
-    if not isinstance(values, Tensor):
-        try:
-            if hasattr(values, "isna"):  # pandas' own missing value is no number
-                values = (
-                    values.to_numpy(na_value=np.nan) if values.isna().any(axis=None) else values
-                )
-            array = np.asarray(values)
-            values = torch.from_numpy(
-                np.require(array, float if array.dtype == object else None, ["C", "W"])
-            )
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"{name} must be an array of numbers. Encode text and class names as numbers first."
-            ) from error
-    tensor: Tensor = values.detach()
-    if tensor.ndim == 0 or len(tensor) == 0:
-        raise InputError(f"{name} has no rows. Give an array with one row per example.")
-    # The extremes reveal any NaN or infinity without a mask as large as the data.
-    if tensor.is_floating_point() and not torch.stack(tensor.aminmax()).isfinite().all():
-        row = int((~tensor.isfinite()).nonzero()[0, 0])
+def is_hub_dataset(data: Any) -> bool:
+    """Whether this comes from Hugging Face's `datasets`, which need not be installed."""
+    return any(kind.__module__.startswith("datasets.") for kind in type(data).__mro__)
+
+
+def is_array(data: Any) -> bool:
+    return hasattr(data, "shape") and not is_hub_dataset(data)
+
+
+def is_stream(dataset: Any) -> bool:
+    """Whether a Dataset can only be read in order."""
+    return isinstance(dataset, torch.utils.data.IterableDataset)
+
+
+def is_dataset(data: Any) -> bool:
+    """Whether this holds single examples, as opposed to batches."""
+    if isinstance(data, list) and data and isinstance(data[0], Mapping):
+        parts = [part for part in data[0].values() if not is_text(part)]
+        shapes = [tuple(getattr(part, "shape", ())) for part in parts]
+        return len({shape[:1] for shape in shapes}) > 1 or max(map(len, shapes), default=0) < 2
+    return (isinstance(data, Dataset) or is_hub_dataset(data)) and not isinstance(data, Mapping)
+
+
+def as_inputs(values: Any, name: str) -> Inputs:
+    """An array as a tensor; and a mapping of arrays, such as a tokenizer's output, as `Rows`."""
+    if isinstance(values, Rows):
+        return values
+    if not isinstance(values, Mapping):
+        return as_tensor(values, name)
+    if not values or any(is_hub_dataset(part) for part in values.values()):
+        raise InputError(f"{name} holds the splits {listing(values)}. Give one of them.")
+    if len(lengths := {len(part) for part in values.values()}) > 1:
         raise InputError(
-            f"{name} has a missing or infinite value in row {row}. Fill it in or drop the row."
+            f"The fields of {name} have {' and '.join(map(str, sorted(lengths)))} rows. Give each "
+            "one row per example."
         )
-    return tensor
+    if any(isinstance(part, list) for part in values.values()):  # not padded yet
+        examples = [
+            dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)
+        ]
+        return Rows(Collated(examples, collate), torch.arange(len(examples)))
+    return Rows.of({key: as_tensor(part, f"{key!r} of {name}") for key, part in values.items()})
 
 
 class ArrayBatches:
     """Rows of equally long arrays, in batches. Shuffling draws on torch's global generator."""
 
-    def __init__(self, arrays: tuple[Any, ...], batch_size: int, *, shuffle: bool) -> None:
-        names = ["X", "y", *(f"Array {place + 1}" for place in range(2, len(arrays)))]
-        self.tensors = tuple(map(as_tensor, arrays, names))
+    def __init__(self, arrays: tuple[Any, ...] | Rows, batch_size: int, *, shuffle: bool) -> None:
+        self._whole = isinstance(arrays, Rows)
+        given = (arrays,) if isinstance(arrays, Rows) else arrays
+        names = ["X", "y", *(f"Array {place + 1}" for place in range(2, len(given)))]
+        self.tensors = tuple(map(as_inputs, given, names))
         lengths = [len(tensor) for tensor in self.tensors]
         if len(set(lengths)) != 1:
             raise InputError(
@@ -64,43 +98,110 @@ class ArrayBatches:
                 "Give (X, y) with one row per example in each."
             )
         self.rows = lengths[0]
+        if not shuffle:  # a pass that only measures takes no more rows at once than the user did
+            lazy = [part.batch_size for part in self.tensors if isinstance(part, Rows)]
+            batch_size = min([batch_size, *lazy])
         self._count = math.ceil(self.rows / batch_size)
         self._shuffle = shuffle
 
     def __len__(self) -> int:
         return self._count
 
-    def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
+    def __iter__(self) -> Iterator[Batch]:
         # Batches of nearly equal size: a last one of a single row would break batch norm.
-        if self._shuffle and self._count > 1:
-            for rows in torch.randperm(self.rows).tensor_split(self._count):
-                yield tuple(part.index_select(0, rows.to(part.device)) for part in self.tensors)
-        else:
-            yield from zip(*(part.tensor_split(self._count) for part in self.tensors), strict=True)
+        shuffle = self._shuffle and self._count > 1
+        picks = (torch.randperm if shuffle else torch.arange)(self.rows).tensor_split(self._count)
+        parts = [
+            picked(part, picks)
+            if shuffle or isinstance(part, Rows)
+            else part.tensor_split(self._count)
+            for part in self.tensors
+        ]
+        yield from parts[0] if self._whole else zip(*parts, strict=True)
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for tensor in self.tensors:
-            digest.update(tensor.cpu().contiguous().view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        return fingerprint(self.tensors, prefix="")
 
 
-def as_batches(data: Data, batch_size: int, *, shuffle: bool = False) -> Iterable[Batch]:
+def as_batches(data: Data | Rows, batch_size: int, *, shuffle: bool = False) -> Iterable[Batch]:
     """Something to pass over many times. Ready-made batches keep their own size and order."""
     if batch_size < 1:
         raise InputError(f"batch_size must be at least 1, not {batch_size}.")
-    if isinstance(data, list) and data and all(hasattr(part, "shape") for part in data):
+    if isinstance(data, list) and data and all(map(is_array, data)):
         data = tuple(data)
-    if isinstance(data, tuple):
+    if isinstance(data, Mapping):
+        data = as_inputs(data, "The data")
+    if isinstance(data, tuple | Rows):
         return ArrayBatches(data, batch_size, shuffle=shuffle)
-    if isinstance(data, Dataset):
-        streamed = isinstance(data, Iterable)
-        return DataLoader(data, batch_size=batch_size, shuffle=shuffle and not streamed)
+    if is_dataset(data):
+        dataset: Any = data
+        size = batch_size if shuffle or isinstance(data, torch.utils.data.TensorDataset) else None
+        size = size or min(batch_size, DEFAULT_BATCH_ROWS)
+        return DataLoader(dataset, size, shuffle and not is_stream(data), collate_fn=collate)
     if isinstance(data, Iterator):
         raise InputError("A generator can be read only once. Give a DataLoader, a list or (X, y).")
-    if hasattr(data, "shape") or isinstance(data, str | Mapping) or not isinstance(data, Iterable):
+    if is_array(data) or isinstance(data, str) or not isinstance(data, Iterable):
         raise InputError(f"Give the data as (X, y) or a DataLoader, not as {type(data).__name__}.")
     return data
+
+
+def is_batched(data: Any) -> bool:
+    """Whether inputs come as a Dataset, a mapping or batches, and not as an array or its rows."""
+    if isinstance(data, list | tuple):
+        return any(isinstance(part, Tensor | Mapping | tuple) for part in data)
+    return isinstance(data, Rows) or (
+        not (is_array(data) or isinstance(data, str)) and isinstance(data, Iterable | Dataset)
+    )
+
+
+def input_batches(data: Any, batch_size: int, name: str = "X") -> Iterator[Any]:
+    """The inputs of an array or of each batch, in order and without their labels."""
+    batches = as_batches(data if is_batched(data) else (as_tensor(data, name),), batch_size)
+    empty = True
+    for batch in batches:
+        empty = False
+        yield inputs_of(batch)
+    if empty:
+        raise InputError(f"{name} gave no batches. Check that it has rows.")
+
+
+def input_rows(data: Any) -> Iterator[Inputs]:
+    """The same as rows that can be indexed. Small plain batches are joined, which is faster."""
+    waiting: list[Tensor] = []
+    for batch in map(simplified, input_batches(data, 1024)):
+        rows = as_inputs(batch, "X")
+        small = isinstance(rows, Tensor) and rows.numel() * (len(waiting) + 1) <= _JOINED_NUMBERS
+        if waiting and not (small and rows.shape[1:] == waiting[0].shape[1:]):
+            yield torch.cat(waiting)
+            waiting = []
+        if isinstance(rows, Tensor) and rows.is_floating_point():
+            waiting.append(rows)
+        else:
+            yield rows
+    if waiting:
+        yield torch.cat(waiting)
+
+
+def fingerprint(parts: Iterable[Inputs], *settings: object, prefix: str | None = None) -> str:
+    """A digest that changes with any of the rows or settings."""
+    digest = hashlib.sha256((repr(settings) if prefix is None else prefix).encode())
+    for part in parts:
+        with seeded(0):
+            if isinstance(part, Rows) and _is_augmented(part):
+                digest.update(repr(len(part)).encode())
+                continue
+            for chunk in in_chunks(part, max(len(part), 1)) if part.ndim else [part]:
+                if isinstance(chunk, Tensor):
+                    flat = chunk.detach().cpu().contiguous().view(-1)
+                    digest.update(flat.view(torch.uint8).numpy().data)
+                else:
+                    digest.update(b"".join(row_digests(chunk)))
+    return digest.hexdigest()
+
+
+def _is_augmented(rows: Rows) -> bool:
+    first = rows[: rows.batch_size]
+    return len(first) > 0 and row_digests(first.load()) != row_digests(first.load())
 
 
 def fingerprint_of(batches: Iterable[Batch]) -> str | None:
@@ -117,7 +218,9 @@ def generators_of(batches: Iterable[Batch]) -> list[torch.Generator]:
 
 
 def to_device(batch: Batch, device: torch.device, dtype: torch.dtype) -> Batch:
-    """Move every tensor of a batch, casting those of floating point to `dtype`."""
+    """Load and move every tensor of a batch, casting those of floating point to `dtype`."""
+    if isinstance(batch, Rows):
+        batch = batch.load()
     if isinstance(batch, np.ndarray):
         batch = as_tensor(batch, "A batch")
     if isinstance(batch, Tensor):
@@ -126,13 +229,4 @@ def to_device(batch: Batch, device: torch.device, dtype: torch.dtype) -> Batch:
         return {key: to_device(part, device, dtype) for key, part in batch.items()}
     if isinstance(batch, list | tuple):
         return tuple(to_device(part, device, dtype) for part in batch)
-    return batch
-
-
-def first_tensor(batch: Batch) -> Tensor:
-    """The tensor whose length is the number of rows in the batch."""
-    while not isinstance(batch, Tensor):
-        if isinstance(batch, str) or not isinstance(batch, Iterable) or not batch:
-            raise InputError("A batch must begin with a tensor that has a row per example.")
-        batch = next(iter(batch.values() if isinstance(batch, Mapping) else batch))
     return batch

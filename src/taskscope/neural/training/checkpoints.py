@@ -14,7 +14,7 @@ from taskscope.core.atomic import write_atomically
 from taskscope.core.errors import InputError
 from taskscope.core.extras import require
 
-FORMAT = 1
+FORMAT = 2  # since 2, a network's state may leave out its frozen weights
 
 
 def save_state(path: str | os.PathLike[str], state: Any, *, kind: str) -> None:
@@ -39,6 +39,19 @@ def state_bytes(state: Any, *, kind: str) -> bytes:
 
     header = {"taskscope": json.dumps({"format": FORMAT, "kind": kind, "state": pack(state)})}
     return bytes(require("safetensors.torch", extra="neural").save(tensors, header))
+
+
+def kind_of(path: str | os.PathLike[str]) -> str:
+    """What a file says that it holds."""
+    safetensors = require("safetensors", extra="neural")
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            return str(json.loads((file.metadata() or {})["taskscope"])["kind"])
+    except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
+        raise InputError(
+            f"Cannot read {path}: it is missing, damaged, or was not saved by taskscope. Check the "
+            "path."
+        ) from error
 
 
 def load_state(path: str | os.PathLike[str], *, kind: str) -> Any:

@@ -1,52 +1,186 @@
-"""All rows of a Dataset or a DataLoader in memory, for the methods that resample or split them."""
+"""Any form of data as rows that can be split and resampled.
+
+Only a stream, whose rows have no numbers, is read into memory for that.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError
-from taskscope.neural.training.batches import as_batches, as_tensor
+from taskscope.core.errors import InputError, listing
+from taskscope.neural.training.batches import (
+    as_batches,
+    as_inputs,
+    is_array,
+    is_dataset,
+    is_stream,
+)
+from taskscope.neural.training.collation import (
+    Batch,
+    as_tensor,
+    as_tensors,
+    collate,
+    inputs_of,
+    join,
+    row_count,
+    simplified,
+    split,
+    take,
+)
 from taskscope.neural.training.context import seeded
+from taskscope.neural.training.rows import Collated, Held, Inputs, Parts, Rows, loaded
+
+
+def is_streamed(data: Any) -> bool:
+    """Whether the rows can only be read in order."""
+    if isinstance(data, DataLoader):
+        return is_stream(data.dataset)
+    if is_dataset(data):
+        return is_stream(data)
+    return isinstance(data, Iterable) and not (
+        isinstance(data, tuple | list | Mapping) or is_array(data)
+    )
+
+
+def as_rows(data: Any, name: str, seed: int | None = None) -> Rows:
+    """The rows of one pass, as whole batches. `seed` fixes a loader's shuffling."""
+    with nullcontext() if seed is None else seeded(seed):
+        rows = _rows(data, name)
+    if not len(rows):
+        raise InputError(f"{name} gave no batches. Check that it has rows.")
+    return rows
+
+
+def _rows(data: Any, name: str) -> Rows:
+    if _is_arrays(data) or isinstance(data, Mapping):
+        batches: Any = as_batches(tuple(data) if isinstance(data, list) else data, 1)
+        parts = batches.tensors
+        if isinstance(data, Mapping):
+            return parts[0]  # type: ignore[no-any-return]
+        return Rows(Held(tuple(map(loaded, parts))), torch.arange(batches.rows))
+    if is_streamed(data) or not (is_dataset(data) or isinstance(data, DataLoader)):
+        kept = [as_tensors(batch) for batch in as_batches(data, 1024)]
+        return _in_parts(kept.__getitem__, list(map(row_count, kept)))
+    loader = data if isinstance(data, DataLoader) else DataLoader(data, 32, collate_fn=collate)
+    dataset, collator = loader.dataset, loader.collate_fn
+    if loader.batch_sampler is None:  # each item is a batch
+        keys = list(loader.sampler)
+
+        def part(place: int) -> Batch:
+            return as_tensors(collator(dataset[keys[place]]))
+
+        return _in_parts(part, [row_count(part(place)) for place in range(len(keys))])
+    # Through a loader, so that the order is the one that a pass over `data` would have.
+    numbers: Any = range(2**62)
+    order = DataLoader(
+        numbers, batch_sampler=loader.batch_sampler, collate_fn=list, generator=loader.generator
+    )
+    picks = [torch.tensor(places) for places in order] or [torch.arange(0)]
+    plain = type(dataset) is TensorDataset and collator in (collate, default_collate)
+    source = Held(tuple(dataset.tensors)) if plain else Collated(dataset, collator, loader)  # type: ignore[attr-defined]
+    return Rows(source, torch.cat(picks), max(map(len, picks)))
+
+
+def _in_parts(part: Any, sizes: list[int]) -> Rows:
+    return Rows(Parts(part, sizes), torch.arange(sum(sizes)), max(sizes, default=1))
+
+
+def _is_arrays(data: Any) -> bool:
+    return isinstance(data, tuple) or (isinstance(data, list) and any(map(is_array, data)))
+
+
+def labeled_inputs(data: Any, name: str, seed: int | None = None) -> tuple[Any, Any]:
+    """Inputs, and a label for each row. Arrays stay as they are, and the rest become `Rows`."""
+    if _is_arrays(data) and len(data) == 2:
+        X, y = data
+        return (_inputs(as_inputs(X, f"X of {name}"), name)[0] if isinstance(X, Mapping) else X), y
+    if _is_arrays(data) and not isinstance(split(as_tensors(data))[0], Mapping):
+        raise InputError(f"Give {name} as a pair (X, y), not as {len(data)} arrays.")
+    with nullcontext() if seed is None else seeded(seed):
+        inputs, labels = _inputs(as_rows(data, name), name)
+    return inputs, joined_labels(labels, name)
+
+
+def joined_labels(labels: list[Any], name: str) -> Array:
+    if any(part is None for part in labels):
+        raise InputError(
+            f"Give {name} as (X, y), as batches that are such pairs, or as dicts with 'labels'."
+        )
+    arrays = [np.atleast_1d(as_array(part)) for part in labels]
+    if len({part.shape[1:] for part in arrays}) > 1:
+        raise InputError(
+            f"{name} has a label for each token, and this method takes one for each row. For a "
+            "language model, use fine_tune, or advise with model=."
+        )
+    return np.concatenate(arrays)
+
+
+def unlabeled_inputs(data: Any, name: str) -> Inputs:
+    """The inputs of every batch, whether or not it has labels."""
+    rows = as_rows(data, name)
+    first = rows[:2].load()
+    if isinstance(first, tuple) and isinstance(inputs_of(first), Mapping):
+        rows = Rows.of(join([inputs_of(batch) for batch in rows.batches()]))
+    return _inputs(rows, name)[0]
+
+
+def _inputs(rows: Any, name: str) -> tuple[Inputs, list[Any]]:
+    """One pass, which checks the inputs and keeps only each batch's labels."""
+    if isinstance(rows.source, Held):
+        whole = rows.source.batch
+        in_order = torch.equal(rows.places, torch.arange(row_count(whole)))
+        inputs, labels = split(whole if in_order else take(whole, rows.places))
+        if isinstance(inputs := simplified(inputs), Tensor):
+            return as_tensor(inputs, f"X of {name}"), [labels]
+    shapes, labels = set(), []
+    for batch in rows.batches():
+        inputs, own = split(batch)
+        shapes.add(checked_shape(simplified(inputs), f"X of {name}"))
+        labels.append(own)
+    if len(shapes) > 1 and () not in shapes and isinstance(rows.source, Parts):
+        raise InputError(
+            f"The batches of {name} differ in shape. Pad all rows to one length, or give dicts "
+            "with an attention_mask."
+        )
+    shape = shapes.pop() if len(shapes) == 1 else ()
+    return replace(rows, inputs_only=True, row_shape=shape), labels
+
+
+def checked_shape(inputs: Any, name: str) -> tuple[int, ...]:
+    """The shape of a row of finite inputs; empty if they are several fields."""
+    if isinstance(inputs, Mapping):
+        for key, part in inputs.items():
+            if isinstance(part, Tensor):
+                as_tensor(part, f"{key!r} in {name}")
+        return ()
+    return tuple(as_tensor(inputs, name).shape[1:]) or (1,)
 
 
 def gather_pair(data: Any, name: str, seed: int | None = None) -> tuple[Any, Any]:
-    """Inputs and labels. A pair of arrays stays as it is. `seed` fixes a loader's shuffling."""
-    arrays = isinstance(data, list) and any(hasattr(part, "shape") for part in data)
-    if arrays or isinstance(data, tuple):
-        if len(data) != 2:
-            raise InputError(f"Give {name} as a pair (X, y), not as {len(data)} arrays.")
-        return data[0], data[1]
+    """Inputs as one array in memory, and labels: for the methods that blend or decode inputs."""
+    X, y = labeled_inputs(data, name, seed)
+    if not isinstance(X, Rows):
+        return X, y
+    if isinstance(first := X[:1].load(), Mapping):
+        raise InputError(
+            f"This method blends or reconstructs its inputs, so it needs one array of numbers, and "
+            f"{name} has the fields {listing(first)}. Give embeddings."
+        )
     with nullcontext() if seed is None else seeded(seed):
-        batches = list(as_batches(data, 1024))
-    if any(not isinstance(batch, tuple | list) or len(batch) != 2 for batch in batches):
-        raise InputError(f"Give {name} as (X, y), or as batches that are such pairs.")
-    X = _joined([batch[0] for batch in batches], f"X of {name}")
-    return X, np.concatenate([np.atleast_1d(as_array(batch[1])) for batch in batches])
-
-
-def gather_inputs(data: Any, name: str) -> Tensor:
-    """The inputs of every batch, whether or not it has labels."""
-    batches = as_batches(data, 1024)
-    return _joined([b[0] if isinstance(b, tuple | list) else b for b in batches], name)
+        return join(list(X.batches()), name).cpu(), y
 
 
 def as_array(values: Any) -> Array:
-    return np.asarray(values.detach().cpu() if isinstance(values, Tensor) else values)
-
-
-def _joined(batches: list[Any], name: str) -> Tensor:
-    if any(isinstance(batch, Mapping) for batch in batches):
-        raise InputError(f"{name} must be one tensor, not a mapping. Stack or embed its parts.")
-    parts = [as_tensor(batch, name).cpu() for batch in batches]
-    if not parts:
-        raise InputError(f"{name} gave no batches. Check that it has rows.")
-    if len({part.shape[1:] for part in parts}) > 1:
-        raise InputError(f"The batches of {name} differ in shape. Pad all rows to one length.")
-    return torch.cat(parts)
+    if isinstance(values, Tensor):
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() and values.itemsize < 4 else values
+    return np.asarray(values)

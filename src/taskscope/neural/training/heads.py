@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
-import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,11 +11,21 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.core.errors import InputError
-from taskscope.neural.training.context import float_type, in_mode, resolve_device, seeded
-from taskscope.neural.training.losses import forward
+from taskscope.neural.training.batches import to_device
+from taskscope.neural.training.calling import embed
+from taskscope.neural.training.collation import Batch, join
+from taskscope.neural.training.context import (
+    at_least_single,
+    float_type,
+    in_mode,
+    resolve_device,
+    seeded,
+)
 from taskscope.neural.training.mixing import Part
 from taskscope.neural.training.networks import default_network
+from taskscope.neural.training.rows import Inputs, in_chunks, loaded
 from taskscope.neural.training.tasks import Task
+from taskscope.neural.training.weights import built, own_state, restore
 
 # A module is copied with its weights, and a function builds a fresh one. None is the default.
 Trunk = nn.Module | Callable[[], nn.Module] | None
@@ -33,9 +42,9 @@ class Standardize(nn.Module):
     center: Tensor
     factor: Tensor
 
-    def __init__(self, X: Tensor) -> None:
+    def __init__(self, rows: Inputs) -> None:
         super().__init__()
-        X = X[:: len(X) // _SCALING_ROWS + 1].double()
+        X = loaded(rows[:: len(rows) // _SCALING_ROWS + 1]).double()
         axes = {2: (0,), 4: (0, 2, 3)}.get(X.ndim, tuple(range(X.ndim)))
         spread, center = torch.std_mean(X, axes, correction=0, keepdim=True)
         self.register_buffer("center", center.float())
@@ -69,15 +78,16 @@ class Head(nn.Linear):
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy, or half the squared error on labels that `encoded` has scaled."""
+        outputs = at_least_single(self(features))
         if self.out_features > 1:
-            return functional.cross_entropy(self(features), labels)
-        return functional.mse_loss(self(features)[:, 0], labels) / 2
+            return functional.cross_entropy(outputs, labels)
+        return functional.mse_loss(outputs[:, 0], labels.to(outputs.dtype)) / 2
 
     def encoded(self, task: Task) -> Task:
         if task.classes:
             return task
-        mean, spread = self.level.cpu().view(torch.float64)
-        return Task(task.name, task.X, (task.y - mean) / (spread if spread > 0 else 1), ())
+        mean, spread = self.level.cpu().view(torch.float64).tolist()
+        return replace(task, y=(task.y - mean) / (spread or 1), scaling=(mean, spread or 1))
 
     def responses(self, features: Tensor) -> Tensor:
         outputs: Tensor = self(features).cpu().double()
@@ -91,8 +101,13 @@ class MultiHead(nn.Module):
     The default trunk standardizes its inputs by `reference`. A user's trunk gets them untouched.
     """
 
-    def __init__(self, trunk: Trunk, tasks: Sequence[Task], reference: Tensor, seed: int) -> None:
+    def __init__(self, trunk: Trunk, tasks: Sequence[Task], reference: Inputs, seed: int) -> None:
         super().__init__()
+        if trunk is None and reference.ndim == 1:
+            raise InputError(
+                "The default trunk takes rows of one shape, and these are tokens or several "
+                "fields. Give a trunk, such as a Hugging Face AutoModel."
+            )
         self.scaler = Standardize(reference) if trunk is None else nn.Identity()
         self.aligners = nn.ModuleList(nn.Identity() for _ in tasks)
         with seeded(seed):
@@ -104,68 +119,54 @@ class MultiHead(nn.Module):
             Head(width, task).to(device, dtype) for task in tasks
         )
 
-    def forward(self, inputs: Tensor, head: int = 0) -> Tensor:
+    def forward(self, inputs: Batch, head: int = 0) -> Tensor:
         outputs: Tensor = self.heads[head](self._features(self._aligned(inputs, head)))
         return outputs
 
     def losses(self, parts: Sequence[Part]) -> Tensor:
-        """Each part's mean loss times its share, from one pass through the trunk."""
-        inputs = torch.cat([self._aligned(X, head) for head, X, _, _ in parts])
-        features = torch.split(self._features(inputs), [len(y) for _, _, y, _ in parts])
+        """Each part's mean loss times its share. Inputs of one shape pass the trunk together."""
+        inputs = [self._aligned(X, head) for head, X, _, _ in parts]
+        if all(isinstance(X, Tensor) and X.shape[1:] == inputs[0].shape[1:] for X in inputs):
+            features = list(torch.split(self._features(join(inputs)), list(map(len, inputs))))
+        else:  # each task's sequences keep their own length
+            features = list(map(self._features, inputs))
         pairs = zip(parts, features, strict=True)
         return torch.stack([share * self.heads[k].loss(own, y) for (k, _, y, share), own in pairs])
 
-    def respond(self, X: Tensor, head: int) -> Tensor:
+    def respond(self, X: Inputs, head: int) -> Tensor:
         """(rows, classes) probabilities or (rows, 1) numbers, in double precision on the CPU."""
-        with in_mode(self, training=False), torch.no_grad():
-            chunks = (
-                self._aligned(self._moved(rows), head) for rows in torch.split(X, _CHUNK_ROWS)
-            )
-            return torch.cat([self.heads[head].responses(self._features(c)) for c in chunks])
+        return self._each(X, head, self.heads[head].responses)
+
+    def features(self, X: Inputs) -> Tensor:
+        """What the first head is given, in double precision on the CPU."""
+        return self._each(X, 0, lambda features: features.cpu().double())
+
+    def state(self) -> dict[str, Any]:
+        return own_state(self, keep=lambda name: not name.startswith("trunk."))
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        try:
-            self.load_state_dict(state)
-        except RuntimeError as error:
-            detail = " ".join(str(error).split("\n\t")[1].split())[:200].rstrip(".")
-            raise InputError(
-                f"The saved weights do not fit this trunk ({detail}). Pass a trunk of the "
-                "architecture that was trained."
-            ) from error
+        restore(self, state, "trunk")
 
-    def _moved(self, X: Tensor) -> Tensor:
-        dtype = float_type(self.trunk) if X.is_floating_point() else None
-        return X.to(resolve_device(None, self), dtype)
+    def _each(self, X: Inputs, head: int, finish: Callable[[Tensor], Tensor]) -> Tensor:
+        with in_mode(self, training=False), torch.no_grad():
+            chunks = (self._aligned(self._moved(rows), head) for rows in in_chunks(X, _CHUNK_ROWS))
+            return torch.cat([finish(self._features(chunk)) for chunk in chunks])
 
-    def _aligned(self, inputs: Tensor, head: int) -> Tensor:
-        aligned: Tensor = self.aligners[head](self.scaler(inputs))
-        return aligned
+    def _moved(self, X: Batch) -> Batch:
+        return to_device(X, resolve_device(None, self), float_type(self.trunk))
 
-    def _features(self, inputs: Tensor) -> Tensor:
-        return forward(self.trunk, inputs).reshape(len(inputs), -1)
+    def _aligned(self, inputs: Batch, head: int) -> Batch:
+        return self.aligners[head](self.scaler(inputs))
+
+    def _features(self, inputs: Batch) -> Tensor:
+        return embed(self.trunk, inputs)
 
 
 def summed_loss(network: MultiHead, parts: Sequence[Part]) -> Tensor:
     return network.losses(parts).sum()
 
 
-def _is_builder(trunk: Any) -> bool:
-    if isinstance(trunk, nn.Module):
-        return False
-    try:
-        inspect.signature(trunk).bind()
-    except TypeError:
-        return False
-    return True
-
-
 def _built(trunk: Trunk, shape: Sequence[int], seed: int) -> nn.Module:
     if trunk is None:
         return nn.Sequential(*list(default_network(shape, 1, seed=seed))[:-1], nn.Dropout(_DROPOUT))
-    built = trunk() if _is_builder(trunk) else trunk
-    if not isinstance(built, nn.Module):
-        raise InputError(
-            "trunk must be a torch.nn.Module, or a function without arguments that builds one, "
-            f"not {built!r:.80}."
-        )
-    return copy.deepcopy(built)  # a function, too, may hand out the same module twice
+    return built(trunk, "trunk")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import math
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,6 @@ from torch.optim import Optimizer
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
 from taskscope.neural.training.batches import (
-    Batch,
     Data,
     as_batches,
     fingerprint_of,
@@ -27,8 +26,11 @@ from taskscope.neural.training.batches import (
     to_device,
 )
 from taskscope.neural.training.checkpoints import load_state, save_state
+from taskscope.neural.training.collation import Batch
 from taskscope.neural.training.context import Device, float_type, in_mode, resolve_device, seeded
 from taskscope.neural.training.losses import Loss, mean_loss, supervised_loss
+from taskscope.neural.training.rows import Rows
+from taskscope.neural.training.weights import own_state, restore, snapshot, trainable
 
 _CHECKPOINT = "training checkpoint"
 
@@ -65,17 +67,19 @@ def cosine(done: float) -> float:
 
 def train(
     model: nn.Module,
-    data: Data,
+    data: Data | Rows,
     *,
     loss: Loss = supervised_loss,
     optimizer: Optimizer | Callable[[list[nn.Parameter]], Optimizer] | None = None,
     lr: float = 1e-3,
+    slowed: tuple[nn.Module, float] | None = None,
     weight_decay: float = 0.0,
+    clip: float | None = None,
     schedule: Callable[[float], float] | None = None,
     epochs: int | None = None,
     steps: int | None = None,
     batch_size: int = 128,
-    validation: Data | Callable[[Any], float] | None = None,
+    validation: Data | Rows | Callable[[Any], float] | None = None,
     patience: int | None = None,
     on_step: Callback | None = None,
     on_epoch: Callback | None = None,
@@ -99,6 +103,10 @@ def train(
         An optimizer, or a function of the trainable parameters that makes one. The default is
         AdamW with `lr` and `weight_decay`. It is stepped with a closure, and every call of the
         closure takes the next batch.
+    slowed
+        A pretrained part of the model, and the factor on its learning rate.
+    clip
+        The largest norm of a step's gradient.
     schedule
         The share of the run that is done -> a factor on each group's learning rate.
     epochs, steps
@@ -126,8 +134,10 @@ def train(
         model.to(place)
     batches = as_batches(data, batch_size, shuffle=True)
     score = _scorer(validation, loss)
-    run = _Run(model, _optimizer(model, optimizer, lr, weight_decay), batches, loss, place)
-    run.epochs, run.steps = epochs, steps
+    masters = _Masters([] if isinstance(optimizer, Optimizer) else trainable(model))
+    stepper = _optimizer(masters, optimizer, lr, slowed, weight_decay)
+    run = _Run(model, stepper, masters, batches, loss, place)
+    run.epochs, run.steps, run.clip = epochs, steps, clip
     settings = {**run.settings(seed), **(identity or {})} if checkpoint is not None else {}
     if checkpoint is not None and Path(checkpoint).exists():
         run.resume(checkpoint, settings)
@@ -167,8 +177,32 @@ def train(
         if schedule is not None:
             run.scale_rates(1.0)
     if run.best is not None:
-        model.load_state_dict(run.best)
+        model.load_state_dict(run.best, strict=False)
     return history
+
+
+class _Masters:
+    """The weights that the optimizer steps: for one in half precision, a single-precision copy.
+
+    bfloat16 has 8 bits, and would round away a step of under 0.4% of the weight.
+    """
+
+    def __init__(self, weights: Sequence[nn.Parameter]) -> None:
+        self.of = {
+            weight: nn.Parameter(weight.detach().float()) if weight.itemsize < 4 else weight
+            for weight in weights
+        }
+        self.copies = {weight: own for weight, own in self.of.items() if own is not weight}
+
+    def take_gradients(self) -> None:
+        for weight, own in self.copies.items():
+            own.grad, weight.grad = None if weight.grad is None else weight.grad.float(), None
+
+    @torch.no_grad()
+    def update_model(self) -> None:
+        for weight, own in self.copies.items():
+            weight.copy_(own)
+        torch.clear_autocast_cache()  # it would go on using its casts of the old weights
 
 
 class _Run:
@@ -176,17 +210,19 @@ class _Run:
 
     epochs: int | None
     steps: int | None
+    clip: float | None
 
     def __init__(
         self,
         model: nn.Module,
         optimizer: Optimizer,
+        masters: _Masters,
         batches: Iterable[Batch],
         loss: Loss,
         device: torch.device,
     ) -> None:
         self.model, self.optimizer, self.batches, self.loss = model, optimizer, batches, loss
-        self.device, self.dtype = device, float_type(model)
+        self.masters, self.device, self.dtype = masters, device, float_type(model)
         self.rates = [group["lr"] for group in optimizer.param_groups]
         self.history = History()
         self.best: dict[str, Any] | None = None
@@ -244,7 +280,7 @@ class _Run:
             )
         if history.best_epoch is None or value < history.validation_loss[history.best_epoch]:
             history.best_epoch = len(history.validation_loss)
-            self.best = copy.deepcopy(self.model.state_dict())
+            self.best = snapshot(self.model)
         history.validation_loss.append(value)
         return len(history.validation_loss) - 1 - history.best_epoch
 
@@ -264,7 +300,8 @@ class _Run:
         state = {
             "settings": settings,
             "history": asdict(self.history),
-            "model": self.model.state_dict(),
+            "model": own_state(self.model),
+            "masters": list(self.masters.copies.values()),
             "optimizer": self.optimizer.state_dict(),
             "best": self.best,
             "generators": [one.get_state() for one in generators_of(self.batches)],
@@ -279,9 +316,14 @@ class _Run:
                     f"The checkpoint {path} is from a run with a different {name}. "
                     "Name another file, or delete this one to start again."
                 )
-        self.model.load_state_dict(state["model"])
+        restore(self.model, state["model"])
+        masters = state.get("masters", self.masters.copies)
+        for own, value in zip(self.masters.copies.values(), masters, strict=True):
+            own.detach().copy_(value)
         self.optimizer.load_state_dict(state["optimizer"])
         self.history, self.best = History(**state["history"]), state["best"]
+        if self.best is not None:  # format 1 kept the frozen weights too
+            self.best = {name: self.best[name] for name in snapshot(self.model)}
         for one, saved in zip(
             generators_of(self.batches), state.get("generators", ()), strict=False
         ):
@@ -302,10 +344,14 @@ class _Run:
                 losses.append(self._finite(value))
                 if value.requires_grad:
                     torch.autograd.backward(value)
+            self.masters.take_gradients()
+            if self.clip is not None:
+                nn.utils.clip_grad_norm_(self.masters.of.values(), self.clip)
             self.history.batches += 1
             return value.detach()
 
         self.optimizer.step(closure)
+        self.masters.update_model()
         self.history.steps += 1
         return losses[0]
 
@@ -338,7 +384,7 @@ def _check_settings(
 
 
 def _scorer(
-    validation: Data | Callable[[Any], float] | None, loss: Loss
+    validation: Data | Rows | Callable[[Any], float] | None, loss: Loss
 ) -> Callable[[Any], float] | None:
     if validation is None or callable(validation):
         return validation
@@ -347,18 +393,23 @@ def _scorer(
 
 
 def _optimizer(
-    model: nn.Module,
+    masters: _Masters,
     given: Optimizer | Callable[[list[nn.Parameter]], Optimizer] | None,
     lr: float,
+    slowed: tuple[nn.Module, float] | None,
     weight_decay: float,
 ) -> Optimizer:
     if isinstance(given, Optimizer):
         return given
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    if not weights:
-        raise InputError("The model has no trainable weights. Unfreeze at least one layer.")
-    if given is not None:
-        return given(weights)
+    weights = list(masters.of.values())
     # The fused kernel is several times faster on small networks.
     fused = all(w.device.type in ("cpu", "cuda") and w.is_floating_point() for w in weights)
-    return torch.optim.AdamW(weights, lr=lr, weight_decay=weight_decay, fused=fused)
+    adamw = partial(torch.optim.AdamW, lr=lr, weight_decay=weight_decay, fused=fused)
+    optimizer = (given or adamw)(weights)
+    if slowed is not None and slowed[1] != 1:
+        slow = {masters.of[w] for w in slowed[0].parameters() if w.requires_grad}
+        for group in list(optimizer.param_groups):
+            own = [weight for weight in group["params"] if weight in slow]
+            group["params"] = [weight for weight in group["params"] if weight not in slow]
+            optimizer.add_param_group({**group, "params": own, "lr": group["lr"] * slowed[1]})
+    return optimizer

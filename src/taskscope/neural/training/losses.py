@@ -10,39 +10,71 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.core.errors import InputError
-from taskscope.neural.training.batches import Batch, Data, as_batches, first_tensor, to_device
-from taskscope.neural.training.context import float_type, in_mode, resolve_device
+from taskscope.neural.training.batches import Data, as_batches, input_batches, to_device
+from taskscope.neural.training.calling import call, field, takes_labels, tensor_of
+from taskscope.neural.training.calling import forward as forward
+from taskscope.neural.training.collation import (
+    IDS,
+    IGNORED,
+    LABELS,
+    MASK,
+    Batch,
+    join,
+    label_name,
+    row_count,
+    split,
+)
+from taskscope.neural.training.context import at_least_single, float_type, in_mode, resolve_device
+from taskscope.neural.training.rows import Rows
 
-# (model, batch) -> the mean loss over the batch's rows.
+# (model, batch) -> the mean loss over the batch's rows, or over its tokens that have labels.
 Loss = Callable[[Any, Batch], Tensor]
-
-_MISMATCH_WORDS = ("shape", "size", "dimension", "channels", "dtype", "type", "features")
-
-
-def forward(model: Callable[..., Any], inputs: Any) -> Tensor:
-    """The model's outputs. A mapping is passed as keywords, and a `.logits` field is unwrapped."""
-    try:
-        outputs = model(**inputs) if isinstance(inputs, Mapping) else model(inputs)
-    except (RuntimeError, ValueError) as error:
-        if isinstance(error, InputError) or not any(w in str(error) for w in _MISMATCH_WORDS):
-            raise
-        given = first_tensor(inputs)
-        raise InputError(
-            f"The model cannot take inputs of shape {tuple(given.shape)} and type {given.dtype}: "
-            f"{str(error).splitlines()[0]}. Reshape or convert them to what the model expects."
-        ) from error
-    outputs = getattr(outputs, "logits", outputs)
-    if not isinstance(outputs, Tensor):
-        raise InputError(
-            f"The model returned a {type(outputs).__name__}. Wrap it so that it returns one tensor."
-        )
-    return outputs
 
 
 def inputs_and_labels(batch: Batch) -> tuple[Any, Tensor]:
-    if not isinstance(batch, tuple) or len(batch) != 2 or not isinstance(batch[1], Tensor):
-        raise InputError("Each batch must be a pair (inputs, labels), with numbers as labels.")
-    return batch[0], batch[1]
+    inputs, labels = split(batch)
+    if not isinstance(labels, Tensor):
+        raise InputError(
+            "Each batch must be a pair (inputs, labels) or a dict with 'labels', with numbers as "
+            "labels. For a language model, DataCollatorForLanguageModeling adds them."
+        )
+    return inputs, labels
+
+
+def has_tokens(labels: Any) -> bool:
+    """Whether these are classes for each position of a sequence."""
+    is_class = isinstance(labels, Tensor) and not labels.is_floating_point()
+    return is_class and labels.ndim == 2 and labels.shape[1] > 1
+
+
+def predicts_next(inputs: Any, labels: Tensor) -> bool:
+    """Labels that repeat the inputs can only mean that each is predicted from those before it."""
+    ids = inputs.get(IDS) if isinstance(inputs, Mapping) else inputs
+    if not (has_tokens(labels) and isinstance(ids, Tensor) and ids.shape == labels.shape):
+        return False
+    return bool(((labels == ids) | (labels == IGNORED)).all())
+
+
+def scored_counts(batch: Batch) -> Tensor:
+    """For each row, how many terms it adds to the batch's mean loss."""
+    inputs, labels = split(batch)
+    if not has_tokens(labels):
+        return torch.ones(row_count(batch), dtype=torch.long)
+    counts: Tensor = (labels[:, int(predicts_next(inputs, labels)) :] != IGNORED).sum(dim=1)
+    return counts.cpu()
+
+
+def token_rows(logits: Tensor, labels: Tensor, *, shift: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The logits and label of each token that is scored, and the row that it is in."""
+    if logits.shape[:-1] != labels.shape:
+        raise InputError(
+            f"The model's outputs have shape {tuple(logits.shape)} and the labels "
+            f"{tuple(labels.shape)}. A label for each token needs outputs (rows, tokens, classes)."
+        )
+    rows, places = (labels[:, int(shift) :] != IGNORED).nonzero(as_tuple=True)
+    picked = at_least_single(logits[rows, places])
+    chosen = labels[rows, places + int(shift)]
+    return picked, class_labels(picked, chosen) if len(rows) else chosen, rows
 
 
 def class_labels(logits: Tensor, labels: Tensor) -> Tensor:
@@ -80,40 +112,92 @@ def two_logits(outputs: Tensor) -> Tensor:
     return functional.pad(outputs, (1, 0)) if outputs.shape[1:] == (1,) else outputs
 
 
+def own_outputs(model: nn.Module, batch: Batch) -> tuple[Any, Tensor | None]:
+    """What the model returns; and its own loss, if the batch is a dict and it computes one."""
+    if not (isinstance(batch, Mapping) and takes_labels(model)):
+        outputs = call(model, split(batch)[0])
+        unlabeled = isinstance(batch, Mapping) and label_name(batch) is None
+        return outputs, field(outputs, "loss") if unlabeled else None
+    inputs, labels = split(batch)
+    try:
+        outputs = call(model, inputs if labels is None else {**inputs, LABELS: labels})
+    except IndexError:
+        if isinstance(labels, Tensor):  # name a label that is out of range
+            row_losses(forward(model, inputs), labels)
+        raise
+    return outputs, field(outputs, "loss")
+
+
 def supervised_loss(model: nn.Module, batch: Batch) -> Tensor:
-    """Cross-entropy for integer labels, and mean squared error for floating-point ones."""
+    """The model's own loss; else cross-entropy for integer labels, and squared error for others."""
+    if has_tokens(split(batch)[1]) and not scored_counts(batch).any():
+        return torch.zeros(())
+    outputs, own = own_outputs(model, batch)
+    if own is not None:
+        return own
     inputs, labels = inputs_and_labels(batch)
-    outputs = forward(model, inputs)
+    found = tensor_of(outputs)
+    if found.ndim == 3 and has_tokens(labels):
+        logits, classes, _ = token_rows(found, labels, shift=predicts_next(inputs, labels))
+        return functional.cross_entropy(logits, classes)
+    found = at_least_single(found)
     if labels.is_floating_point():
-        return functional.mse_loss(outputs, numeric_labels(outputs, labels))
-    logits = two_logits(outputs)
+        return functional.mse_loss(found, numeric_labels(found, labels).to(found.dtype))
+    logits = two_logits(found)
     return functional.cross_entropy(logits, class_labels(logits, labels))
 
 
+def row_losses(outputs: Tensor, labels: Tensor, *, shift: bool = False) -> Tensor:
+    """For each row: its mean squared error, or its cross-entropy summed over its tokens."""
+    if outputs.ndim == 3 and has_tokens(labels):
+        logits, classes, rows = token_rows(outputs, labels, shift=shift)
+        each = functional.cross_entropy(logits, classes, reduction="none")
+        return each.new_zeros(len(labels)).index_add(0, rows, each)
+    outputs = at_least_single(outputs)
+    if labels.is_floating_point():
+        errors = outputs - numeric_labels(outputs, labels).to(outputs.dtype)
+        return errors.square().reshape(len(errors), -1).mean(dim=1)
+    logits = two_logits(outputs)
+    return functional.cross_entropy(logits, class_labels(logits, labels), reduction="none")
+
+
 def mean_loss(
-    model: nn.Module, data: Data, loss: Loss = supervised_loss, *, batch_size: int = 1024
+    model: nn.Module, data: Data | Rows, loss: Loss = supervised_loss, *, batch_size: int = 1024
 ) -> float:
-    """The mean of `loss` over all rows, in evaluation mode."""
+    """The mean of `loss` over all rows, or over all tokens with labels, in evaluation mode."""
     device, dtype = resolve_device(None, model), float_type(model)
-    total, rows = 0.0, 0
+    total, terms = 0.0, 0
     with in_mode(model, training=False), torch.no_grad():
         for batch in as_batches(data, batch_size):
             batch = to_device(batch, device, dtype)
-            count = len(first_tensor(batch))
-            total += float(loss(model, batch)) * count
-            rows += count
-    if not rows:
-        raise InputError("The data gave no batches. Check that it has rows.")
-    return total / rows
+            if count := int(scored_counts(batch).sum()):
+                total += float(loss(model, batch)) * count
+                terms += count
+    if not terms:
+        raise InputError("The data gave no batches with labels. Check that it has rows.")
+    return total / terms
 
 
-def predict(model: nn.Module, inputs: Any, *, batch_size: int = 1024) -> Tensor:
-    """The outputs for an array of inputs, or for the first part of each batch, on the CPU."""
+def predict(
+    model: nn.Module,
+    inputs: Any,
+    *,
+    batch_size: int = 1024,
+    run: Callable[[Any, Any], Tensor] = forward,
+) -> Tensor:
+    """The outputs for an array of inputs, or for those of each batch, on the CPU.
+
+    Outputs for each token are padded with zeros to the longest sequence.
+    """
     device, dtype = resolve_device(None, model), float_type(model)
-    batches = as_batches((inputs,) if hasattr(inputs, "shape") else inputs, batch_size)
+    found = []
     with in_mode(model, training=False), torch.no_grad():
-        moved = (to_device(batch, device, dtype) for batch in batches)
-        return torch.cat([forward(model, b[0] if isinstance(b, tuple) else b).cpu() for b in moved])
+        for batch in input_batches(inputs, batch_size):
+            outputs = at_least_single(run(model, to_device(batch, device, dtype)).cpu())
+            masked = outputs.ndim == 3 and isinstance(batch, Mapping) and MASK in batch
+            found.append({"outputs": outputs, **({MASK: batch[MASK]} if masked else {})})
+    joined: Tensor = join(found, "the outputs")["outputs"]
+    return joined
 
 
 def log_loss(probabilities: Tensor, labels: Tensor) -> float:

@@ -8,10 +8,12 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from taskscope.neural.training.tasks import Task, fingerprint
+from taskscope.neural.training.batches import fingerprint
+from taskscope.neural.training.collation import Batch
+from taskscope.neural.training.tasks import Task
 
 # The task's place, its inputs and labels, and the factor on their mean loss.
-Part = tuple[int, Tensor, Tensor, float]
+Part = tuple[int, Batch, Tensor, float]
 
 
 class _Mixed:
@@ -25,10 +27,6 @@ class _Mixed:
     def fingerprint(self) -> str:
         tensors = (part for k in self.used for part in (self.tasks[k].X, self.tasks[k].y))
         return fingerprint(tensors, type(self).__name__, self.weights, self.batch_size)
-
-    def _part(self, k: int, rows: Tensor, share: float) -> Part:
-        task = self.tasks[k]
-        return k, task.X.index_select(0, rows), task.y.index_select(0, rows), share
 
 
 class UnionBatches(_Mixed):
@@ -45,11 +43,15 @@ class UnionBatches(_Mixed):
         sizes = [len(self.tasks[k]) for k in self.used]
         owners = torch.tensor(self.used).repeat_interleave(torch.tensor(sizes))
         places = torch.cat([torch.arange(size) for size in sizes])
-        for batch in torch.randperm(self.rows).tensor_split(len(self)):
-            owner, place = owners[batch], places[batch]
+        batches = torch.randperm(self.rows).tensor_split(len(self))
+        picks = {k: [places[batch][owners[batch] == k] for batch in batches] for k in self.used}
+        readers = {k: self.tasks[k].batches(filter(len, picks[k])) for k in self.used}
+        for step, batch in enumerate(batches):
             unit = self.rows / self.total / len(batch)
-            own = {k: place[owner == k] for k in sorted(set(owner.tolist()))}
-            yield [self._part(k, r, self.weights[k] * len(r) * unit) for k, r in own.items()]
+            counts = {k: len(picks[k][step]) for k in self.used}
+            yield [
+                (k, *next(readers[k]), self.weights[k] * n * unit) for k, n in counts.items() if n
+            ]
 
 
 class SideBySideBatches(_Mixed):
@@ -76,8 +78,9 @@ class SideBySideBatches(_Mixed):
         start = int(torch.randint(2**31, ()))
         drawn = {k: self._draw(len(self.tasks[k]), start + k) for k in self.used}
         shares = {k: self.weights[k] * len(self.tasks[k]) / self.total for k in self.used}
-        for step in range(self.steps):
-            yield [self._part(k, drawn[k][step], shares[k]) for k in self.used]
+        readers = {k: self.tasks[k].batches(drawn[k]) for k in self.used}
+        for _ in range(self.steps):
+            yield [(k, *next(readers[k]), shares[k]) for k in self.used]
 
     def _draw(self, rows: int, seed: int) -> Tensor:
         generator = torch.Generator().manual_seed(seed)

@@ -10,10 +10,12 @@ from torch import Tensor, nn
 
 from taskscope.core.errors import InputError
 from taskscope.neural.training.context import seeded
+from taskscope.neural.training.storing import part
 
 _POOLED_SIDE = 7
 
 
+@part("as float", "shape")
 class _AsFloat(nn.Module):
     """Give each row a shape, and read whole numbers as measurements, not as indices."""
 

@@ -11,26 +11,41 @@ from torch import Tensor, nn
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError
 from taskscope.neural.training import as_tensor, predict
+from taskscope.neural.training.batches import as_inputs, is_array, to_device
+from taskscope.neural.training.calling import call, embed, field, forward, pooled
+from taskscope.neural.training.collation import inputs_of, row_count
+from taskscope.neural.training.context import float_type, in_mode, resolve_device
+from taskscope.neural.training.gathering import as_array, gather_pair, labeled_inputs
+from taskscope.neural.training.rows import Inputs
 
 
 class Examples(NamedTuple):
     """A labeled task. `codes` number its `classes`, which are its labels in sorted order."""
 
-    inputs: Tensor
+    inputs: Any  # a tensor, or `Rows` where they were asked for
     codes: Array
     classes: Array
 
 
-def as_examples(data: Any, name: str) -> Examples:
-    if not isinstance(data, tuple | list) or len(data) != 2:
+def as_examples(data: Any, name: str, *, lazy: bool = False) -> Examples:
+    """The inputs are one tensor in memory; with `lazy`, whatever a network takes, on demand."""
+    if is_array(data) or data is None:
         raise InputError(f"Give {name} as a pair (X, y), not as a {type(data).__name__}.")
-    inputs = as_tensor(data[0], f"X of {name}")
-    return Examples(inputs, *class_codes(data[1], len(inputs), name))
+    if isinstance(data, list) and len(data) == 2 and all(_is_numbers(part) for part in data):
+        data = tuple(data)
+    X, y = (labeled_inputs if lazy else gather_pair)(data, name)
+    inputs = as_inputs(X, f"X of {name}")
+    return Examples(inputs, *class_codes(y, len(inputs), name))
+
+
+def _is_numbers(part: Any) -> bool:
+    """Whether this is a plain list of rows or labels, and so no batch."""
+    return isinstance(part, list) and not any(map(is_array, part))
 
 
 def class_codes(labels: Any, rows: int, name: str) -> tuple[Array, Array]:
     """A code for each of `rows` labels, and the classes that the codes stand for."""
-    array = np.asarray(labels.detach().cpu() if isinstance(labels, Tensor) else labels)
+    array = as_array(labels)
     if array.shape not in ((rows,), (rows, 1)):
         raise InputError(
             f"{name} has {rows} rows but labels of shape {array.shape}. Give one each."
@@ -52,7 +67,7 @@ def as_matrix(values: Any, name: str) -> Array:
     return tensor.cpu().double().reshape(len(tensor), -1).numpy()
 
 
-def head_of(model: nn.Module, inputs: Tensor) -> nn.Linear:
+def head_of(model: nn.Module, inputs: Inputs) -> nn.Linear:
     """The linear layer that runs last, which need not be the one defined last."""
     called: list[nn.Linear] = []
     layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
@@ -67,20 +82,32 @@ def head_of(model: nn.Module, inputs: Tensor) -> nn.Linear:
     return called[-1]
 
 
-def features_of(model: nn.Module, inputs: Tensor, *, head: bool) -> Array:
-    """What enters the model's head; or, if it has none, its outputs."""
-    if not head:
-        return as_matrix(predict(model, inputs), "The encoder's output")
+def head_inputs(model: nn.Module, head: nn.Module, inputs: Any, through: Any = None) -> Tensor:
+    """What enters `head`, as a vector for each row. Tokens are averaged under their mask."""
     seen: list[Tensor] = []
-    hook = head_of(model, inputs).register_forward_pre_hook(lambda _, x: seen.append(x[0].cpu()))
-    try:
-        predict(model, inputs)
-    finally:
-        hook.remove()
-    features = torch.cat(seen)
-    if len(features) != len(inputs):
+    with head.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
+        forward(model, inputs, through)
+    if not seen or len(seen[-1]) != row_count(inputs):
         raise InputError(
             "The model's last linear layer does not run once per example, so it is no head. "
             "Pass the part of the model that makes the features, with head=False."
         )
+    return pooled(seen[-1], inputs)
+
+
+def features_of(model: nn.Module, inputs: Any, *, head: bool, like: Inputs | None = None) -> Array:
+    """What enters the model's head; or, if it has none, its outputs. `like` are rows to try."""
+    like = inputs if like is None else like
+    if not (head and has_head(model, like)):
+        return as_matrix(predict(model, inputs, run=embed), "The encoder's output")
+    last = head_of(model, like)
+    features = predict(model, inputs, run=lambda _, batch: head_inputs(model, last, batch))
     return as_matrix(features, "The model's feature table")
+
+
+def has_head(model: nn.Module, inputs: Inputs) -> bool:
+    """False for an encoder of Hugging Face, whose last linear layer is its pooler."""
+    moved = to_device(inputs[:2], resolve_device(None, model), float_type(model))
+    with in_mode(model, training=False), torch.no_grad():
+        outputs = call(model, inputs_of(moved))
+    return field(outputs, "last_hidden_state") is None or field(outputs, "logits") is not None

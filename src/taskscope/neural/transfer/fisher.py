@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import copy
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,23 +15,34 @@ from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
 from taskscope.neural.training import resolve_device, to_device
-from taskscope.neural.training.context import float_type
-from taskscope.neural.training.losses import forward
-from taskscope.neural.transfer.features import as_examples, features_of, head_of
+from taskscope.neural.training.calling import embed
+from taskscope.neural.training.context import at_least_single, float_type, in_mode
+from taskscope.neural.training.keywords import also_spelled
+from taskscope.neural.training.rows import Inputs, picked
+from taskscope.neural.training.weights import private_copy
+from taskscope.neural.transfer.features import (
+    as_examples,
+    features_of,
+    has_head,
+    head_inputs,
+    head_of,
+)
 
 _GRADIENT_VALUES = 2**23  # held at once
 
 
-def task2vec(probe: nn.Module, task: Any, *, head: bool = True, seed: int = 0) -> Array:
-    """Embed a task (X, y) as the diagonal Fisher information of a fixed, pretrained network.
+@also_spelled(probe="model")
+def task2vec(model: nn.Module, task: Any, *, head: bool = True, seed: int = 0) -> Array:
+    """Embed a task as the diagonal Fisher information of a fixed, pretrained network.
 
     A new linear head is fitted to the task. Each example's gradient is then squared, with its
     label drawn from that head, and averaged over the examples and within each filter or unit.
-    The probe's own last linear layer is dropped unless `head` is False, and the probe is left as
-    it was. Only embeddings from one probe can be compared: see `task2vec_distance`.
+    The model's own last linear layer is dropped unless `head` is False, and the model is left as
+    it was. Only embeddings from one model can be compared: see `task2vec_distance`.
     """
-    examples = as_examples(task, "task")
-    features = features_of(probe, examples.inputs, head=head)
+    examples = as_examples(task, "task", lazy=True)
+    head = head and has_head(model, examples.inputs)
+    features = features_of(model, examples.inputs, head=head)
     weights, offsets = _fit_head(features, examples.codes)
     noise = np.random.default_rng(seed).gumbel(size=(len(features), len(offsets)))
     logits = torch.from_numpy(features @ weights.T + offsets)
@@ -38,36 +50,64 @@ def task2vec(probe: nn.Module, task: Any, *, head: bool = True, seed: int = 0) -
     # The gradient of each drawn label's log-probability with respect to the features.
     pulls = (nn.functional.one_hot(drawn, len(offsets)) - logits.softmax(1)) @ torch.tensor(weights)
 
-    trunk = copy.deepcopy(probe).eval().requires_grad_(False)
-    dropped = head_of(trunk, examples.inputs) if head else None
+    model = private_copy(model)
+    dropped = head_of(model, examples.inputs) if head else None
+    # Adapters are what such a model learns in; a probe that is frozen whole counts whole.
+    learning = any(
+        w.requires_grad for m in model.modules() if m is not dropped for w in m.parameters(False)
+    )
     filters = {
         f"{name}.weight".lstrip("."): layer.weight.detach()
-        for name, layer in trunk.named_modules()
-        if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d) and layer is not dropped
+        for name, layer in model.named_modules()
+        if _has_filters(layer)
+        and layer is not dropped
+        and (layer.weight.requires_grad or not learning)
     }
     if not filters:
         raise InputError("The probe needs a linear or convolutional layer before its head.")
-    seen: list[Tensor] = []
-    if dropped is not None:
-        dropped.register_forward_pre_hook(lambda _, x: seen.append(x[0]))
+    with in_mode(model, training=False):
+        squares = _squared_gradients(model, dropped, filters, examples.inputs, pulls)
+        return np.asarray(sum(part.cpu().double() for part in squares) / len(features))
 
-    def pulled(values: dict[str, Tensor], row: Tensor, pull: Tensor) -> Tensor:
-        outputs = forward(lambda x: torch.func.functional_call(trunk, values, x), row[None])
-        return (seen.pop() if seen else outputs).flatten() @ pull
 
-    gradients = torch.func.vmap(torch.func.grad(pulled), in_dims=(None, 0, 0))
-    size = max(1, _GRADIENT_VALUES // sum(values.numel() for values in filters.values()))
-    total = torch.zeros((), dtype=torch.float64)
-    for batch in track(
-        list(zip(torch.split(examples.inputs, size), torch.split(pulls, size), strict=True)),
-        "Fisher",
-    ):
-        found = gradients(
-            filters, *to_device(batch, resolve_device(None, trunk), float_type(trunk))
+def _has_filters(layer: Any) -> bool:
+    # GPT-2's dense layers are of a class of their own, which is called Conv1D.
+    known = isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d)
+    return known or type(layer).__name__ == "Conv1D"
+
+
+def _squared_gradients(
+    model: nn.Module, head: nn.Module | None, filters: dict[str, Any], inputs: Inputs, pulls: Tensor
+) -> Iterator[Tensor]:
+    """For each few rows, the sum over them of each filter's mean squared gradient."""
+
+    def pulled(values: dict[str, Tensor], row: Any, pull: Tensor) -> Tensor:
+        run = partial(torch.func.functional_call, model, values)
+        found = embed(model, row, run) if head is None else head_inputs(model, head, row, run)
+        return found.flatten() @ pull
+
+    # A mask makes a model branch on its values, which vmap cannot follow.
+    together = isinstance(inputs, Tensor) and not hasattr(model, "save_pretrained")
+    size = max(1, _GRADIENT_VALUES // sum(map(torch.numel, filters.values()))) if together else 1
+    picks = torch.split(torch.arange(len(inputs)), size)
+    for rows, batch in zip(track(picks, "Fisher"), picked(inputs, picks), strict=True):
+        batch, pull = to_device(
+            (batch, pulls[rows]), resolve_device(None, model), float_type(model)
         )
-        squares = [found[name].square().flatten(2).mean(dim=2).sum(dim=0) for name in filters]
-        total = total + torch.cat(squares).cpu().double()
-    return (total / len(features)).numpy()
+        if together:
+            with torch.no_grad():  # keeps the other weights out of any graph
+                found = torch.func.vmap(torch.func.grad(pulled), (None, 0, 0))(
+                    filters, batch[:, None], pull
+                )
+        else:
+            leaves = {name: value.detach().requires_grad_() for name, value in filters.items()}
+            with torch.enable_grad():
+                value = pulled(leaves, batch, pull[0])
+            slopes = torch.autograd.grad(value, list(leaves.values()), materialize_grads=True)
+            found = {name: slope[None] for name, slope in zip(leaves, slopes, strict=True)}
+        yield torch.cat(
+            [at_least_single(found[n]).square().flatten(2).mean(dim=2).sum(dim=0) for n in filters]
+        )
 
 
 def _fit_head(features: Array, codes: Array) -> tuple[Array, Array]:

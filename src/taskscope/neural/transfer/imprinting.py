@@ -10,7 +10,6 @@ from torch import nn
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import number
-from taskscope.neural.training import as_tensor
 from taskscope.neural.transfer.features import as_examples, features_of
 
 
@@ -27,7 +26,7 @@ def imprint(
     model
         Its last linear layer is dropped, unless `head` is False. It is left as it was.
     reference
-        (X, y), from which the class means come.
+        Labeled rows, from which the class means come.
     inputs
         The samples to predict, which should not be among those of `reference`.
     temperature
@@ -38,12 +37,12 @@ def imprint(
     (samples, classes) probabilities, with the reference's classes in sorted order.
     """
     temperature = number("temperature", temperature, low=0, strict=True)
-    examples = as_examples(reference, "reference")
+    examples = as_examples(reference, "reference", lazy=True)
     known = features_of(model, examples.inputs, head=head)
     means = np.array(
         [known[examples.codes == c].mean(axis=0) for c in range(len(examples.classes))]
     )
-    features = features_of(model, as_tensor(inputs, "inputs"), head=head)
+    features = features_of(model, inputs, head=head, like=examples.inputs)
     # |f(x)|^2 is the same for every class, and drops out of the softmax.
     logits = 2 * features @ means.T - (means**2).sum(axis=1)
     return np.asarray(softmax(logits / temperature, axis=1))

@@ -16,7 +16,13 @@ from taskscope.core.progress import track
 from taskscope.geometry.tables import are_probabilities, as_numbers, normalized
 from taskscope.neural.training import predict
 from taskscope.neural.training.losses import two_logits
-from taskscope.neural.transfer.features import as_examples, as_matrix, class_codes, features_of
+from taskscope.neural.transfer.features import (
+    as_examples,
+    as_matrix,
+    class_codes,
+    features_of,
+    has_head,
+)
 
 # Logs of the ridge penalties searched, relative to the largest eigenvalue of F'F.
 _LOG_PENALTIES = np.linspace(-25, 10, 71)
@@ -68,7 +74,7 @@ def logme(features: Any, labels: Any) -> float:
 
 
 def rank_encoders(models: Mapping[str, Any], target: Any, *, head: bool = True) -> pd.DataFrame:
-    """Rank pretrained models for a target (X, y): a row each, with `logme` and `leep`, best first.
+    """Rank pretrained models for a target: a row each, with `logme` and `leep`, best first.
 
     `models` maps names to networks, or to features of X that you computed yourself. LogME is of
     what enters a network's last linear layer, and LEEP of its predictions. With `head=False` a
@@ -77,18 +83,20 @@ def rank_encoders(models: Mapping[str, Any], target: Any, *, head: bool = True) 
     if not isinstance(models, Mapping) or not models:
         raise InputError("Give the models as a dict of one or more networks or features, by name.")
     if any(isinstance(model, nn.Module) for model in models.values()):
-        inputs = as_examples(target, "target").inputs
+        inputs, labels, _ = as_examples(target, "target", lazy=True)
     elif not isinstance(target, tuple | list) or len(target) != 2:
         raise InputError("Give target as a pair (X, y). With features alone, X may be None.")
+    else:
+        labels = target[1]
     scores = {}
     for name, model in track(models.items(), "Encoders"):
         features, score = model, np.nan
         if isinstance(model, nn.Module):
             features = features_of(model, inputs, head=head)
-            if head:
+            if head and has_head(model, inputs):
                 outputs = as_matrix(two_logits(predict(model, inputs)), f"The output of {name}")
                 table = normalized(outputs, name=name, logits=not are_probabilities(outputs))
-                score = leep(table, target[1])
-        scores[name] = {"logme": logme(features, target[1]), "leep": score}
+                score = leep(table, labels)
+        scores[name] = {"logme": logme(features, labels), "leep": score}
     frame = pd.DataFrame.from_dict(scores, orient="index")
     return frame.sort_values("logme", ascending=False, kind="stable")

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from taskscope.core.arrays import Array
+from taskscope.neural.training.rows import held, loaded
 from taskscope.neural.training.tasks import Task
 
 _ROUNDING = 1e-9
@@ -31,7 +33,8 @@ def remembered(task: Task, share: float) -> Task:
     y = task.y.numpy()
     rows = [np.flatnonzero(y == label) for label in range(len(task.classes))]
     first = [own[: max(math.ceil(share * len(own) - _ROUNDING), 1)] for own in rows]
-    return task[np.sort(np.concatenate(first))]
+    kept = task[np.sort(np.concatenate(first))]
+    return kept if share == 1 else replace(kept, X=held(loaded(kept.X)))  # lets go of a Dataset
 
 
 def repeats(share: float, old_tasks: int) -> int:

@@ -18,10 +18,14 @@ from taskscope.core.checks import count, generator
 from taskscope.core.errors import InputError, suggest
 from taskscope.core.progress import track
 from taskscope.neural.training import resolve_device
+from taskscope.neural.training.batches import is_array
 from taskscope.neural.training.context import Device
 from taskscope.neural.training.heads import MultiHead, Trunk
+from taskscope.neural.training.keywords import check_length
 from taskscope.neural.training.losses import log_loss
+from taskscope.neural.training.rows import Inputs
 from taskscope.neural.training.tasks import Layout, Task, read_more, read_task
+from taskscope.neural.training.weights import private_copy
 from taskscope.neural.zoo import drawing
 from taskscope.neural.zoo.evaluation import ZooEvaluation, evaluate_members
 from taskscope.neural.zoo.members import Member, Memory, Name, Settings, train_member
@@ -56,8 +60,9 @@ class ModelZoo:
         they are drawn by their training loss, as published.
     optimizer, lr, weight_decay, batch_size
         "adamw", or "sgd" with Nesterov momentum of 0.9. The rate falls to zero along a cosine.
-    epochs
-        For each member. By default 10, or as many more as make 200 steps.
+        By default it starts at 0.005, or lower for a pretrained trunk, on batches of 64.
+    epochs, steps
+        For each member. By default 10 epochs, or as many more as make 200 steps.
     checkpoint
         A folder with a safetensors file per member. The same calls resume from it after a kill.
     """
@@ -73,8 +78,9 @@ class ModelZoo:
         patience: int | None = None,
         optimizer: str = "adamw",
         epochs: int | None = None,
-        batch_size: int = 64,
-        lr: float = 5e-3,
+        steps: int | None = None,
+        batch_size: int | None = None,
+        lr: float | None = None,
         weight_decay: float = 1e-5,
         checkpoint: str | os.PathLike[str] | None = None,
         seed: int = 0,
@@ -88,15 +94,17 @@ class ModelZoo:
             patience=patience,
             optimizer=optimizer,
             epochs=epochs,
+            steps=steps,
             batch_size=batch_size,
             lr=lr,
             weight_decay=weight_decay,
             seed=seed,
         )
+        check_length(epochs, steps)
         if patience is not None and not validation:
             raise InputError("patience stops by the held-out loss. Set validation, such as 0.2.")
         resolve_device(device)
-        self._trunk = copy.deepcopy(trunk) if isinstance(trunk, nn.Module) else trunk
+        self._trunk = private_copy(trunk) if isinstance(trunk, nn.Module) else trunk
         self._device, self._checkpoint = device, checkpoint
         self._layout: Layout | None = None
         self._memories: dict[Name, Memory] = {}
@@ -125,7 +133,7 @@ class ModelZoo:
 
     def add_task(self, name: Name, X: Any, y: Any = None) -> Self:
         """Learn one more task, from arrays, or without `y` from a Dataset or a DataLoader."""
-        if y is None and hasattr(X, "shape"):
+        if y is None and is_array(X):
             raise InputError(f"{name!r} has no labels. Call add_task(name, X, y).")
         return self._extend({_checked(name): X if y is None else (X, y)}, 1)
 
@@ -150,7 +158,7 @@ class ModelZoo:
         """A probability for each class of the task, and each row of an array, frame or loader."""
         self._memory(name)
         assert self._layout is not None
-        total = _summed(self._members, name, self._layout.rows(X))
+        total = torch.cat([_summed(self._members, name, rows) for rows in self._layout.batches(X)])
         return (total / total.sum(dim=1, keepdim=True)).numpy()
 
     def predict(self, name: Name, X: Any) -> Array:
@@ -242,7 +250,7 @@ class ModelZoo:
         episode = self._members[-1].episode + 1 if self._members else 0
         for _ in track(range(members), "Training members") if members > 1 else range(1):
             grown._members.append(grown._next_member(list(tasks), episode))
-        for name in tasks:  # this also copies the rows, which the caller may go on to change
+        for name in tasks:  # this also copies arrays, which the caller may go on to change
             grown._memories[name] = grown._memories[name].reduced(self._settings.replay)
             grown._tallies.pop(name, None)
         self.__dict__ = grown.__dict__
@@ -315,7 +323,7 @@ class ModelZoo:
         return self._split(task, self.tasks.index(name))
 
 
-def _summed(members: Sequence[Member], name: Name, X: Tensor) -> Tensor:
+def _summed(members: Sequence[Member], name: Name, X: Inputs) -> Tensor:
     votes = (m.vote(name) * m.probabilities(name, X) for m in members if name in m.tasks)
     return sum(votes, torch.zeros((), dtype=torch.float64))
 

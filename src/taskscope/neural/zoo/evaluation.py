@@ -13,6 +13,7 @@ from taskscope.core.arrays import Array
 from taskscope.core.errors import Notice, listing
 from taskscope.core.plain import plain
 from taskscope.neural.training.heads import MultiHead
+from taskscope.neural.training.storing import Stored
 from taskscope.neural.training.tasks import Task
 from taskscope.neural.zoo.members import Member, Name
 
@@ -21,7 +22,7 @@ _MEASURES = ("accuracy", "forgetting", "backward_transfer", "forward_transfer", 
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ZooEvaluation:
+class ZooEvaluation(Stored, kind="zoo evaluation"):
     """Accuracies and their differences, as shares, averaged over the tested tasks.
 
     An episode is one call of `add_task` or `add_tasks`.

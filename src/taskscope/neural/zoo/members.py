@@ -15,8 +15,11 @@ from taskscope.core.checks import choice, count, number
 from taskscope.neural.training import cosine, train
 from taskscope.neural.training.context import Device
 from taskscope.neural.training.heads import MultiHead, Trunk, summed_loss
+from taskscope.neural.training.keywords import rows_per_step
 from taskscope.neural.training.losses import log_loss
 from taskscope.neural.training.mixing import UnionBatches
+from taskscope.neural.training.rates import slowdown
+from taskscope.neural.training.rows import Inputs, chained
 from taskscope.neural.training.tasks import Task
 from taskscope.neural.zoo.drawing import remembered
 
@@ -24,6 +27,7 @@ Name = str | int
 
 _LEAST_EPOCHS = 10
 _LEAST_STEPS = 200
+_RATE, _BATCH_ROWS = 5e-3, 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,19 +41,20 @@ class Settings:
     patience: int | None
     optimizer: str
     epochs: int | None
-    batch_size: int
-    lr: float
+    steps: int | None
+    batch_size: int | None
+    lr: float | None
     weight_decay: float
     seed: int
 
     def __post_init__(self) -> None:
-        for name in ("tasks_per_member", "batch_size", "epochs", "patience"):
-            if getattr(self, name) is not None or name not in ("epochs", "patience"):
+        for name in ("tasks_per_member", "batch_size", "epochs", "steps", "patience"):
+            if getattr(self, name) is not None or name == "tasks_per_member":
                 object.__setattr__(self, name, count(name, getattr(self, name)))
         object.__setattr__(self, "seed", count("seed", self.seed, low=0))
         number("replay", self.replay, low=0, high=1, strict=True)
         number("validation", self.validation, low=0, high=0.9)
-        number("lr", self.lr, low=0, strict=True)
+        number("lr", _RATE if self.lr is None else self.lr, low=0, strict=True)
         number("weight_decay", self.weight_decay, low=0)
         choice("draw", self.draw, ("loss", "uniform"))
         choice("optimizer", self.optimizer, ("adamw", "sgd"))
@@ -85,7 +90,7 @@ class Member:
     votes: tuple[float, ...]
     episode: int  # the call that added it, counted from 0
 
-    def probabilities(self, name: Name, X: Tensor) -> Tensor:
+    def probabilities(self, name: Name, X: Inputs) -> Tensor:
         return self.network.respond(X, self.tasks.index(name))
 
     def vote(self, name: Name) -> float:
@@ -106,9 +111,12 @@ def train_member(
         memory.train if times == 1 else memory.train[torch.arange(len(memory.train)).repeat(times)]
         for memory, times in zip(memories, repeats, strict=True)
     ]
-    sample = torch.cat([task.X[:: len(task) // 2000 + 1] for task in tasks])
+    sample = chained([task.X[:: len(task) // 2000 + 1] for task in tasks])
     network = MultiHead(trunk, tasks, sample, seed)
-    batches = UnionBatches(tasks, [1.0] * len(tasks), settings.batch_size)
+    batches = UnionBatches(
+        tasks, [1.0] * len(tasks), rows_per_step(settings.batch_size, sample, _BATCH_ROWS)
+    )
+    lr, epochs = settings.lr or _RATE, max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS / len(batches)))
 
     def held_out_loss(_: object) -> float:
         rows = [memory.judged for memory in memories]
@@ -116,16 +124,18 @@ def train_member(
         return sum(losses) / len(losses)
 
     decay = settings.weight_decay
-    sgd = partial(torch.optim.SGD, lr=settings.lr, momentum=0.9, nesterov=True, weight_decay=decay)
+    sgd = partial(torch.optim.SGD, lr=lr, momentum=0.9, nesterov=True, weight_decay=decay)
     train(
         network,
         batches,
         loss=summed_loss,
         optimizer=sgd if settings.optimizer == "sgd" else None,
-        lr=settings.lr,
+        lr=lr,
+        slowed=None if settings.lr else (network.trunk, slowdown(network.trunk)),
         weight_decay=decay,
         schedule=cosine,
-        epochs=settings.epochs or max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS / len(batches))),
+        epochs=None if settings.steps else settings.epochs or epochs,
+        steps=settings.steps,
         validation=held_out_loss if settings.validation else None,
         patience=settings.patience,
         checkpoint=checkpoint,

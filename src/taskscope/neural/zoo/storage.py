@@ -12,6 +12,7 @@ from taskscope.neural.training import resolve_device
 from taskscope.neural.training.checkpoints import load_state, save_state
 from taskscope.neural.training.context import Device
 from taskscope.neural.training.heads import MultiHead, Trunk
+from taskscope.neural.training.rows import held, loaded
 from taskscope.neural.training.tasks import Layout, Task
 from taskscope.neural.zoo.members import Member, Memory, Name, Settings
 
@@ -31,8 +32,8 @@ def save_zoo(
         name: {
             "classes": memory.train.classes,
             "given": memory.given,
-            "train": (memory.train.X, memory.train.y),
-            "held_out": None if memory.held_out is None else (memory.held_out.X, memory.held_out.y),
+            "train": (loaded(memory.train.X), memory.train.y),
+            "held_out": memory.held_out and (loaded(memory.held_out.X), memory.held_out.y),
         }
         for name, memory in memories.items()
     }
@@ -47,7 +48,7 @@ def save_zoo(
                 "tasks": m.tasks,
                 "votes": m.votes,
                 "episode": m.episode,
-                "state": m.network.state_dict(),
+                "state": m.network.state(),
             }
             for m in members
         ],
@@ -65,11 +66,11 @@ def load_zoo(
         raise InputError(f"{path} holds weights but no code. Pass the trunk that the zoo had.")
     memories = {}
     for name, task in state["tasks"].items():
-        train = Task(name, task["train"][0], task["train"][1], task["classes"])
-        held = task["held_out"] and Task(
-            name, task["held_out"][0], task["held_out"][1], train.classes
+        train = Task(name, held(task["train"][0]), task["train"][1], task["classes"])
+        held_out = task["held_out"] and Task(
+            name, held(task["held_out"][0]), task["held_out"][1], train.classes
         )
-        memories[name] = Memory(train, held, task["given"])
+        memories[name] = Memory(train, held_out, task["given"])
     members = []
     for member in state["members"]:
         tasks = [memories[name].train for name in member["tasks"]]

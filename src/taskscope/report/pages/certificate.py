@@ -35,6 +35,9 @@ def page(result: Certificate) -> Page:
         KeyFigure("On the counted rows", f"{result.sampled_error:.1%}", "randomized network"),
         KeyFigure("Commonest class", f"{result.baseline_error:.1%}", "the error to beat"),
     ]
+    if result.holdout_bound is not None:
+        note = f"one network, {result.holdout_rows:,} rows held out"
+        figures.insert(1, KeyFigure("Plain holdout bound", rounded_up(result.holdout_bound), note))
     tried = [(method, rounded_up(bound)) for method, bound in result.bounds.items()]
     return Page(
         title="Certified error bound",
@@ -46,7 +49,9 @@ def page(result: Certificate) -> Page:
         ],
         tone=tone,
         sections=[
-            Section("", [KeyFigures(figures), Paragraph(result.scope)]),
+            Section(
+                "", [KeyFigures(figures), Paragraph(f"{result.recommendation} {result.scope}")]
+            ),
             Section("Warnings", [Notices(result.warnings)]),
             Section("What it rests on", [Bullets(result.assumptions)]),
             Section("How the bound adds up", [_chart(result), Definitions(_terms(result))]),
@@ -63,7 +68,7 @@ def summary(result: Certificate) -> str:
             "",
             terminal.table(["", "error"], rows, widest=48),
             "",
-            terminal.wrap(result.scope),
+            terminal.wrap(f"{result.recommendation} {result.scope}".strip()),
             "It assumes:",
             *(terminal.wrap(assumption, prefix="- ") for assumption in result.assumptions),
         ]
@@ -77,6 +82,8 @@ def _stages(result: Certificate) -> list[tuple[str, float, str]]:
         ("Randomized, counted rows", result.sampled_error),
     ]
     certain = [("Allowing for the draws", result.train_error), ("Bound on new rows", result.bound)]
+    if result.holdout_bound is not None:
+        certain.append(("Plain holdout bound", result.holdout_bound))
     return [
         *((name, value, f"{value:.1%}") for name, value in measured),
         *((name, value, rounded_up(value)) for name, value in certain),
@@ -90,7 +97,7 @@ def _chart(result: Certificate) -> Chart:
 
         names, values, shown = zip(*_stages(result), strict=True)
         axes = figure.subplots()
-        colors = [PALETTE[5]] * 3 + [PALETTE[0], TONES["neutral"]]
+        colors = [PALETTE[5]] * 3 + [*PALETTE[: len(names) - 4], TONES["neutral"]]
         bars = axes.barh(names, [100 * value for value in values], color=colors, height=0.6)
         axes.bar_label(bars, shown, padding=4)
         axes.invert_yaxis()

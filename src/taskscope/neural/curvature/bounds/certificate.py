@@ -19,7 +19,10 @@ from taskscope.neural.curvature.bounds.posterior import Block, Posterior
 from taskscope.neural.curvature.bounds.prior import Standardize
 from taskscope.neural.curvature.problem import working_copy
 from taskscope.neural.training import perceptron, predict, seeded
+from taskscope.neural.training.batches import input_rows
 from taskscope.neural.training.checkpoints import load_state, save_state
+from taskscope.neural.training.losses import two_logits
+from taskscope.neural.training.weights import own_state, restore
 from taskscope.theory.spectra import Sloppiness
 
 if TYPE_CHECKING:
@@ -58,6 +61,12 @@ class Certificate:
     sloppiness: Sloppiness  # of the Fisher at the mean by Kronecker factors, against this prior
     assumptions: tuple[str, ...]  # what no program can check
     warnings: tuple[Notice, ...]
+    # For one ordinary network that was trained on the other rows, at the same confidence. None in
+    # a file that was saved without them.
+    holdout_bound: float | None = None
+    holdout_error: float | None = None
+    holdout_rows: int | None = None
+    _holdout: dict[str, torch.Tensor] | None = field(default=None, repr=False)
     _posterior: Posterior = field(repr=False)
     # For a default perceptron: its `widths`, and for a table its `classes` and `encoder`.
     _recipe: dict[str, Any] = field(default_factory=dict, repr=False)
@@ -80,11 +89,24 @@ class Certificate:
             "probabilities, or data that has shifted."
         )
 
-    def __str__(self) -> str:
-        return f"{self.statement} {self.scope}"
+    @property
+    def recommendation(self) -> str:
+        """Which of the two bounds to quote."""
+        if self.holdout_bound is None:
+            return ""
+        plain = f"{rounded_up(self.holdout_bound)}, from {self.holdout_rows:,} held-out rows"
+        if self.holdout_bound < self.bound:
+            return (
+                f"Quote the plain holdout bound, which is tighter here: {plain}. It is about the "
+                "ordinary network of holdout_network(), so predict with that one."
+            )
+        return f"Quote this bound. A plain holdout bound on the same data is no tighter: {plain}."
 
-    def predict(self, X: Any, *, seed: int = 0) -> Array:
-        """The randomized network's class for each row of `X`.
+    def __str__(self) -> str:
+        return f"{self.statement} {self.scope} {self.recommendation}".strip()
+
+    def predict(self, X: Any, *, seed: int = 0, holdout: bool = False) -> Array:
+        """The randomized network's class for each row of `X`, or the `holdout` network's.
 
         A certificate made from a table takes a frame or a file, and answers with its labels.
         """
@@ -94,7 +116,13 @@ class Certificate:
         # Unless each row can have a draw of its own, a batch shares one.
         batch_size = 1024 if self._posterior.local else 1
         with seeded(seed):
-            logits = predict(self._posterior, X, batch_size=batch_size)
+            if holdout:
+                logits = two_logits(predict(self.holdout_network(), X))
+            else:
+                rows = input_rows(X)
+                logits = torch.cat(
+                    [predict(self._posterior, r, batch_size=batch_size) for r in rows]
+                )
         codes = logits.argmax(1).numpy()
         return np.array(self._recipe["classes"])[codes] if "classes" in self._recipe else codes
 
@@ -107,18 +135,29 @@ class Certificate:
         """The network without its noise: usually a little better, and not certified."""
         return self._posterior.network(noisy=False)
 
+    def holdout_network(self) -> nn.Module:
+        """The ordinary network that `holdout_bound` is about."""
+        if self._holdout is None:
+            raise InputError("This certificate was saved without a holdout bound. Certify again.")
+        network = self.mean_network()
+        network.load_state_dict(self._holdout, strict=False)
+        return network
+
     def to_dict(self) -> dict[str, Any]:
-        return {"format": _FORMAT, "statement": self.statement, "scope": self.scope, **plain(self)}
+        words = {name: getattr(self, name) for name in ("statement", "scope", "recommendation")}
+        return {"format": _FORMAT, **words, **plain(self)}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the certificate and its randomized network as one safetensors file."""
         posterior = self._posterior
+        drawn = {f"center.{name}" for block in posterior.blocks for name in block.names}
         state = {
             "summary": json.dumps(self.to_dict()),
             "recipe": json.dumps(self._recipe),
             "blocks": [(block.names, block.layer, block.local) for block in posterior.blocks],
             "standardized": any(isinstance(m, Standardize) for m in posterior.center.children()),
-            "tensors": posterior.state_dict(),
+            "tensors": own_state(posterior, keep=drawn.__contains__),
+            "holdout": self._holdout,
         }
         save_state(path, state, kind=_KIND)
 
@@ -134,11 +173,16 @@ class Certificate:
                 raise InputError(f"{path} holds weights but no code. Pass a model of its kind.")
             features, *hidden, outputs = recipe["widths"]
             model = perceptron(features, outputs, hidden=hidden)
-        values = {f.name: summary[f.name] for f in fields(cls) if not f.name.startswith("_")}
+        values = {f.name: summary[f.name] for f in fields(cls) if f.name in summary}
         values["sloppiness"] = Sloppiness(**values["sloppiness"])
         values["assumptions"] = tuple(values["assumptions"])
         values["warnings"] = tuple(Notice(**notice) for notice in values["warnings"])
-        return cls(**values, _posterior=_rebuilt(state, model, path), _recipe=recipe)
+        return cls(
+            **values,
+            _posterior=_rebuilt(state, model, path),
+            _recipe=recipe,
+            _holdout=state.get("holdout"),
+        )
 
     def _encoder(self) -> MatrixEncoder:
         from taskscope.data.encoding.matrix import MatrixEncoder  # brings in pandas
@@ -159,8 +203,7 @@ def _rebuilt(state: dict[str, Any], model: nn.Module, path: object) -> Posterior
             setattr(blocks[-1], name, tensors.get(f"blocks.{place}.{name}"))
     posterior = Posterior(center, blocks).eval()
     try:
-        posterior.load_state_dict(tensors)
-    except RuntimeError as error:
-        reason = " ".join(str(error).split())[:300]
-        raise InputError(f"{path} was made for another architecture. {reason}") from error
+        restore(posterior, tensors)
+    except InputError as error:
+        raise InputError(f"{path} was made for another architecture or base. {error}") from error
     return posterior

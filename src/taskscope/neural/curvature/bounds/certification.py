@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import hashlib
 import math
@@ -20,6 +19,7 @@ from taskscope.neural.curvature.bounds.arithmetic import Terms
 from taskscope.neural.curvature.bounds.certificate import Certificate, rounded_up
 from taskscope.neural.curvature.bounds.curvatures import fisher_eigenvalues
 from taskscope.neural.curvature.bounds.errors import sampled_error
+from taskscope.neural.curvature.bounds.holdout import holdout
 from taskscope.neural.curvature.bounds.posterior import Posterior
 from taskscope.neural.curvature.bounds.sample import (
     Repeats,
@@ -35,8 +35,11 @@ from taskscope.neural.curvature.problem import (
     working_copy,
 )
 from taskscope.neural.training import Data, predict, resolve_device, seeded
+from taskscope.neural.training.batches import fingerprint, to_device
 from taskscope.neural.training.context import Device, float_type
+from taskscope.neural.training.keywords import also_spelled
 from taskscope.neural.training.losses import class_labels, two_logits
+from taskscope.neural.training.weights import private_copy, snapshot
 from taskscope.theory.spectra import sloppiness
 
 Method = Literal["analytical", "axes", "initial_fisher", "current_curvature", "fisher_prior"]
@@ -70,6 +73,7 @@ class Settings:
                 number(name, value, low=least)
 
 
+@also_spelled(groups="group")
 @torch.inference_mode(False)
 def certify(
     model: nn.Module,
@@ -84,7 +88,7 @@ def certify(
     standardize: bool = False,
     prior_share: float | None = None,
     prior_data: Data | None = None,
-    groups: Any = None,
+    group: Any = None,
     repeats: Repeats = "refuse",
     steps: int | None = None,
     draws: int | None = None,
@@ -95,12 +99,13 @@ def certify(
 
     The prior is centered on the architecture's weights before training. Training goes on from the
     weights of `model` if they descend from that center, and otherwise starts at it. `model` itself
-    is not changed: predict with the certificate.
+    is not changed: predict with the certificate. A plain holdout bound on the same rows comes with
+    it, and `recommendation` says which of the two to quote.
 
     Parameters
     ----------
     data
-        (X, y) or a DataLoader, with integer labels and without augmentation.
+        (X, y), a Dataset or a DataLoader, with integer labels and without augmentation.
     method
         "analytical" takes the posterior's variances from the Fisher in closed form. The others
         optimize a posterior that is diagonal along the weight "axes", or in the eigenvectors of the
@@ -122,7 +127,7 @@ def certify(
     prior_share, prior_data
         The share of rows to set aside, or other rows to use. By default a half with `pretrain`, a
         twelfth if anything else needs them, and otherwise none.
-    groups
+    group
         A name for each row, in the order of `data`. Rows of one group, such as a person's or an
         image's augmented copies, are dependent, so one of them is counted.
     repeats
@@ -146,8 +151,8 @@ def certify(
     )
     if prior_share is not None and prior_data is not None:
         raise InputError("Give prior_share or prior_data, not both.")
-    if groups is not None and (prior_data is not None or not isinstance(data, tuple)):
-        raise InputError("With groups, give all rows as one pair (X, y), and no prior_data.")
+    if group is not None and (prior_data is not None or not isinstance(data, tuple)):
+        raise InputError("With group, give all rows as one pair (X, y), and no prior_data.")
     given = working_copy(model, "cpu")[0]
     settings = dataclasses.replace(settings, device=resolve_device(device, model))
     center, unverified = prior.initial_network(model, initial, independent=independent, seed=seed)
@@ -159,7 +164,7 @@ def certify(
             gather(data, float_type(given)),
             None if prior_data is None else gather(prior_data, float_type(given)),
             prior_share=prior_share,
-            groups=groups,
+            groups=group,
             repeats=repeats,
             seed=seed,
         )
@@ -195,6 +200,8 @@ def certify_sample(
         best = min(figures, key=lambda name: figures[name]["bound"])
         mean = posteriors[best].network(noisy=False)
         curvature = fisher_eigenvalues(posteriors[best], mean, sample.counted)
+        delta = (1 - settings.confidence) / settings.attempts
+        plain = holdout(center, sample, delta=delta, steps=setup.steps or 300, seed=settings.seed)
     note_attempt(sample, attempt, settings.attempts, record=True)
 
     baseline = _baseline_error(sample.counted)
@@ -218,6 +225,10 @@ def certify_sample(
         sloppiness=sloppiness(curvature, rows=rows, precision=figures[best]["precision"]),
         assumptions=_assumptions(settings, unverified),
         warnings=(*sample.notices, *notices),
+        holdout_bound=plain.bound,
+        holdout_error=plain.error,
+        holdout_rows=plain.rows,
+        _holdout={name: value.detach() for name, value in snapshot(plain.network).items()},
         _posterior=posteriors[best].cpu(),
     )
 
@@ -229,6 +240,8 @@ def _center_and_start(
     # A frozen weight stays fixed only if it is the prior's own.
     for weight, theirs in zip(center.parameters(), given.parameters(), strict=True):
         learned = theirs.requires_grad or not torch.equal(weight, theirs)
+        if learned and not weight.requires_grad:  # its memory may be the user's
+            weight.data = weight.detach().clone()
         weight.requires_grad_(learned and weight.is_floating_point())
     if not any(weight.requires_grad for weight in center.parameters()):
         raise InputError("The model has no trainable weights. Unfreeze at least one layer.")
@@ -240,7 +253,7 @@ def _center_and_start(
         scaling = prior.Standardize.fit(sample.prior[0]).to(place)
         center, given = (nn.Sequential(scaling, network).eval() for network in (center, given))
     for network in (center, given):
-        check_fixed_function(network, sample.counted[0][:16].to(place))
+        check_fixed_function(network, to_device(sample.counted[0][:16], place, float_type(given)))
     baseline, rows = _baseline_error(sample.counted), len(sample.counted[1])
     trained = _error(given, sample.counted) < baseline - 3 * math.sqrt(baseline / rows)
     if sample.prior is not None:
@@ -248,7 +261,7 @@ def _center_and_start(
             prior.pretrain(center, sample.prior, steps=settings.steps or 3000, seed=settings.seed)
         prior.measure_norms(center, sample.prior[0])
 
-    start, notices = copy.deepcopy(center), []
+    start, notices = private_copy(center), []
     if not untouched and (related or settings.steps == 0):
         prior.adopt_weights(start, given)
     if trained and not (untouched or related):
@@ -297,8 +310,9 @@ def _attempt_names(
     """For each method, a hash of all that could make its certificate differ from another."""
     alike = dataclasses.replace(settings, methods=("axes",), attempts=1, confidence=0.5)
     digest = hashlib.sha256(f"{alike} {given} {len(sample.counted[1])}".encode())
-    for weight in (*given.parameters(), *center.parameters(), sample.counted[0][:64]):
-        digest.update(weight.detach().cpu().numpy().tobytes())
+    digest.update(
+        fingerprint([*given.parameters(), *center.parameters(), sample.counted[0][:64]]).encode()
+    )
     return [digest.digest() + method.encode() for method in settings.methods]
 
 

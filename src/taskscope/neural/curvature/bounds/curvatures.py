@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,11 +11,13 @@ from torch import Tensor, nn
 from taskscope.core.arrays import Array
 from taskscope.neural.curvature.bounds.posterior import Posterior, rotate
 from taskscope.neural.curvature.bounds.sample import Rows
+from taskscope.neural.curvature.jacobians import gradients_at
 from taskscope.neural.curvature.kronecker import Factors, eigenbasis, kronecker_factors
 from taskscope.neural.curvature.metrics import metric, outputs_and_targets
-from taskscope.neural.curvature.operators import Matrix, gradients_at
+from taskscope.neural.curvature.operators import Matrix
 from taskscope.neural.curvature.problem import Problem
 from taskscope.neural.training import as_batches
+from taskscope.neural.training.weights import private_copy
 
 _CURVATURE_ROWS = 10_000
 _WIDEST_FACTOR = 2048  # a basis costs its side squared for every example
@@ -29,7 +30,7 @@ def fisher_diagonals(posterior: Posterior, network: nn.Module, rows: Rows) -> li
 
 def fisher_eigenvalues(posterior: Posterior, network: nn.Module, rows: Rows) -> Array:
     """One for each of the posterior's weights, whatever its own basis."""
-    values = take_basis(copy.deepcopy(posterior), network, rows)
+    values = take_basis(private_copy(posterior), network, rows)
     return torch.cat([part.flatten() for part in values]).cpu().numpy()
 
 

@@ -10,6 +10,8 @@ from torch import Tensor
 from taskscope.core.progress import track
 from taskscope.neural.curvature.bounds.posterior import Posterior
 from taskscope.neural.curvature.bounds.sample import Rows
+from taskscope.neural.training.batches import to_device
+from taskscope.neural.training.rows import Inputs
 
 _BATCH_ROWS = 1024
 
@@ -28,7 +30,8 @@ def sampled_error(
         picks = torch.arange(draws) % len(labels)
     else:
         picks = torch.randint(len(labels), (draws * rows_per_draw,))
-    batches = torch.split(picks, _BATCH_ROWS if posterior.local else rows_per_draw)
+    size = getattr(inputs, "batch_size", _BATCH_ROWS)
+    batches = torch.split(picks, size if posterior.local else rows_per_draw)
     wrong = sum(
         _mistakes(posterior, inputs[batch], labels[batch])
         for batch in track(batches, "Drawing networks")
@@ -36,7 +39,8 @@ def sampled_error(
     return wrong / len(picks), draws
 
 
-def _mistakes(posterior: Posterior, inputs: Tensor, labels: Tensor) -> int:
+def _mistakes(posterior: Posterior, inputs: Inputs, labels: Tensor) -> int:
     with torch.no_grad():
-        logits = posterior(inputs.to(posterior.log_precision.device)).cpu()
+        like = posterior.log_precision
+        logits = posterior(to_device(inputs, like.device, like.dtype)).cpu()
     return int(((logits.argmax(1) != labels) | logits.isnan().any(1)).sum())

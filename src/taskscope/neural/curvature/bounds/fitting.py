@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import math
 from dataclasses import dataclass
@@ -24,7 +23,10 @@ from taskscope.neural.curvature.bounds.posterior import Block, Posterior
 from taskscope.neural.curvature.bounds.sample import Rows
 from taskscope.neural.curvature.layers import matrix_shape, plain_layers, row_wise, weights_of
 from taskscope.neural.training import Batch, cosine, seeded, supervised_loss, train
-from taskscope.neural.training.context import resolve_device
+from taskscope.neural.training.batches import to_device
+from taskscope.neural.training.context import float_type, resolve_device
+from taskscope.neural.training.rates import slowdown
+from taskscope.neural.training.weights import private_copy
 
 _SEARCH_ROWS = 10_000
 _REFRESHES = 4
@@ -61,12 +63,12 @@ def fit(setup: Setup, mean: nn.Module, method: str) -> Posterior:
 def _rate(center: nn.Module) -> float:
     """A learning rate for Adam: a tenth of a typical weight in the layer with the smallest."""
     sizes = (w.detach().square().mean().sqrt().item() for w in center.parameters() if w.ndim > 1)
-    return min(max(min(filter(None, sizes), default=0.02) / 10, 1e-4), 3e-2)
+    return min(max(min(filter(None, sizes), default=0.02) / 10, 1e-4), 3e-2) * slowdown(center)
 
 
 def _fit_mean(setup: Setup, start: nn.Module, precision: float, steps: int) -> nn.Module:
     """Train a copy of `start` with the pull toward the center that the KL will exert."""
-    network = copy.deepcopy(start)
+    network = private_copy(start)
     pairs = zip(network.parameters(), setup.center.parameters(), strict=True)
     pairs_trained = [(weight, origin.detach()) for weight, origin in pairs if weight.requires_grad]
     strength = precision / (2 * setup.terms.rows)
@@ -128,7 +130,7 @@ def _optimized(setup: Setup, mean: nn.Module, method: str) -> Posterior:
 
 
 def _trainable(center: nn.Module, like: nn.Module) -> nn.Module:
-    network = copy.deepcopy(center)
+    network = private_copy(center)
     for weight, other in zip(network.parameters(), like.parameters(), strict=True):
         weight.requires_grad_(other.requires_grad)
     return network
@@ -136,7 +138,9 @@ def _trainable(center: nn.Module, like: nn.Module) -> nn.Module:
 
 def _around(setup: Setup, mean: nn.Module) -> Posterior:
     """A posterior with that mean, along the weight axes."""
-    probe = (setup.prior_rows or setup.counted)[0][:8].to(resolve_device(None, mean))
+    probe = to_device(
+        (setup.prior_rows or setup.counted)[0][:8], resolve_device(None, mean), float_type(mean)
+    )
     layers = plain_layers(mean, probe)
     local = row_wise(mean, layers, probe)
     left = {id(w): (name, w) for name, w in mean.named_parameters() if w.requires_grad}
@@ -148,7 +152,7 @@ def _around(setup: Setup, mean: nn.Module) -> Posterior:
     blocks += [Block([name], w.detach().reshape(1, -1), None, False) for name, w in left.values()]
     for block in blocks:
         block.shift.data = block.gather(mean) - block.gather(setup.center)
-    return Posterior(copy.deepcopy(setup.center), blocks).eval()
+    return Posterior(private_copy(setup.center), blocks).eval()
 
 
 def _quadratic_index(setup: Setup, posterior: Posterior, curvature: list[Tensor]) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,8 +14,10 @@ from torch.func import functional_call
 
 from taskscope.core.errors import InputError
 from taskscope.neural.curvature.bounds.arithmetic import FISHER_GAINS, PRECISIONS, gaussian_kl
-from taskscope.neural.training.batches import first_tensor
-from taskscope.neural.training.losses import forward, two_logits
+from taskscope.neural.training.calling import forward
+from taskscope.neural.training.collation import first_tensor, row_count
+from taskscope.neural.training.losses import two_logits
+from taskscope.neural.training.weights import private_copy
 
 
 def rotate(matrix: Tensor, left: Tensor | None, right: Tensor | None, *, back: bool) -> Tensor:
@@ -119,32 +120,32 @@ class Posterior(nn.Module):
                 penalty += grid.penalty(index)
             total = 0.0
             for block in self.blocks:
-                prior = torch.full_like(block.shift, 1 / values[0], dtype=torch.float64)
+                prior = torch.full(block.shift.shape, 1 / values[0], dtype=torch.float64)
                 if block.fisher is not None:
-                    prior += values[1] * block.fisher.double()
-                log_ratio = (self.variance(block).double() / prior).log()
-                total += float(gaussian_kl(block.shift.double(), log_ratio, prior))
+                    prior += values[1] * block.fisher.cpu().double()
+                log_ratio = (self.variance(block).cpu().double() / prior).log()
+                total += float(gaussian_kl(block.shift.cpu().double(), log_ratio, prior))
         return total, penalty
 
     def network(self, *, noisy: bool) -> nn.Module:
         """An ordinary network: the mean, or one draw."""
-        network = copy.deepcopy(self.center)
+        network = private_copy(self.center)
         with torch.no_grad():
             for block in self.blocks:
                 coordinates = self._draw(block) if noisy else block.shift
                 for name, value in block.displaced(self.center, coordinates).items():
-                    network.get_parameter(name).copy_(value).requires_grad_()
+                    network.get_parameter(name).requires_grad_().data = value
         return network
 
-    def forward(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Any) -> Tensor:
         drawn: dict[str, Tensor] = {}
         for block in self.blocks:
             if not block.local:
                 drawn |= block.displaced(self.center, self._draw(block))
         places = {place: drawn[name] for place, name in self._places.items() if name in drawn}
         run = partial(functional_call, self.center, places, tie_weights=False)
-        with self._local_noise(len(inputs)):
-            return two_logits(forward(run if drawn else self.center, inputs))
+        with self._local_noise(row_count(inputs)):
+            return two_logits(forward(self.center, inputs, run if drawn else None))
 
     def _draw(self, block: Block) -> Tensor:
         return block.shift + self.variance(block).sqrt() * torch.randn_like(block.shift)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from itertools import chain
 
 import torch
@@ -14,7 +13,11 @@ from taskscope.core.errors import InputError, listing
 from taskscope.neural.curvature.bounds.sample import Rows
 from taskscope.neural.curvature.problem import BatchNorm, working_copy
 from taskscope.neural.training import as_batches, in_mode, resolve_device, train
-from taskscope.neural.training.losses import forward
+from taskscope.neural.training.batches import to_device
+from taskscope.neural.training.calling import forward
+from taskscope.neural.training.context import float_type, manual_seed
+from taskscope.neural.training.rates import slowdown
+from taskscope.neural.training.rows import Inputs
 
 Initial = Callable[[], nn.Module] | nn.Module | Mapping[str, Tensor] | None
 
@@ -33,8 +36,8 @@ class Standardize(nn.Module):
         self.register_buffer("scale", scale)
 
     @classmethod
-    def fit(cls, inputs: Tensor) -> Standardize:
-        if not inputs.is_floating_point():
+    def fit(cls, inputs: Inputs) -> Standardize:
+        if not (isinstance(inputs, Tensor) and inputs.is_floating_point()):
             raise InputError("Only floating-point inputs can be standardized. Convert them first.")
         axes = [axis for axis in range(inputs.ndim) if axis != 1 or inputs.ndim == 3]
         scale, origin = torch.std_mean(inputs, axes, keepdim=True)
@@ -46,7 +49,7 @@ class Standardize(nn.Module):
 
 def built(build: Callable[[], nn.Module], seed: int) -> nn.Module:
     """What `build` returns right after `torch.manual_seed(seed)`."""
-    with _manual_seed(seed):
+    with manual_seed(seed):
         network = build()
     if not isinstance(network, nn.Module):
         raise InputError(f"The function returned a {type(network).__name__}, not a torch module.")
@@ -58,8 +61,8 @@ def initial_network(
 ) -> tuple[nn.Module, list[str]]:
     """A network before training, and the names of the tensors that we did not see being drawn."""
     if initial is None:
-        network = working_copy(model, "cpu")[0]
-        with _manual_seed(seed):
+        network = working_copy(model, "cpu", share=False)[0]
+        with manual_seed(seed):
             unverified = _reset(network)
     elif isinstance(initial, nn.Module | Mapping):
         network = _stored(model, initial)
@@ -96,18 +99,25 @@ def pretrain(network: nn.Module, rows: Rows, *, steps: int, seed: int) -> None:
     inputs, labels = rows
     fitted, validation = (inputs[held:], labels[held:]), (inputs[:held], labels[:held])
     train(
-        network, fitted, steps=steps, batch_size=32, validation=validation, patience=20, seed=seed
+        network,
+        fitted,
+        lr=1e-3 * slowdown(network),
+        steps=steps,
+        batch_size=32,
+        validation=validation,
+        patience=20,
+        seed=seed,
     )
 
 
-def measure_norms(network: nn.Module, inputs: Tensor) -> None:
+def measure_norms(network: nn.Module, inputs: Inputs) -> None:
     """Give batch norms their statistics from the prior's rows. They then stay fixed."""
     norms, device = unmeasured_norms(network), resolve_device(None, network)
     with in_mode(network, training=False), torch.no_grad():
         for norm in norms:
             norm.train().momentum = None  # type: ignore[assignment]
         for (batch,) in as_batches((inputs,), 512) if norms else ():
-            forward(network, batch.to(device))
+            forward(network, to_device(batch, device, float_type(network)))
 
 
 def descends_from(model: nn.Module, center: nn.Module) -> bool:
@@ -129,26 +139,20 @@ def adopt_weights(network: nn.Module, model: nn.Module) -> None:
     """
     with torch.no_grad():
         for weight, given in zip(network.parameters(), model.parameters(), strict=True):
-            weight.copy_(given)
+            if weight.requires_grad:
+                weight.copy_(given)
         for ours, theirs in zip(network.modules(), model.modules(), strict=True):
             if isinstance(ours, BatchNorm) and ours.affine and ours.track_running_stats:
                 origin, scale = _statistics(ours, ours.weight)
                 their_origin, their_scale = _statistics(theirs, ours.weight)
                 if ours.bias is not None:
-                    ours.bias.add_(ours.weight * (origin - their_origin) / their_scale)
-                ours.weight.mul_(scale / their_scale)
+                    ours.bias.data = ours.bias + ours.weight * (origin - their_origin) / their_scale
+                ours.weight.data = ours.weight * scale / their_scale
 
 
 def _statistics(norm: nn.Module, like: Tensor) -> tuple[Tensor, Tensor]:
     state = norm.state_dict()
     return state["running_mean"].to(like), (state["running_var"].to(like) + norm.eps).sqrt()
-
-
-@contextmanager
-def _manual_seed(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
-        yield
 
 
 def _tensors(network: nn.Module) -> Iterator[tuple[str, Tensor]]:
@@ -163,6 +167,9 @@ def _tensors(network: nn.Module) -> Iterator[tuple[str, Tensor]]:
 
 
 def _is_blank(tensor: Tensor) -> bool:
+    flat = tensor.flatten().cpu()
+    if not flat.is_floating_point() and torch.equal(flat.long(), torch.arange(len(flat))):
+        return True  # the positions of a transformer
     return any(bool((tensor == constant).all()) for constant in _USUAL_CONSTANTS)
 
 
@@ -207,7 +214,9 @@ def _stored(model: nn.Module, initial: nn.Module | Mapping[str, Tensor]) -> nn.M
             "initial shares its memory with the model, so training changed it too. Take "
             "copy.deepcopy(model.state_dict()) before training."
         )
-    network = working_copy(initial if isinstance(initial, nn.Module) else model, "cpu")[0]
+    if isinstance(initial, nn.Module):
+        return working_copy(initial, "cpu")[0]
+    network = working_copy(model, "cpu", share=False)[0]
     try:
         network.load_state_dict(state)
     except RuntimeError as error:

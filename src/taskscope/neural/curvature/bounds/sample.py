@@ -16,10 +16,12 @@ from taskscope.core.errors import InputError, Notice, suggest
 from taskscope.neural.curvature.bounds.arithmetic import FEWEST_ROWS
 from taskscope.neural.curvature.problem import count_fixed_rows
 from taskscope.neural.training import Data, as_batches, as_tensor, to_device
-from taskscope.neural.training.losses import inputs_and_labels
+from taskscope.neural.training.batches import as_inputs
+from taskscope.neural.training.gathering import labeled_inputs
+from taskscope.neural.training.rows import Inputs, chained, row_digests
 
 Repeats = Literal["refuse", "merge", "keep"]
-Rows = tuple[Tensor, Tensor]
+Rows = tuple[Inputs, Tensor]
 
 # For each data set, the settings that this process has certified it with.
 _tried: defaultdict[bytes, set[bytes]] = defaultdict(set)
@@ -34,21 +36,17 @@ class Sample:
 
 
 def gather(data: Data, dtype: torch.dtype) -> Rows:
-    """All rows in memory, once they are known to be the same on every pass."""
-    batches = as_batches(data, 2**62)
-    count_fixed_rows(batches)
-    pairs = [inputs_and_labels(to_device(batch, torch.device("cpu"), dtype)) for batch in batches]
-    shapes = {x.shape[1:] if isinstance(x, Tensor) else None for x, _ in pairs}
-    if None in shapes or len(shapes) > 1:
-        raise InputError(
-            "A certificate needs inputs that are tensors of one shape. Pad them alike."
-        )
-    inputs, labels = pairs[0] if len(pairs) == 1 else map(torch.cat, zip(*pairs, strict=True))
+    """All rows, once they are known to be the same on every pass. Plain ones are held in memory."""
+    count_fixed_rows(as_batches(data, 2**62))
+    X, y = labeled_inputs(data, "the data")
+    inputs, labels = as_inputs(X, "X"), as_tensor(y, "y")
+    if inputs.ndim > 1 or isinstance(inputs, Tensor):
+        inputs = to_device(inputs, torch.device("cpu"), dtype)
     if labels.is_floating_point() or labels.numel() != len(inputs):
         raise InputError(
             "A certificate bounds the share of wrong classes. Give each row one integer label."
         )
-    return as_tensor(inputs, "X"), labels.reshape(-1).long()
+    return inputs, labels.reshape(-1).long()
 
 
 def draw_sample(
@@ -66,7 +64,7 @@ def draw_sample(
     if prior is not None:
         if prior[0].shape[1:] != rows[0].shape[1:]:
             raise InputError("The rows of prior_data and of the data must have the same shape.")
-        refuse_fitted_scaling(torch.cat([rows[0], prior[0]]))
+        refuse_fitted_scaling(chained([rows[0], prior[0]]))
         shared = len(set(keys).intersection(prior_keys))
         if shared and (repeats != "keep" or set(keys) <= set(prior_keys)):
             raise InputError(
@@ -141,15 +139,18 @@ def note_attempt(sample: Sample, settings: list[bytes], attempts: int, *, record
         tried.update(settings)
 
 
-def _input_keys(inputs: Tensor) -> list[int]:
+def _input_keys(inputs: Inputs) -> list[int]:
     """A 63-bit hash of each row. Two of a million distinct rows collide once in 1e7."""
+    if not isinstance(inputs, Tensor):
+        keys = (key for batch in inputs.batches() for key in row_digests(batch))
+        return [int.from_bytes(key[:8]) >> 1 for key in keys]
     rows = inputs.reshape(len(inputs), -1).contiguous().numpy()
     return [int.from_bytes(hashlib.sha256(row.data).digest()[:8]) >> 1 for row in rows]
 
 
-def refuse_fitted_scaling(inputs: Tensor) -> None:
+def refuse_fitted_scaling(inputs: Inputs) -> None:
     """Scaling fitted to the rows shows as means and extremes that are too exact to be chance."""
-    if not inputs.is_floating_point() or len(inputs) < FEWEST_ROWS:
+    if not (isinstance(inputs, Tensor) and inputs.is_floating_point()) or len(inputs) < FEWEST_ROWS:
         return
     flat = inputs.reshape(len(inputs), -1)
     blocks = torch.split(flat, 4096)

@@ -1,0 +1,61 @@
+"""The plain alternative to a PAC-Bayes bound: train on some rows, and count errors on the rest."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import scipy.stats
+import torch
+from torch import nn
+
+from taskscope.neural.curvature.bounds.sample import Rows, Sample
+from taskscope.neural.training import predict, train
+from taskscope.neural.training.losses import two_logits
+from taskscope.neural.training.rates import slowdown
+from taskscope.neural.training.rows import chained
+from taskscope.neural.training.weights import private_copy
+
+_TESTED = 0.4  # of all rows
+_RATE = 1e-3
+
+
+@dataclass(frozen=True)
+class Holdout:
+    network: nn.Module
+    rows: int
+    error: float
+    bound: float
+
+
+def clopper_pearson(mistakes: int, rows: int, delta: float) -> float:
+    """The largest p for which Binomial(rows, p) is at most `mistakes` with probability `delta`."""
+    if mistakes == rows:
+        return 1.0
+    return float(scipy.stats.beta.isf(delta, mistakes + 1, rows - mistakes))
+
+
+def holdout(center: nn.Module, sample: Sample, *, delta: float, steps: int, seed: int) -> Holdout:
+    """`center` has seen no counted row. Those are in random order, and the first are tested."""
+    inputs, labels = sample.counted
+    others = 0 if sample.prior is None else len(sample.prior[1])
+    tested = min(round(_TESTED * (len(labels) + others)), len(labels))
+    fitted: Rows = inputs[tested:], labels[tested:]
+    if sample.prior is not None:
+        fitted = chained([sample.prior[0], fitted[0]]), torch.cat([sample.prior[1], fitted[1]])
+    network, (X, y), cut = private_copy(center), fitted, max(len(fitted[1]) // 5, 1)
+    train(
+        network,
+        (X[cut:], y[cut:]),
+        lr=_RATE * slowdown(network),
+        steps=steps,
+        batch_size=32,
+        validation=(X[:cut], y[:cut]),
+        patience=20,
+        training_mode=False,
+        seed=seed,
+        description="Training for the holdout bound",
+    )
+    logits = two_logits(predict(network, inputs[:tested]))
+    mistakes = int(((logits.argmax(1) != labels[:tested]) | logits.isnan().any(1)).sum())
+    bound = clopper_pearson(mistakes, tested, delta)
+    return Holdout(network.cpu(), tested, mistakes / tested, bound)

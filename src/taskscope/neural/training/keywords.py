@@ -1,0 +1,70 @@
+"""One keyword for one idea, with the spellings of earlier releases still accepted."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from taskscope.core.checks import count
+from taskscope.core.errors import InputError
+from taskscope.neural.training.rows import Rows
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def also_spelled(**released: str) -> Callable[[Function], Function]:
+    """Accept each released keyword in place of today's: `@also_spelled(backbone="model")`."""
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def renamed(*args: Any, **kwargs: Any) -> Any:
+            for old, new in released.items():
+                if (value := kwargs.pop(old, None)) is not None:
+                    if kwargs.get(new) is not None:
+                        raise InputError(f"{old} is the earlier name of {new}. Give only {new}.")
+                    kwargs[new] = value
+            return function(*args, **kwargs)
+
+        signature = inspect.signature(function)
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        older = [inspect.Parameter(old, keyword, default=None) for old in released]
+        listed = sorted([*signature.parameters.values(), *older], key=lambda one: one.kind)
+        renamed.__signature__ = signature.replace(parameters=listed)  # type: ignore[attr-defined]
+        return cast(Function, renamed)
+
+    return decorate
+
+
+def check_length(epochs: int | None, steps: int | None) -> None:
+    if epochs is not None and steps is not None:
+        raise InputError("epochs and steps both set the length of training. Give one of them.")
+
+
+def in_steps(epochs: int | None, steps: int | None, per_epoch: float, default: int) -> int:
+    """The length of a run in steps, whichever way it was given."""
+    check_length(epochs, steps)
+    if epochs is not None:
+        return count("epochs", epochs, low=0) * math.ceil(per_epoch)
+    return default if steps is None else count("steps", steps, low=0)
+
+
+def in_epochs(epochs: int | None, steps: int | None, per_epoch: float, default: int) -> int:
+    """The length of a run in whole epochs, whichever way it was given."""
+    check_length(epochs, steps)
+    if steps is not None:
+        return math.ceil(count("steps", steps) / math.ceil(per_epoch))
+    return default if epochs is None else epochs
+
+
+def rows_per_step(batch_size: int | None, inputs: object, default: int) -> int:
+    """`batch_size`. By default, sequences and other named fields come as many as their loader's."""
+    if batch_size is not None:
+        return count("batch_size", batch_size)
+    return (
+        min(inputs.batch_size, default)
+        if isinstance(inputs, Rows) and inputs.ndim == 1
+        else default
+    )

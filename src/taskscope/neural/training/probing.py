@@ -1,0 +1,72 @@
+"""A linear probe of the starting network: what training has to beat."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from taskscope.core.arrays import Array
+from taskscope.core.errors import Notice
+
+PROBE_ROWS = 1000
+_PENALTIES = np.geomspace(1e-4, 10, 11)  # relative to the largest eigenvalue
+_CLEAR = 2.0  # standard errors
+_RATIO = 1.1
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Ridge regression from features to labels, or to their indicators if they are integers.
+
+    With the centered Gram matrix K, H = K (K + r I)^-1 + 1/n and leave-one-out predictions are
+    y - (y - H y) / (1 - diag H). The penalty r is the one with the least error of these.
+    """
+
+    errors: Array  # for each row left out: whether its class is wrong, or its squared error
+    classes: bool
+
+    @classmethod
+    def fit(cls, features: Array, labels: Array) -> Probe:
+        classes = labels.dtype.kind != "f"
+        wanted = np.eye(labels.max() + 1)[labels] if classes else labels.reshape(len(labels), -1)
+        centered = features - features.mean(axis=0)
+        values, vectors = scipy.linalg.eigh(centered @ centered.T)
+        values, offsets = values.clip(0), wanted - wanted.mean(axis=0)
+
+        def residuals(penalty: float) -> Array:
+            kept = values / (values + penalty * values[-1] + 1e-300)
+            fitted = vectors @ (kept[:, None] * (vectors.T @ offsets))
+            leverage = vectors**2 @ kept + 1 / len(labels)
+            return np.asarray((offsets - fitted) / np.maximum(1 - leverage, 1e-12)[:, None])
+
+        best = min(map(residuals, _PENALTIES), key=lambda missed: float((missed**2).sum()))
+        return cls(row_errors(wanted - best, labels), classes)
+
+    def warning(self, errors: Array, task: str | None = None) -> list[Notice]:
+        """If the trained network's `errors`, on the same task, are clearly larger."""
+        theirs, ours = float(errors.mean()), float(self.errors.mean())
+        noise = math.sqrt(sum(part.var() / len(part) for part in (errors, self.errors)))
+        if theirs <= max(_RATIO * ours, ours + _CLEAR * noise):
+            return []
+        said = (
+            f"its accuracy is {1 - theirs:.0%}, against {1 - ours:.0%}"
+            if self.classes
+            else f"its squared error is {theirs:.3g}, against {ours:.3g}"
+        )
+        message = (
+            f"The trained network is worse than a linear probe of the one that it started from: "
+            f"{said}. Lower lr if training damaged the features, train for longer if the head has "
+            "not caught up, or freeze the trunk."
+        )
+        return [Notice("worse_than_probe", task, message)]
+
+
+def row_errors(outputs: Array, labels: Array) -> Array:
+    """For integer labels whether the largest output is the wrong one; else the squared error."""
+    if labels.dtype.kind != "f":
+        chosen = outputs.argmax(axis=1) if outputs.shape[1] > 1 else outputs[:, 0] > 0
+        return np.asarray(chosen != labels.ravel(), dtype=float)
+    return np.asarray(((outputs - labels.reshape(outputs.shape)) ** 2).mean(axis=1))

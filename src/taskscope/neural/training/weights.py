@@ -1,0 +1,144 @@
+"""Copies and states of a network that cost only its trainable weights."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from taskscope.core.errors import InputError
+
+Network = TypeVar("Network", bound=nn.Module)
+# A network, which is copied with its weights, or a function that builds one.
+Buildable = nn.Module | Callable[[], nn.Module]
+
+# In a state that leaves frozen weights out, this entry has a few numbers of each, by name.
+FROZEN = "frozen weights"
+_SAMPLED = 8
+# Below this, frozen weights are saved too: they may be random, and so impossible to build again.
+_SMALL_BYTES = 2**20
+
+
+def trainable(model: nn.Module) -> list[nn.Parameter]:
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    if not weights:
+        raise InputError("The model has no trainable weights. Unfreeze at least one layer.")
+    return weights
+
+
+def private_copy(model: Network, *, share: bool = True) -> Network:
+    """A copy whose frozen weights share their memory with those of `model`. Never write to them."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
+    # Pruning and weight norm keep computed tensors as attributes, which deepcopy refuses.
+    kept: dict[int, Any] = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for value in vars(module).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    for weight in model.parameters() if share else ():
+        if not weight.requires_grad:
+            # A new Parameter, so that moving or unfreezing the copy leaves the user's alone. A
+            # quantized one carries state of its own, and is taken as it is.
+            plain = type(weight) is nn.Parameter
+            kept[id(weight)] = nn.Parameter(weight.detach(), False) if plain else weight
+    try:
+        return copy.deepcopy(model, kept)
+    except (TypeError, RuntimeError) as error:
+        raise InputError(
+            f"The model cannot be copied ({error}). Remove open files, locks and stored outputs "
+            "from its attributes."
+        ) from error
+
+
+def built(given: Buildable, name: str = "model") -> nn.Module:
+    """A private copy of a module, or of what a function returns, which may be the same twice."""
+    network = given() if _is_builder(given) else given
+    if not isinstance(network, nn.Module):
+        raise InputError(
+            f"{name} must be a torch.nn.Module, or a function without arguments that builds one, "
+            f"not {network!r:.80}."
+        )
+    return private_copy(network)
+
+
+def _is_builder(given: Any) -> bool:
+    if isinstance(given, nn.Module):
+        return False
+    try:
+        inspect.signature(given).bind()
+    except TypeError:
+        return False
+    return True
+
+
+def frozen_base(model: nn.Module, keep: Callable[[str], bool] | None = None) -> dict[str, Tensor]:
+    """The frozen weights that files leave out: a Hugging Face model's, or over a megabyte."""
+    named = model.named_parameters(remove_duplicate=False)
+    frozen: dict[str, Tensor] = {
+        n: w for n, w in named if not w.requires_grad and not (keep and keep(n))
+    }
+    from_hub = any(hasattr(module, "save_pretrained") for module in model.modules())
+    return frozen if from_hub or sum(w.nbytes for w in frozen.values()) > _SMALL_BYTES else {}
+
+
+def own_state(model: nn.Module, keep: Callable[[str], bool] | None = None) -> dict[str, Any]:
+    """The state dict without the frozen base. `keep` names frozen weights to save anyway."""
+    frozen = frozen_base(model, keep)
+    state = {name: value for name, value in model.state_dict().items() if name not in frozen}
+    return state | ({FROZEN: {n: _sample(w) for n, w in frozen.items()}} if frozen else {})
+
+
+def restore(model: nn.Module, state: Mapping[str, Any], name: str = "model") -> None:
+    """Load an `own_state`, once the model is known to have the same frozen base."""
+    state, weights = dict(state), dict(model.named_parameters(remove_duplicate=False))
+    samples = state.pop(FROZEN, {})
+    present = model.state_dict()
+    unmatched = present.keys() ^ (state.keys() | samples.keys())
+    wrong = [f"only one of them has {key}" for key in sorted(unmatched)]
+    wrong += [
+        f"{key} has the shape {tuple(present[key].shape)}, not {tuple(value.shape)}"
+        for key, value in state.items()
+        if isinstance(value, Tensor) and key in present and present[key].shape != value.shape
+    ]
+    if wrong:
+        raise InputError(
+            f"The saved weights do not fit this {name} ({wrong[0]}). Pass a {name} of the "
+            "architecture that was trained."
+        )
+    for key, sample in samples.items():
+        if not _alike(_sample(weights[key]), sample):
+            raise InputError(
+                f"The file holds only the weights that were trained, and the frozen {key!r} of "
+                f"this {name} is not the one that they were trained with. Pass the same "
+                f"pretrained {name}."
+            )
+    for key in state.keys() & weights.keys():
+        if not weights[key].requires_grad:  # its memory may be the user's
+            weights[key].data = weights[key].detach().clone()
+    model.load_state_dict(state, strict=False)
+
+
+def _sample(weight: Tensor) -> Tensor:
+    flat = weight.detach().reshape(-1)
+    return flat[:: max(len(flat) // _SAMPLED, 1) | 1][:_SAMPLED].cpu().clone()
+
+
+def _alike(ours: Tensor, theirs: Tensor) -> bool:
+    """Equal up to the coarser of their precisions."""
+    if ours.shape != theirs.shape or not (ours.is_floating_point() and theirs.is_floating_point()):
+        return torch.equal(ours, theirs)
+    step = max(torch.finfo(part.dtype).eps for part in (ours, theirs))
+    return torch.allclose(ours.double(), theirs.double(), rtol=step, atol=step * 1e-4)
+
+
+def snapshot(model: nn.Module) -> dict[str, Any]:
+    """A copy of all that training can change."""
+    named = model.named_parameters(remove_duplicate=False)
+    frozen = {name for name, weight in named if not weight.requires_grad}
+    return copy.deepcopy({k: v for k, v in model.state_dict().items() if k not in frozen})
