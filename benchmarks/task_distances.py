@@ -1,7 +1,6 @@
 """Do distances and scores foretell transfer? And does the coupled distance shrink with width?
 
-    python -m benchmarks.task_distances ranks
-    python -m benchmarks.task_distances widths
+    python -m benchmarks.task_distances ranks rotations widths
 
 Six tasks of four Fashion-MNIST classes each, centered, at 14 x 14 and on disjoint images, give 30
 ordered pairs. The transfer measured is the fall in test error when a perceptron is fine-tuned
@@ -15,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import rotate
 from scipy.stats import rankdata
 from torch import nn
 
@@ -32,7 +32,8 @@ TASKS = {
 }
 PIXELS, WIDTH, CLASSES = 14 * 14, 64, 4
 SOURCE_ROWS, SHOTS, DRAWS = 1200, 15, 10
-COUPLED = {"labels": "disjoint", "steps": 500, "samples": 200, "rounds": 2}
+COUPLED = {"steps": 300, "samples": 200, "rounds": 2}
+ANGLES = (0, 10, 20, 30, 45, 90)
 
 
 class Task:
@@ -41,6 +42,7 @@ class Task:
         X, y = self._keep(share, classes)
         self.classes = np.array(classes)
         self.source = X[:SOURCE_ROWS], y[:SOURCE_ROWS]
+        self.named = self.source[0], self.classes[self.source[1]]
         self.pool = X[SOURCE_ROWS:], y[SOURCE_ROWS:]
         self.test = self._keep(test, classes)
         self.network = perceptron(PIXELS, CLASSES, hidden=[WIDTH])
@@ -92,8 +94,11 @@ def measure_pairs(tasks, training):
             ts.neural.rank_encoders({s: source.network}, data).loc[s]
             for data in (target.source, target.few(0))
         )
-        found = ts.neural.transfer_distance(
-            source.source, target.source, model=untrained, repeats=1, **COUPLED
+        found, disjoint = (
+            ts.neural.transfer_distance(
+                source.named, target.named, labels=labels, model=untrained, repeats=1, **COUPLED
+            )
+            for labels in ("shared", "disjoint")
         )
         halves = [1 - errors[k::2].mean() / alone[t][k::2].mean() for k in (0, 1)]
         rows.append(
@@ -112,6 +117,7 @@ def measure_pairs(tasks, training):
                 "Task2Vec": -ts.neural.task2vec_distance(embeddings[s], embeddings[t]),
                 "OTDD": -ts.neural.dataset_distance(source.source, target.source, samples=400),
                 "coupled": -found.coupled.mean,
+                "coupled, disjoint labels": -disjoint.coupled.mean,
                 "uncoupled": -found.uncoupled.mean,
                 "fine-tuning length": -found.fine_tuning.mean,
                 "shared classes": len(set(TASKS[s]) & set(TASKS[t])),
@@ -159,7 +165,7 @@ def widths(tasks, _):
     for (source, target), width in itertools.product(pairs, (16, 64, 256)):
         model = perceptron(PIXELS, CLASSES, hidden=[width])
         found = ts.neural.transfer_distance(
-            tasks[source].source, tasks[target].source, model=model, repeats=3, **COUPLED
+            tasks[source].named, tasks[target].named, labels="shared", model=model, **COUPLED
         )
         cells = (
             f"{source} to {target}",
@@ -171,13 +177,36 @@ def widths(tasks, _):
         print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
+def rotations(tasks, _):
+    """A task against fresh images of itself, turned by ever larger angles."""
+    task, model = tasks["outfit"], perceptron(PIXELS, CLASSES, hidden=[WIDTH])
+    print("| degrees | shared labels | disjoint labels |\n|---|---|---|")
+    for angle in ANGLES:
+        images = task.pool[0].reshape(-1, 14, 14)
+        turned = rotate(images, angle, axes=(1, 2), reshape=False, order=1).reshape(-1, PIXELS)
+        shared, disjoint = (
+            ts.neural.transfer_distance(
+                task.source,
+                (turned, task.pool[1]),
+                labels=labels,
+                model=model,
+                repeats=n,
+                **COUPLED,
+            ).coupled
+            for labels, n in (("shared", 3), ("disjoint", 1))
+        )
+        print(f"| {angle} | {shared} | {disjoint} |", flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["ranks", "widths"])
+    parts = {"ranks": ranks, "rotations": rotations, "widths": widths}
+    parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--data", type=Path, default=fashion.FOLDER)
     options = parser.parse_args()
     training, test = (fashion.load(part, options.data, side=14) for part in ("train", "test"))
     mean = training[0].mean(axis=0)
     training, test = ((X - mean, y) for X, y in (training, test))
     made = {name: Task(k, TASKS[name], training, test) for k, name in enumerate(TASKS)}
-    {"ranks": ranks, "widths": widths}[options.part](made, training)
+    for part in options.parts:
+        parts[part](made, training)

@@ -90,7 +90,7 @@ def alone(pair, **setting):
 
 
 def mixed(pair, a, b, *, steered):
-    """Accuracies; then the share of stages held, the worst miss, the test miss, and updates."""
+    """Accuracies; the share of stages held, and feasible; the worst and test miss; updates."""
     fixed = {"rounds": 1, "steps": ROUNDS * STEPS, "two_sided": False}
     result = iso_classification(
         pair.source[0],
@@ -108,8 +108,9 @@ def mixed(pair, a, b, *, steered):
     misses = np.abs(result.classification_loss[1:] / result.level - 1)
     ends = zip((result.source_model, result.model), pair.tasks(3)[1], strict=True)
     before, after = (measure(model, [(task, 1.0)], decode=False)[2] for model, task in ends)
-    control = np.mean(misses <= 0.1), misses.max(), abs(after / before - 1), result.updates.sum()
-    return [*scores(result.model, pair), *control]
+    feasible = 1 - sum(notice.code == "infeasible" for notice in result.warnings) / STAGES
+    control = np.mean(misses <= 0.1), feasible, misses.max(), abs(after / before - 1)
+    return [*scores(result.model, pair), *control, result.updates.sum()]
 
 
 def transfer(title, pairs, grid):
@@ -136,11 +137,12 @@ def transfer(title, pairs, grid):
     found = compare(title, *arms, seeds=SEEDS)
     for rival in ("fine-tuning, smoothed labels", "mixture, fixed weights"):
         print(f"\nSteered against {rival}: {paired(found['iso-classification'], found[rival])}")
-    print("\n| arm | stages within 10% | worst miss | miss on test rows at the end | updates |")
-    print("|---|---|---|---|---|")
+    print("\n| arm | stages within 10% | of the feasible | worst miss | test miss | updates |")
+    print("|---|---|---|---|---|---|")
     for name, runs in control.items():
-        held, worst, test, updates = np.mean(list(runs.values()), axis=0)
-        print(f"| {name} | {held:.0%} | {worst:.0%} | {test:.0%} | {updates:.0f} |", flush=True)
+        held, possible, worst, test, updates = np.mean(list(runs.values()), axis=0)
+        shares = " | ".join(f"{share:.0%}" for share in (held, held / possible, worst, test))
+        print(f"| {name} | {shares} | {updates:.0f} |", flush=True)
 
 
 def cut(X, y, sizes, rng):

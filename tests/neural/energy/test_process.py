@@ -7,6 +7,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 from scipy.optimize import brentq
+from sklearn.datasets import load_digits
 from torch import nn
 
 import taskscope as ts
@@ -66,7 +67,8 @@ def test_a_loss_that_no_weight_can_hold_is_reported_and_a_head_each_mends_it(tmp
     assert result.status == ("held", "above", "held")
     assert result.classification_weight[1] == 50
     assert result.classification_loss[1] == pytest.approx(floor, rel=0.03)
-    (notice,) = result.warnings
+    notice, infeasible = result.warnings
+    assert infeasible.code == "infeasible"
     assert notice.code == "loss_not_held"
     assert "t = 0.5" in notice.message
     assert "labels='separate'" in notice.message
@@ -90,6 +92,36 @@ def test_on_digits_steering_holds_a_loss_that_fixed_weights_let_go():
     assert_allclose(steered.classification_loss, steered.level, rtol=0.2)
     assert fixed.classification_loss[1] > 1.4 * fixed.level
     assert right > 0.9
+
+
+@pytest.mark.parametrize("quarter_turns", [0, 1])
+def test_the_held_out_loss_is_held_from_digits_to_the_same_or_turned_digits(quarter_turns):
+    X, y = load_digits(n_class=5, return_X_y=True)
+    turned = np.rot90(X[1::2].reshape(-1, 8, 8), quarter_turns, axes=(1, 2)).reshape(-1, 64)
+    result = iso_classification(
+        (X[::2] / 16, y[::2]),
+        (turned / 16, y[1::2]),
+        classification_weight=2,
+        source_steps=300,
+        stages=4,
+        steps=40,
+    )
+    assert result.held
+    assert result.classification_weight.max() < 20
+
+
+def test_a_model_that_overfits_is_steered_to_a_lower_weight():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 30))
+    task = X, (X[:, 0] + rng.normal(size=400) > 0).astype(int)
+    settings = {"distortion_weight": 0.01, "source_steps": 150, "stages": 1, "steps": 60}
+    settings |= {"classification_weight": 30, "level": 0.5, "validation": 0.5, "rounds": 4}
+    steered, fixed = (
+        iso_classification(task, final_distortion_weight=0.01, two_sided=flag, **settings)
+        for flag in (True, False)
+    )
+    assert steered.classification_weight[-1] < 30 == fixed.classification_weight[-1]
+    assert steered.classification_loss[-1] < fixed.classification_loss[-1]
 
 
 def test_validation_rows_steer_and_overfitting_is_named():

@@ -4,6 +4,7 @@ import json
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.ndimage import rotate
 from scipy.optimize import minimize
 from sklearn.datasets import load_digits
 
@@ -99,6 +100,18 @@ def test_other_digits_are_further_than_resampled_ones_and_the_model_learns_them(
     assert [warning.code for warning in result.warnings] == ["fragile"]
     assert all(torch.equal(before[name], value) for name, value in given.state_dict().items())
     assert json.loads(json.dumps(result.to_dict()))["coupled"]["mean"] == result.coupled.mean
+
+
+def test_the_distance_grows_with_a_rotation_and_is_near_zero_without_one():
+    settings = {"steps": 100, "checkpoints": 10, "rounds": 1, "samples": 200, "repeats": 1}
+    images, model = LOW[0][1::2].reshape(-1, 8, 8), perceptron(64, 5, hidden=[32])
+    found = []
+    for angle in (0, 20, 45):
+        turned = rotate(images, angle, axes=(1, 2), reshape=False, order=1).reshape(-1, 64)
+        tasks = (LOW[0][::2], LOW[1][::2]), (turned, LOW[1][1::2])
+        result = neural.transfer_distance(*tasks, labels="shared", model=model, lr=0.1, **settings)
+        found.append(result.coupled.mean)
+    assert 3 * found[0] < 1.5 * found[1] < found[2]
 
 
 def test_a_path_that_never_learns_the_target_says_so_and_repeats_exactly(tmp_path):

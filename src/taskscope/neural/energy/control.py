@@ -4,10 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
-_ELASTICITIES = (0.2, 2.0)
-_LARGEST_FACTOR = 3.0
+WEIGHT_RANGE = 100  # the factor by which the classification weight may by default rise or fall
+_ELASTICITIES = (0.1, 2.0)
+_LARGEST_FACTOR = 5.0
 _TINY = 1e-12
+
+
+class Trial(NamedTuple):
+    weight: float
+    loss: float
+    overfits: bool  # then a larger weight raises the held-out loss, and a smaller one lowers it
 
 
 @dataclass(kw_only=True)
@@ -20,7 +28,7 @@ class Controller:
     lowest: float
     highest: float
     weight: float
-    elasticity: float = 1.0  # -d ln C / d ln b
+    elasticity: float = 0.3  # -d ln C / d ln b; about 0.4 in the linear model, less in networks
 
     def miss(self, loss: float) -> float:
         """By what share of the level the loss is off. One-sided, being below it is no miss."""
@@ -32,23 +40,25 @@ class Controller:
             return "held"
         return "above" if loss > self.level else "below"
 
-    def learn(self, before: tuple[float, float], after: tuple[float, float]) -> None:
-        """Update the slope from two (weight, loss) pairs on the same data."""
-        moved, fell = _log_ratio(after[0], before[0]), _log_ratio(before[1], after[1])
-        # At equilibrium C never rises with b, so a slope of the other sign is noise or overfitting.
-        if moved * fell > 0:
+    def learn(self, before: Trial, after: Trial) -> None:
+        """Update the slope from two trials on the same data."""
+        moved, fell = _log_ratio(after.weight, before.weight), _log_ratio(before.loss, after.loss)
+        # At equilibrium C never rises with b, so a slope of the other sign is noise. After a rise
+        # of b that is no reason to go further, but after a fall it asks for a longer step.
+        if (moved * fell > 0 or moved < 0) and not (before.overfits or after.overfits):
             seen = min(max(fell / moved, _ELASTICITIES[0]), _ELASTICITIES[1])
             self.elasticity = math.sqrt(self.elasticity * seen)
 
-    def correct(self, loss: float) -> bool:
-        """Move the weight toward the level, and say whether its limits let it move."""
-        if not self.miss(loss):
+    def correct(self, trial: Trial) -> bool:
+        """Move from the trial's weight toward the level, and say whether the limits allowed it."""
+        self.weight = trial.weight
+        if not self.miss(trial.loss) or (trial.overfits and not self.two_sided):
             return False
         most = math.log(_LARGEST_FACTOR)
-        step = min(max(_log_ratio(loss, self.level) / self.elasticity, -most), most)
-        before = self.weight
-        self.weight = min(max(before * math.exp(step), self.lowest), self.highest)
-        return self.weight != before
+        step = min(max(_log_ratio(trial.loss, self.level) / self.elasticity, -most), most)
+        factor = math.exp(-step if trial.overfits else step)
+        self.weight = min(max(trial.weight * factor, self.lowest), self.highest)
+        return self.weight != trial.weight
 
 
 def _log_ratio(top: float, bottom: float) -> float:

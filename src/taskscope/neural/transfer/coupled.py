@@ -107,7 +107,7 @@ def transfer_distance(
     checkpoints: int = 20,
     rounds: int = 3,
     block_size: int = 20,
-    batch_size: int = 20,
+    batch_size: int = 100,
     lr: float = 0.01,
     seed: int = 0,
 ) -> TransferDistance:
@@ -123,6 +123,7 @@ def transfer_distance(
         (X, y), with inputs of one shape and scale that can be blended.
     labels
         "shared" if equal labels mean the same class in both tasks, and "disjoint" if not.
+        With "disjoint" every prediction must change class, so like tasks are no nearer than others.
     model
         A network that ends in a linear layer; by default a small one. A copy gets a new last
         layer that spans both tasks' classes, and is trained on the source.
@@ -157,16 +158,17 @@ def transfer_distance(
     size = min(samples, len(fresh), len(usable))
     schedule = Schedule(**counts, block_size=min(block_size, size), lr=lr)
     size -= size % schedule.block_size
-    start = _source_network(model, origin.rows(seen), width, steps, seed)
+    network = _source_network(model, origin.rows(seen), width, steps, seed)
     test = goal.rows(held_out)
 
     found: dict[str, list[float]] = {}
     for repeat in track(range(repeats), "Transfer distance"):
         here, again, there = (
-            task.rows(rng.choice(rows, size, replace=False))
+            _stratified(task, rows, size, rng)
             for task, rows in ((origin, seen), (origin, fresh), (goal, usable))
         )
         noise = int(rng.integers(2**31))
+        start = lengths.settled(network, here, schedule, noise)
         paths = {
             "coupled": lengths.coupled_path(start, here, there, schedule, noise),
             "uncoupled": lengths.uncoupled_path(start, here, there, schedule, noise),
@@ -189,7 +191,7 @@ def transfer_distance(
         **measured,
         accuracy=reached,
         fine_tuning_accuracy=reachable,
-        warnings=_warnings(measured, reached, reachable, test.labels),
+        warnings=_warnings(measured, reached, reachable, test.labels, labels),
         model=adapted,
         outputs=dict(zip(tasks[1].classes.tolist(), columns[1].tolist(), strict=True)),
         settings={**vars(schedule), "samples": size, "labels": labels, "seed": seed},
@@ -238,6 +240,20 @@ def _sample(task: Examples, columns: Array, encoder: nn.Module | None) -> Sample
     return Sample(inputs, torch.from_numpy(columns[task.codes]), features.reshape(len(inputs), -1))
 
 
+def _stratified(task: Sample, rows: Array, size: int, rng: np.random.Generator) -> Sample:
+    """`size` of `rows`, shuffled, with the classes in their shares of the whole task.
+
+    A chance surplus of one class would have to be transported into another, which adds length.
+    """
+    rows = rng.permutation(rows)
+    labels = task.labels.numpy()
+    totals, places = np.bincount(labels), np.empty(len(rows))
+    for label in np.unique(labels[rows]):
+        own = labels[rows] == label
+        places[own] = (np.arange(own.sum()) + 0.5) / totals[label]
+    return task.rows(rng.permutation(rows[np.argsort(places, kind="stable")[:size]]))
+
+
 def _source_network(
     model: nn.Module | None, source: Sample, width: int, steps: int, seed: int
 ) -> nn.Module:
@@ -254,19 +270,24 @@ def _source_network(
 
 
 def _warnings(
-    measured: dict[str, Length], reached: float, reachable: float, labels: Tensor
+    measured: dict[str, Length], reached: float, reachable: float, tested: Tensor, labels: str
 ) -> tuple[Notice, ...]:
     found = {
         "fragile": "This distance depends on the steps, checkpoints, rate and batch size. "
         "Compare it only with distances of equal settings."
     }
+    if labels == "disjoint":
+        found["fragile"] += (
+            " With disjoint labels every prediction must change class, however alike the tasks "
+            "are, so do not rank sources by it."
+        )
     coupled, baseline = measured["coupled"], measured["baseline"]
     if coupled.mean <= baseline.mean + 2 * np.nan_to_num(np.hypot(coupled.spread, baseline.spread)):
         found["within_baseline"] = (
             f"The distance, {coupled}, is not clearly above that to a fresh sample of the source, "
             f"{baseline}. It does not show that the tasks differ."
         )
-    guessing = float(labels.bincount().max()) / len(labels)
+    guessing = float(tested.bincount().max()) / len(tested)
     if reached < reachable - _SHORTFALL or reached <= guessing:
         found["target_not_learned"] = (
             f"The path ends at {reached:.0%} accuracy on the target, against {reachable:.0%} by "

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -66,12 +67,14 @@ def coupled_path(
 ) -> Path:
     """Alternate between training along a transport plan and fitting the plan to the lengths.
 
-    The samples are equally long, and are paired only within blocks at the same place in both.
+    The samples are equally long. The plan is block diagonal, and the blocks are cut from the best
+    assignment over the whole samples, because random blocks would force pairs across classes.
     """
     size = schedule.block_size
-    ends = [functional.normalize(side.features.double(), dim=1) for side in (source, target)]
-    first, second = (side.reshape(-1, size, side.shape[1]) for side in ends)
-    costs = -(first @ second.mT).numpy()
+    guessed = _first_costs(source, target)
+    partners = linear_sum_assignment(guessed)[1]
+    target, blocks = target.rows(partners), np.arange(len(partners)).reshape(-1, size)
+    costs = guessed[blocks[:, :, None], partners[blocks][:, None, :]]
     plan = entropic_plan(costs, _FIRST_REGULARIZATION * (costs.std() or 1))
     for done in range(schedule.rounds):
         if done:
@@ -80,6 +83,16 @@ def coupled_path(
         needed = plan > (0 if done == schedule.rounds - 1 else -1)
         costs, model = _coupled_round(start, source, target, plan, needed, schedule, seed)
     return Path(float((plan * costs).sum() / len(plan)), model)
+
+
+def _first_costs(source: Sample, target: Sample) -> Array:
+    """A guess of each pair's length: the features' cosine distance, plus pi if the labels differ.
+
+    Pi is the Fisher-Rao distance between certain predictions of two different classes.
+    """
+    first, second = (functional.normalize(s.features.double(), dim=1) for s in (source, target))
+    differ = source.labels[:, None] != target.labels
+    return np.asarray((1 - first @ second.T + np.pi * differ).numpy())
 
 
 def _coupled_round(
@@ -99,7 +112,7 @@ def _coupled_round(
         return torch.lerp(source.inputs[i], target.inputs[j], t)
 
     def draw(t: float) -> Batch:
-        i = rng.integers(len(cumulative), size=schedule.batch_size)
+        i = _batch(len(cumulative), schedule, rng)
         j = i - i % size + (cumulative[i, :-1] < rng.random((len(i), 1))).sum(axis=1)
         return blend(i, j, t), source.labels[i], target.labels[j], t
 
@@ -125,8 +138,8 @@ def uncoupled_path(
     count, lengths = len(source.labels), []
 
     def draw(t: float) -> Batch:
-        size = schedule.batch_size
-        rows = rng.integers(count, size=size) + count * (rng.random(size) < t)
+        rows = _batch(count, schedule, rng)
+        rows += count * (rng.random(len(rows)) < t)
         return inputs[rows], labels[rows], labels[rows], t
 
     def measure(before: nn.Module, after: nn.Module, t: float) -> None:
@@ -145,7 +158,7 @@ def fine_tuning_path(
     lengths, accuracies = [], [accuracy(start, held_out)]
 
     def draw(_: float) -> Batch:
-        rows = rng.integers(len(target.labels), size=schedule.batch_size)
+        rows = _batch(len(target.labels), schedule, rng)
         return target.inputs[rows], target.labels[rows], target.labels[rows], 1.0
 
     def measure(before: nn.Module, after: nn.Module, _: float) -> None:
@@ -155,6 +168,22 @@ def fine_tuning_path(
     model = _follow(start, draw, measure, schedule, seed)
     reached = np.argmax(np.array(accuracies) >= _NEARLY_FINAL_ACCURACY * accuracies[-1])
     return Path(float(sum(lengths[:reached])), model)
+
+
+def settled(start: nn.Module, source: Sample, schedule: Schedule, seed: int) -> nn.Module:
+    """A copy of `start` at rest on `source`, so that no path counts the source's own training."""
+    rng = np.random.default_rng(seed)
+
+    def draw(_: float) -> Batch:
+        rows = _batch(len(source.labels), schedule, rng)
+        return source.inputs[rows], source.labels[rows], source.labels[rows], 0.0
+
+    return _follow(start, draw, lambda *_: None, schedule, seed)
+
+
+def _batch(count: int, schedule: Schedule, rng: np.random.Generator) -> Array:
+    """Rows without replacement, since the noise of SGD adds length."""
+    return rng.permutation(count)[: schedule.batch_size]
 
 
 def _moved(before: nn.Module, after: nn.Module, inputs: Tensor) -> Tensor:

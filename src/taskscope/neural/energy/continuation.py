@@ -1,0 +1,177 @@
+"""One stage of the iso-classification process: train, measure the loss, correct the weight."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from scipy.optimize import brentq
+from torch import Tensor
+
+from taskscope.neural.energy.control import Controller, Trial
+from taskscope.neural.energy.objective import Mixture, Relaxation, accuracy, label_loss, measure
+from taskscope.neural.energy.representation import Representation
+from taskscope.neural.energy.tasks import Task
+from taskscope.neural.training import resolve_device, seeded, to_device
+from taskscope.neural.training.context import float_type
+
+_CLASSIFIER_ROWS, _CLASSIFIER_DRAWS = 1024, 4  # of each task, and of each row's code
+_CLASSIFIER_TURNS = 15  # of two iterations each
+# A model overfits if outputs 10% smaller lower its loss by over 2%. In benchmarks/neural, that
+# parted the runs whose held-out loss rose with the classification weight from those where it fell.
+_SHRINKAGE, _OVERFIT_RATIO = 0.9, 0.98
+
+
+@dataclass(kw_only=True)
+class Stage:
+    progress: float
+    status: str
+    distortion_weight: float
+    classification_weight: float
+    rate: float
+    distortion: float
+    classification_loss: float
+    train_loss: float
+    accuracy: float
+    updates: int
+
+
+class _Round(NamedTuple):
+    trial: Trial
+    state: dict[str, Tensor]
+
+
+def mixed(tasks: Sequence[Task], progress: float) -> Mixture:
+    return [(tasks[0], 1 - progress), (tasks[1], progress)] if tasks[1:] else [(tasks[0], 1.0)]
+
+
+@dataclass(frozen=True)
+class Continuation:
+    model: Representation
+    fit: Sequence[Task]
+    steering: Sequence[Task]
+    relax: Relaxation
+    rounds: int
+    steps: int
+
+    def loss(self, progress: float) -> float:
+        return measure(self.model, mixed(self.steering, progress), decode=False)[2]
+
+    def settle(
+        self, control: Controller, stage: int, progress: float, weight: float
+    ) -> tuple[Stage, bool]:
+        """Train and correct in turn until the loss is held, and keep the nearest round.
+
+        The flag says whether the level looks feasible. It does not if it was missed although the
+        weight reached a limit, or although the training loss meets it.
+        """
+        model, mixture = self.model, mixed(self.fit, progress)
+        if stage == 1 and len(self.fit) > 1:
+            _fit_classifier(model, mixture, lambda: self.loss(progress), self.relax.seed)
+        rounds: list[_Round] = []
+        updates = 0
+        for attempt in range(self.rounds):
+            if stage or attempt:  # the source's first round has been run
+                self.relax(model, mixture, (weight, control.weight), self.steps, stage, attempt + 1)
+                updates += self.steps
+            rounds.append(self._observe(control.weight, progress))
+            before, now = rounds[max(attempt - 1, 0)].trial, rounds[-1].trial
+            control.learn(before, now)
+            if control.status(now.loss) == "held":
+                break
+            if (before.loss > control.level) != (now.loss > control.level):
+                rounds.append(self._between(rounds[-2], rounds[-1], control.level, progress))
+                break
+            # At a limit of the weight, only further training can help, and only if it still does.
+            stuck = not control.correct(now)
+            if stuck and attempt and control.miss(now.loss) > 0.98 * control.miss(before.loss):
+                break
+        kept, state = min(rounds, key=lambda one: control.miss(one.trial.loss))
+        model.load_state_dict(state)
+        control.correct(kept)  # a head start for the next stage
+        rate, distortion, _ = measure(model, mixed(self.steering, progress))
+        record = Stage(
+            progress=progress,
+            status=control.status(kept.loss),
+            distortion_weight=weight,
+            classification_weight=kept.weight,
+            rate=rate,
+            distortion=distortion,
+            classification_loss=kept.loss,
+            train_loss=measure(model, mixture, decode=False)[2],
+            accuracy=accuracy(model, self.steering[-1]),
+            updates=updates,
+        )
+        limited = any(one.trial.weight in (control.lowest, control.highest) for one in rounds)
+        overfits = record.status == "above" and control.status(record.train_loss) != "above"
+        return record, record.status == "held" or not (limited or overfits)
+
+    def _observe(self, weight: float, progress: float) -> _Round:
+        loss = self.loss(progress)
+        with self.model.classifier.register_forward_hook(lambda _, __, out: _SHRINKAGE * out):
+            overfits = self.loss(progress) < _OVERFIT_RATIO * loss
+        return _Round(Trial(weight, loss, overfits), copy.deepcopy(self.model.state_dict()))
+
+    def _between(self, first: _Round, second: _Round, level: float, progress: float) -> _Round:
+        """The model that meets the level, on the line between two rounds on either side of it.
+
+        To first order, the line between two nearby equilibria consists of equilibria.
+        """
+
+        def excess(share: float) -> float:
+            self.model.load_state_dict(
+                {
+                    name: old.lerp(second.state[name], share) if old.is_floating_point() else old
+                    for name, old in first.state.items()
+                }
+            )
+            return self.loss(progress) - level
+
+        share = brentq(excess, 0, 1, xtol=1e-3)
+        excess(share)
+        weight = first.trial.weight ** (1 - share) * second.trial.weight**share
+        return self._observe(weight, progress)
+
+
+def _fit_classifier(
+    model: Representation, mixture: Mixture, score: Callable[[], float], seed: int
+) -> None:
+    """Fit the classifier alone to the present codes by L-BFGS, for as long as `score` falls.
+
+    The target's outputs start untrained. Left to the rounds, their loss falls slowly, and the
+    steering mistakes that for the need of a far larger weight.
+    """
+    weights = [weight for weight in model.classifier.parameters() if weight.requires_grad]
+    if not weights:
+        return
+    device, parts = resolve_device(None, model), []
+    with torch.no_grad(), seeded(seed, 4, device=device):
+        for task, share in mixture:
+            task = task.rows(torch.randperm(len(task))[:_CLASSIFIER_ROWS])
+            inputs, labels = to_device((task.inputs, task.labels), device, float_type(model))
+            mean, log_variance = model.encode(inputs)
+            noise = torch.randn(_CLASSIFIER_DRAWS, *mean.shape).to(mean)
+            parts.append((mean + (log_variance / 2).exp() * noise, labels, task.span, share))
+    optimizer = torch.optim.LBFGS(weights, max_iter=2, max_eval=10, line_search_fn="strong_wolfe")
+
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        total = torch.zeros((), device=device)
+        for codes, labels, span, share in parts:
+            outputs = model.classifier(codes.flatten(0, 1)).unflatten(0, codes.shape[:2])
+            total = total + share * label_loss(outputs[..., span], labels)
+        torch.autograd.backward(total)
+        return total
+
+    best = score()
+    for _ in range(_CLASSIFIER_TURNS):
+        kept = copy.deepcopy(model.classifier.state_dict())
+        optimizer.step(closure)  # type: ignore[no-untyped-call]
+        if (found := score()) >= best:
+            model.classifier.load_state_dict(kept)
+            break
+        best = found
+    optimizer.zero_grad()
