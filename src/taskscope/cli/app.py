@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import importlib
 import os
 import pkgutil
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from types import ModuleType
 
 from cyclopts import App, CycloptsError, Parameter
@@ -20,6 +22,8 @@ from taskscope.core.errors import InputError
 _LISTED_FIRST = {"demo": 0, "advise": 1, "predict": 2}
 # What a shell reports for a program ended by Ctrl-C, and by a closed pipe.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
+_CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
+_ON_WINDOWS = sys.platform == "win32"
 
 
 def _register(app: App, package: ModuleType) -> App:
@@ -46,6 +50,8 @@ def build_app() -> App:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run `taskscope`. Mistakes in the input exit 2; our own bugs keep their traceback."""
     try:
+        if sys.stdout is None:  # the shell closed it
+            raise InputError("There is no standard output. Send it to a file, or to /dev/null.")
         build_app()(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except (InputError, CycloptsError) as error:
@@ -53,7 +59,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
-    except BrokenPipeError:
+    except OSError as error:
+        # Windows reports a closed pipe as an invalid argument.
+        closed = error.errno == errno.EPIPE or (error.errno == errno.EINVAL and _ON_WINDOWS)
+        if error.filename is not None or not (closed or error.errno in _CANNOT_WRITE):
+            raise
         # Python flushes stdout once more on its way out, and would complain again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(_PIPE_CLOSED)
+        with suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if closed:  # as by `head`, which is no mistake
+            sys.exit(_PIPE_CLOSED)
+        with suppress(OSError):  # stderr may lie on the same disk
+            tell(f"taskscope: Cannot write the output: {error.strerror}. Send it elsewhere.")
+        sys.exit(2)
