@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from joblib import Parallel, delayed
+from joblib.parallel import get_active_backend
 
 from taskscope.core.cluster import active_client, on_cluster
 from taskscope.core.progress import track
@@ -45,6 +46,14 @@ def each_job(
     if client is not None and items and not local:
         results = on_cluster(client, work, items)
     else:
-        pool = Parallel(n_jobs=jobs, prefer="threads", return_as="generator")
+        # The multiprocessing backend can neither yield results nor pickle a closure.
+        backend, configured = get_active_backend(prefer="threads")
+        usable = backend.supports_return_generator
+        pool = Parallel(
+            n_jobs=jobs if usable or jobs is not None else configured,
+            backend=None if usable else "threading",
+            prefer="threads",
+            return_as="generator",
+        )
         results = pool(delayed(work)(item) for item in items)
     return track(results, description, total=len(items))
