@@ -166,3 +166,48 @@ def test_folders_of_images_are_advised_on_and_predicted(pictures, tmp_path):
     advice = ts.advise(pictures, label="shape", target="home", encoder=downloaded(DINO))
 
     assert list(advice.model.predict(tmp_path / "new")) == ["stripes", "disc"]
+
+
+@pytest.mark.parametrize("family", ["ViTMAE", "Segformer"])
+def test_image_encoders_give_what_their_own_classifiers_read(family, pictures, tmp_path):
+    transformers, torch = pytest.importorskip("transformers"), pytest.importorskip("torch")
+    transformers.set_seed(0)
+    folder, path = tmp_path / "encoder", pictures / "home" / "disc" / "0.png"
+    if family == "ViTMAE":
+        sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+        sizes |= {"intermediate_size": 16, "image_size": 32, "patch_size": 8}
+        model = transformers.ViTMAEModel(transformers.ViTMAEConfig(**sizes))
+        with torch.no_grad():
+            for weights in model.parameters():
+                weights.normal_()
+        model.save_pretrained(folder)
+        classifier = transformers.ViTForImageClassification.from_pretrained(folder)
+    else:
+        config = transformers.SegformerConfig(depths=[1] * 4, hidden_sizes=[8, 8, 10, 16])
+        classifier = transformers.SegformerForImageClassification(config)
+        classifier.save_pretrained(folder)
+    processor = transformers.ViTImageProcessorPil(size={"height": 32, "width": 32})
+    processor.save_pretrained(folder)
+    classifier.classifier = torch.nn.Identity()
+    with torch.no_grad():
+        read = classifier.eval()(**processor(open_image(path), return_tensors="pt")).logits
+
+    found = pretrained.Pretrained.find(str(folder), "image").embed([str(path)])
+
+    assert_allclose(found, torch.nn.functional.normalize(read), atol=1e-4)
+
+
+def test_e5_gets_its_prompt_unless_the_model_was_fitted_without():
+    library = pytest.importorskip("sentence_transformers")
+    model = pretrained.Pretrained.find(downloaded("intfloat/e5-small-v2"), "text")
+    released = {key: model.state()[key] for key in ("name", "revision", "width")}
+    expected = library.SentenceTransformer(model.name).encode(["query: a dog", "a dog"])
+
+    assert_allclose(model.embed(["a dog", "query: a dog"]), expected[[0, 0]], atol=1e-5)
+    old = pretrained.Pretrained(form="text", **released)
+    assert_allclose(old.embed(["a dog"]), expected[[1]], atol=1e-5)
+
+
+def test_a_short_name_is_one_of_sentence_transformers():
+    full = pretrained.Pretrained.find(downloaded(MINILM), "text")
+    assert pretrained.Pretrained.find("all-MiniLM-L6-v2", "text") == full

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import json
+import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -21,7 +24,10 @@ from taskscope.data.formats.images import blank_image, open_image
 
 _EXTRA = "embeddings"
 _BATCH = {"text": 256, "image": 16}
+_PROMPTS = "config_sentence_transformers.json"
 _MODEL_FILES = (".json", ".safetensors", ".bin", ".txt", ".model")
+# Their cards ask for this prompt when embeddings serve as features, and their files name none.
+_E5 = re.compile(r"(?<![\w-])(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?(?![\w-])")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +38,9 @@ class Pretrained:
     form: str
     revision: str
     width: int
+    prompt: str = ""  # what the model's makers put before each text
+    # Models saved by the first release were fitted on the first token of whatever came out.
+    pooling: Literal["first", "documented"] = "first"
 
     @classmethod
     def find(cls, name: str, form: str) -> Pretrained:
@@ -40,22 +49,31 @@ class Pretrained:
         if folder.is_dir():
             name, revision = str(folder.resolve()), _folder_revision(folder)
         else:
-            revision = _hub_revision(name)
+            name, folder = _on_hub(name, form)
+            revision = folder.name
         model = cls(name=name, form=form, revision=revision, width=0)
+        if form == "text":
+            model = replace(model, prompt=_prompt(name, folder))
+        else:
+            model = replace(model, pooling="documented")
         return replace(model, width=model.embed([""]).shape[1])
 
     def state(self) -> dict[str, Any]:
         """What a saved model remembers."""
-        return {"name": self.name, "revision": self.revision, "width": self.width}
+        return {key: value for key, value in asdict(self).items() if key != "form"}
 
     def embed(self, items: Sequence[str]) -> Array:
         """Vectors of length 1 for texts or image paths; "" is a blank one."""
-        cache = EmbeddingCache(f"{self.form} {self.revision}")
+        cache = EmbeddingCache(
+            f"{self.form} {self.revision}" + " pooled" * (self.pooling != "first")
+        )
+        if self.prompt:
+            items = [self.prompt + item.removeprefix(self.prompt) for item in items]
         keys = [self._key(item) for item in items]
         known = cache.get(keys)
         wanted = {key: item for key, item in zip(keys, items, strict=True) if key not in known}
         if wanted:
-            embed = _load(self.name, self.form, self.revision)
+            embed = _load(self.name, self.form, self.revision, self.pooling)
             order = sorted(wanted, key=lambda key: len(wanted[key]))  # less padding
             size = _BATCH[self.form]
             for start in track(range(0, len(order), size), f"Embedding {self.form}s"):
@@ -89,18 +107,46 @@ def _folder_revision(folder: Path) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
-def _hub_revision(name: str) -> str:
+def _on_hub(name: str, form: str) -> tuple[str, Path]:
+    """The model's full name, and the folder of its current commit with its configuration."""
     hub = require("huggingface_hub", extra=_EXTRA)
+    # As in sentence-transformers, a short name may be that of one of its own models.
+    names = (
+        [name, f"sentence-transformers/{name}"] if form == "text" and "/" not in name else [name]
+    )
     with _failure_explained(name, "found"):
-        try:
-            path = hub.hf_hub_download(name, "config.json")
-        except hub.errors.EntryNotFoundError:  # static embeddings have no transformer
-            path = hub.hf_hub_download(name, "modules.json")
-    return Path(path).parent.name
+        errors = []
+        # Static embeddings have no transformer, and so no config.json.
+        for full, file in product(names, ("config.json", "modules.json")):
+            try:
+                folder = Path(hub.hf_hub_download(full, file)).parent
+            except (hub.errors.EntryNotFoundError, hub.errors.RepositoryNotFoundError) as error:
+                errors.append(error)
+                continue
+            if form == "text":
+                with suppress(hub.errors.EntryNotFoundError):
+                    hub.hf_hub_download(full, _PROMPTS, revision=folder.name)
+            return full, folder
+        raise errors[0]
+
+
+def _prompt(name: str, folder: Path) -> str:
+    """The prompt for classification, unless sentence-transformers applies one by itself."""
+    with _failure_explained(name, "used for texts"):
+        own, config = _settings(folder / _PROMPTS), _settings(folder / "config.json")
+        prompts = {key.lower(): text for key, text in (own.get("prompts") or {}).items()}
+    if own.get("default_prompt_name"):
+        return ""
+    is_e5 = _E5.search(f"{name} {config.get('_name_or_path')}")
+    return str(prompts.get("classification") or ("query: " if is_e5 else ""))
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes())) if path.is_file() else {}
 
 
 @lru_cache(maxsize=2)
-def _load(name: str, form: str, revision: str) -> Callable[[list[str]], Any]:
+def _load(name: str, form: str, revision: str, pooling: str) -> Callable[[list[str]], Any]:
     local = revision.startswith("sha256:")
     if local and (not Path(name).is_dir() or _folder_revision(Path(name)) != revision):
         raise InputError(
@@ -113,7 +159,11 @@ def _load(name: str, form: str, revision: str) -> Callable[[list[str]], Any]:
     logging.disable_progress_bar()
     try:
         with _failure_explained(name, f"used for {form}s"):
-            embed = (_text_model if form == "text" else _image_model)(name, options)
+            embed = (
+                _text_model(name, options)
+                if form == "text"
+                else _image_model(name, options, pooling)
+            )
             embed([""])
             return embed
     finally:
@@ -128,7 +178,7 @@ def _text_model(name: str, options: dict[str, Any]) -> Callable[[list[str]], Any
     )
 
 
-def _image_model(name: str, options: dict[str, Any]) -> Callable[[list[str]], Any]:
+def _image_model(name: str, options: dict[str, Any], pooling: str) -> Callable[[list[str]], Any]:
     transformers, torch = require("transformers", extra=_EXTRA), require("torch", extra=_EXTRA)
     # Without `backend`, the pixels would depend on whether torchvision is installed.
     processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil", **options)
@@ -138,6 +188,12 @@ def _image_model(name: str, options: dict[str, Any]) -> Callable[[list[str]], An
     # A classifier's checkpoint may lack the pooling layer, which is then random.
     pooled = not any("pooler" in key for key in report["missing_keys"])
     model = getattr(model, "vision_model", model).float().eval()
+    documented = pooling == "documented"
+    # ViT-MAE hides three quarters of the patches at random, also outside training.
+    masked = documented and model.config.model_type == "vit_mae"
+    if masked:
+        model.config.mask_ratio = 0.0
+    has_class_token = any(re.search("cls_token|class_emb", key) for key in model.state_dict())
 
     def embed(paths: list[str]) -> Any:
         pixels = [
@@ -146,10 +202,20 @@ def _image_model(name: str, options: dict[str, Any]) -> Callable[[list[str]], An
             )["pixel_values"]
             for path in paths
         ]
+        inputs = {"pixel_values": torch.cat(pixels)}
+        if masked:  # it orders the patches by this
+            patches = (model.config.image_size // model.config.patch_size) ** 2
+            inputs["noise"] = torch.arange(float(patches)).expand(len(paths), -1)
         with torch.inference_mode():
-            output = model(pixel_values=torch.cat(pixels))
+            output = model(**inputs)
         vectors = getattr(output, "pooler_output", None) if pooled else None
-        return (output.last_hidden_state[:, 0] if vectors is None else vectors).flatten(1).numpy()
+        if vectors is None:
+            states = output.last_hidden_state
+            if documented and states.ndim == 4:  # a map of features, as SegFormer gives
+                vectors = states.mean(dim=(2, 3))
+            else:
+                vectors = states.mean(dim=1) if documented and not has_class_token else states[:, 0]
+        return vectors.flatten(1).numpy()
 
     return embed
 
