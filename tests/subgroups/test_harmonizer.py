@@ -4,9 +4,11 @@ import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import stats
+from sklearn import config_context
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
 
 from taskscope import InputError
 from taskscope.subgroups import Harmonizer
@@ -67,7 +69,8 @@ def test_a_curved_effect_is_kept_with_smooth():
 def test_missing_values_flags_and_words_pass_through():
     table = scans((40, 40)).assign(smoker=[0, 1] * 40, sex=["f", "f", "m", "m"] * 20)
     table.loc[::7, "v0"] = table.loc[40:, "v1"] = np.nan
-    result = Harmonizer(covariates=["age", "sex"]).fit_transform(table)
+    with pytest.warns(UserWarning, match="'v1' has no value"):
+        result = Harmonizer(covariates=["age", "sex"]).fit_transform(table)
 
     assert_frame_equal(result.isna(), table.drop(columns="site").isna())
     assert_frame_equal(result[["age", "smoker", "sex"]], table[["age", "smoker", "sex"]])
@@ -138,3 +141,38 @@ def test_the_flow_also_matches_shapes_and_correlations():
     assert np.corrcoef(flowed.T)[0, 1] == pytest.approx(0.8, abs=0.08)
     assert_allclose(np.polyfit(age[other] - 50, flowed, 1), 0, atol=0.15)
     assert_allclose(np.polyfit(age[other], flowed, 1)[0], 0, atol=0.015)
+
+
+@pytest.mark.parametrize("reference", [None, "a", "b"])
+def test_a_feature_that_a_site_did_not_measure_is_left_alone_and_biases_no_other(reference):
+    table = scans((60, 60))
+    filled, gaps = (table.assign(v0=table["v0"].where(table["site"] == "a", v)) for v in (0, None))
+
+    with pytest.warns(UserWarning, match="'v0' has no value or only one at 'b'"):
+        one, other = (
+            Harmonizer(covariates="age", reference=reference).fit_transform(t)
+            for t in (filled, gaps)
+        )
+
+    assert (one["v0"][60:] == 0).all()
+    assert_allclose(one[:60], other[:60])
+
+
+def test_a_row_without_a_site_has_no_harmonized_values():
+    table = scans((20, 20))
+    table.loc[3, "site"] = None
+
+    with pytest.warns(UserWarning, match="missing in 1 of the rows"):
+        result = Harmonizer(covariates="age").fit_transform(table)
+
+    assert result.drop(columns="age").loc[3].isna().all()
+    assert_frame_equal(result.drop(3), Harmonizer(covariates="age").fit_transform(table.drop(3)))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_it_passes_scikit_learns_checks_and_its_pandas_output():
+    check_estimator(Harmonizer(0))
+    table = scans((30, 30))
+    with config_context(transform_output="pandas"):
+        configured = Harmonizer(smooth="age").fit_transform(table)
+    assert_frame_equal(configured, Harmonizer(smooth="age").fit_transform(table))

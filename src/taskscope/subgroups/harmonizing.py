@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.preprocessing import SplineTransformer
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted
 
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError, Notice, listing, suggest
 from taskscope.data.columns.table import is_numeric
 from taskscope.data.formats.frames import as_frame
 from taskscope.data.values.cells import spell, split_cells
 from taskscope.subgroups.confounding import explained_by, label_confounding
-from taskscope.subgroups.location_scale import LocationScale
+from taskscope.subgroups.location_scale import LocationScale, unmeasured
 
 Column = str | int
 _FEW_ROWS = 10
@@ -82,27 +82,38 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.shrink = shrink
         self.random_state = random_state
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "scales_" in state:  # pickles of the first release took every feature for measured
+            state = {"_unmeasured": np.zeros(state["scales_"].shape, dtype=bool)} | state
+        super().__setstate__(state)
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each site's effects. `y` is only checked for being confounded with the site."""
         if self.method not in ("location_scale", "flow"):
             raise InputError(f"method={self.method!r} must be 'location_scale' or 'flow'.")
-        frame = _frame(X)
+        frame = _frame(X, fitting=True)
         self._choose_columns(frame)
         self.n_features_in_ = frame.shape[1]
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(frame.columns, dtype=object)
+        placed = _has_site(frame, self._site)
+        if not placed.any():
+            raise _missing(self._site, len(frame))
+        frame, y = frame[placed], y if y is None or placed.all() else np.asarray(y)[placed]
         self.sites_ = sorted(_words(frame, self._site)[1])
         sites = self._sites(frame)
         self._reference = self._choose_reference(sites)
         self._coders = {name: self._coder(frame, name) for name in self._covariates}
         terms = self._terms(frame, sites)
         values = _numbers(frame, self._features)
+        self._unmeasured = unmeasured(values, sites)
+        values = np.where(self._unmeasured[sites], np.nan, values)
         self._model = LocationScale.fit(values, sites, terms, shrink=self.shrink)
         shifts = self._model.locations * self._model.spread
         self.locations_ = pd.DataFrame(shifts, self.sites_, self._features)
         self.scales_ = pd.DataFrame(self._model.scales, self.sites_, self._features)
         self._flow = None
-        if self.method == "flow":
+        if self.method == "flow" and self._features:
             from taskscope.neural.groups import ConditionalFlow
 
             residuals = np.nan_to_num(self._model.residuals(values, sites, terms))
@@ -116,35 +127,63 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def transform(self, X: Any) -> Any:
         """A frame for a frame, and an array for an array."""
         check_is_fitted(self, "sites_")
-        frame = _frame(X)
-        if not hasattr(X, "columns") and frame.shape[1] == len(self._columns):
+        frame = _frame(X, fitting=False)
+        if not hasattr(X, "columns"):
+            if frame.shape[1] != len(self._columns):
+                raise InputError(
+                    f"X has {frame.shape[1]} features, but Harmonizer is expecting "
+                    f"{len(self._columns)} features as input. Give the columns that were fitted."
+                )
             frame = frame.set_axis(self._columns, axis=1)
         if lacking := [name for name in self._columns if name not in frame.columns]:
             raise InputError(f"X lacks {listing(lacking)}. Give the columns that were fitted.")
+        placed = _has_site(frame, self._site)
+        harmonized = np.full((len(frame), len(self._features)), np.nan)
+        if placed.any():
+            harmonized[placed] = self._harmonized(frame[placed])
+        if not placed.all():
+            message = (
+                f"Column {self._site!r} is missing in {int((~placed).sum()):,} of the rows, so "
+                "their features cannot be harmonized and are NaN."
+            )
+            warnings.warn(message, UserWarning, stacklevel=2)
+        changed = pd.DataFrame(harmonized, frame.index, self._features)
+        result = pd.concat([frame.drop(columns=self._features), changed], axis=1)
+        result = result[self.get_feature_names_out().tolist()]
+        return result if hasattr(X, "columns") else result.to_numpy()
+
+    def _harmonized(self, frame: pd.DataFrame) -> Array:
         sites = self._sites(frame)
-        terms, values = self._terms(frame), _numbers(frame, self._features)
+        terms, given = self._terms(frame), _numbers(frame, self._features)
+        kept = self._unmeasured[sites]
+        values = np.where(kept, np.nan, given)
         residuals = self._model.residuals(values, sites, terms)
         if self._flow is not None:
             there = self._context(np.full_like(sites, self._reference), terms)
             latent = self._flow.encode(np.nan_to_num(residuals), self._context(sites, terms))
             residuals = np.where(np.isnan(values), np.nan, self._flow.decode(latent, there))
         harmonized = self._model.rebuild(residuals, terms, self._reference)
-        harmonized[sites == self._reference] = values[sites == self._reference]
-        changed = pd.DataFrame(harmonized, frame.index, self._features)
-        result = pd.concat([frame.drop(columns=self._features), changed], axis=1)
-        result = result[self.get_feature_names_out().tolist()]
-        return result if hasattr(X, "columns") else result.to_numpy()
+        kept |= (sites == self._reference)[:, None] if self._reference is not None else False
+        return np.where(kept, given, harmonized)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """Every fitted column but the site."""
         check_is_fitted(self, "sites_")
         names = self._columns if input_features is None else input_features
+        fitted = getattr(self, "feature_names_in_", names)
+        if len(names) != len(self._columns) or list(names) != list(fitted):
+            raise InputError(
+                "input_features should have length equal to the number of fitted columns."
+                if len(names) != len(self._columns)
+                else "input_features is not equal to feature_names_in_."
+            )
         pairs = zip(names, self._columns, strict=True)
         return np.array([name for name, own in pairs if own != self._site], dtype=object)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.categorical = tags.input_tags.sparse = True  # the site; made dense
         return tags
 
     def _choose_columns(self, frame: pd.DataFrame) -> None:
@@ -156,12 +195,9 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         )
         taken = [self._site, *self._covariates]
         named = [] if self.features is None else self._named(self.features, "features")
-        self._features = named or [
-            name
-            for name, column in frame.items()
-            if name not in taken and is_numeric(column.dtype) and column.nunique() > 2
-        ]
-        if not self._features:
+        numeric = [n for n, column in frame.items() if n not in taken and is_numeric(column.dtype)]
+        self._features = named or [name for name in numeric if frame[name].nunique() > 2]
+        if not (named or numeric):
             raise InputError("X has no numeric column to harmonize. Name some with features=.")
         if len({*taken, *self._features}) < len(taken) + len(self._features):
             raise InputError("site=, covariates= and features= must name different columns.")
@@ -201,7 +237,8 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             return sorted(_words(frame, name)[1])
         values = _complete(frame, name)
         if name in self._smooth:
-            return SplineTransformer(4, include_bias=False, extrapolation="linear").fit(values)
+            spline = SplineTransformer(4, include_bias=False, extrapolation="linear")
+            return spline.set_output(transform="default").fit(values)
         return values.mean(), values.std() or 1.0
 
     def _terms(self, frame: pd.DataFrame, sites: Array | None = None) -> Array:
@@ -238,14 +275,48 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 "remove some of what sets those rows apart. Add rows, or merge similar sites."
             )
             found.append(Notice("small_site", None, message))
+        if not self._features:
+            message = "No column has over two values, so none is changed. Name some with features=."
+            found.append(Notice("no_features", None, message))
+        for site, lacking in zip(self.sites_, self._unmeasured, strict=True):
+            if lacking.any():
+                message = (
+                    f"{listing(np.array(self._features)[lacking])} has no value or only one at "
+                    f"{site!r}, so it was taken as not measured there, and stays as it is in "
+                    "those rows. If the value stands for missing, make it NaN."
+                )
+                found.append(Notice("not_measured", None, message))
         return found
 
 
-def _frame(X: Any) -> pd.DataFrame:
+def _frame(X: Any, *, fitting: bool) -> pd.DataFrame:
+    if not hasattr(X, "columns") and not isinstance(X, Mapping) and not _are_records(X):
+        try:  # scikit-learn's own checks, whose messages its users know
+            least = 2 if fitting else 1
+            X = check_array(
+                X,
+                accept_sparse=True,
+                dtype=None,
+                ensure_all_finite=False,
+                ensure_min_samples=least,
+                ensure_min_features=least,
+            )
+        except ValueError as error:
+            raise InputError(str(error)) from error
     frame = as_frame(X, "X").rename(columns=str).infer_objects()
     if frame.empty or not frame.columns.is_unique:
         raise InputError("X needs at least one row, and a different name for each column.")
     return frame
+
+
+def _are_records(X: Any) -> bool:
+    named = getattr(getattr(X, "dtype", None), "names", None)
+    return bool(named or (isinstance(X, list) and X and isinstance(X[0], Mapping)))
+
+
+def _has_site(frame: pd.DataFrame, name: str) -> Mask:
+    cells = split_cells(frame[name])
+    return (cells.codes >= 0) & ~cells.holds([""])
 
 
 def _words(frame: pd.DataFrame, name: str) -> tuple[Array, list[str]]:

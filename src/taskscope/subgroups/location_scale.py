@@ -11,11 +11,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, Mask
 
 _LEAST_FEATURES = 5  # to estimate a prior from
 _PRIOR_ROWS = 2.0  # with fewer features: how many rows "no change of scale" counts as
 _ROUNDS = 30
+_LEAST_CONSTANT_ROWS = 3  # two rounded measurements are often equal
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,20 @@ class LocationScale:
         if reference is not None:
             residuals = residuals * self.scales[reference] + self.locations[reference]
         return np.asarray(residuals * self.spread + self.center + terms @ self.effects)
+
+
+def unmeasured(X: Array, sites: Array) -> Mask:
+    """(sites, features): where a site has no value of a feature, or one value in every row.
+
+    Taking covariates' effects out of such a filler and scaling it up would invent measurements.
+    """
+    found = np.zeros((sites.max() + 1, X.shape[1]), dtype=bool)
+    for site in range(len(found)):
+        own = X[sites == site]
+        counts = (~np.isnan(own)).sum(axis=0)
+        constant = np.fmax.reduce(own) == np.fmin.reduce(own)
+        found[site] = (counts == 0) | (constant & (counts >= _LEAST_CONSTANT_ROWS))
+    return found
 
 
 def _shrunk(locations: Array, variances: Array, counts: Array) -> tuple[Array, Array]:
