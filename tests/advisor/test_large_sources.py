@@ -9,9 +9,8 @@ import taskscope as ts
 from taskscope.advisor.samples import prepare
 from taskscope.advisor.sources import ridge
 from taskscope.advisor.sums import Sums
-from taskscope.data.columns import batches
 from taskscope.data.encoding import encoder
-from taskscope.data.formats import parquet
+from taskscope.data.formats import files, parquet
 from taskscope.data.tasks import sampling, streaming
 from taskscope.data.tasks.loading import load_tasks
 from tests.advisor.made import SLOPES, shuffled, squared_error, table
@@ -179,7 +178,7 @@ def test_predicting_in_chunks_equals_predicting_at_once(name, tmp_path, monkeypa
     new = sites().iloc[:2500].round(3).assign(remark='two\nlines, "quoted"')
     expected = model.predict(new)
     monkeypatch.setattr(encoder, "_CHUNK_CELLS", 30_000)
-    monkeypatch.setattr(batches, "_BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(files, "_BLOCK_BYTES", 20_000)
     path = tmp_path / name
     if name == "new.parquet":
         new.to_parquet(path)

@@ -1,4 +1,19 @@
+import errno
+import io
 import json
+import os
+from contextlib import redirect_stderr, redirect_stdout
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from numpy.testing import assert_allclose
+
+import taskscope as ts
+from taskscope.cli import app
+from taskscope.report.terminal import show
 
 
 def test_untidy_files_and_flags_give_the_advice_and_predictions_of_clean_ones(
@@ -38,3 +53,41 @@ def test_an_ambiguous_file_exits_with_the_flag_that_settles_it(clinic, saved, ru
     assert (status, out) == (2, "")
     assert "--decimal" in error
     assert run_cli("advise", path, "--label", "ill", "--decimal", ",")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("code", "windows", "status", "lines"),
+    [(errno.ENOSPC, False, 2, 1), (errno.EPIPE, False, 141, 0), (errno.EINVAL, True, 141, 0)],
+)
+def test_output_that_cannot_be_written_is_no_traceback(code, windows, status, lines, monkeypatch):
+    class Refusing(io.StringIO):
+        def write(self, text):
+            raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(app, "_ON_WINDOWS", windows)
+    monkeypatch.setattr(app, "build_app", lambda: lambda *_, **__: show("a result"))
+    with (
+        redirect_stdout(Refusing()),
+        redirect_stderr(io.StringIO()) as said,
+        pytest.raises(SystemExit) as caught,
+    ):
+        app.main([])
+
+    assert (caught.value.code, said.getvalue().count("\n")) == (status, lines)
+
+
+def test_other_libraries_settings_change_no_advice():
+    rng = np.random.default_rng(0)
+    notes = [" ".join(rng.choice(["good", "bad", "the", "food", "was"], 6)) for _ in range(90)]
+    table = pd.DataFrame({"note": notes, "y": [note.count("good") + 0.5 for note in notes]})
+
+    def gains():
+        return ts.advise(table[:20], [table[20:50], table[50:]], label="y").sources["gain"]
+
+    with (
+        sklearn.config_context(transform_output="pandas"),
+        joblib.parallel_config("multiprocessing", n_jobs=2),
+    ):
+        configured = gains()
+
+    assert_allclose(configured, gains())

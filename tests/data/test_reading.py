@@ -10,8 +10,9 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from taskscope import InputError
-from taskscope.data.columns.reading import read_table
-from taskscope.data.formats import bulk
+from taskscope.data.columns.reading import open_batches, open_table, read_table
+from taskscope.data.formats import files
+from taskscope.data.options import Settings
 from tests.data.dialects import random_table, write_in_random_dialect
 
 CLEAN = pd.DataFrame({"name": ["ann", "bo", "cy"], "age": [31, 45, 27], "mass": [61.5, 80.25, 7.0]})
@@ -198,6 +199,56 @@ def test_stray_quotes_do_not_swallow_rows(saved):
     assert frame["text"].tolist() == ['"it opens', 'and closes"', "plain"]
 
 
+def test_a_quoted_line_break_is_part_of_its_cell_even_if_each_line_could_be_a_row(saved):
+    frame, _ = read_table(saved('note,y\n"Dear Sam,\nthanks",1\n"Dear Kim,\nsorry",2\n'))
+    assert frame["note"].tolist() == ["Dear Sam,\nthanks", "Dear Kim,\nsorry"]
+
+
+@pytest.mark.parametrize("last", ["East side,,", "East side", "#12,,"])
+def test_a_last_row_with_only_its_first_cell_is_data(last, saved):
+    first = "#" if last[0] == "#" else "North "
+    text = "clinic,a,b\n" + "".join(f"{first}{row},1,2\n" for row in range(6))
+    assert read_table(saved(text + last)).frame["clinic"].iloc[-1] == last.rstrip(",")
+
+
+@pytest.mark.parametrize("responses", [1, 2, 30])
+@pytest.mark.parametrize("options", [{}, {"header": 1}])
+@pytest.mark.parametrize(
+    "descriptions",
+    [
+        'Who?,How old?,"How\nheavy?"\n' + ",".join(['"{""ImportId"":""Q""}"'] * 3),
+        ",Response,Open-Ended Response",
+    ],
+)
+def test_a_survey_tools_descriptions_are_no_responses(descriptions, options, responses, saved):
+    text = f"name,age,mass\n{descriptions}\n" + "ann,31,61.5\n" * responses
+    frame, _ = read_table(saved(text), **options)
+    assert frame.to_dict("records") == CLEAN[:1].to_dict("records") * responses
+
+
+def test_quoted_thousands_between_commas_are_thousands(saved):
+    frame, _ = read_table(saved('pupils,staff\n"1,244",4\n"27,990",90\n'))
+    assert frame["pupils"].tolist() == [1244, 27990]
+
+
+@pytest.mark.parametrize("end", ["", "\n", "\n\n", "\r\n \r\n", "\nTotal,,\n"])
+def test_a_long_file_keeps_late_surprises_and_any_ending(end, saved):
+    rows = [f"{row}, {row / 7:.4f}, {'?' if row % 9 else 'x'}" for row in range(2000)]
+    rows[1500] = "1500, n/a, x"
+
+    frame, _ = read_table(saved("\n".join(rows) + end), names=["n", "v", "k"])
+
+    expected = np.where(np.arange(2000) == 1500, np.nan, np.round(np.arange(2000) / 7, 4))
+    np.testing.assert_allclose(frame["v"], expected)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("name", ["Größe", "Preis €", "âge", "Año", "t °C", "£"])
+def test_one_accent_or_symbol_in_a_header_is_read(name, encoding, saved):
+    text = f"a;{name}\n" + "".join(f"{row};{row / 7:.2f}\n" for row in range(30))
+    assert list(read_table(saved(text.encode(encoding))).frame) == ["a", name]
+
+
 def test_short_rows_are_reported(saved):
     frame, notices = read_table(saved(TEXT.replace(",80.25", "")))
 
@@ -276,15 +327,18 @@ def test_pickled_arrays_are_refused(saved):
         lambda text: f'{text}"z, z",NA,"1,200.5"\n{BODY}',
     ],
 )
-def test_the_reader_for_large_files_agrees_with_the_ordinary_one(change, saved, monkeypatch):
+def test_a_file_in_batches_has_the_rows_of_the_whole(change, saved, monkeypatch):
     path = saved(change(TEXT + BODY * 100))
-    ordinary = read_table(path)
-    monkeypatch.setattr(bulk, "MIN_CHARACTERS", 0)
+    whole = open_table(path, Settings())
+    monkeypatch.setattr(files, "_BLOCK_BYTES", 1000)
 
-    frame, notices = read_table(path)
+    batches = list(open_batches(path, Settings(), ()))
 
-    assert_frame_equal(frame, ordinary.frame)
-    assert codes(notices) == codes(ordinary.notices)
+    assert len(batches) > 2
+    for name in ("age", "mass"):
+        values = np.concatenate([batch.numbers(name)[0] for batch in batches])
+        np.testing.assert_array_equal(values, whole.numbers(name)[0])
+    assert set(batches[-1].remarks.notices()) == set(whole.remarks.notices())
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,16 @@ def core():
     assert "Plotly.newPlot" not in draw_map()
 
 
+def formats():
+    pd.read_csv(TABLE).to_stata("penguins.dta", write_index=False)
+    assert "helps" in run("advise", "penguins.dta", *QUESTION)
+
+
+def sql():
+    pd.read_csv(TABLE).to_sql("penguins", "sqlite:///birds.db", index=False)
+    assert "helps" in run("advise", "penguins", "--database", "sqlite:///birds.db", *QUESTION)
+
+
 def parquet():
     pd.read_csv(TABLE).to_parquet("penguins.parquet")
     assert "helps" in run("advise", "penguins.parquet", *QUESTION)

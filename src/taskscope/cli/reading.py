@@ -23,6 +23,10 @@ class ReadFlags:
     ----------
     sheet
         The sheet of a workbook, by name or counted from 1.
+    table
+        The table of a SQLite file.
+    database
+        A database's URL or SQLite file. Inputs may then name its tables, or be queries.
     separator
         The character between cells, or `tab` or `space`.
     encoding
@@ -48,6 +52,8 @@ class ReadFlags:
     """
 
     sheet: str | None = None
+    table: str | None = None
+    database: str | None = None
     separator: str | None = None
     encoding: str | None = None
     header: int | None = None

@@ -16,6 +16,8 @@ class ReadOptions(TypedDict, total=False):
     """Overrides for what the reader would guess. None means the same as leaving one out."""
 
     sheet: str | int | None  # by name, or counted from 1
+    table: str | None  # of a SQLite file
+    database: Any  # a URL, SQLAlchemy engine or SQLite file, whose tables or queries are the inputs
     separator: str | None
     encoding: str | None
     header: int | bool | None  # the line with the column names, counted from 1; 0 or False: none
@@ -57,6 +59,8 @@ class Settings:
     """`DataOptions`, checked and in one spelling."""
 
     sheet: str | int | None = None
+    table: str | None = None
+    database: Any = field(default=None, repr=False)  # a URL may hold a password
     separator: str | None = None
     encoding: str | None = None
     header: int | None = None
@@ -76,6 +80,9 @@ class Settings:
     text_encoder: str | None = None
     label_map: Any = None
     match_case: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"database": None}  # a cluster's workers have no use for it
 
     def old_names(self, names: Collection[str]) -> list[str]:
         """The columns that `rename` turns into one of `names`."""

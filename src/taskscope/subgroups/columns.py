@@ -12,7 +12,9 @@ import pandas as pd
 from taskscope.core.errors import InputError
 from taskscope.data.columns.reading import only_table, open_tables, require_rows
 from taskscope.data.columns.table import Table
-from taskscope.data.formats.frames import as_frame, make_table
+from taskscope.data.columns.tidying import make_table
+from taskscope.data.formats.frames import as_frame
+from taskscope.data.formats.raw import RawTable
 from taskscope.data.names import distinct_names
 from taskscope.data.options import Settings, as_names
 from taskscope.data.remarks import Remarks
@@ -79,6 +81,6 @@ def _in_memory(role: str, value: Any, settings: Settings) -> Columns:
     if not hasattr(value, "columns") and len(getattr(value, "shape", ())) == 1:
         values = value if isinstance(value, pd.Series | pd.Categorical) else np.asarray(value)
         value = pd.DataFrame({getattr(value, "name", None) or default: values})
-    table = make_table(role, as_frame(value, origin), Remarks(origin), settings)
+    table = make_table(RawTable(role, as_frame(value, origin), Remarks(origin)), settings)
     require_rows(table)
     return Columns(table, tuple(table.dtypes))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
@@ -12,8 +12,12 @@ import pandas as pd
 
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.data.columns.table import AmbiguousDatesError, Table, is_numeric
-from taskscope.data.formats.files import read_path
-from taskscope.data.formats.frames import as_frame, make_table
+from taskscope.data.columns.tidying import make_table
+from taskscope.data.formats.databases import is_in_database, read_database
+from taskscope.data.formats.files import file_stem, read_path
+from taskscope.data.formats.frames import as_frame
+from taskscope.data.formats.raw import RawTable
+from taskscope.data.names import match_names
 from taskscope.data.options import ReadOptions, Settings, settle
 from taskscope.data.remarks import Remarks, quoted
 
@@ -41,6 +45,11 @@ def is_path(data: Any) -> bool:
     return isinstance(data, str | os.PathLike)
 
 
+def is_folder(data: Any) -> bool:
+    """Whether `data` names a folder. `Path.is_dir` raises on a name as long as a query."""
+    return is_path(data) and os.path.isdir(as_path(data))  # noqa: PTH112
+
+
 def as_path(data: str | os.PathLike[str]) -> Path:
     """With ~ for the home folder. Path's own method raises for a user who does not exist."""
     return Path(os.path.expanduser(data))  # noqa: PTH111
@@ -54,14 +63,60 @@ def open_tables(
     label: str | None = None,
     expected: Sequence[str] = (),
 ) -> list[Table]:
-    """The tables in `data`: one, or one for each sheet of a workbook."""
-    if is_path(data):
+    """The tables in `data`: one, or one for each sheet of a workbook or table of a database."""
+    (tables,) = _read(data, settings, name, label, expected, whole=True)
+    return tables
+
+
+def open_batches(data: Any, settings: Settings, expected: Sequence[str]) -> Iterator[Table]:
+    """The rows of one table, in order. Of Parquet and large text, only a batch is held."""
+    rows = 0
+    for tables in _read(data, settings, None, None, expected, whole=False):
+        table = only_table(tables, data)
+        table.places = np.arange(rows, rows := rows + len(table.frame))
+        yield table
+
+
+def _read(
+    data: Any,
+    settings: Settings,
+    name: str | None,
+    label: str | None,
+    expected: Sequence[str],
+    *,
+    whole: bool,
+) -> Iterator[list[Table]]:
+    if is_in_database(data, settings):
+        yield [make_table(read_database(os.fspath(data), name, settings), settings)]
+    elif is_path(data):
         names = [*expected, label] if label else [*expected]
         names += settings.old_names(names)
-        return read_path(as_path(data), settings, label, names)
-    origin = "The table" if name is None else f"Table {name!r}"
-    frame = as_frame(data, origin, label)
-    return [make_table(name or "table", frame, Remarks(origin), settings)]
+        for batch in read_path(as_path(data), settings, label, names, whole=whole):
+            tables = [make_table(raw, settings) for raw in batch]
+            yield _without_asides(tables, as_path(data), names)
+    else:
+        origin = "The table" if name is None else f"Table {name!r}"
+        raw = RawTable(name or "table", as_frame(data, origin, label), Remarks(origin))
+        yield [make_table(raw, settings)]
+
+
+def _without_asides(tables: list[Table], path: Path, expected: Sequence[str]) -> list[Table]:
+    """Leave out sheets such as notes, which have no expected column. One left is the file."""
+    if len(tables) == 1:
+        return tables
+    kept = [table for table in tables if match_names(list(expected), list(table.dtypes))]
+    kept = kept or [table for table in tables if min(table.frame.shape) > 1] or tables
+    if passed := [table.name for table in tables if table not in kept]:
+        noun = part_noun(kept[0])
+        kept[0].remarks.add("sheet", f"left out the other {noun}s {listing(passed)}; see {noun}=.")
+    if len(kept) == 1:
+        kept[0].name = file_stem(path)
+    return kept
+
+
+def part_noun(table: Table) -> str:
+    """What its file calls one of several tables, which is also the option that chooses one."""
+    return "table" if table.origin.endswith(f", table {table.name!r}") else "sheet"
 
 
 def open_table(data: Any, settings: Settings) -> Table:
@@ -74,8 +129,8 @@ def open_table(data: Any, settings: Settings) -> Table:
 def only_table(tables: list[Table], data: Any) -> Table:
     """Refuse to choose among several sheets."""
     if len(tables) > 1:
-        sheets = listing(table.name for table in tables)
-        raise InputError(f"{data} has several sheets: {sheets}. Choose one with sheet=.")
+        names, noun = listing(table.name for table in tables), part_noun(tables[0])
+        raise InputError(f"{data} has several {noun}s: {names}. Choose one with {noun}=.")
     return tables[0]
 
 

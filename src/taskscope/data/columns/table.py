@@ -64,6 +64,9 @@ class Table:
     assumed: dict[str, str] = field(default_factory=dict)  # conventions to fall back on
     places: Array | None = None  # each row's place in its input, where that is not its place here
     parts: tuple[Table, ...] = ()  # the tables that were stacked to make this one
+    # Columns as they arrived, where `frame` has them in another dtype: decimals, dates, periods.
+    originals: dict[str, Any] = field(default_factory=dict)
+    value_labels: dict[str, dict[Any, str]] = field(default_factory=dict)  # of codes, by column
     split: frozenset[str] = frozenset()  # columns of pairs, whose halves are columns now
     _cells: dict[str, Cells] = field(default_factory=dict, init=False)
     _looks: dict[tuple[str, bool], Look] = field(default_factory=dict, init=False)
@@ -101,7 +104,13 @@ class Table:
     def cells(self, name: str) -> Cells:
         """The column as words, with every spelling of "missing" taken out."""
         if name not in self._cells:
-            cells = split_cells(self.frame[name])
+            original = self.originals.get(name)
+            cells = split_cells(
+                self.frame[name] if original is None else pd.Series(original, dtype=original.dtype)
+            )
+            if name in self.value_labels and not self.is_categorical(name):
+                labels = {spell(code): label for code, label in self.value_labels[name].items()}
+                cells = cells.respelled([labels.get(word, word) for word in cells.words])
             longest = max(map(len, cells.words), default=0)
             limits.enforce("cell_length", longest, f"Column {name!r} of {self.origin}")
             self._cells[name] = self._without_missing(name, cells)
@@ -166,7 +175,11 @@ class Table:
         if dtype.kind == "m":
             return as_days(self.frame[name]), []
         cells = self.cells(name)
-        words, sides = cells.words, np.zeros(len(cells.words))
+        codes = {
+            spell(label): spell(code) for code, label in self.value_labels.get(name, {}).items()
+        }
+        words = [codes.get(word, word) for word in cells.words] if codes else cells.words
+        sides = np.zeros(len(words))
         found = parse_numbers(words)
         if open_ends and (unread := np.flatnonzero(np.isnan(found.values)).tolist()):
             words, sides = split_open_ends(words, unread)
@@ -197,7 +210,9 @@ class Table:
     def part(self, rows: Array | slice) -> Table:
         """Some rows as a table, which shares the remarks."""
         places = (np.arange(len(self.frame)) if self.places is None else self.places)[rows]
-        return replace(self, frame=self.frame.iloc[rows].reset_index(drop=True), places=places)
+        frame = self.frame.iloc[rows].reset_index(drop=True)
+        originals = {name: values[rows] for name, values in self.originals.items()}
+        return replace(self, frame=frame, places=places, originals=originals)
 
     def flags(self, name: str) -> tuple[Array, list[str]]:
         """The column as 1 for yes and 0 for no, and the words in it that are neither."""
@@ -217,6 +232,12 @@ class Table:
                 text = "read numbers such as 45323 (a spreadsheet's) or 20240201 as dates."
                 self.remarks.add("dates", text, name)
         return cells.spread(days), _unread(cells.words, days)
+
+    def shown_conventions(self) -> dict[str, str]:
+        """What the values showed, also those that the parser took as plain numbers."""
+        head = self.frame.iloc[: _SAMPLE if self.separator else 0].select_dtypes("float")
+        pointed = (np.abs(np.modf(head.to_numpy(float))[0]) > 0).any()
+        return ({"decimal": "."} if pointed else {}) | self.learned
 
     def without_codes(self, values: Array) -> Array:
         """NaN in place of the numbers that the user called missing."""
@@ -266,8 +287,8 @@ class Table:
     @cached_property
     def _decimal_marks(self) -> set[str]:
         head = self.frame.iloc[:_SAMPLE]
-        parsed = self.separator is not None  # a large file's plain numbers are floats by now
-        written = (column for _, column in head.items() if parsed or not is_numeric(column.dtype))
+        parsed = self.separator is not None  # a text file's plain numbers are floats by now
+        written = (column for _, column in head.items() if parsed or column.dtype.kind in "OU")
         return decimal_marks(split_cells(column).words for column in written)
 
     def _settle_marks(self, name: str, words: list[str], found: Numbers) -> None:
@@ -277,7 +298,7 @@ class Table:
         if "," in found.marks:
             self.remarks.add("decimal", "read with a decimal comma.", name)
         for mark, places in found.doubtful.items():
-            decimal = self.settings.decimal or self._decimal_for(mark, found.marks)
+            decimal = self.settings.decimal or self._decimal_for(mark, found)
             if decimal is None:
                 raise InputError(
                     f"{self.origin}, column {name!r}: the {_MARK_NAMES[mark]} in "
@@ -295,7 +316,8 @@ class Table:
                     "decimal", "read 1.234 as a fraction; decimal=',' overrides.", name
                 )
 
-    def _decimal_for(self, mark: str, in_column: set[str]) -> str | None:
+    def _decimal_for(self, mark: str, found: Numbers) -> str | None:
+        in_column = found.marks
         marks = in_column or self._decimal_marks
         if len(marks) == 1:
             return next(iter(marks))
@@ -303,7 +325,9 @@ class Table:
             return None
         if not marks and "decimal" in self.assumed:
             return self.assumed["decimal"] if mark == "," or self.separator == ";" else "."
-        return "." if mark == "." else None
+        # Where commas part cells, they are seldom decimal marks too. Heights such as 1,750 may be.
+        thousands = self.separator == "," and not marks and np.nanmax(np.abs(found.values)) >= 2
+        return "." if mark == "." or thousands else None
 
     def _settle_units(self, name: str, words: list[str], found: Numbers) -> None:
         if len(found.currencies) > 1:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -15,8 +14,7 @@ from scipy import sparse
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
 from taskscope.data import limits
-from taskscope.data.columns.batches import open_batches
-from taskscope.data.columns.reading import is_path
+from taskscope.data.columns.reading import is_folder, is_path, open_batches
 from taskscope.data.encoding.levels import Levels, choose_levels, fill_levels
 from taskscope.data.encoding.new_rows import NewRowNotices, feature_chunks, match_columns
 from taskscope.data.encoding.ngrams import MAX_WIDTH, Ngrams, count_ngrams, unit_rows
@@ -25,6 +23,7 @@ from taskscope.data.names import sort_key
 from taskscope.data.options import ReadOptions, settle
 from taskscope.data.tasks.features import Part, read_features, untouched_features
 from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, Column, TaskSet
+from taskscope.data.values.cells import factorized
 
 FORMAT = 2
 _CHUNK_CELLS = 2_000_000
@@ -231,7 +230,7 @@ class Encoder:
         given = given | {key: value for key, value in options.items() if value is not None}
         settings = settle(given, given)
         wanted = [column.name for column in self.schema]
-        if is_path(data) and Path(data).is_dir() and self.schema[0].form == "image":
+        if is_folder(data) and self.schema[0].form == "image":
             settings = replace(settings, rename={"image": wanted[0]})
         assumed = self.conventions.get("learned", {})
         for table in open_batches(self._named(data), settings, wanted):
@@ -266,7 +265,7 @@ class Encoder:
                 lacking = () if name in self.blank_in_target else bounds
                 fill_levels(block, features[name], self.levels[name], lacking)
             elif name in self.models or name in self.ngrams:
-                codes, distinct = pd.factorize(features[name].array)
+                codes, distinct = factorized(features[name])
                 if name in self.ngrams:
                     counts = count_ngrams([*distinct.tolist(), ""])
                     texts.append(self.ngrams[name].weigh(counts)[codes])

@@ -9,7 +9,7 @@ import pandas as pd
 
 from taskscope.core.arrays import Array
 from taskscope.data.tasks.taskset import MAX_LEVELS
-from taskscope.data.values.cells import ANY_MISSING, flag_spellings
+from taskscope.data.values.cells import ANY_MISSING, factorized, flag_spellings
 
 FREQUENT_LEVELS = 20  # of a category with more than MAX_LEVELS, those that also get a column
 
@@ -22,14 +22,14 @@ class Levels:
 
     def places(self, values: pd.Series) -> Array:
         """Each value's place, or -1 if it has none."""
-        codes, words = pd.factorize(values.array)
+        codes, words = factorized(values)
         missing = self._places.get(None, -1)
         found = [missing if place is None else place for place in self._find(words.tolist())]
         return np.asarray(np.array([*found, missing])[codes])
 
     def unseen(self, values: pd.Series) -> dict[str, int]:
         """The values that are no level and no spelling of missing, with how often each occurs."""
-        codes, words = pd.factorize(values.array)
+        codes, words = factorized(values)
         counts = np.bincount(codes + 1, minlength=len(words) + 1)[1:].tolist()
         found = zip(words.tolist(), counts, self._find(words.tolist()), strict=True)
         return {word: count for word, count, place in found if place == -1}
@@ -50,7 +50,7 @@ def choose_levels(values: pd.Series) -> tuple[list[str | None], list[str]]:
 
     Only counts over all tasks decide, so that no choice depends on which rows are held out.
     """
-    codes, words = pd.factorize(values.array, sort=True)
+    codes, words = factorized(values, sort=True)
     kept = np.arange(len(words))
     if len(words) > MAX_LEVELS:
         counts = np.bincount(codes + 1, minlength=len(words) + 1)[1:]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from taskscope.data.names import match_names
 from taskscope.data.remarks import Remarks, counted, quoted
 from taskscope.data.tasks import NUMERIC_FORMS, Column
 from taskscope.data.tasks.features import Part, read_features
+
+_ROWS_LEFT_OUT = ("footer", "empty_rows")
 
 
 class NewRowNotices:
@@ -36,7 +39,12 @@ class NewRowNotices:
                     f"({counted(counts.total(), 'row')}), and took that for none of its categories."
                 )
                 unseen.add("unseen_category", text, name)
-        return (*self._read.notices(), *unseen.notices())
+        # A row that is left out shifts every later prediction, so that is a warning here.
+        read = [
+            replace(notice, code="rows_dropped") if notice.code in _ROWS_LEFT_OUT else notice
+            for notice in self._read.notices()
+        ]
+        return (*read, *unseen.notices())
 
 
 def match_columns(table: Table, wanted: Sequence[str]) -> Part:

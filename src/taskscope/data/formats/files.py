@@ -2,111 +2,132 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
-from collections.abc import Collection
+import zipfile
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
-import pandas as pd
-
-from taskscope.core.errors import InputError, listing
-from taskscope.data.columns.table import Table
-from taskscope.data.formats import bulk, delimited, records
-from taskscope.data.formats.frames import make_table
+from taskscope.core.errors import InputError
+from taskscope.data.formats import arrow, databases, records, statistical
+from taskscope.data.formats.delimited import read_delimited
 from taskscope.data.formats.images import list_images
-from taskscope.data.formats.layout import to_frame
 from taskscope.data.formats.parquet import find_dataset
-from taskscope.data.formats.unpacking import (
-    damage_explained,
-    decode,
-    is_workbook,
-    read_bytes,
-    zip_members,
-)
+from taskscope.data.formats.raw import RawTable
+from taskscope.data.formats.unpacking import Content, decode, is_workbook, open_content
 from taskscope.data.formats.workbooks import read_sheets
-from taskscope.data.names import match_names
 from taskscope.data.options import Settings
 from taskscope.data.remarks import Remarks
 
 _PACKED = re.compile(r"(\.tar)?\.(gz|bz2|xz|zst|zip|tgz)$", re.IGNORECASE)
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 _MARKUP = re.compile(r"\s*<(\?xml|!doctype|html|table)", re.IGNORECASE)
+_ARFF = re.compile(r"(?:\s*+%.*+)*+\s*+@relation\s", re.IGNORECASE)
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_BLOCK_BYTES = 8_000_000
 
 
 def read_path(
-    path: Path, settings: Settings, label: str | None, expected: Collection[str]
-) -> list[Table]:
-    """The tables at `path`. `expected` column names help to find the header and the sheet."""
-    origin, remarks = str(path), Remarks(str(path))
-    if os.path.isdir(path):  # noqa: PTH112, as Path raises on overlong names
-        dataset = find_dataset(path)
-        frame = dataset.read() if dataset else list_images(path, label, remarks)
-        return [make_table(path.resolve().name, frame, remarks, settings, folder=path.parent)]
-    plain = Path(_PACKED.sub("", path.name) or path.name)
-    content = read_bytes(path)
-    zipped = content.startswith(b"PK\x03\x04")
-    with damage_explained(origin, "archive"):
-        workbook = zipped and is_workbook(zip_members(content, origin))
-    if workbook or content.startswith(_OLD_EXCEL):
-        return _read_workbook(content, path, plain.stem, settings, expected)
-    if zipped or content.startswith(b"\x93NUMPY"):
-        frame = records.read_arrays(content, origin)
-    elif content.startswith((*records.PARQUET_STARTS, b"ARROW1\x00")):
-        frame = records.read_arrow(content, origin)
+    path: Path, settings: Settings, label: str | None, expected: Collection[str], *, whole: bool
+) -> Iterator[list[RawTable]]:
+    """The table at `path`, or each of its sheets. `expected` names help to find the header.
+
+    Unless they are wanted `whole`, Parquet and large text come in several batches of rows.
+    """
+    remarks, is_folder = Remarks(str(path)), os.path.isdir(path)  # noqa: PTH112, as Path may raise
+    name = path.resolve().name if is_folder else file_stem(path)
+    if dataset := find_dataset(path):
+        dataset.mention_others(remarks)
+        for frame in [dataset.read()] if whole or not dataset.rows else dataset.frames():
+            yield [RawTable(name, frame, remarks, path.parent)]
+    elif is_folder:
+        yield [RawTable(name, list_images(path, label, remarks), remarks, path.parent)]
     else:
-        text = decode(content, settings.encoding, remarks)
-        del content
-        return [read_text(text, plain, remarks, settings, expected, folder=path.parent)]
-    return [make_table(plain.stem, frame, remarks, settings, folder=path.parent)]
+        with open_content(path) as content:
+            if tables := _read_binary(content, path, settings, expected):
+                yield [replace(tables[0], name=name)] if len(tables) == 1 else tables
+            else:
+                yield from _read_text(content, path, settings, expected, whole=whole)
 
 
-def read_text(
-    text: str,
-    name: Path,
-    remarks: Remarks,
+def file_stem(path: Path) -> str:
+    """A file's name without its endings, which is its task's name."""
+    return _unpacked_name(path).stem
+
+
+def _unpacked_name(path: Path) -> Path:
+    return Path(_PACKED.sub("", path.name) or path.name)
+
+
+def _is_workbook(content: Content) -> bool:
+    if not content.start.startswith(b"PK\x03\x04"):
+        return content.start.startswith(_OLD_EXCEL)
+    names = zipfile.ZipFile(content.file).namelist()
+    content.file.seek(0)
+    return is_workbook(names)
+
+
+def _read_binary(
+    content: Content, path: Path, settings: Settings, expected: Collection[str]
+) -> list[RawTable]:
+    """Nothing, for text."""
+    if _is_workbook(content):
+        return read_sheets(content.read(), path, settings, expected)
+    name = file_stem(path)
+    start, origin, remarks = content.start, content.origin, Remarks(content.origin)
+    if start.startswith(databases.SQLITE_START):
+        held = content.read() if content.packed or isinstance(content.file, io.BytesIO) else None
+        return databases.read_sqlite(path, held, settings)
+    if kind := statistical.recognize(start):
+        frame, labels = statistical.read(content.read(), kind, path, settings, remarks)
+        return [RawTable(name, frame, remarks, path.parent, value_labels=labels)]
+    if start.startswith(arrow.STARTS):
+        frame = arrow.read_arrow(content.read(), origin)
+    elif start.startswith((b"PK\x03\x04", b"\x93NUMPY")):
+        frame = records.read_arrays(content.read(), origin)
+    else:
+        return []
+    return [RawTable(name, frame, remarks, path.parent)]
+
+
+def _read_text(
+    content: Content,
+    path: Path,
     settings: Settings,
     expected: Collection[str],
     *,
-    folder: Path,
-) -> Table:
-    """The table in a text file's content."""
-    origin, separator = remarks.origin, None
-    if _MARKUP.match(text):
+    whole: bool,
+) -> Iterator[list[RawTable]]:
+    origin, remarks, plain = content.origin, Remarks(content.origin), _unpacked_name(path)
+    # UTF-16 cannot be cut at the byte of a line feed.
+    size = None if whole or b"\0" in content.start else _BLOCK_BYTES
+    blocks = _decoded(content, size, settings.encoding, remarks)
+    first = [next(blocks)]
+    if _MARKUP.match(first[0]):
         raise InputError(f"{origin} is a web page or XML. Save its table as CSV or Excel.")
-    if _JSON.match(text) or name.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-        frame = records.read_json(text, origin)
+    if _JSON.match(first[0]) or plain.suffix.lower() in (".jsonl", ".ndjson", ".json"):
+        frame = records.read_json("".join(chain(first, blocks)), origin)
+        yield [RawTable(plain.stem, frame, remarks, path.parent)]
+    elif _ARFF.match(first[0]):
+        frame = records.read_arff("".join(chain(first, blocks)), origin)
+        yield [RawTable(plain.stem, frame, remarks, path.parent)]
     else:
-        frame, separator = _read_delimited(text, settings, remarks, expected)
-    return make_table(name.stem, frame, remarks, settings, folder=folder, separator=separator)
+        # Popped when it is asked for, so that a large text is not held twice.
+        texts = chain((first.pop() for _ in range(1)), blocks)
+        for frame, separator in read_delimited(texts, settings, remarks, expected):
+            yield [RawTable(plain.stem, frame, remarks, path.parent, separator)]
 
 
-def _read_delimited(
-    text: str, settings: Settings, remarks: Remarks, expected: Collection[str]
-) -> tuple[pd.DataFrame, str]:
-    text, dialect = delimited.sniff(text, settings.separator, remarks, expected)
-    frame = None
-    if len(text) >= bulk.MIN_CHARACTERS:
-        frame = bulk.read_regular(text, dialect, settings, remarks, expected)
-    if frame is None:
-        frame = to_frame(delimited.split(text, dialect, remarks), settings, remarks, expected)
-    return frame, dialect.separator
-
-
-def _read_workbook(
-    content: bytes, path: Path, stem: str, settings: Settings, expected: Collection[str]
-) -> list[Table]:
-    """A table for each sheet, less those such as notes that have no expected column."""
-    tables = [
-        make_table(
-            name, to_frame(grid, settings, remarks, expected), remarks, settings, folder=path.parent
-        )
-        for name, (grid, remarks) in read_sheets(content, settings.sheet, str(path)).items()
-    ]
-    kept = [table for table in tables if match_names(list(expected), list(table.dtypes))]
-    kept = kept or [table for table in tables if min(table.frame.shape) > 1] or tables
-    if passed := [table.name for table in tables if table not in kept]:
-        kept[0].remarks.add("sheet", f"left out the other sheets {listing(passed)}; see sheet=.")
-    if len(tables) == 1 or (len(kept) == 1 and settings.sheet is None):
-        kept[0].name = stem
-    return kept
+def _decoded(
+    content: Content, size: int | None, encoding: str | None, remarks: Remarks
+) -> Iterator[str]:
+    if size is None:
+        yield decode(content.read(), encoding, remarks)[0]
+        return
+    for block in content.blocks(size):
+        text, found = decode(block, encoding, remarks)
+        encoding = encoding if found == "utf_8" else found
+        yield text

@@ -53,7 +53,11 @@ def kinds(row: list[str]) -> list[str]:
 
 def find_top(rows: list[list[str]], lines: list[int], expected: Collection[str]) -> Top:
     """Judge non-empty rows by the body below them. `expected` are names that a header may have."""
-    body = _Body(rows[min(len(rows) // 2, _TOP_ROWS) :][:_BODY_ROWS])
+    for place, row in enumerate(rows[1:_TOP_ROWS], 1):
+        if _is_import_row(row):
+            return Top(max(place - 2, 0), place + 1)
+    # In three rows, the second may describe the columns.
+    body = _Body(rows[2 if len(rows) == 3 else min(len(rows) // 2, _TOP_ROWS) :][:_BODY_ROWS])
     names = {loose(name) for name in expected}
     candidates: list[int] = []
     data = None
@@ -81,6 +85,20 @@ def find_top(rows: list[list[str]], lines: list[int], expected: Collection[str])
     # Of a row of group titles, the names and a row of units, the names differ most.
     header = max(candidates, key=lambda place: _merit(rows[place]))
     return Top(header, _after_units(rows, header, body))
+
+
+def after_descriptions(rows: list[list[str]], header: int) -> int:
+    """The first row below a header and the rows that survey tools put under theirs."""
+    for place, row in enumerate(rows[header + 1 : header + 3], header + 1):
+        monkey = not row[0].strip() and not {"Response", "Open-Ended Response"}.isdisjoint(row)
+        if _is_import_row(row) or (monkey and place == header + 1):
+            return place + 1
+    return header + 1
+
+
+def _is_import_row(row: list[str]) -> bool:
+    """Qualtrics writes the names, the questions, and then this."""
+    return any(cell.startswith(('{"ImportId"', "{'ImportId'")) for cell in row[:20])
 
 
 class _Body:
@@ -144,7 +162,7 @@ def _merit(row: list[str]) -> tuple[bool, int]:
 
 def _after_units(rows: list[list[str]], header: int, body: _Body) -> int:
     """The first row of data, which may follow a row of units or descriptions."""
-    start = header + 1
+    start = after_descriptions(rows, header)
     while start < min(len(rows) - 1, header + 3):
         row = rows[start]
         dashes = {cell.strip() for cell in row} <= {"", "-", "[-]"} and filled(row) > 1

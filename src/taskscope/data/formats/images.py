@@ -39,6 +39,15 @@ def exists(path: Path) -> bool:
     return os.path.isfile(path)  # noqa: PTH113
 
 
+def is_image_folder(root: Path) -> bool:
+    """Whether a folder holds images, whatever tables accompany them."""
+    for _, _, names in _walk(root):
+        found = sum(Path(name).suffix.lower() in SUFFIXES for name in names if name[0] != ".")
+        if found > 1 or (found and len(names) == 1):  # one may be a plot beside Parquet files
+            return True
+    return False
+
+
 def list_images(root: Path, label: str | None, remarks: Remarks) -> pd.DataFrame:
     """A row for each file in task/class/file, class/file or a flat folder, sorted by path."""
     files = sorted(

@@ -16,11 +16,20 @@ from taskscope.core.errors import InputError
 from taskscope.core.extras import require
 from taskscope.data import limits
 from taskscope.data.formats import images
-from taskscope.data.formats.records import PARQUET_STARTS, arrow_frame
+from taskscope.data.formats.arrow import PARQUET_STARTS, arrow_frame
 from taskscope.data.formats.unpacking import damage_explained
+from taskscope.data.names import match_names
+from taskscope.data.remarks import Remarks, counted, quoted
+from taskscope.data.values.cells import TEXT
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
+# These keep old files beside the current ones, and only their logs tell which are which.
+_LOGS = {
+    "_delta_log": "a Delta table",
+    ".hoodie": "a Hudi table",
+    "metadata.json": "an Iceberg table",
+}
 _BATCH_CELLS = 5_000_000
 _PIECE_CELLS = 20_000_000
 
@@ -34,6 +43,7 @@ class Piece:
     start: int  # the first row's number in the whole dataset
     rows: int
     keys: dict[str, str | None]  # columns that its folders' names give, as in site=bern
+    renamed: dict[str, str]  # its columns that other files spell in another way
 
     def frames(
         self,
@@ -50,10 +60,14 @@ class Piece:
             for batch in file.iter_batches(
                 max(_BATCH_CELLS // len(held), 1),
                 self.row_groups,
-                None if columns is None else [name for name in held if name in columns],
+                None if columns is None else [n for n in held if self.renamed.get(n, n) in columns],
                 use_threads=False,
             ):
                 table = arrow.Table.from_batches([batch])
+                if self.renamed:
+                    table = table.rename_columns(
+                        [self.renamed.get(n, n) for n in table.column_names]
+                    )
                 if keep is not None:
                     table = table.filter(keep(start, self._viewer(table)))
                 yield start, self._frame(table)
@@ -68,19 +82,30 @@ class Piece:
         frame = arrow_frame(table) if table.num_columns else pd.DataFrame(index=range(len(table)))
         for name, value in self.keys.items():
             if name not in frame:
-                frame[name] = pd.Series(value, frame.index, dtype="str")
+                frame[name] = pd.Series(value, frame.index, dtype=TEXT)
         return frame
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """The pieces of a file, or of all files in a folder."""
+
     origin: str
     pieces: tuple[Piece, ...]
     columns: tuple[str, ...]
+    others: tuple[str, ...]  # the folder's files that are not Parquet
 
     @property
     def rows(self) -> int:
         return sum(piece.rows for piece in self.pieces)
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        """Each batch, with the columns that only other files have as missing."""
+        for piece in self.pieces:
+            for _, frame in piece.frames():
+                fields = {str(name).partition(".")[0] for name in frame}
+                lacking = [n for n in self.columns if n not in frame and n not in fields]
+                yield frame.assign(**dict.fromkeys(lacking, None))
 
     def read(self) -> pd.DataFrame:
         """All rows at once."""
@@ -91,42 +116,76 @@ class Dataset:
                 size += int(frame.memory_usage().sum())
                 limits.enforce("bytes", size, self.origin)
                 frames.append(frame)
-        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+        return stacked(frames) if frames else pd.DataFrame(columns=list(self.columns))
+
+    def mention_others(self, remarks: Remarks) -> None:
+        """Say which files were left out."""
+        if self.others:
+            text = f"left out {counted(len(self.others), 'file')}, being no Parquet"
+            remarks.add("files_skipped", f"{text}: {quoted(list(self.others))}.")
+
+
+def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Batches one below the other. A category stays one, although each has its own levels."""
+    if len(frames) == 1:
+        return frames[0].reset_index(drop=True)
+    frame = pd.concat(frames, ignore_index=True)
+    typed = [n for n, dtype in frames[0].dtypes.items() if isinstance(dtype, pd.CategoricalDtype)]
+    return frame.astype(dict.fromkeys(typed, "category")) if typed else frame
 
 
 def find_dataset(path: Path) -> Dataset | None:
     """The Parquet file at `path`, or all those in the folder, by name. None if there is none."""
-    files = _files_in(path) if os.path.isdir(path) else [path] * _is_parquet(path)  # noqa: PTH112
+    is_folder = os.path.isdir(path)  # noqa: PTH112, as Path raises on overlong names
+    found = _files_in(path) if is_folder else [path]
+    files = [f for f in found if (is_folder and f.suffix.lower() in _SUFFIXES) or _is_parquet(f)]
     pieces, columns, start = list[Piece](), dict[str, None](), 0
     for file in files:
         with damage_explained(str(file), "Parquet file"), _open(str(file)) as opened:
             about, names = opened.metadata, opened.schema_arrow.names
         folders = [part.partition("=") for part in file.relative_to(path).parts[:-1]]
         keys = {unquote(k): None if v == _NULL_KEY else unquote(v) for k, eq, v in folders if eq}
-        columns |= dict.fromkeys([*names, *keys])
+        known = match_names(list(dict.fromkeys([*names, *keys])), list(columns))
+        keys = {known.get(key, key): value for key, value in keys.items()}
+        renamed = {name: first for name, first in known.items() if name != first}
+        columns |= dict.fromkeys([*(known.get(name, name) for name in names), *keys])
         groups, rows = [], 0
         for group in range(about.num_row_groups):
             groups.append(group)
             rows += about.row_group(group).num_rows
             if rows and (rows * len(names) >= _PIECE_CELLS or group + 1 == about.num_row_groups):
-                pieces.append(Piece(str(file.absolute()), tuple(groups), start, rows, keys))
+                pieces.append(
+                    Piece(str(file.absolute()), tuple(groups), start, rows, keys, renamed)
+                )
                 groups, rows, start = [], 0, start + rows
-    return Dataset(str(path), tuple(pieces), tuple(columns)) if files else None
+    others = sorted(str(file.relative_to(path)) for file in set(found).difference(files))
+    return Dataset(str(path), tuple(pieces), tuple(columns), tuple(others)) if files else None
 
 
 def _files_in(folder: Path) -> list[Path]:
-    """Names that start with _ or . are the writers' own, such as _SUCCESS and _temporary."""
-    found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if name[0] not in "_." or "=" in name]
-        files = [Path(parent, name) for name in names if name[0] not in "_."]
-        if any(file.suffix.lower() in images.SUFFIXES for file in files):
-            return []  # a folder of images, whatever tables accompany them
-        # Hive and some exports write their files without a suffix.
-        found += [
-            f for f in files if f.suffix.lower() in _SUFFIXES or (not f.suffix and _is_parquet(f))
-        ]
-    return sorted(found)
+    """Names that start with _ or . are the writers' own, such as _SUCCESS, unless they are keys."""
+    if images.is_image_folder(folder):
+        return []
+    arrow, dataset = (require(name, extra="parquet") for name in ("pyarrow", "pyarrow.dataset"))
+    root = folder.absolute()
+    with damage_explained(str(folder), "folder"):
+        # With a schema given, no file is opened yet.
+        listed = dataset.dataset(root, arrow.schema([]), "parquet", ignore_prefixes=[]).files
+    inside = sorted(Path(file).relative_to(root) for file in listed)
+    above = [one.parent for one in (root, *root.parents) if "=" in one.name]
+    for log, kind in _LOGS.items():
+        logged = any(
+            part.endswith(log) and part != "metadata.json" for file in inside for part in file.parts
+        )
+        if logged or any((one / log).is_dir() for one in above):
+            raise InputError(
+                f"{folder} is {kind}, whose folder also holds rows that were deleted or replaced. "
+                "Read it with its own library, and give the frame or save that as Parquet."
+            )
+    visible = (f for f in inside if all(part[0] not in "_." or "=" in part for part in f.parts))
+    # A link that leads back up would list each file many times.
+    unique = {(folder / f).resolve(): f for f in sorted(visible, key=lambda f: -len(f.parts))}
+    return sorted(folder / file for file in unique.values())
 
 
 def _is_parquet(path: Path) -> bool:

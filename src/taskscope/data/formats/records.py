@@ -1,9 +1,10 @@
-"""Files whose values come typed: JSON Lines, Parquet, Arrow and NumPy arrays."""
+"""Files whose values come typed: JSON Lines, ARFF and NumPy arrays."""
 
 from __future__ import annotations
 
 import io
 import json
+import re
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ import pandas as pd
 from taskscope.core.errors import InputError
 from taskscope.core.extras import require
 from taskscope.data import limits
-from taskscope.data.formats.frames import as_frame
+from taskscope.data.formats.frames import as_frame, from_objects
 from taskscope.data.formats.unpacking import damage_explained
 
-PARQUET_STARTS = (b"PAR1\x15", b"PAR1\x19", b"PAR1\x26")
+# liac-arff knows no dates, so they are read as text, like a CSV file's.
+_DATE_ATTRIBUTE = re.compile(r"""(?im)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)date\b.*$""")
 
 
 def read_json(text: str, origin: str) -> pd.DataFrame:
@@ -32,7 +34,7 @@ def read_json(text: str, origin: str) -> pd.DataFrame:
             records += value if isinstance(value, list) else [value]
         if not records or not all(isinstance(record, dict) for record in records):
             raise InputError(f"{origin} holds no rows. Write one JSON object for each row.")
-        records = [_flat(record) for record in records]
+        records = [flat_record(record) for record in records]
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
@@ -41,38 +43,26 @@ def read_json(text: str, origin: str) -> pd.DataFrame:
         ) from error
     limits.enforce_shape(len(records), len({key for row in records for key in row}), origin)
     with damage_explained(origin, "JSON Lines file"):
-        return pd.DataFrame(records)
+        return from_objects(pd.DataFrame(records, dtype=object))
 
 
-def read_arrow(content: bytes, origin: str) -> pd.DataFrame:
-    """A Parquet or Arrow file."""
-    arrow = require("pyarrow", extra="parquet")
-    parquet = content.startswith(b"PAR1")
-    with damage_explained(origin, "Parquet file" if parquet else "Arrow file"):
-        if parquet:
-            file = require("pyarrow.parquet", extra="parquet").ParquetFile(
-                arrow.BufferReader(content)
-            )
-            about = file.metadata
-            limits.enforce_shape(about.num_rows, about.num_columns, origin)
-            batches, schema = file.iter_batches(batch_size=8192), file.schema_arrow
-        else:
-            file = arrow.ipc.open_file(arrow.BufferReader(content))
-            batches, schema = map(file.get_batch, range(file.num_record_batches)), file.schema
-        kept, size = [], 0
-        for batch in batches:  # the size on disk says little about the size in memory
-            size += batch.nbytes
-            limits.enforce("bytes", size, origin)
-            kept.append(batch)
-        return arrow_frame(arrow.Table.from_batches(kept, schema))
-
-
-def arrow_frame(table: Any) -> pd.DataFrame:
-    """An index that pandas saved under a name becomes a column."""
-    table.validate(full=True)
-    frame = table.to_pandas()
-    named = [name for name in frame.index.names if name is not None and name not in frame]
-    return (frame.reset_index(named) if named else frame).reset_index(drop=True)
+def read_arff(text: str, origin: str) -> pd.DataFrame:
+    """Weka's and OpenML's format, dense or sparse. Nominal attributes are categories."""
+    arff = require("arff", extra="formats")
+    text = _DATE_ATTRIBUTE.sub(r"\1string", text)
+    # The specification allows tabs, of which the library takes only some.
+    text = re.sub(r"(?im)^(@relation|@attribute)\t", r"\1 ", text)
+    with damage_explained(origin, "ARFF file"):
+        loaded, rows = arff.loads(text, return_type=arff.DENSE_GEN), []
+        attributes = loaded["attributes"]
+        for row in loaded["data"]:
+            rows.append(row)
+            if len(rows) % 100 == 1:  # sparse rows are far smaller in the file
+                limits.enforce_shape(len(rows), len(attributes), origin)
+        names = [name for name, _ in attributes]
+        frame = from_objects(pd.DataFrame(rows, columns=names, dtype=object))
+    nominal = {name: kind for name, kind in attributes if isinstance(kind, list)}
+    return frame.astype(dict.fromkeys(nominal, "category"))
 
 
 def read_arrays(content: bytes, origin: str) -> pd.DataFrame:
@@ -82,11 +72,12 @@ def read_arrays(content: bytes, origin: str) -> pd.DataFrame:
         return as_frame(loaded if isinstance(loaded, np.ndarray) else dict(loaded), origin)
 
 
-def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+def flat_record(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The values of nested dicts, under names such as `outer.inner`."""
     flat: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict):
-            flat |= _flat(value, f"{prefix}{key}.")
+            flat |= flat_record(value, f"{prefix}{key}.")
         else:
-            flat[prefix + key] = value
+            flat[f"{prefix}{key}"] = value
     return flat

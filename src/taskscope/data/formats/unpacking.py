@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import bz2
-import codecs
 import gzip
 import io
 import lzma
 import re
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from charset_normalizer import from_bytes
 
 from taskscope.core.errors import InputError, listing
 from taskscope.core.extras import require
@@ -22,41 +24,85 @@ from taskscope.data.remarks import Remarks
 
 _CHUNK = 2**24
 _KEPT_UNCOUNTED = 2**28  # beyond this many bytes, the rest is measured before any more is kept
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_OTHER_SCRIPTS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "gbk", "cp949", "cp950"]
+_START = 512
+# With every code page to choose from, Western files are taken for cp1250.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_ENCODINGS += ["cp1252", "cp1251", "cp1253", "cp932", "gbk", "cp949"]
+# How much messier than the library's best a reading may be. Its ranking alone takes valid UTF-8
+# with £ and ± for Korean, and cp1252 with only € for Cyrillic.
+_FAVORED = {"utf_8": 10.0, "cp1252": 0.05}
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1e]")
-# Windows reads the five bytes that cp1252 leaves undefined as Latin-1.
-_WINDOWS = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
-_ESCAPED_TO_WINDOWS = {0xDC00 + byte: _WINDOWS[byte] for byte in range(128, 256)}
 
 
-def read_bytes(path: Path) -> bytes:
-    """The content of a file, or of the one file that it packs. Workbooks stay as they are."""
-    origin = str(path)
-    try:
-        limits.enforce("bytes", path.stat().st_size, origin)
-        with path.open("rb") as file:
-            content = b"".join(_chunks(file, origin))
-    except (FileNotFoundError, NotADirectoryError) as error:
-        remote = re.match(r"\w{2,}:/", origin)
-        remedy = "Download it first." if remote else "Check the path."
-        raise InputError(f"There is no file {origin}. {remedy}") from error
-    except InputError:
-        raise
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise InputError(f"Cannot read {origin}: {cause}. Check the file.") from error
-    for _ in range(2):  # as in .tar.gz
+@dataclass(frozen=True)
+class Content:
+    """What a file holds, or the one file that it packs. Workbooks stay as they are."""
+
+    origin: str
+    file: Any
+    start: bytes  # by which a format is known
+    packed: bool
+
+    def read(self) -> bytes:
+        """All of it."""
+        with damage_explained(self.origin, "archive" if self.packed else "file"):
+            if not self.packed:
+                limits.enforce("bytes", self.file.seek(0, io.SEEK_END), self.origin)
+                self.file.seek(0)
+                return bytes(self.file.read())
+            kept, lines = [], 0
+            for count, chunk in enumerate(_chunks(self.file, self.origin), 1):
+                lines += chunk.count(b"\n")
+                limits.enforce("rows", lines - 1, self.origin)
+                if len(chunk) == _CHUNK and not any(end in chunk for end in b"\r\n,;\t|"):
+                    limits.enforce("cell_length", len(chunk) * chunk.isascii(), self.origin)
+                kept.append(chunk)
+                if count * _CHUNK > _KEPT_UNCOUNTED:
+                    kept.clear()
+            self.file.seek(0)
+            return b"".join(kept or _chunks(self.file, self.origin))
+
+    def blocks(self, size: int) -> Iterator[bytes]:
+        """Whole lines of about this many bytes. A footer is only known below some rows."""
+        block = self._lines(size)
+        while following := self._lines(size):
+            if len(following) < size // 2:
+                block += following
+            else:
+                yield block
+                block = following
+        yield block
+
+    def _lines(self, size: int) -> bytes:
+        """They end outside any quoted cell."""
+        most = limits.limit("bytes")
+        with damage_explained(self.origin, "archive" if self.packed else "file"):
+            lines = [self.file.read(size), self.file.readline(most + 1)]
+            quotes, total = sum(line.count(b'"') for line in lines), sum(map(len, lines))
+            while quotes % 2 and total <= most and (line := self.file.readline(most + 1)):
+                lines.append(line)
+                quotes, total = quotes + line.count(b'"'), total + len(line)
+        limits.enforce("bytes", total, self.origin)
+        return b"".join(lines)
+
+
+@contextmanager
+def open_content(path: Path) -> Iterator[Content]:
+    """Packing is known by the first bytes, whatever the file is called."""
+    origin, packed = str(path), False
+    with ExitStack() as stack:
+        file: Any = stack.enter_context(_open(path))
         with damage_explained(origin, "archive"):
-            if (opener := _opener(content, origin)) is None:
-                break
-            content = _unpacked(opener, origin)
-    return content
+            for _ in range(3):  # as in .tar.gz
+                if not file.seekable():  # a pipe
+                    file = io.BytesIO(b"".join(_chunks(file, origin)))
+                start = file.read(_START)
+                file.seek(0)
+                if (inner := _unpacked(file, start, origin)) is None:
+                    break
+                file, packed = stack.enter_context(inner), True
+            file.seek(0)
+        yield Content(origin, file, start, packed)
 
 
 @contextmanager
@@ -67,18 +113,15 @@ def damage_explained(origin: str, kind: str) -> Iterator[None]:
     except (InputError, KeyboardInterrupt, GeneratorExit, SystemExit):
         raise
     except BaseException as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
         raise InputError(
-            f"{origin} is not a readable {kind}: {cause}. It may be damaged, cut short or "
-            "protected by a password; save or copy it again."
+            f"{origin} is not a readable {kind}: {cause_of(error)}. It may be damaged, cut short "
+            "or protected by a password; save or copy it again."
         ) from error
 
 
-def zip_members(content: bytes, origin: str) -> list[str]:
-    """The files in a zip archive, whose unpacked size is within the limit."""
-    members = zipfile.ZipFile(io.BytesIO(content)).infolist()
-    limits.enforce("bytes", sum(member.file_size for member in members), origin)
-    return [member.filename for member in members if not member.is_dir()]
+def cause_of(error: BaseException) -> str:
+    """A library's own words for what went wrong, on one line."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
 
 
 def is_workbook(members: list[str]) -> bool:
@@ -86,30 +129,53 @@ def is_workbook(members: list[str]) -> bool:
     return "content.xml" in members or any(name.startswith("xl/") for name in members)
 
 
-def decode(content: bytes, encoding: str | None, remarks: Remarks) -> str:
-    """By byte order mark, else as UTF-8, else in the user's `encoding`, else by a guess."""
-    wide = next((name for mark, name in _MARKS.items() if content.startswith(mark)), None)
-    if wide := wide or _unmarked_utf16(content):
-        text = _decode_as(content, wide, remarks.origin)
-        remarks.add("encoding", f"read as {wide.upper()}.")
-    else:
-        try:
-            text = content.decode()
-        except UnicodeDecodeError:
-            content = content.removeprefix(codecs.BOM_UTF8)
-            text = (
-                _decode_as(content, encoding, remarks.origin)
-                if encoding
-                else _guess(content, remarks)
-            )
-    text = text.rstrip("\x00\x1a").replace("\ufeff", "")
-    head = text[:10_000]
-    if len(_CONTROL.findall(head)) > max(5, len(head) / 20):
+def decode(content: bytes, encoding: str | None, remarks: Remarks) -> tuple[str, str]:
+    """The text and its encoding. The user's `encoding` is for the files that are not Unicode."""
+    readings = from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
+    )
+    best = readings.best()
+    favored = (
+        usual
+        for usual, allowance in _FAVORED.items()
+        for one in readings
+        if best and usual in one.could_be_from_charset and one.chaos <= best.chaos + allowance
+        if b"\0" not in content[:_START]  # UTF-16 is often valid as either
+    )
+    found = next(favored, best.encoding if best else "utf_8")
+    name = encoding if encoding and not (best and (best.bom or found == "utf_8")) else found
+    try:
+        text = content.decode(name).rstrip("\x00\x1a").replace("\ufeff", "")
+    except LookupError as error:
+        raise InputError(f"encoding={name!r} is not known. Try one such as cp1252.") from error
+    except UnicodeError as error:
+        raise InputError(
+            f"{remarks.origin} holds binary data, or text that is not {name}. Name its encoding "
+            "with encoding=, or save it again as UTF-8."
+        ) from error
+    if len(_CONTROL.findall(text[:10_000])) > max(5, min(len(text), 10_000) / 20):
         raise InputError(
             f"{remarks.origin} holds binary data, not a table. Save it as CSV, Excel, Parquet or "
             "JSON Lines."
         )
-    return text.replace("\x00", "")  # fixed-width exports pad with it
+    if name not in ("utf_8", encoding):
+        remarks.add("encoding", f"is not UTF-8, and was read as {name}; encoding= overrides.")
+    return text, name
+
+
+def _open(path: Path) -> Any:
+    try:
+        return path.open("rb")
+    except (FileNotFoundError, NotADirectoryError) as error:
+        if address := re.match(r"[\w+]{2,}:(?=[/\\])", str(path)):  # the rest may hold a password
+            raise InputError(
+                f"{address[0]}//... is an address, not a file. Download a file first. Give a "
+                "database as database=, and a table's name or a query in place of each file."
+            ) from None
+        raise InputError(f"There is no file {path}. Check the path.") from error
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise InputError(f"Cannot read {path}: {cause}. Check the file.") from error
 
 
 def _chunks(file: Any, origin: str) -> Iterator[bytes]:
@@ -120,43 +186,28 @@ def _chunks(file: Any, origin: str) -> Iterator[bytes]:
         yield chunk
 
 
-def _unpacked(opener: Callable[[], Any], origin: str) -> bytes:
-    kept, lines = [], 0
-    for count, chunk in enumerate(_chunks(opener(), origin), 1):
-        lines += chunk.count(b"\n")
-        limits.enforce("rows", lines - 1, origin)
-        if (
-            len(chunk) == _CHUNK
-            and chunk.isascii()
-            and not any(end in chunk for end in b"\r\n,;\t|")
-        ):
-            limits.enforce("cell_length", len(chunk), origin)
-        kept.append(chunk)
-        if count * _CHUNK > _KEPT_UNCOUNTED:
-            kept.clear()
-    return b"".join(kept or _chunks(opener(), origin))
-
-
-def _opener(content: bytes, origin: str) -> Callable[[], Any] | None:
-    """How to open packed content, known by its first bytes."""
-    if content.startswith(b"\x1f\x8b"):
-        return lambda: gzip.GzipFile(fileobj=io.BytesIO(content))
-    if re.match(rb"BZh\d(1AY&SY|\x17rE8P)", content):
-        return lambda: bz2.BZ2File(io.BytesIO(content))
-    if content.startswith(b"\xfd7zXZ"):
-        return lambda: lzma.LZMAFile(io.BytesIO(content))
-    if content.startswith(b"\x28\xb5\x2f\xfd"):
-        arrow = require("pyarrow", extra="parquet")
-        return lambda: arrow.CompressedInputStream(arrow.BufferReader(content), "zstd")
-    if content[257:263] in (b"ustar\x00", b"ustar "):
-        archive = tarfile.TarFile(fileobj=io.BytesIO(content))
-        name = _only_file([member.name for member in archive if member.isfile()], origin)
-        return lambda: archive.extractfile(name)
-    if content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        members = zip_members(content, origin)
-        if not is_workbook(members) and not any(name.endswith(".npy") for name in members):
-            name = _only_file(members, origin)
-            return lambda: zipfile.ZipFile(io.BytesIO(content)).open(name)
+def _unpacked(file: Any, start: bytes, origin: str) -> Any:
+    """The stream that `file` packs, or None."""
+    if start.startswith(b"\x1f\x8b"):
+        return gzip.GzipFile(fileobj=file)
+    if re.match(rb"BZh\d(1AY&SY|\x17rE8P)", start):
+        return bz2.BZ2File(file)
+    if start.startswith(b"\xfd7zXZ"):
+        return lzma.LZMAFile(file)
+    if start.startswith(b"\x28\xb5\x2f\xfd"):
+        return require("pyarrow", extra="parquet").CompressedInputStream(file, "zstd")
+    if start[257:263] in (b"ustar\x00", b"ustar "):
+        archive, sizes = tarfile.TarFile(fileobj=file), {}
+        for member in filter(tarfile.TarInfo.isfile, archive):
+            sizes[member.name] = member.size
+            limits.enforce("bytes", sum(sizes.values()), origin)
+        return archive.extractfile(_only_file(list(sizes), origin))
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        zipped = zipfile.ZipFile(file)
+        limits.enforce("bytes", sum(member.file_size for member in zipped.infolist()), origin)
+        names = [member.filename for member in zipped.infolist() if not member.is_dir()]
+        if not is_workbook(names) and not any(name.endswith(".npy") for name in names):
+            return zipped.open(_only_file(names, origin))
     return None
 
 
@@ -168,46 +219,3 @@ def _only_file(members: list[str], origin: str) -> str:
             "give the files that you mean."
         )
     return visible[0]
-
-
-def _unmarked_utf16(content: bytes) -> str | None:
-    even, odd = content[0:2000:2].count(0), content[1:2000:2].count(0)
-    if max(even, odd) > max(10 * min(even, odd), min(len(content), 2000) / 8):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
-
-
-def _decode_as(content: bytes, encoding: str, origin: str) -> str:
-    try:
-        return content.decode(encoding)
-    except LookupError as error:
-        raise InputError(f"encoding={encoding!r} is not known. Try one such as cp1252.") from error
-    except UnicodeError as error:
-        raise InputError(
-            f"{origin} is not valid {encoding} ({error}). Name its encoding with encoding=, or "
-            "save it again as UTF-8."
-        ) from error
-
-
-def _guess(content: bytes, remarks: Remarks) -> str:
-    escaped = content.decode(errors="surrogateescape")
-    head = escaped[:1_000_000]
-    invalid = len(re.findall("[\udc80-\udcff]", head))
-    if len(re.findall("[\x80-\udbff]", head)) > 3 * invalid:
-        remarks.add("undecodable", "mixes UTF-8 with other bytes, which were read as cp1252.")
-        return escaped.translate(_ESCAPED_TO_WINDOWS)
-    # Accents stand alone among Latin letters, while other scripts come in runs.
-    runs = re.findall(rb"[\x80-\xff]+", content[:1_000_000])
-    if sum(map(len, runs)) > 1.6 * len(runs):
-        from charset_normalizer import from_bytes
-
-        words = re.findall(rb"[^\s,;\"]*[\x80-\xff][^\s,;\"]*", content[:20_000]) or runs[:2000]
-        for match in from_bytes(b" ".join(words), cp_isolation=_OTHER_SCRIPTS):
-            try:
-                text = content.decode(match.encoding)
-            except UnicodeDecodeError:
-                continue
-            remarks.add("encoding", f"guessed the encoding {match.encoding}; encoding= overrides.")
-            return text
-    remarks.add("encoding", "is not UTF-8, and was read as Windows cp1252; encoding= overrides.")
-    return codecs.charmap_decode(content, "strict", _WINDOWS)[0]

@@ -1,33 +1,45 @@
-"""The sheets of Excel and OpenDocument workbooks as grids of cells."""
+"""The sheets of Excel and OpenDocument workbooks, with the types that their cells have."""
 
 from __future__ import annotations
 
 import io
 import re
 import zipfile
+from collections.abc import Collection
+from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
 
 from taskscope.core.errors import InputError, suggest
 from taskscope.data import limits
-from taskscope.data.formats.delimited import Grid
+from taskscope.data.formats.grid import Grid
+from taskscope.data.formats.layout import body_frame, find_layout
+from taskscope.data.formats.raw import RawTable
 from taskscope.data.formats.unpacking import damage_explained
 from taskscope.data.names import match_names
+from taskscope.data.options import Settings
 from taskscope.data.remarks import Remarks
-from taskscope.data.values.cells import spell
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>')
+_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+# The first and the last row and column of merged cells, counted from 0.
+_Merged = list[tuple[tuple[int, int], tuple[int, int]]]
 
 
 def read_sheets(
-    content: bytes, sheet: str | int | None, origin: str
-) -> dict[str, tuple[Grid, Remarks]]:
+    content: bytes, path: Path, settings: Settings, expected: Collection[str]
+) -> list[RawTable]:
     """The chosen sheet, or else every visible one that holds something."""
     import python_calamine as calamine
 
+    origin, grids = str(path), {}
     with damage_explained(origin, "workbook"):
         _refuse_far_cells(content, origin)
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
-        if sheet is None:
+        if settings.sheet is None:
             names = [
                 about.name
                 for about in book.sheets_metadata
@@ -35,17 +47,24 @@ def read_sheets(
                 and about.typ == calamine.SheetTypeEnum.WorkSheet
             ]
         else:
-            names = [_choose(book.sheet_names, sheet, origin)]
-        sheets = {}
+            names = [_choose(book.sheet_names, settings.sheet, origin)]
+        merged = _merged_in_open_document(content)
         for name in names:
             remarks = Remarks(f"{origin}, sheet {name!r}" if len(book.sheet_names) > 1 else origin)
-            grid = _grid(book.get_sheet_by_name(name), remarks)
-            if any("".join(row).strip() for row in grid.rows):
-                sheets[name] = grid, remarks
-    if not sheets:
-        where = origin if sheet is None else f"{origin}, sheet {names[0]!r}"
+            sheet = book.get_sheet_by_name(name)
+            if sheet.start is not None:
+                ranges = sheet.merged_cell_ranges or merged.get(name, [])
+                grids[name] = _grid(sheet, ranges, remarks), remarks
+    tables = []
+    for name, (grid, remarks) in grids.items():
+        if not grid.blank.all():
+            layout = find_layout(grid, settings, remarks, expected)
+            frame = body_frame(grid.take(grid.lines >= layout.start), layout, settings, remarks)
+            tables.append(RawTable(name, frame, remarks, path.parent))
+    if not tables:
+        where = origin if settings.sheet is None else f"{origin}, sheet {names[0]!r}"
         raise InputError(f"{where} is empty. Give a workbook or sheet with a table in it.")
-    return sheets
+    return tables
 
 
 def _choose(names: list[str], sheet: str | int, origin: str) -> str:
@@ -74,19 +93,43 @@ def _refuse_far_cells(content: bytes, origin: str) -> None:
             limits.enforce("sheet_cells", rows * columns, origin)
 
 
-def _grid(sheet: Any, remarks: Remarks) -> Grid:
-    if sheet.start is None:
-        return Grid([], [])
+def _merged_in_open_document(content: bytes) -> dict[str, _Merged]:
+    """By sheet. calamine reports merged cells for Excel's formats only."""
+    archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(b"PK") else None
+    xml = archive.read("content.xml") if archive and "content.xml" in archive.namelist() else b""
+    if b"number-rows-spanned" not in xml:
+        return {}
+    merged: dict[str, _Merged] = {}
+    for sheet in ElementTree.fromstring(xml).iter(f"{_TABLE}table"):
+        ranges, top = merged.setdefault(sheet.get(f"{_TABLE}name", ""), []), 0
+        for row in sheet.iter(f"{_TABLE}table-row"):
+            left = 0
+            for cell in row:
+                down, across = (
+                    int(cell.get(f"{_TABLE}number-{of}-spanned", 1)) for of in ("rows", "columns")
+                )
+                if down > 1:
+                    ranges.append(((top, left), (top + down - 1, left + across - 1)))
+                left += int(cell.get(f"{_TABLE}number-columns-repeated", 1))
+            top += int(row.get(f"{_TABLE}number-rows-repeated", 1))
+    return merged
+
+
+def _grid(sheet: Any, merged: _Merged, remarks: Remarks) -> Grid:
     limits.enforce("sheet_cells", sheet.height * sheet.width, remarks.origin)
     top, left = sheet.start
-    rows = [
-        [cell if isinstance(cell, str) else spell(cell) for cell in row]
-        for row in sheet.to_python()
-    ]
-    for (first, column), (last, last_column) in sheet.merged_cell_ranges or ():
-        inside = 0 <= first - top < len(rows) and 0 <= column - left < sheet.width
+    cells = np.array([list(map(_value, row)) for row in sheet.to_python()], dtype=object)
+    for (first, column), (last, last_column) in merged:
+        inside = 0 <= first - top < len(cells) and 0 <= column - left < sheet.width
         if inside and column == last_column:
-            for row in rows[first - top + 1 : last - top + 1]:
-                row[column - left] = rows[first - top][column - left]
+            cells[first - top : last - top + 1, column - left] = cells[first - top, column - left]
             remarks.add("merged_cells", "gave cells merged down a column the value at their top.")
-    return Grid(rows, list(range(top + 1, top + 1 + len(rows))))
+    widths = np.full(len(cells), cells.shape[1])
+    return Grid(pd.DataFrame(cells, dtype=object), widths, top + 1 + np.arange(len(cells)))
+
+
+def _value(cell: Any) -> Any:
+    """A sheet has only floats for numbers."""
+    if type(cell) is float:
+        return int(cell) if cell.is_integer() and abs(cell) < 2**53 else cell
+    return None if cell == "" else cell

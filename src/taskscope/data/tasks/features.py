@@ -65,9 +65,19 @@ def untouched_features(
         }
         return _with_columns(features, columns)
     dtypes = {table.dtypes[own] for own in part.names.values()}
-    if len(part.names) == features.shape[1] and _converts_back(features, dtypes, table):
+    originals = {
+        own: values for own, values in table.originals.items() if own in part.names.values()
+    }
+    if (
+        not originals
+        and len(part.names) == features.shape[1]
+        and _converts_back(features, dtypes, table)
+    ):
         return features if dtypes == {np.dtype(float)} else features.astype(*dtypes)
     frame = table.frame[list(part.names.values())]
+    frame = _with_columns(
+        frame, {own: pd.Series(v, frame.index, v.dtype) for own, v in originals.items()}
+    )
     if len(part.rows) < len(frame) or (np.diff(part.rows) != 1).any():
         frame = frame.take(part.rows)
     frame = frame.set_axis(list(part.names), axis=1).reset_index(drop=True)
@@ -138,7 +148,9 @@ def _fill_numbers(
         step = max(_CELLS_AT_ONCE // len(ready), 1000)
         for start in range(0, len(block), step):  # in pieces, to spare a whole copy
             piece = slice(start, start + step)
-            block[piece, places] = table.without_codes(frame.take(part.rows[piece]).to_numpy(float))
+            block[piece, places] = table.without_codes(
+                frame.take(part.rows[piece]).to_numpy(float, na_value=np.nan)
+            )
     if (infinite := np.isinf(block)).any():
         names = [columns[place].name for place in np.flatnonzero(infinite.any(axis=0)).tolist()]
         table.remarks.add("not_numbers", "read infinite values as missing.", *names)

@@ -13,8 +13,16 @@ import pandas as pd
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, listing, suggest
 from taskscope.data import limits
-from taskscope.data.columns.reading import is_path, only_table, open_tables, require_rows
+from taskscope.data.columns.reading import (
+    is_folder,
+    is_path,
+    only_table,
+    open_tables,
+    part_noun,
+    require_rows,
+)
 from taskscope.data.columns.table import Table
+from taskscope.data.formats.arrow import is_arrow
 from taskscope.data.names import distinct_names, loose
 from taskscope.data.options import Settings
 from taskscope.data.remarks import Remarks, counted
@@ -55,12 +63,7 @@ def split_inputs(
     named = _named_sources(sources)
     name = None if task is not None or not named else "target"
     tables = opener(_with_index(data, label, task), name, 0)
-    if (
-        task is None
-        and is_path(data)
-        and Path(data).is_dir()
-        and {"task", "image"} <= tables[0].dtypes.keys()
-    ):
+    if task is None and is_folder(data) and {"task", "image"} <= tables[0].dtypes.keys():
         task = "task"
     if task is not None:
         if named:
@@ -83,7 +86,7 @@ def split_inputs(
 
 
 def _is_table(value: Any) -> bool:
-    return hasattr(value, "columns")
+    return hasattr(value, "columns") or (is_arrow(value) and hasattr(value, "schema"))
 
 
 def _with_index(data: Any, *wanted: str | None) -> Any:
@@ -155,7 +158,10 @@ def _stacked(sources: Sequence[Table]) -> Table | None:
     if len(sources) < _MANY_FRAMES:
         return None
     first = sources[0]
-    if any(one.folder or one.remarks.notices() or one.dtypes != first.dtypes for one in sources):
+    if any(
+        one.folder or one.originals or one.remarks.notices() or one.dtypes != first.dtypes
+        for one in sources
+    ):
         return None
     frame = pd.concat([table.frame for table in sources], ignore_index=True)
     return Table(
@@ -165,15 +171,15 @@ def _stacked(sources: Sequence[Table]) -> Table | None:
 
 def _target_sheet_first(tables: list[Table], data: Any, target: Any) -> list[Table]:
     """One task per sheet."""
-    names = [table.name for table in tables]
+    names, noun = [table.name for table in tables], part_noun(tables[0])
     if target is None:
         raise InputError(
-            f"{data} has several sheets: {listing(names)}. Name the target's with target=, and "
-            "the others become its sources; or read one with sheet=."
+            f"{data} has several {noun}s: {listing(names)}. Name the target's with target=, and "
+            f"the others become its sources; or read one with {noun}=."
         )
     if (place := _find_task(target, names)) is None:
         _refuse_column_as_target(tables[0], target)
-        raise InputError(f"{data} has no sheet {str(target)!r}. {suggest(target, names)}")
+        raise InputError(f"{data} has no {noun} {str(target)!r}. {suggest(target, names)}")
     return [tables[place], *tables[:place], *tables[place + 1 :]]
 
 

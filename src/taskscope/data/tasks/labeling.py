@@ -40,9 +40,9 @@ def given_labels(inputs: Sequence[Input], request: Request) -> list[Given]:
             continue
         offer = own and not request.fewest_labels and inputs[-1].table is not table
         remedy = "If it has no labels yet, say so with unlabeled=True." * offer
-        readers[table] = LabelReader(
-            table, table.require(request.label, "to use as the label", remedy)
-        )
+        column = table.require(request.label, "to use as the label", remedy)
+        amounts = request.kind not in (None, "classification", "ordinal")
+        readers[table] = LabelReader(table, column, amounts=amounts)
     return [
         readers[one.table].given(one.name, one.rows)
         if one.table in readers

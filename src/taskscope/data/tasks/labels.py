@@ -82,12 +82,13 @@ class Labels:
 class LabelReader:
     """Reads a label column once, and hands out the rows of each task in it."""
 
-    def __init__(self, table: Table, column: str) -> None:
+    def __init__(self, table: Table, column: str, *, amounts: bool = False) -> None:
+        """If `amounts` are wanted, a column with value labels gives its codes."""
         self._table, self._column = table, column
         self._numbers: Array | None = None
         self._cells: Cells | None = None
         dtype = table.dtypes[column]
-        if dtype.kind in "fium":
+        if dtype.kind in "fium" or (amounts and column in table.value_labels):
             self._numbers = table.numbers(column)[0]
         else:
             self._cells = table.cells(column)
@@ -115,7 +116,8 @@ def target_classes(target: Given) -> dict[str, Any]:
     codes, firsts = np.unique(cells.codes, return_index=True)
     firsts = firsts[codes >= 0]
     if target.table.folder is None or target.table.dtypes[target.column].kind in "iub":
-        classes = target.table.frame[target.column].iloc[target.rows[firsts]].tolist()
+        column = target.table.originals.get(target.column, target.table.frame[target.column].array)
+        classes = pd.Series(column[target.rows[firsts]], dtype=column.dtype).tolist()
         classes = [label.strip() if isinstance(label, str) else label for label in classes]
     elif target.numeric:
         numbers = target.values[firsts]

@@ -105,7 +105,7 @@ def plan_tasks(
         warnings=tuple(notice for notice in notices if notice.code in WARNING_CODES),
         notes=tuple(notice for notice in notices if notice.code not in WARNING_CODES),
         schema=schema,
-        conventions={"given": conventions, "learned": first.learned},
+        conventions={"given": conventions, "learned": first.shown_conventions()},
         unlabeled=unlabeled,
     )
     return aligned, plan

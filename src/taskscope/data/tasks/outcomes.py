@@ -14,7 +14,7 @@ from taskscope.data.tasks.inputs import Input
 from taskscope.data.tasks.labels import Given
 from taskscope.data.tasks.request import Request
 from taskscope.data.tasks.taskset import Kind
-from taskscope.data.values.cells import FLAGS, value_key
+from taskscope.data.values.cells import FLAGS, spell, value_key
 
 _EVENTS = (
     FLAGS
@@ -121,6 +121,9 @@ def _amounts(table: Table, name: str, purpose: str) -> Array:
 def _events(table: Table, name: str, _: str) -> Array:
     cells = table.cells(name)
     values = np.array([_EVENTS.get(value_key(word), np.nan) for word in cells.words])
+    if np.isnan(values).any() and name in table.value_labels:  # labels of their own for 0 and 1
+        codes = {spell(label): spell(code) for code, label in table.value_labels[name].items()}
+        values = np.array([FLAGS.get(codes.get(word, word), np.nan) for word in cells.words])
     if (wrong := cells.spread(np.isnan(values), False)).any():
         raise table.refusal(name, np.flatnonzero(wrong), _EVENT_RULE)
     return cells.spread(values)

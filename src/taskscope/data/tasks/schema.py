@@ -139,10 +139,10 @@ def _look_in_all_tables(column: _Candidate) -> Look:
         return "empty"
     first, seen = next(iter(filled)), {looks[table] for table in filled}
     look = looks[first]
+    if first.is_categorical(filled[first]) and look != "flag":
+        return "words"
     if (len(seen) == 1 and look != "words") or seen == {"number", "flag"}:
         return look
-    if first.is_categorical(filled[first]):
-        return "words"
     samples = {table: _sample(table, own) for table, own in filled.items()}
     if look == "flag" or set(samples[first]) <= {"0", "1"}:
         worded = (word for table in filled if looks[table] == "words" for word in samples[table])

@@ -17,8 +17,9 @@ from taskscope.core.parallel import each_job, run_jobs
 from taskscope.data import limits
 from taskscope.data.columns.reading import as_path, is_path, open_tables
 from taskscope.data.columns.table import Table
-from taskscope.data.formats.frames import make_table
-from taskscope.data.formats.parquet import Dataset, Piece, find_dataset
+from taskscope.data.columns.tidying import make_table
+from taskscope.data.formats.parquet import Dataset, Piece, find_dataset, stacked
+from taskscope.data.formats.raw import RawTable
 from taskscope.data.names import loose, match_names
 from taskscope.data.remarks import Remarks
 from taskscope.data.tasks.inputs import Input, rows_by_task, task_key
@@ -90,7 +91,9 @@ class _Reader:
     def read(self, frame: pd.DataFrame, wanted: Mask, origin: str, places: Array) -> TaskSet:
         """Positions count from the batch's first row."""
         settings, own = self.request.settings, self.target.table
-        table = make_table("batch", frame, Remarks(origin, self.name), settings, folder=own.folder)
+        table = make_table(
+            RawTable("batch", frame, Remarks(origin, self.name), own.folder), settings
+        )
         table.assumed, table.places = self.conventions, places
         parts = {self.name or "": np.arange(len(frame))}
         if not all(table.find(name) for name in (self.request.label, self.task_column) if name):
@@ -199,17 +202,14 @@ class _Sampler:
                 taken.append(start + np.flatnonzero(kept))
                 return kept
 
-            return pd.concat([f for _, f in piece.frames(keep=keep)]), np.concatenate(taken)
+            return stacked([f for _, f in piece.frames(keep=keep)]), np.concatenate(taken)
 
         samples = run_jobs(sample, dataset.pieces, "Sampling rows", jobs=self.jobs)
         frames, numbers = zip(*samples, strict=True)
-        table = make_table(
-            path.resolve().name if path.is_dir() else path.stem,
-            pd.concat(frames, ignore_index=True),
-            Remarks(f"{dataset.origin} (in a sample of its rows)"),
-            request.settings,
-            folder=path.parent,
-        )
+        remarks = Remarks(f"{dataset.origin} (in a sample of its rows)")
+        dataset.mention_others(remarks)
+        name = path.resolve().name if path.is_dir() else path.stem
+        table = make_table(RawTable(name, stacked(frames), remarks, path.parent), request.settings)
         table.places = np.concatenate(numbers)
         self.sampled[table] = dataset, table.places
         return table

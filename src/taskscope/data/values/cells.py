@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,9 @@ ANY_MISSING = MISSING | MISSING_AMONG_NUMBERS
 YES = frozenset({"yes", "y", "true", "t", "on", "ja", "wahr", "oui", "vrai", "sí", "si", "sim"})
 NO = frozenset({"no", "n", "false", "f", "off", "nein", "falsch", "non", "faux", "não", "falso"})
 FLAGS = dict.fromkeys([*YES, "verdadero", "1"], 1.0) | dict.fromkeys([*NO, "0"], 0.0)
+
+# Before pandas 3, "str" would spell a missing value out.
+TEXT: Any = object if pd.Series([""]).dtype == object else "str"
 
 _PLAIN_NUMBER = re.compile(r"\+?(-?)0*(\d+?)(?:[.,]0{1,2}|\.0+|(\.\d*[1-9])0*)?")
 _THREE_DECIMALS = re.compile(r"-?\d{1,3}\.\d{3}")
@@ -55,7 +59,7 @@ class Cells:
 
     def as_text(self) -> Any:
         """The rows as a pandas array of str."""
-        return pd.array(self.words, dtype="str").take(self.codes, allow_fill=True)
+        return pd.array(self.words, dtype=TEXT).take(self.codes, allow_fill=True)
 
     def respelled(self, words: Sequence[str | None]) -> Cells:
         """Replace each word, merging those that become equal. None stands for missing."""
@@ -63,12 +67,19 @@ class Cells:
         return Cells(self.spread(codes, -1), merged.tolist())
 
 
+def factorized(values: pd.Series, *, sort: bool = False) -> tuple[Array, Any]:
+    """Codes and the distinct values, as an array of the column's own kind."""
+    plain = isinstance(values.dtype, np.dtype) and values.dtype.kind not in "Mm"
+    codes, distinct = pd.factorize(values.to_numpy() if plain else values.array, sort=sort)
+    return codes, distinct
+
+
 def split_cells(values: pd.Series) -> Cells:
     """Any column as text without padding."""
     try:
-        codes, distinct = pd.factorize(values.array)
+        codes, distinct = factorized(values)
     except (TypeError, NotImplementedError):  # lists and dicts have no hash
-        codes, distinct = pd.factorize(values.astype(object).map(str, na_action="ignore").array)
+        codes, distinct = factorized(values.astype(object).map(str, na_action="ignore"))
     return Cells(codes, [spell(value) for value in distinct.tolist()])
 
 
@@ -83,6 +94,8 @@ def spell(value: Any) -> str:
         text = str(value)
         # A further digit tells 1.234 from a thousands mark.
         return f"{text}0" if _THREE_DECIMALS.fullmatch(text) else text
+    if isinstance(value, Decimal) and value.is_finite():
+        return str(int(value)) if value == value.to_integral_value() else spell(float(value))
     if isinstance(value, bytes):
         return spell(value.decode(errors="replace"))
     return spell(str(value))

@@ -23,6 +23,7 @@ _MONTHS = {
     for spelling in (name, name[:3])
 } | {"sept": 9}
 _PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
+_QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])|Q([1-4])[- /](\d{4})")
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"{_PART}([-/. ]|\. ){_PART}(?:(?:\2|,? ){_PART})?"
@@ -42,6 +43,10 @@ def parse_dates(words: Sequence[str]) -> dict[str, Array]:
             time = _time_of_day(*parts.groups()[4:])
             for order, day in _readings(parts[1], parts[3], parts[4], parts[2]).items():
                 days[order][place] = day + time
+        elif quarter := _QUARTER.fullmatch(word):
+            year, number = quarter[1] or quarter[4], int(quarter[2] or quarter[3])
+            for order in ORDERS:
+                days[order][place] = _day(year, str(3 * number - 2), "1")
     return days
 
 

@@ -34,6 +34,8 @@ _WRITTEN_WITH = {
     )
     for decimal, other in (".,", ",.")
 }
+# As Python and pandas write a duration. Like a typed one, it is a number of days.
+_DURATION = re.compile(r"(?=\S)(?:(-?\d+) days?,? ?\+?)?(?:(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?))?")
 _INFINITE = {"inf", "+inf", "-inf", "infinity", "+infinity", "-infinity"}
 
 
@@ -58,6 +60,9 @@ def parse_numbers(words: Sequence[str]) -> Numbers:
             continue
         if parts := _NUMBER.fullmatch(word.translate(_LOOKALIKES).removeprefix("'")):
             _record(found, place, parts)
+        elif parts := _DURATION.fullmatch(word):
+            days, hours, minutes, seconds = (float(part or 0) for part in parts.groups())
+            found.values[place] = days + (hours + (minutes + seconds / 60) / 60) / 24
         elif word.lower() in _INFINITE:
             found.values[place] = float(word)
     return found

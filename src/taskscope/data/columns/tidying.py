@@ -1,0 +1,152 @@
+"""From a reader's frame to a table: distinct names, one value a cell, and the usual dtypes."""
+
+from __future__ import annotations
+
+import numbers
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from taskscope.core.errors import InputError
+from taskscope.data import limits
+from taskscope.data.columns.table import Table
+from taskscope.data.columns.typed import needs_retyping, retyped
+from taskscope.data.formats.frames import from_objects
+from taskscope.data.formats.raw import RawTable
+from taskscope.data.formats.records import flat_record
+from taskscope.data.names import distinct_names, match_names
+from taskscope.data.options import Settings
+from taskscope.data.remarks import Remarks, quoted
+
+_LEFT_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|\.\.\.1|")
+
+
+def make_table(raw: RawTable, settings: Settings) -> Table:
+    """Give every column a name of its own, drop a saved index, and spread vectors and records."""
+    frame, remarks = raw.frame, raw.remarks
+    limits.enforce_shape(len(frame), frame.shape[1], remarks.origin)
+    given = frame.columns.tolist()
+    names = [" ".join(map(str, old)) if isinstance(old, tuple) else str(old) for old in given]
+    for old, found in match_names(list(settings.rename), names).items():
+        names[names.index(found)] = settings.rename[old]
+    unwanted = _saved_indexes(frame, names, remarks)
+    names = [name or f"column_{place}" for place, name in enumerate(names, 1)]
+    repeated: set[str] = set()
+    if len(set(names)) < len(names):
+        copies, repeated = _repeats(frame, names, remarks)
+        unwanted |= copies
+        names = distinct_names(names)
+    if names != given:
+        frame = frame.set_axis(names, axis=1)
+    if unwanted:
+        frame = frame.drop(columns=[names[place] for place in unwanted])
+    labels = {
+        new: raw.value_labels[old]
+        for old, new in zip(given, names, strict=True)
+        if old in raw.value_labels
+    }
+    vectors, originals = frozenset[str](), {}
+    if raw.separator is None:
+        frame, vectors = _spread_vectors(_spread_records(frame, remarks.origin), remarks.origin)
+        typed = {name: retyped(frame[name]) for name in _of_objects(frame)}
+        originals = {name: frame[name].array for name, own in typed.items() if own is not None}
+        frame = frame.assign(**{name: typed[name] for name in originals}) if originals else frame
+    return Table(
+        raw.name,
+        frame,
+        remarks,
+        settings,
+        raw.folder,
+        raw.separator,
+        vectors,
+        frozenset(repeated),
+        originals=originals,
+        value_labels=labels,
+    )
+
+
+def _of_objects(frame: pd.DataFrame) -> list[str]:
+    dtypes = zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True)
+    return [name for name, dtype in dtypes if needs_retyping(dtype)]
+
+
+def _first_value(values: pd.Series) -> Any:
+    present = values.notna().to_numpy()
+    return values.iloc[present.argmax()] if present.any() else None
+
+
+def _spread_records(frame: pd.DataFrame, origin: str) -> pd.DataFrame:
+    """Replace each column whose cells are dicts by a column `outer.inner` for each key."""
+    for name in _of_objects(frame):
+        if isinstance(_first_value(frame[name]), dict):
+            cells = [cell if isinstance(cell, dict) else {} for cell in frame[name].tolist()]
+            records = [flat_record(cell, f"{name}.") for cell in cells]
+            limits.enforce_shape(len(frame), len({key for one in records for key in one}), origin)
+            fields = from_objects(pd.DataFrame(records, dtype=object)).set_axis(frame.index)
+            frame = _replaced(frame, name, fields, origin)
+    return frame
+
+
+def _replaced(frame: pd.DataFrame, name: str, parts: pd.DataFrame, origin: str) -> pd.DataFrame:
+    if clashes := [part for part in parts.columns if part in frame.columns]:
+        raise InputError(f"{origin} has both {name!r} and {quoted(clashes)}. Rename one.")
+    return pd.concat([frame.drop(columns=name), parts], axis=1)
+
+
+def _saved_indexes(frame: pd.DataFrame, names: list[str], remarks: Remarks) -> set[int]:
+    """The leading columns that pandas or R wrote for their row names."""
+    found = set()
+    for place, name in enumerate(names[:-1]):
+        if not _LEFT_INDEX.fullmatch(name) or (name == "" and not frame.iloc[:, place].is_unique):
+            break
+        found.add(place)
+        remarks.add("index", f"left out column {place + 1}, a saved index; name it to keep it.")
+    return found
+
+
+def _repeats(frame: pd.DataFrame, names: list[str], remarks: Remarks) -> tuple[set[int], set[str]]:
+    """The places of exact copies, and the names that differing columns share."""
+    first: dict[str, int] = {}
+    copies, differing = set(), set()
+    for place, name in enumerate(names):
+        if first.setdefault(name, place) == place:
+            continue
+        if frame.iloc[:, place].equals(frame.iloc[:, first[name]]):
+            copies.add(place)
+            remarks.add("repeated_column", "left out an exact copy with the same name.", name)
+        else:
+            differing.add(name)
+            remarks.add("repeated_column", "numbered the repeated name, as in a, a_2.", name)
+    return copies, differing
+
+
+def _spread_vectors(frame: pd.DataFrame, origin: str) -> tuple[pd.DataFrame, frozenset[str]]:
+    """Replace each column whose cells are lists of numbers by one column per element."""
+    elements: list[str] = []
+    for name in _of_objects(frame):
+        if not _is_vector(_first_value(frame[name])):
+            continue
+        present = frame[name].notna().to_numpy()
+        try:
+            stacked = np.array(frame[name][present].tolist(), dtype=float)
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"{origin}, column {name!r} holds lists that are not all numbers of one length. "
+                "Give every row a vector of the same length, or remove the column."
+            ) from error
+        limits.enforce_shape(len(frame), frame.shape[1] + stacked.shape[1], origin)
+        values = np.full((len(frame), stacked.shape[1]), np.nan)
+        values[present] = stacked
+        names = [f"{name}[{place}]" for place in range(values.shape[1])]
+        spread = pd.DataFrame(values, columns=names, index=frame.index, copy=False)
+        frame = _replaced(frame, name, spread, origin)
+        elements += names
+    return frame, frozenset(elements)
+
+
+def _is_vector(cell: Any) -> bool:
+    if not isinstance(cell, list | tuple | np.ndarray) or len(cell) < 2:
+        return False
+    return all(isinstance(item, numbers.Number) for item in cell)

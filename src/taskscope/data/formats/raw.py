@@ -1,0 +1,23 @@
+"""What every reader hands over."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from taskscope.data.remarks import Remarks
+
+
+@dataclass(frozen=True, eq=False)
+class RawTable:
+    """Columns of text or of typed values, under the names that the input gave them."""
+
+    name: str
+    frame: pd.DataFrame
+    remarks: Remarks
+    folder: Path | None = None  # where a file lies; None for a frame
+    separator: str | None = None
+    value_labels: dict[str, dict[Any, str]] = field(default_factory=dict)  # of codes, by column
