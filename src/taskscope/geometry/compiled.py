@@ -11,15 +11,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import numba
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from taskscope.core.arrays import Array
+from taskscope.core.jit import jit
 from taskscope.geometry.lanes import (
     LANES,
     add,
@@ -47,15 +46,7 @@ _ROWS = 4  # of a tile, whose accumulators fill half of AVX2's registers
 _CACHE_LINE = 64
 
 
-def _compile(function: Callable[..., Any]) -> Any:
-    options = {"nogil": True, "error_model": "numpy"}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # nowhere to write the cache
-        return numba.njit(**options)(function)
-
-
-@_compile
+@jit
 def _pack(rows: Array, panels: Array, worker: int, workers: int) -> bool:
     """Write scaled roots of (models, samples x classes) as (panel, sample, class, lane).
 
@@ -91,7 +82,7 @@ def _pack(rows: Array, panels: Array, worker: int, workers: int) -> bool:
     return bad == 0
 
 
-@_compile
+@jit
 def _accumulate(
     left: Array,
     right: Array,
@@ -130,7 +121,7 @@ def _accumulate(
                     carry_exponents(products, powers, row * LANES)
 
 
-@_compile
+@jit
 def _multiply_into(products: Array, at: int, factors: Any) -> None:
     store(products, at, multiply(load(products, at), factors))
 

@@ -7,29 +7,13 @@ times faster than array expressions. Histories are (steps, paths), with paths in
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeVar, cast
-
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.extras import require
-
-F = TypeVar("F", bound=Callable[..., object])
-
-_numba = require("numba", extra="fast")
+from taskscope.core.jit import jit
 
 
-def _compile(function: F) -> F:
-    # Sums may be reordered, but NaN and infinity must survive for divergence to be seen.
-    options = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
-    try:
-        return cast(F, _numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # no folder to keep the cache in
-        return cast(F, _numba.njit(**options)(function))
-
-
-@_compile
+@jit
 def add_rows(weights: Array, rows: Array, out: Array) -> None:
     """out += weights @ rows, over the leading rows and columns that the two vectors cover."""
     whole = len(weights) - len(weights) % 4
@@ -43,7 +27,7 @@ def add_rows(weights: Array, rows: Array, out: Array) -> None:
             out[p] += a * rows[i, p]
 
 
-@_compile
+@jit
 def dot_rows(rows: Array, vector: Array, out: Array) -> None:
     """out = rows @ vector, over the leading rows and columns that the two vectors cover."""
     whole, zero = len(out) - len(out) % 4, out.dtype.type(0)
@@ -62,7 +46,7 @@ def dot_rows(rows: Array, vector: Array, out: Array) -> None:
         out[i] = a
 
 
-@_compile
+@jit
 def orthogonalize(basis: Array, vectors: Array, loads: Array) -> None:
     """Take from each of `vectors` its parts along the orthonormal `basis`, which go into `loads`.
 
@@ -80,7 +64,7 @@ def orthogonalize(basis: Array, vectors: Array, loads: Array) -> None:
                 part[i] = -part[i]
 
 
-@_compile
+@jit
 def descend(columns: Array, push: Array, weights: Array, field: Array) -> None:
     """weights += columns @ push, then field += weights @ columns, in one reading of `columns`."""
     buffer = np.empty(4, np.float32)
@@ -94,7 +78,7 @@ def descend(columns: Array, push: Array, weights: Array, field: Array) -> None:
         add_rows(part, rows, field)
 
 
-@_compile
+@jit
 def draw_batch(order: Array, group: Array, chance: Array, carry: Array, mask: Array) -> None:
     """Systematic sampling: walk the paths in `order`, and take one whenever a running sum passes 1.
 
@@ -108,7 +92,7 @@ def draw_batch(order: Array, group: Array, chance: Array, carry: Array, mask: Ar
         carry[group[p], state] = total - mask[p]
 
 
-@_compile
+@jit
 def tally(value: Array, margin: Array, bounds: Array, out: Array) -> None:
     """The mean loss and accuracy of each group, into `out` (groups, 2). A tie counts half."""
     for j in range(len(out)):
@@ -120,7 +104,7 @@ def tally(value: Array, margin: Array, bounds: Array, out: Array) -> None:
         out[j, 0], out[j, 1] = loss / len(values), right / len(values)
 
 
-@_compile
+@jit
 def scramble(cells: Array, swaps: Array, values: Array, out: Array) -> None:
     """Owen's scrambling: out[i, p] = values[cells[i, p]], with the cells of each row reordered.
 
@@ -137,7 +121,7 @@ def scramble(cells: Array, swaps: Array, values: Array, out: Array) -> None:
             out[i, p] = values[tree[count + cells[i, p]]]
 
 
-@_compile
+@jit
 def correlate(t: int, response: Array, noise: Array, lr: float, start: float, row: Array) -> None:
     """The weights' correlation off the tasks' directions, for s <= t.
 
@@ -151,7 +135,7 @@ def correlate(t: int, response: Array, noise: Array, lr: float, start: float, ro
     dot_rows(response, work, row)
 
 
-@_compile
+@jit
 def extend_cholesky(t: int, row: Array, factor: Array) -> None:
     """Add row `t` to the factor. Smooth dynamics have low rank, so the diagonal gets a jitter."""
     jitter = 1e-10 * row[t]
@@ -165,7 +149,7 @@ def extend_cholesky(t: int, row: Array, factor: Array) -> None:
             factor[t, s] = rest / factor[s, s]
 
 
-@_compile
+@jit
 def sweep_back(t: int, response: Array, curvature: Array, gains: Array, row: Array) -> None:
     """Row `t` of the memory kernel, by one adjoint sweep per path.
 
