@@ -74,6 +74,20 @@ class Trace(Measures):
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Minima:
+    """The local minimum that each run ends near. Runs with one seed and number share their data.
+
+    `objective` is the summed loss plus the ridge term over the batch fraction, per feature.
+    `sharpness` is the largest eigenvalue of that sum's Hessian.
+    """
+
+    objective: Array
+    sharpness: Array
+    test_error: Array
+    magnetization: Array
+
+
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class SGDSimulation(Trace):
     """The mean of `runs` real trainings. One run scatters by `stderr` times sqrt(runs)."""
@@ -83,7 +97,10 @@ class SGDSimulation(Trace):
     dimension: int
     runs: int
     batch_size: int | None
+    isotropic: bool = False
+    hidden: int | None = None
+    minima: Minima | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        own = {"dimension": self.dimension, "runs": self.runs, "batch_size": self.batch_size}
-        return super().to_dict() | own
+        own = ("dimension", "runs", "batch_size", "isotropic", "hidden", "minima")
+        return super().to_dict() | {name: plain(getattr(self, name)) for name in own}

@@ -11,23 +11,23 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
-from taskscope.theory.sgd.results import MEASURES, Measures, SGDSimulation
+from taskscope.theory.sgd.results import MEASURES, Measures, Minima, SGDSimulation
 from taskscope.theory.sgd.settings import (
-    DivergenceError,
     Loss,
     Settings,
     check_settings,
     threads,
 )
+from taskscope.theory.sgd.training import TEST_ROWS, Training, TwoLayerTraining
 
 _MOST_RECORDS = 500
+_MOST_UNITS = 10_000
 _SHARED_BYTES = 2e9
 _MOST_BYTES = 8e9
 
@@ -51,6 +51,9 @@ def sgd_simulation(
     task_weights: ArrayLike | None = None,
     pretrain_steps: int | None = None,
     loss: Loss = "logistic",
+    isotropic: bool = False,
+    hidden: int | None = None,
+    minima: bool = False,
     runs: int = 16,
     seed: int = 0,
     jobs: int | None = -1,
@@ -64,6 +67,16 @@ def sgd_simulation(
     Clusters have their exact proportions, and the start has exactly the given overlap and
     variance, which lessens the scatter. Three clusters with no `init_overlap` start from a plain
     Gaussian, and report the size of the magnetization, whose sign is chance.
+
+    Parameters
+    ----------
+    isotropic
+        Replace each batch by its mean gradient plus white noise of the same total variance.
+    hidden
+        Train two layers: the field is the mean of a_k tanh(w_k.x) over this many units. The test
+        error is then sampled, and magnetization and norm are those of the mean of a_k w_k.
+    minima
+        After training, descend to a local minimum and describe it in `minima`. Needs a ridge.
     """
     settings = check_settings(
         samples_per_feature=samples_per_feature,
@@ -82,7 +95,21 @@ def sgd_simulation(
         pretrain_steps=pretrain_steps,
         loss=loss,
     )
-    return simulate(settings, dimension, runs=runs, batch_size=batch_size, seed=seed, jobs=jobs)
+    if hidden is not None:
+        hidden = count("hidden", hidden, high=_MOST_UNITS)
+        if isotropic or minima:
+            raise InputError("isotropic and minima are for one layer. Leave out hidden, or them.")
+    if isotropic and persistence is not None:
+        raise InputError("Isotropic noise is fresh at each step. Leave out persistence.")
+    if minima and settings.ridge == 0:
+        raise InputError("Without a ridge the loss may have no minimum. Give a ridge above 0.")
+    variant: dict[str, Any] = {
+        "batch_size": batch_size,
+        "isotropic": isotropic,
+        "hidden": hidden,
+        "minima": minima,
+    }
+    return simulate(settings, dimension, runs=runs, seed=seed, jobs=jobs, **variant)
 
 
 def simulate(
@@ -93,11 +120,16 @@ def simulate(
     batch_size: int | None,
     seed: int,
     jobs: int | None,
+    isotropic: bool = False,
+    hidden: int | None = None,
+    minima: bool = False,
 ) -> SGDSimulation:
     dimension, runs = count("dimension", dimension, low=2), count("runs", runs, low=2)
     seed = count("seed", seed, low=0)
     counts = [round(size * dimension) for size in settings.samples_per_feature]
-    size = 4 * sum(counts) * dimension
+    size = 4 * sum(counts) * dimension * (5 if minima else 1)  # minima need copies in float64
+    if hidden is not None:
+        size += 4 * TEST_ROWS * dimension + 32 * hidden * (sum(counts) + TEST_ROWS + dimension)
     if min(counts) < 1 or size > _MOST_BYTES:
         raise InputError(
             f"At dimension={dimension} a task has no samples. Raise it."
@@ -114,16 +146,19 @@ def simulate(
     every = math.ceil(settings.steps / _MOST_RECORDS)
     recorded = np.append(np.arange(0, settings.steps, every), settings.steps)
 
-    def run(stream: np.random.SeedSequence) -> Array:
-        training = _Training(settings, dimension, counts, np.random.default_rng(stream))
+    def run(stream: np.random.SeedSequence) -> tuple[Array, tuple[float, ...]]:
+        parts = settings, dimension, counts, np.random.default_rng(stream)
+        training = Training(*parts) if hidden is None else TwoLayerTraining(*parts, hidden)
         with np.errstate(all="ignore"):  # an overflow is reported as divergence
-            return training.run(every, batch_size)
+            curve = training.run(every, batch_size, isotropic)
+            return curve, training.minimum(batch_size) if minima else ()
 
     # The second number keeps these streams apart from the solver's under the same seed.
     streams = np.random.SeedSequence([seed, 1]).spawn(runs)
     workers = max(1, min(threads(jobs), int(_SHARED_BYTES / size)))
     with threadpool_limits(1, user_api="blas"):  # its rounding depends on the number of threads
-        results = np.array(run_jobs(run, streams, "Simulating", jobs=workers))
+        curves, ends = zip(*run_jobs(run, streams, "Simulating", jobs=workers), strict=True)
+    results = np.array(curves)
     means: dict[str, Any] = dict(zip(MEASURES, results.mean(axis=0).T, strict=True))
     errors = results.std(axis=0, ddof=1).T / math.sqrt(runs)
     return SGDSimulation(
@@ -135,107 +170,7 @@ def simulate(
         dimension=dimension,
         runs=runs,
         batch_size=batch_size,
+        isotropic=isotropic,
+        hidden=hidden,
+        minima=Minima(*np.array(ends).T) if minima else None,
     )
-
-
-class _Training:
-    """One data set and one classifier, in units where a field is x.w and the squared norm w.w.
-
-    The noise is isotropic, so the target's direction may as well be the first axis.
-    """
-
-    def __init__(
-        self, settings: Settings, dimension: int, counts: list[int], rng: np.random.Generator
-    ) -> None:
-        self.settings, self.rng, self.target_rows = settings, rng, counts[0]
-        self.task = np.repeat(np.arange(len(counts)), counts)
-        pattern = [1.0, -1.0] if settings.clusters == 2 else [1.0, 0.0, -1.0, 0.0]
-        center = np.concatenate([np.resize(pattern, rows) for rows in counts])
-        self.y = center if settings.clusters == 2 else np.where(center == 0, -1.0, 1.0)
-        self.x = rng.standard_normal((len(center), dimension), dtype=np.float32)
-        self.x *= np.sqrt(settings.noise, dtype=np.float32)[self.task, None]
-        along = np.array([1.0, settings.relatedness or 0.0])[self.task]
-        self.x[:, 0] += center * along
-        self.x[:, 1] += center * np.sqrt(1 - along**2)
-
-        self.unsigned = settings.clusters == 3 and settings.init_overlap == 0
-        self.w = rng.normal(size=dimension) * math.sqrt(settings.init_variance / dimension)
-        if not self.unsigned:
-            self.w[0] = settings.init_overlap
-            self.w[1:] *= math.sqrt(settings.init_variance) / (np.linalg.norm(self.w[1:]) or 1)
-
-    def run(self, every: int, batch_size: int | None) -> Array:
-        """The measures at every `every`-th step and at the last, (records, measures)."""
-        settings, records = self.settings, []
-        schedule, rate = settings.schedule, settings.lr / len(self.w)
-        inside = self.rng.random(len(self.y)) < settings.batch_fraction
-        for t in range(settings.steps + 1):
-            rows: Array | slice = slice(None)
-            if batch_size is not None:
-                rows = self.rng.choice(len(self.y), batch_size, replace=False)
-            x = self.x[rows]
-            field = x @ self.w.astype(np.float32)
-            if t % every == 0 or t == settings.steps:
-                records.append(self._measure(field if batch_size is None else self.x @ self.w))
-                self._check(t, records)
-            if t == settings.steps:
-                break
-            pull = self._slope(field, self.y[rows]) * schedule[t][self.task[rows]] * inside[rows]
-            self.w *= 1 - settings.lr * settings.ridge
-            self.w -= rate * (pull.astype(np.float32) @ x)
-            if settings.batch_fraction < 1:
-                inside = self._next_batch(inside)
-        return np.array(records)
-
-    def _next_batch(self, inside: Array) -> Array:
-        settings, luck = self.settings, self.rng.random(len(inside))
-        if settings.persistence is None:
-            return luck < settings.batch_fraction
-        enter = settings.lr / settings.persistence
-        leave = enter * (1 / settings.batch_fraction - 1)
-        return np.where(inside, luck >= leave, luck < enter)
-
-    def _margin(self, field: Array, y: Array) -> Array:
-        field = field.astype(float)
-        return y * (field if self.settings.clusters == 2 else field**2 - self.settings.door**2)
-
-    def _loss(self, margin: Array) -> Array:
-        loss = self.settings.loss
-        if callable(loss):
-            return loss(margin)[0]
-        return np.logaddexp(0, -margin) if loss == "logistic" else (1 - margin) ** 2 / 2
-
-    def _slope(self, field: Array, y: Array) -> Array:
-        loss, margin = self.settings.loss, self._margin(field, y)
-        if callable(loss):
-            slope = loss(margin)[1]
-        else:
-            slope = -expit(-margin) if loss == "logistic" else margin - 1
-        return slope * y if self.settings.clusters == 2 else slope * y * 2 * field
-
-    def _measure(self, field: Array) -> tuple[float, ...]:
-        margin = self._margin(field[: self.target_rows], self.y[: self.target_rows])
-        overlap, norm = abs(self.w[0]) if self.unsigned else self.w[0], float(self.w @ self.w)
-        width = math.sqrt(2 * self.settings.noise[0] * norm)
-
-        def above(level: float, mean: float) -> float:
-            return math.erfc((level - mean) / width) / 2
-
-        door = self.settings.door
-        if width == 0:
-            error = 0.5
-        elif self.settings.clusters == 2:
-            error = above(0, -overlap)
-        else:
-            error = above(door, 0) + (above(-door, overlap) - above(door, overlap)) / 2
-        accuracy = (1 + np.sign(margin).mean()) / 2
-        return error, overlap, norm, self._loss(margin).mean(), accuracy
-
-    def _check(self, t: int, records: list[tuple[float, ...]]) -> None:
-        column = MEASURES.index("train_loss")
-        bearable = 100 * max(abs(records[0][column]), abs(self._loss(np.array([-1.0]))[0]))
-        if not math.isfinite(sum(records[-1])) or records[-1][column] > bearable > 0:
-            raise DivergenceError(
-                f"Training diverges at lr={self.settings.lr:g}: a simulated run has blown up by "
-                f"step {t}. Lower lr."
-            )

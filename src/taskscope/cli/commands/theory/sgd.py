@@ -40,6 +40,9 @@ def sgd(
     dimension: int | None = None,
     runs: int | None = None,
     batch_size: int | None = None,
+    isotropic: Flag = False,
+    hidden: int | None = None,
+    minima: Flag = False,
     kernels: Flag = False,
     method: Literal["auto", "adjoint", "whitened"] = "auto",
     paths: int | None = None,
@@ -98,6 +101,12 @@ def sgd(
         Simulated trainings: 16 for a single curve and none for a sweep, if not given.
     batch_size
         Simulate batches of this many samples, which the theory does not cover.
+    isotropic
+        Simulate the mean gradient plus white noise of a batch's size, in place of batches.
+    hidden
+        Simulate a two-layer network with this many hidden units.
+    minima
+        Simulate, then descend to the nearest minimum, and give its sharpness and test error.
     kernels
         Add the two-time kernels to the report and the JSON.
     method
@@ -120,8 +129,12 @@ def sgd(
     from taskscope import theory
 
     check_out(out)
-    if sum([best, bool(vary), batch_size is not None]) > 1:
-        raise InputError("Give only one of --best, --vary and --batch-size.")
+    simulated = batch_size is not None or hidden is not None or isotropic or minima
+    if sum([best, bool(vary), simulated]) > 1:
+        raise InputError(
+            "Give only one of --best, --vary and --batch-size. Like the last, --isotropic, "
+            "--hidden and --minima ask for a single simulation."
+        )
     if together and not vary:
         raise InputError("--together applies to the settings of --vary. Give two or more.")
     if scheduler is not None and not vary:
@@ -148,7 +161,7 @@ def sgd(
         "jobs": jobs,
     }
     # The dimension shapes a random three-cluster start, so there it is never assumed.
-    assumable = clusters == 2 or init_overlap != 0 or batch_size is not None
+    assumable = clusters == 2 or init_overlap != 0 or simulated
     if dimension is None and call["runs"] and assumable:
         call["dimension"] = _DIMENSION
     solver: dict[str, Any] = {
@@ -159,8 +172,10 @@ def sgd(
     }
 
     result: Any
-    if batch_size is not None:
-        result = theory.sgd_simulation(**call, batch_size=batch_size)
+    if simulated:
+        result = theory.sgd_simulation(
+            **call, batch_size=batch_size, isotropic=isotropic, hidden=hidden, minima=minima
+        )
     elif best:
         result = theory.sgd_transfer(**call | solver)
     elif vary:
