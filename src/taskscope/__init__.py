@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         advise,
         load_model,
     )
+    from taskscope.advisor.exploration import explore
     from taskscope.advisor.survey.surveying import survey
     from taskscope.data.runs.reading import map_runs, read_run
     from taskscope.data.runs.recorder import Recorder
@@ -33,6 +34,7 @@ __all__ = [
     "TransferClassifier",
     "TransferRegressor",
     "advise",
+    "explore",
     "geometry",
     "load_model",
     "map_runs",
@@ -46,6 +48,7 @@ __all__ = [
 _PACKAGES = ("geometry", "neural", "subgroups", "theory")
 _HOMES = {
     "Recorder": "data.runs.recorder",
+    "explore": "advisor.exploration",
     "map_runs": "data.runs.reading",
     "read_run": "data.runs.reading",
     "survey": "advisor.survey.surveying",

@@ -111,7 +111,8 @@ def test_on_few_sites_the_plan_gains_nine_tenths_of_the_best_one():
 def test_the_fields_designs_equal_direct_solves():
     prior, rng = field(40, 0)
     C = 100 + 0.15 * prior.maps @ prior.maps.T + 0.5 * np.eye(40)
-    C += 0.5 * np.exp(-cdist(prior.points, prior.points) / 0.3)
+    apart, diagonal = cdist(prior.points, prior.points), np.hypot(*np.ptp(prior.points, axis=0))
+    C += 0.5 * np.exp(-apart / 0.3) + 0.15 * np.exp(-3 * apart / diagonal)
     area, picks = np.arange(5, 25), np.eye(40)[5:25]
     for (design, variance), A in (
         (prior.total_design(area, 2), 2 * picks.sum(axis=0, keepdims=True)),
@@ -137,7 +138,9 @@ def test_intervals_cover_fields_drawn_from_the_prior():
 
 def test_the_fit_tells_a_smooth_map_from_a_rough_one():
     prior, rng = field(200, 0)
-    smooth = np.linalg.cholesky(prior.correlations(np.arange(200))) @ rng.normal(size=200)
+    smooth = np.linalg.cholesky(np.exp(-cdist(prior.points, prior.points) / 0.3)) @ rng.normal(
+        size=200
+    )
     maps = np.c_[smooth / smooth.std(), rng.normal(size=200)]
     first, second = (fit_prior(prior.points, maps, latest, rng) for latest in (0, 1))
     assert first.smooth > 10 * first.nugget

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -19,19 +20,23 @@ from taskscope.theory.design.greedy import Design
 # Prior variances, in units of the field's own variance.
 _LEVEL = 100.0  # practically flat
 _COEFFICIENT = 0.15  # of each standardized map: a correlation of about 0.4, of either sign
+# Variation across the whole field that no earlier survey showed. Without it, a rough survey keeps
+# all routes near the depot, and their intervals fail (benchmarks/exploration.py, "shuffled").
+_BROAD = 0.15
 # New readings choose among these multiples of the maps' and the smooth part's variance.
 _MULTIPLES = ((0.25, 0.25), (1.0, 0.5), (4.0, 0.25))  # with their prior probabilities
 _FITTING_SITES = 400
 _EXACT_MAP_SITES, _SAMPLED_MAP_SITES = 1000, 400
-_BLOCK = 2**20  # correlations computed at once
+_BLOCK = 2**20  # covariances computed at once
 
 
 @dataclass(frozen=True, eq=False)
 class FieldPrior:
     """Values at n sites, whose covariance is up to one unknown factor
 
-        C = 100 + coefficient Z Z' + smooth exp(-distance / length) + nugget I.
+        C = 100 + coefficient Z Z' + smooth exp(-d / length) + broad exp(-3 d / D) + nugget I,
 
+    where d is the distance between two sites and D the field's diagonal.
     `points` are (n, 2), and `maps` is Z, (n, k), with standardized columns. The nugget is part of
     the true value, so a site that was read is known exactly.
     """
@@ -42,31 +47,34 @@ class FieldPrior:
     smooth: float = 0.5
     nugget: float = 0.5
     coefficient: float = _COEFFICIENT
+    broad: float = _BROAD
 
-    def correlations(self, rows: Array, columns: Array | slice = slice(None)) -> Array:
-        exponents = cdist(self.points[rows], self.points[columns])
-        exponents *= -1 / self.length
-        return np.asarray(np.exp(exponents, out=exponents))
+    def spatial(self, rows: Array, columns: Array | slice = slice(None)) -> Array:
+        """That block of the two terms of C that depend on the distance."""
+        distances = cdist(self.points[rows], self.points[columns])
+        block = self.smooth * np.exp(distances * (-1 / self.length))
+        block += self.broad * np.exp(distances * (-3 / _diagonal(self.points)))
+        return np.asarray(block)
 
     def covariance(self, rows: Array) -> Array:
         """Those rows of C."""
-        block = self.smooth * self.correlations(rows)
+        block = self.spatial(rows)
         block += _LEVEL + self.coefficient * self.maps[rows] @ self.maps.T
         block[np.arange(len(rows)), rows] += self.nugget
         return block
 
     def variances(self) -> Array:
         from_maps = self.coefficient * np.sum(self.maps**2, axis=1)
-        return np.asarray(_LEVEL + from_maps + self.smooth + self.nugget)
+        return np.asarray(_LEVEL + from_maps + self.smooth + self.broad + self.nugget)
 
-    def summed_correlations(self, area: Array) -> Array:
-        """(n,): each site's correlations with the sites of `area`, summed."""
+    def summed_spatial(self, area: Array) -> Array:
+        """(n,): the sum of the rows `area` of the spatial terms."""
         parts = np.array_split(area, 1 + len(area) * len(self.points) // _BLOCK)
-        return np.asarray(sum(self.correlations(part).sum(axis=0) for part in parts))
+        return np.asarray(sum(self.spatial(part).sum(axis=0) for part in parts))
 
     def total_design(self, area: Array, scale: float = 1.0) -> tuple[Design, float]:
         """The design for `scale` times the sum over the sites `area`, and its prior variance."""
-        cross = self.smooth * self.summed_correlations(area) + _LEVEL * len(area)
+        cross = self.summed_spatial(area) + _LEVEL * len(area)
         cross += self.coefficient * self.maps @ self.maps[area].sum(axis=0)
         cross[area] += self.nugget
         return self._design(scale * cross[None]), scale**2 * float(cross[area].sum())
@@ -91,20 +99,23 @@ class FieldPrior:
         return Design(lambda j: self.covariance(np.array([j]))[0], self.variances(), cross, 0.0)
 
 
+def _diagonal(points: Array) -> float:
+    return math.hypot(*(np.ptp(axis) for axis in points.T)) or 1.0
+
+
 def fit_prior(
     points: Array, maps: Array, latest: int | None, rng: np.random.Generator
 ) -> FieldPrior:
     """Fit smooth, length and nugget by the marginal likelihood of map `latest`, given the others.
 
-    At most 400 sites are used. Without such a map, half of the variance is taken to be smooth,
-    over a tenth of the field's diagonal.
+    Gaps in `maps` are NaN, and get their map's mean, 0. At most 400 sites are used. Without such
+    a map, half of the variance is taken to be smooth, over a tenth of the field's diagonal.
     """
-    diagonal = float(np.linalg.norm(np.ptp(points, axis=0))) or 1.0
-    prior = FieldPrior(points, maps, diagonal / 10)
+    prior = FieldPrior(points, np.nan_to_num(maps), _diagonal(points) / 10)
     if latest is None:
         return prior
-    rows = rng.permutation(len(points))[:_FITTING_SITES]
-    values, others = maps[rows, latest], np.delete(maps[rows], latest, axis=1)
+    rows = rng.permutation(np.flatnonzero(~np.isnan(maps[:, latest])))[:_FITTING_SITES]
+    values, others = maps[rows, latest], np.delete(prior.maps[rows], latest, axis=1)
     distances, fixed = cdist(points[rows], points[rows]), _LEVEL + _COEFFICIENT * others @ others.T
     start = np.log([prior.smooth, prior.length, prior.nugget])
 
@@ -141,6 +152,7 @@ class Estimates(NamedTuple):
 
 class _Fit(NamedTuple):
     prior: FieldPrior
+    on_smooth: float
     factor: Array
     white: Array
     variance: float
@@ -161,19 +173,22 @@ class FieldPosterior:
     ) -> None:
         self._prior, self._sites, self._values = prior, sites, values
         self._mean, self._dof = float(values.mean()), len(sites) - 1 + guess[1]
-        near, maps = prior.correlations(sites, sites), prior.maps[sites]
+        near, maps = prior.spatial(sites, sites), prior.maps[sites]
         self._fits = []
         for (on_maps, p), (on_smooth, q) in product(_MULTIPLES, repeat=2):
             one = replace(
-                prior, coefficient=on_maps * prior.coefficient, smooth=on_smooth * prior.smooth
+                prior,
+                coefficient=on_maps * prior.coefficient,
+                smooth=on_smooth * prior.smooth,
+                broad=on_smooth * prior.broad,
             )
-            covariance = _LEVEL + one.coefficient * maps @ maps.T + one.smooth * near
+            covariance = _LEVEL + one.coefficient * maps @ maps.T + on_smooth * near
             factor = cholesky(covariance + one.nugget * np.eye(len(sites)), lower=True)
             white = solve_triangular(factor, values - self._mean, lower=True)
             variance = float(white @ white + guess[0] * guess[1]) / self._dof
             fit = self._dof / 2 * np.log(max(variance, np.finfo(float).tiny))
             log_weight = np.log(p * q) - np.log(factor.diagonal()).sum() - fit
-            self._fits.append(_Fit(one, factor, white, variance, float(log_weight)))
+            self._fits.append(_Fit(one, on_smooth, factor, white, variance, float(log_weight)))
 
     @cached_property
     def likeliest(self) -> FieldPrior:
@@ -183,7 +198,7 @@ class FieldPosterior:
     def total(self, area: Array) -> Estimates:
         """Of the sum over the sites `area`."""
         unread = np.setdiff1d(area, self._sites)
-        near, maps = self._prior.summed_correlations(unread), self._prior.maps[unread].sum(axis=0)
+        near, maps = self._prior.summed_spatial(unread), self._prior.maps[unread].sum(axis=0)
         known = self._values[np.isin(self._sites, area)].sum()
         size = np.array([len(unread)])
         found = self._linear(size, maps[None], near[self._sites, None], near[unread].sum(), size)
@@ -193,7 +208,8 @@ class FieldPosterior:
         """Of every site's value."""
         prior = self._prior
         ones = np.ones(len(prior.points))
-        found = self._linear(ones, prior.maps, prior.correlations(self._sites), 1.0, ones)
+        own = prior.smooth + prior.broad
+        found = self._linear(ones, prior.maps, prior.spatial(self._sites), own, ones)
         found.mean[self._sites], found.spread[self._sites] = self._values, 0
         return found
 
@@ -207,17 +223,17 @@ class FieldPosterior:
     ) -> Estimates:
         """q linear functions of the field, each given by its loads on the four parts of C.
 
-        `levels` (q,) and `maps` (q, k) load on the level and the coefficients. The smooth part has
-        correlations `near` (m, q) with the readings and `own` with itself. `nuggets` counts
+        `levels` (q,) and `maps` (q, k) load on the level and the coefficients. The spatial part has
+        covariances `near` (m, q) with the readings and `own` with itself. `nuggets` counts
         unread sites.
         """
         shared = self._prior.maps[self._sites] @ maps.T
         means, variances = [], []
-        for prior, factor, white, variance, _ in self._fits:
-            cross = _LEVEL * levels + prior.coefficient * shared + prior.smooth * near
+        for prior, on_smooth, factor, white, variance, _ in self._fits:
+            cross = _LEVEL * levels + prior.coefficient * shared + on_smooth * near
             cross = solve_triangular(factor, cross, lower=True)
             before = _LEVEL * levels**2 + prior.coefficient * np.sum(maps**2, axis=1)
-            before = before + prior.smooth * own + prior.nugget * nuggets
+            before = before + on_smooth * own + prior.nugget * nuggets
             means.append(self._mean * levels + white @ cross)
             variances.append(variance * (before - np.sum(cross**2, axis=0)).clip(min=0))
         weights = softmax([fit.log_weight for fit in self._fits])

@@ -1,0 +1,146 @@
+"""The table of sites in; places, earlier surveys, the area asked about and readings out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from taskscope.core.arrays import Array
+from taskscope.core.checks import choice, numbers
+from taskscope.core.errors import InputError, Notice, listing, suggest
+
+MOST_SITES = 30_000  # the variance of a total sums over all pairs of sites
+MOST_READINGS = 3_000
+MOST_CLASSES = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    """`earlier` holds floats with NaN, or classes as objects with None, for each survey."""
+
+    points: Array
+    earlier: dict[str, Array]
+    categorical: bool  # whether the new readings are classes
+    notices: tuple[Notice, ...]
+
+    def checked_readings(self, readings: Any) -> dict[int, Any]:
+        """{position: reading} from a mapping or a Series. Missing readings are left out."""
+        if not isinstance(readings, Mapping | pd.Series):
+            raise InputError("Give readings as {position of the site: what was read there}.")
+        given = [(site, value) for site, value in readings.items() if not pd.isna(value)]
+        sites = positions("readings", [site for site, _ in given], len(self.points)).tolist()
+        if len(set(sites)) < len(sites):
+            raise InputError("A site has two readings. Give one for each site, such as their mean.")
+        if len(sites) > MOST_READINGS:
+            raise InputError(f"At most {MOST_READINGS:,} readings fit. Split the field in parts.")
+        values = [value for _, value in given]
+        if self.categorical:
+            return dict(zip(sites, _as_classes(pd.Series(values), "readings"), strict=True))
+        if any(isinstance(value, str) for value in values):
+            raise InputError("The readings hold text. For classes, pass kind='classification'.")
+        return dict(zip(sites, numbers("readings", values).tolist(), strict=True))
+
+
+def as_sites(
+    frame: pd.DataFrame, x: str, y: str, earlier: list[str], kind: str | None, readings: Any
+) -> Sites:
+    """Without `kind`, the readings or else the last survey say whether sites have classes."""
+    if len(frame) > MOST_SITES:
+        raise InputError(
+            f"There are {len(frame):,} sites, and at most {MOST_SITES:,} fit. "
+            "Merge them into larger plots, or plan each part of the field alone."
+        )
+    points = np.column_stack([_coordinate(frame, name) for name in (x, y)])
+    columns = {name: column(frame, name) for name in earlier}
+    if kind is not None:
+        categorical = choice("kind", kind, ["regression", "classification"]) == "classification"
+    elif isinstance(readings, Mapping | pd.Series) and len(pd.Series(readings).dropna()):
+        categorical = not _is_numeric(pd.Series(readings).dropna().infer_objects())
+    else:
+        categorical = bool(earlier) and not _is_numeric(columns[earlier[-1]])
+    surveys, notices = {}, []
+    for name, values in columns.items():
+        if values.nunique() < 2:
+            message = f"{name!r} does not differ between sites, so it was left out."
+            notices.append(Notice("constant_survey", name, message))
+        elif _is_numeric(values) and not (categorical and _holds_codes(values)):
+            surveys[name] = values.to_numpy(float, na_value=np.nan)
+            numbers(repr(name), values.dropna())
+        else:
+            surveys[name] = _as_classes(values, repr(name))
+    return Sites(points, surveys, categorical, tuple(notices))
+
+
+def column(frame: pd.DataFrame, name: object) -> pd.Series:
+    if str(name) not in frame:
+        raise InputError(f"The sites have no column {str(name)!r}. {suggest(name, frame.columns)}")
+    return frame[str(name)].reset_index(drop=True)
+
+
+def area_of(frame: pd.DataFrame, within: Any) -> Array:
+    """The positions of the sites that the question is about."""
+    if within is None:
+        return np.arange(len(frame))
+    if isinstance(within, str):
+        name, _, wanted = (within, "", "") if within in frame else within.partition("=")
+        values = column(frame, name).map(_spelled, na_action="ignore")
+        if not wanted:
+            values = values.fillna("no").astype(str).str.lower()
+            if not values.isin(["yes", "no", "true", "false", "1", "0"]).all():
+                raise InputError(
+                    f"{name!r} holds {listing(values.unique())}, not yes and no. "
+                    f"Name the value too, as in within='{name}=VALUE'."
+                )
+        within = values.isin([wanted] if wanted else ["yes", "true", "1"])
+    chosen = np.atleast_1d(np.asarray(list(within) if isinstance(within, set) else within))
+    if chosen.dtype == bool:
+        if chosen.shape != (len(frame),):
+            raise InputError(f"within has {chosen.size:,} entries for {len(frame):,} sites.")
+        chosen = np.flatnonzero(chosen)
+    if not chosen.size:
+        raise InputError("within selects no site. Check its column and value.")
+    return np.unique(positions("within", chosen, len(frame)))
+
+
+def positions(name: str, value: Any, sites: int) -> Array:
+    found = numbers(f"The positions in {name}", value)
+    wrong = found[(found % 1 != 0) | (found < 0) | (found >= sites)]
+    if wrong.size:
+        raise InputError(
+            f"{name} names the site {wrong.flat[0]:g}. "
+            f"Sites go by their position in the table, from 0 to {sites - 1}."
+        )
+    return found.astype(int)
+
+
+def _coordinate(frame: pd.DataFrame, name: str) -> Array:
+    values = column(frame, name)
+    if not _is_numeric(values) or not np.isfinite(values.to_numpy(float, na_value=np.nan)).all():
+        raise InputError(f"Every site needs a number in {name!r}. Fill it in, or drop the site.")
+    return np.asarray(values.to_numpy(float))
+
+
+def _is_numeric(values: pd.Series) -> bool:
+    return bool(values.dtype.kind in "iuf")
+
+
+def _holds_codes(values: pd.Series) -> bool:
+    return bool(values.nunique() <= MOST_CLASSES and (values.dropna() % 1 == 0).all())
+
+
+def _spelled(value: Any) -> str:
+    """A class as text, in which the codes 3 and 3.0 are the same."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def _as_classes(values: pd.Series, name: str) -> Array:
+    if values.nunique() > MOST_CLASSES:
+        raise InputError(
+            f"There are {values.nunique():,} classes in {name}, and at most {MOST_CLASSES} fit. "
+            "Merge the rare ones, or write amounts as plain numbers."
+        )
+    return np.array([None if pd.isna(value) else _spelled(value) for value in values], object)

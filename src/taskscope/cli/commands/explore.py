@@ -1,0 +1,101 @@
+"""`taskscope explore`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from taskscope.cli.output import Flag, check_out, emit, warn
+from taskscope.cli.reading import ReadFlags, keywords
+
+
+def explore(
+    sites: Path,
+    /,
+    *,
+    depot: list[tuple[float, float]],
+    budget: list[float],
+    x: str = "x",
+    y: str = "y",
+    earlier: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    agents: int = 1,
+    reading_cost: float = 0.0,
+    goal: Literal["total", "map"] = "total",
+    within: str | None = None,
+    readings: str | None = None,
+    start: list[tuple[float, float]] | None = None,
+    kind: Literal["regression", "classification"] | None = None,
+    confidence: float = 0.95,
+    seed: int = 0,
+    out: Path | None = None,
+    json: Flag = False,
+    reading: ReadFlags | None = None,
+) -> None:
+    """Plan where to measure a field, and estimate its total or map from the readings.
+
+        taskscope explore plots.csv --earlier 2023 2024 --depot 0 0 --budget 900 --out routes.csv
+        taskscope explore plots.csv --earlier 2023 2024 --depot 0 0 --budget 0 --readings 2025
+
+    Parameters
+    ----------
+    sites
+        A table with a row for each site. Sites go by their position in it, from 0.
+    depot
+        Two numbers: where the routes start and end. Repeat to give each agent its own.
+    budget
+        What an agent may spend, in the units of the coordinates. Repeat to give each its own.
+    x
+        The column of the first coordinate.
+    y
+        The column of the second coordinate.
+    earlier
+        The columns of earlier surveys, with the one most like the new survey last.
+    agents
+        How many agents measure.
+    reading_cost
+        What one reading costs, as a length of travel.
+    goal
+        What to estimate: the total, or the value at each site.
+    within
+        Ask only about some sites: a column of yes and no, or `COLUMN=VALUE`.
+    readings
+        A column with the readings so far, and empty elsewhere. With a budget of 0, only estimate.
+    start
+        Two numbers: where the agents are now, if not at the depot. Repeat for each.
+    kind
+        Whether a reading is a number or a class. Guessed if absent.
+    confidence
+        The level of each interval.
+    seed
+        The same seed gives the same result.
+    out
+        Write the report (.html), all numbers (.json) or the stops in order (.csv) to this file.
+    json
+        Print the result as JSON, and nothing else.
+    """
+    from taskscope.advisor.exploration import explore as plan_routes
+    from taskscope.report.pages.exploration import stops, summary
+
+    check_out(out, inputs=[sites])
+    plan = plan_routes(
+        sites,
+        x=x,
+        y=y,
+        depot=depot,
+        budget=budget,
+        earlier=earlier or (),
+        agents=agents,
+        reading_cost=reading_cost,
+        goal=goal,
+        within=within,
+        readings=readings,
+        start=start,
+        kind=kind,
+        confidence=confidence,
+        seed=seed,
+        **keywords(reading),
+    )
+    emit(plan, summary(plan), out=out, json=json, table=stops(plan), warnings=plan.warnings)
+    warn(plan.notes, kind="note")
