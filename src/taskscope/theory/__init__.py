@@ -1,5 +1,6 @@
 """Formulas and solvers for transfer and for SGD. Arrays in, arrays out."""
 
+from taskscope.theory.ising import binary_perceptron, solve_ising
 from taskscope.theory.priors import coin_prior, reference_prior
 from taskscope.theory.sgd import sgd_curve, sgd_limit, sgd_simulation, sgd_sweep, sgd_transfer
 from taskscope.theory.sharing import (
@@ -37,6 +38,7 @@ __all__ = [
     "accuracy_metric",
     "aligned_dynamics",
     "benefit_bounds",
+    "binary_perceptron",
     "coin_prior",
     "estimate_sharing",
     "finite_alignment",
@@ -57,6 +59,7 @@ __all__ = [
     "sharing_study",
     "simulate_benefit",
     "sloppiness",
+    "solve_ising",
     "teacher_study",
     "transfer_limits",
 ]

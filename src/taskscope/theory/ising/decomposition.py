@@ -1,0 +1,165 @@
+"""Minimize an Ising energy block by block, with a sampler that takes few spins."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from taskscope.core.arrays import Array
+from taskscope.core.checks import count, generator
+from taskscope.core.errors import InputError, Notice
+from taskscope.core.plain import plain
+from taskscope.core.progress import track
+from taskscope.theory.ising.problem import Problem, as_problem
+from taskscope.theory.ising.samplers import BlockSolver, annealer, from_dimod
+
+# In units of the couplings' scale sigma, and chosen on other graphs than those of the benchmark.
+_NOISE = (0.6, 0.1)  # at the first call and the last
+_ATTRACTION = 0.1
+_PLAIN_SHARE = 0.1  # the last calls have neither, so that the result is a minimum of E itself
+_MOST_REPLICAS, _MOST_CALLS = 100, 10**8
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class IsingSolution:
+    """The state of lowest energy that was seen. It is not proven to be the ground state.
+
+    Attributes
+    ----------
+    state
+        (n,), -1 or 1; for a binary dimod model, 0 or 1.
+    energy
+        E(state), which for a dimod model is the model's own.
+    cut
+        For a Gset file, the weight of the edges between the two sides.
+    variables
+        For a dimod model, the name of each entry of `state`.
+    history
+        (calls,), the lowest energy after each call.
+    """
+
+    _page: ClassVar[str] = "ising"
+
+    state: Array = field(repr=False)
+    energy: float
+    cut: float | None
+    variables: list[Any] | None = field(repr=False)
+    history: Array = field(repr=False)
+    spins: int
+    calls: int
+    replicas: int
+    warnings: tuple[Notice, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": 1, **plain(self)}
+
+
+def solve_ising(
+    couplings: Any,
+    fields: Any = None,
+    sampler: Any = None,
+    spins: int = 48,
+    calls: int = 4000,
+    replicas: int = 1,
+    seed: int = 0,
+    *,
+    sampler_options: Mapping[str, Any] | None = None,
+) -> IsingSolution:
+    """Minimize E(s) = -sum_(i<j) J_ij s_i s_j - h.s over s_i = -1 or 1, a block at a time.
+
+    Each call grows a block breadth-first, holds the other spins fixed, and adds to field i
+
+        sigma (T z_i + g t m_i),    sigma^2 = sum_ij J_ij^2 / n,
+
+    where z is standard normal, t is the share of calls made, and m is the mean of the other
+    replicas. T falls from 0.6 to 0.1 and g is 0.1; both are 0 in the last tenth of the calls.
+    The sampler's best state is kept unless it is worse under those fields. The term in m
+    linearizes the coupling of replicas by local entropy (Baldassi et al., arXiv 1511.05634).
+
+    Parameters
+    ----------
+    couplings
+        J as a symmetric (n, n) matrix with a zero diagonal, dense or sparse. Or a dimod
+        `BinaryQuadraticModel`. Or the path of a Gset file, whose maximum cut is sought.
+    fields
+        h, (n,).
+    sampler
+        A dimod sampler. By default, 20 sweeps of simulated annealing.
+    spins
+        The most spins that one call gives the sampler.
+    calls
+        How often the sampler is called, for all replicas together.
+    replicas
+        Coupled copies of the state, which take turns. On max-cut, 1 does best.
+    sampler_options
+        Keywords for `sampler.sample`, such as `num_reads`.
+    """
+    spins, calls = count("spins", spins), count("calls", calls, high=_MOST_CALLS)
+    replicas = count("replicas", replicas, high=_MOST_REPLICAS)
+    if sampler is None and sampler_options:
+        raise InputError("sampler_options are for a dimod sampler. Give one, or leave them out.")
+    problem, rng = as_problem(couplings, fields), generator(seed, 1)
+    solver = annealer(rng) if sampler is None else from_dimod(sampler, sampler_options or {}, rng)
+    size = len(problem.fields)
+    spins = min(spins, size)
+    state, history, seen = _descend(problem, solver, spins, calls, replicas, generator(seed, 0))
+    message = (
+        f"{size - seen:,} of {size:,} spins were in no block, and keep their random start. "
+        f"Raise calls= well above {-(-size // spins) * replicas:,}, or raise spins=."
+    )
+    return IsingSolution(
+        state=(state.astype(int) + 1) // 2 if problem.binary else state.astype(int),
+        energy=problem.energy(state),
+        cut=problem.cut(state) if problem.graph else None,
+        variables=problem.variables,
+        history=history,
+        spins=spins,
+        calls=calls,
+        replicas=replicas,
+        warnings=(Notice("too_few_calls", None, message),) if seen < size else (),
+    )
+
+
+def _descend(
+    problem: Problem,
+    solver: BlockSolver,
+    spins: int,
+    calls: int,
+    replicas: int,
+    rng: np.random.Generator,
+) -> tuple[Array, Array, int]:
+    """The best state, the lowest energy after each call, and how many spins a replica has met."""
+    from taskscope.theory.ising.compiled import condition, energy_change, grow_block
+
+    matrix, size = problem.couplings, len(problem.fields)
+    couplings = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data
+    sigma = (matrix.data @ matrix.data / size) ** 0.5
+    states = rng.choice(np.array([-1, 1], np.int8), (replicas, size))
+    energies = [problem.energy(state) for state in states]
+    best, lowest = states[np.argmin(energies)].copy(), min(energies)
+    block, place, order = np.empty(spins, np.int64), np.full(size, -1), rng.permutation(size)
+    cursors, (covered, seen) = [0] * replicas, np.zeros((2, replicas, size), bool)
+    history = np.empty(calls)
+    for call in track(range(calls), "Solving blocks"):
+        a, t = call % replicas, (call + 1) / calls
+        cursors[a] = grow_block(
+            couplings, block, place, order, cursors[a], covered[a], rng.random()
+        )
+        inner, felt = condition(couplings, problem.fields, states[a], block, place)
+        old, tilted, seen[a, block] = states[a, block], felt, True
+        if t <= 1 - _PLAIN_SHARE:
+            added = (_NOISE[0] + t * (_NOISE[1] - _NOISE[0])) * rng.standard_normal(spins)
+            if replicas > 1:
+                added += _ATTRACTION * t * (states[:, block].sum(axis=0) - old) / (replicas - 1)
+            tilted = felt + sigma * added
+        new = solver(inner, tilted, old)
+        if energy_change(inner, tilted, old, new) <= 0:
+            states[a, block] = new
+            energies[a] += energy_change(inner, felt, old, new)
+            if energies[a] < lowest:
+                best, lowest = states[a].copy(), energies[a]
+        history[call] = lowest
+    return best, history, int(seen.sum(axis=1).max())
