@@ -2,6 +2,9 @@
 
 numba's own vectorizer will not hold a tile of accumulators in registers across a loop. The
 width is logical: LLVM splits it to suit the processor.
+
+With 10 classes this is 4 times as fast as the best kernel that we wrote with plain numba and BLAS,
+and with 2 classes 10 times (benchmarks/map_kernels.py). From 100 classes on, BLAS comes close.
 """
 
 from __future__ import annotations
@@ -111,6 +114,8 @@ divide = _elementwise("fdiv")
 
 @_intrinsic
 def root(_: Any, values: Any) -> Any:
+    """The square root of every lane."""
+
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return _call(builder, "llvm.sqrt", arguments)
 
