@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.metrics import precision_score, recall_score
 
 from taskscope import InputError
 from taskscope.theory import accuracy_metric
@@ -39,3 +40,13 @@ def test_the_metric_sees_noise_and_is_blind_to_distance():
 def test_unequal_lengths_are_refused():
     with pytest.raises(InputError, match="every pair"):
         accuracy_metric([0.5, 0.6], [0.5])
+
+
+def test_precision_and_recall_of_positive_transfer_equal_scikit_learns():
+    target, source, luck = np.random.default_rng(0).random((3, 60))
+    gains = source - target + luck - 0.5
+    found = accuracy_metric(target, source, gains=gains, thresholds=[0, 0.3])
+    for k, level in enumerate((0, 0.3)):
+        both = gains > 0, source - target > level
+        assert found.positive_precision[k] == pytest.approx(precision_score(*both))
+        assert found.positive_recall[k] == pytest.approx(recall_score(*both))

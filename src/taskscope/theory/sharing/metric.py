@@ -22,6 +22,8 @@ class AccuracyMetric:
     coverage: Array  # the share of pairs that get a call
     precision: Array | None  # the share of calls that are right; NaN where there is none
     base_rate: float | None  # the precision of always calling the commoner outcome
+    positive_precision: Array | None  # of the pairs called helpful, the share that are
+    positive_recall: Array | None  # of the helpful pairs, the share that are called so
 
     def to_dict(self) -> dict[str, Any]:
         return {"format": 1, **plain(self)}
@@ -37,7 +39,8 @@ def accuracy_metric(
     measured `gains` (above zero is positive transfer), the calls are scored. By default the
     thresholds are all of those at which a call changes.
 
-    The metric compares noise levels, and cannot see how far apart two tasks are.
+    The metric compares noise levels, and cannot see how far apart two tasks are. It is from the
+    manuscripts of Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750).
     """
     given = {"target_scores": target_scores, "source_scores": source_scores, "gains": gains}
     arrays = [np.ravel(numbers(name, value)) for name, value in given.items() if value is not None]
@@ -52,16 +55,21 @@ def accuracy_metric(
     levels = np.ravel(numbers("thresholds", thresholds, low=0))
     predictions = (np.sign(lead) * (np.abs(lead) > levels[:, None])).astype(np.int8)
     calls = np.count_nonzero(predictions, axis=1)
-    precision, base_rate = None, None
+    precision = base_rate = positive_precision = positive_recall = None
     if gains is not None:
         helped = arrays[2] > 0
         right = (predictions == np.where(helped, 1, -1)).sum(axis=1)
         precision = right / np.where(calls, calls, np.nan)
         base_rate = float(max(helped.mean(), 1 - helped.mean()))
+        called, hits = (predictions == 1).sum(axis=1), (predictions[:, helped] == 1).sum(axis=1)
+        positive_precision = hits / np.where(called, called, np.nan)
+        positive_recall = hits / (helped.sum() or np.nan)
     return AccuracyMetric(
         thresholds=levels,
         predictions=predictions,
         coverage=calls / len(lead),
         precision=precision,
         base_rate=base_rate,
+        positive_precision=positive_precision,
+        positive_recall=positive_recall,
     )

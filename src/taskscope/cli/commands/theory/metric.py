@@ -1,0 +1,59 @@
+"""`taskscope theory metric`."""
+
+from pathlib import Path
+
+from taskscope.cli.output import Flag, check_out, emit, warn
+from taskscope.cli.reading import ReadFlags, keywords
+from taskscope.core.errors import InputError, suggest
+
+
+def metric(
+    pairs: Path,
+    /,
+    *,
+    target_score: str = "target_score",
+    source_score: str = "source_score",
+    gain: str | None = None,
+    threshold: list[float] | None = None,
+    out: Path | None = None,
+    json: Flag = False,
+    reading: ReadFlags | None = None,
+) -> None:
+    """Predict the sign of transfer from each task's accuracy when trained alone.
+
+        taskscope theory metric pairs.csv --threshold 0.1 --out calls.csv
+        taskscope theory metric pairs.csv --gain gain
+
+    Parameters
+    ----------
+    pairs
+        A table with a row for each pair of a target and a source.
+    target_score
+        The column of the target's accuracy alone, or of any score where higher is better.
+    source_score
+        The column of the source's.
+    gain
+        The column of the measured gains, to get the precision and recall of the calls.
+    threshold
+        By how much the scores must differ for a call. Repeat for more; by default 0, 0.1 and 0.2.
+    out
+        Write all numbers (.json), or the table with a column of calls for each threshold (.csv).
+    json
+        Print the result as JSON, and nothing else.
+    """
+    check_out(out, suffixes=(".json", ".csv"), inputs=[pairs])
+    from taskscope.core.checks import numbers
+    from taskscope.data.columns.reading import read_table
+    from taskscope.report.pages.metric import summary, with_calls
+    from taskscope.theory import accuracy_metric
+
+    frame, notes = read_table(pairs, **keywords(reading))
+    columns = []
+    for name in [target_score, source_score, *filter(None, [gain])]:
+        if name not in frame:
+            raise InputError(f"{pairs} has no column {name!r}. {suggest(name, frame.columns)}")
+        columns.append(numbers(f"The column {name!r}", frame[name]))
+    gains = columns.pop() if gain else None
+    found = accuracy_metric(*columns, gains=gains, thresholds=threshold or (0, 0.1, 0.2))
+    emit(found, summary(found), out=out, json=json, table=with_calls(found, frame))
+    warn(notes, kind="note")
