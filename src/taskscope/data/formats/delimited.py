@@ -14,7 +14,7 @@ from taskscope.data.formats.splitting import split
 from taskscope.data.options import Settings
 from taskscope.data.remarks import Remarks, quoted
 from taskscope.data.values.cells import MISSING
-from taskscope.data.values.numbers import decimal_marks
+from taskscope.data.values.numbers import NO_DOUBT_ABOUT_POINT, decimal_marks
 
 # No leading zeros, and fewer digits before the point than a float keeps.
 _PLAIN = re.compile(r"(?:-?(?:0|[1-9]\d{0,12})(?:\.\d+)?(?:[eE][+-]?\d+)?\n)+")
@@ -75,9 +75,10 @@ def _measurements(
     if settings.decimal == "," or settings.not_missing or len(rows) <= _MANY_VALUES:
         return {}
     columns = [set(column) for column in zip(*(r for r in rows if len(r) == width), strict=False)]
+    spellings = {word for word in set().union(*columns) if word.lower() in MISSING}
     numeric, doubtful = {}, set()
     for place, words in enumerate(columns):
-        blanks = {word for word in words if len(word) < 8 and word.lower() in MISSING} | {""}
+        blanks = {""} | (words & spellings)
         filled = words - blanks
         joined = "\n".join([*filled, ""])
         if not _PLAIN.fullmatch(joined):
@@ -86,7 +87,7 @@ def _measurements(
             len(filled) > _MANY_VALUES and len(set(map(float, filled))) == len(filled)
         ):
             numeric[place] = blanks
-            if "." in joined and "." not in decimal_marks([list(filled)]):
+            if "." in joined and not NO_DOUBT_ABOUT_POINT.search(joined):
                 doubtful.add(place)  # 1.234 may be a thousand and more
     others = (list(words) for place, words in enumerate(columns) if place not in numeric)
     if doubtful and (separator != "," or "," in decimal_marks(others)):

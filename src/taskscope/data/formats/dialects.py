@@ -22,6 +22,7 @@ _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ":
 _SAMPLE_LINES = 300
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"-?[\d.]+(,\d+)?")
+_QUOTED = re.compile(r'"[^"]*"')
 _AS_TEXT = "took quotation marks as part of the text."
 
 
@@ -233,11 +234,13 @@ def _steadiness(widths: Sequence[int]) -> float:
 def _choose_separator(head: str, origin: str) -> str:
     """The separator that gives the steadiest width. Commas and spaces also occur within cells."""
     best, most, first_row = ONE_COLUMN, 0.0, ""
+    bare = _QUOTED.sub("_", head).split("\n")
     for mark in (mark for mark in _SEPARATORS if mark in head):
         if most == 1:
             break
-        counts = {line.count(mark) for line in head.split("\n") if line}
-        if not most and mark != " " and '"' not in head and len(counts) == 1:
+        counts = {line.count(mark) for line in bare if line}
+        steady = not most and mark != " " and len(counts) == 1 and counts != {0}
+        if steady and ('"' not in head or _first_fault(head, Dialect(mark)) is None):
             return mark  # the usual case, which needs no trial
         rows = _sample(head, Dialect(mark), origin)
         if '"' in head and _first_fault(head, Dialect(mark)) is not None:

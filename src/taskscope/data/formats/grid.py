@@ -32,7 +32,7 @@ class Grid:
         """Some rows as text, to judge what they are."""
         values = self.cells.iloc[rows].to_numpy(object).tolist()
         pairs = zip(values, self.widths[rows].tolist(), strict=True)
-        return [[_text(cell) for cell in row[:width]] for row, width in pairs]
+        return [[c if type(c) is str else _text(c) for c in row[:width]] for row, width in pairs]
 
     def column(self, place: int) -> list[str]:
         """One column as text without padding."""

@@ -44,7 +44,9 @@ def kinds(row: list[str]) -> list[str]:
     """For each cell: "number", "date", "word", or "" if it is missing."""
     words = [cell.strip() for cell in row]
     numbers = ~np.isnan(parse_numbers(words).values)
-    dates = np.isfinite(list(parse_dates(words).values())).sum(axis=0)
+    others = [word for word, number in zip(words, numbers, strict=True) if not number]
+    dates = np.zeros(len(words), dtype=bool)
+    dates[~numbers] = np.isfinite(list(parse_dates(others).values())).any(axis=0)
     return [
         "" if word.lower() in ANY_MISSING else "number" if number else "date" if date else "word"
         for word, number, date in zip(words, numbers, dates, strict=True)
@@ -108,11 +110,11 @@ class _Body:
         self.rows = rows
         self.width = max(Counter(map(len, rows)).items(), key=lambda pair: pair[::-1])[0]
         self.fill = median(map(filled, rows))
-        judged = [kinds(self._ends(row)) for row in rows if len(row) == self.width]
+        whole = [self._ends(row) for row in rows if len(row) == self.width]
         # For each column of numbers or dates: its kind, and whether no word strays into it.
         self.typed: dict[int, tuple[str, bool]] = {}
-        for place, column in enumerate(zip(*judged, strict=True)):
-            seen = Counter(kind for kind in column if kind)
+        for place, column in enumerate(zip(*whole, strict=True)):
+            seen = Counter(kind for kind in kinds(list(column)) if kind)
             if seen and (kind := seen.most_common(1)[0][0]) != "word":
                 self.typed[place] = (kind, "word" not in seen)
 

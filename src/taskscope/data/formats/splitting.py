@@ -8,6 +8,7 @@ import re
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,9 @@ ONE_COLUMN = "\x02"  # as a separator, for text that has none
 # The parser pads short rows without a word, so each line gets a last cell that shows its end.
 _END = "\x03"
 RESERVED = "\x00" + ONE_COLUMN + _END
+_WIDE = 200
+# Any `dtype` makes pandas wrap each column, which costs as much as converting this many cells.
+_CELLS_PER_COLUMN = 50
 _KEPT_AS_TEXT = re.compile(r'="(.*)"')  # how exports keep a spreadsheet from dropping zeros
 
 
@@ -86,6 +90,10 @@ def _parse(
 ) -> pd.DataFrame | None:
     """None if a row is wider. The parser takes the width from a first row, which is added here."""
     first = dialect.separator.join(["0.0"] * (width + 1)).encode() + b"\n"
+    text = [place for place in range(width + 1) if place not in numeric]
+    types: dict[str, Any] = {"dtype": dict.fromkeys(text, object) if numeric else object}
+    if width >= _WIDE and len(text) * content.count(b"\n") < _CELLS_PER_COLUMN * len(numeric):
+        types = {"converters": dict.fromkeys(text, str)}
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
             cells = pd.read_csv(
@@ -97,19 +105,19 @@ def _parse(
                 skipinitialspace=True,
                 skip_blank_lines=False,
                 header=None,
-                dtype=dict.fromkeys(set(range(width + 1)) - set(numeric), object)
-                if numeric
-                else object,
                 na_filter=bool(numeric),
                 na_values={place: list(blanks) for place, blanks in numeric.items()},
                 keep_default_na=False,
+                **types,
             )
     except pd.errors.ParserError as error:
         if "EOF" in str(error):
             raise OpenQuoteError from error
         return None
     # A copy joins the columns into blocks, without which a wide table's rows are slow to get.
-    return (cells.iloc[1:] if width < 200 else cells.iloc[1:].copy()).reset_index(drop=True)
+    if not numeric:
+        return pd.DataFrame(cells.to_numpy(object)[1:], dtype=object, copy=False)
+    return (cells.iloc[1:] if width < _WIDE else cells.iloc[1:].copy()).reset_index(drop=True)
 
 
 def _not_numbers(cells: pd.DataFrame, numeric: Collection[int]) -> set[int]:

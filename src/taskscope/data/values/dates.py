@@ -24,6 +24,9 @@ _MONTHS = {
 } | {"sept": 9}
 _PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])|Q([1-4])[- /](\d{4})")
+_ISO_DATES = re.compile(
+    r"(?a)(?:[12]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?\n)++"
+)
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"{_PART}([-/. ]|\. ){_PART}(?:(?:\2|,? ){_PART})?"
@@ -37,6 +40,8 @@ def parse_dates(words: Sequence[str]) -> dict[str, Array]:
 
     Words such as 2024-02-01 and 1 Feb 2024 read the same in every order.
     """
+    if (iso := _parse_iso(words)) is not None:
+        return {order: iso.copy() for order in ORDERS}
     days = {order: np.full(len(words), np.nan) for order in ORDERS}
     for place, word in enumerate(words):
         if len(word) <= 48 and (parts := _DATE.fullmatch(" ".join(word.lower().split()))):
@@ -63,6 +68,16 @@ def as_days(values: pd.Series) -> Array:
         zone = None if values.dt.tz is None else "UTC"
         values = values - pd.Timestamp(0, unit="s", tz=zone)
     return np.asarray((values / pd.Timedelta(days=1)).to_numpy(float, na_value=np.nan))
+
+
+def _parse_iso(words: Sequence[str]) -> Array | None:
+    """The usual case, without a loop in Python."""
+    if not _ISO_DATES.fullmatch("\n".join([*words, ""])):
+        return None
+    try:
+        return np.asarray(np.array(words, dtype="datetime64[us]").astype(float) / 86_400e6)
+    except ValueError:  # such as 30 February
+        return None
 
 
 def _readings(first: str, second: str, third: str | None, mark: str) -> dict[str, float]:

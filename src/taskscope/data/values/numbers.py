@@ -25,7 +25,7 @@ _LOOKALIKES = str.maketrans("\u2212\u2013\xa0\u2009\u202f\u2019", "--   '") | {
 }
 _NOT_PLAIN = re.compile(r"[^0-9.eE+\n-]")
 _EITHER_WAY = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
-_NO_DOUBT_ABOUT_POINT = re.compile(r"\.(?!\d{3}$)|^[+-]?(?:0?|\d{4,})\.", re.MULTILINE)
+NO_DOUBT_ABOUT_POINT = re.compile(r"\.(?!\d{3}$)|^[+-]?(?:0?|\d{4,})\.", re.MULTILINE)
 _WRITTEN_WITH = {
     # Thousands come in threes, or in twos above the first three as in India.
     decimal: re.compile(
@@ -80,17 +80,20 @@ def decimal_marks(columns: Iterable[Sequence[str]]) -> set[str]:
 
 def _parse_plain(words: Sequence[str]) -> Numbers | None:
     """The usual case, without a loop in Python."""
-    joined = "\n".join(words)
-    if _NOT_PLAIN.search(joined):
+    joined, mark = "\n".join(words), "."
+    if "," in joined and "." not in joined and joined.count("\n") == len(words) - 1:
+        joined, mark = joined.replace(",", "."), ","
+        words = joined.split("\n")
+    if _NOT_PLAIN.search(joined) or (mark == "," and ".\n" in f"{joined}\n"):
         return None
     try:
         found = Numbers(np.array(words, dtype=float))
     except ValueError:
         return None
-    if _NO_DOUBT_ABOUT_POINT.search(joined):
-        found.marks.add(".")
+    if NO_DOUBT_ABOUT_POINT.search(joined):
+        found.marks.add(mark)
     elif "." in joined:
-        found.doubtful["."] = [place for place, word in enumerate(words) if "." in word]
+        found.doubtful[mark] = [place for place, word in enumerate(words) if "." in word]
     return found
 
 
