@@ -279,3 +279,56 @@ def test_a_folder_that_also_holds_deleted_rows_is_refused(log, kind, given, save
     labeled(x=[1, 2]).to_parquet(tmp_path / "site=a" / "0.parquet")
     with pytest.raises(InputError, match=f"is a {kind} table"):
         read_table(tmp_path / given)
+
+
+@pytest.mark.parametrize("orient", ["columns", "split", "table", "lists"])
+def test_a_table_that_is_one_json_object_has_its_rows(orient, saved):
+    table = labeled(x=np.arange(8) / 4, k=["u", "v"] * 4)
+    text = json.dumps(table.to_dict("list")) if orient == "lists" else table.to_json(orient=orient)
+    assert_frame_equal(features(saved(text, "t.json")), table[["x", "k"]])
+
+
+def test_one_json_row_of_vectors_stays_one_row(saved):
+    frame, _ = read_table(saved('{"u": [1, 2], "v": [3, 4]}', "t.jsonl"))
+    assert frame.to_dict("records") == [{"u[0]": 1, "u[1]": 2, "v[0]": 3, "v[1]": 4}]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_arff_as_weka_and_keel_write_it(end, saved):
+    lines = ["% note", "@relation my data", "@attribute a integer[0, 9]", "@attribute k{u, v}"]
+    lines += ["@attribute y real [0.0, 9.0]", "@inputs a, k", "@outputs y", "@data"]
+    frame, _ = read_table(saved(end.join([*lines, "0.25, u, 1,", "2, v, ?"])))
+    assert frame.fillna({"y": -1}).to_numpy().tolist() == [[0.25, "u", 1], [2, "v", -1]]
+
+
+def test_maps_become_columns_and_binary_keys_stay_apart():
+    pairs = pa.array([[("p", k / 2)] for k in range(6)], pa.map_(pa.string(), pa.float64()))
+    table = pa.table({"m": pairs, "who": [bytes([200 + k]) for k in range(6)], "y": range(6)})
+
+    target = load_tasks(table, label="y", group="who").target
+
+    assert_array_equal(target.features["m.p"], np.arange(6) / 2)
+    assert len(set(target.groups)) == 6
+
+
+@pytest.mark.parametrize("name", ["date", "visit_date", "StartDate"])
+@pytest.mark.parametrize("first", [45323, 20240201])
+def test_numbers_under_the_name_of_a_date_are_dates(name, first, saved):
+    table = labeled(**{name: first + np.arange(6), "update": first + np.arange(6)})
+
+    target = load_tasks(saved(table.to_csv(index=False)), label="y").target
+
+    assert target.features.iloc[1].tolist() == [19_755, first + 1]
+    assert target.untouched.iloc[1].tolist() == [first + 1] * 2
+
+
+def test_a_laboratorys_flags_do_not_hide_their_values():
+    values = np.arange(30) / 4 + 1
+    cells = [f"{value}{['', '', ' H', ' (L)', '*'][at % 5]}" for at, value in enumerate(values)]
+    assert_array_equal(features(labeled(v=cells))["v"], values)
+
+
+def test_a_wide_file_keeps_its_text_and_gaps(saved):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 250)).round(4)).add_prefix("x")
+    table = table.mask(table > 2).assign(k=["00701", "00702", "10703"] * 10)
+    assert_frame_equal(read_table(saved(table.to_csv(index=False))).frame, table)

@@ -182,8 +182,11 @@ class Table:
         sides = np.zeros(len(words))
         found = parse_numbers(words)
         if open_ends and (unread := np.flatnonzero(np.isnan(found.values)).tolist()):
-            words, sides = split_open_ends(words, unread)
-            found = parse_numbers(words) if sides.any() else found
+            given, (words, sides) = words, split_open_ends(words, unread)
+            found = parse_numbers(words) if words != given else found
+            if flagged := [given[at] for at in unread if words[at] != given[at] and not sides[at]]:
+                text = f"read values such as {flagged[0]!r} without their flag; see categorical=."
+                self.remarks.add("flagged_values", text, name)
         self._settle_marks(name, words, found)
         self._settle_units(name, words, found)
         values = beyond(found.values, sides)

@@ -60,7 +60,7 @@ def arrow_frame(table: Any) -> pd.DataFrame:
     table.validate(full=True)
     while any(arrow.types.is_struct(field.type) for field in table.schema):
         table = table.flatten()
-    frame = table.to_pandas()
+    frame = table.to_pandas(maps_as_pydicts="lossy")
     named = [name for name in frame.index.names if name is not None and name not in frame]
     frame = (frame.reset_index(named) if named else frame).reset_index(drop=True)
     exact = {arrow.int64(): pd.Int64Dtype(), arrow.uint64(): pd.UInt64Dtype()}

@@ -25,7 +25,7 @@ from taskscope.data.remarks import Remarks
 _PACKED = re.compile(r"(\.tar)?\.(gz|bz2|xz|zst|zip|tgz)$", re.IGNORECASE)
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 _MARKUP = re.compile(r"\s*<(\?xml|!doctype|html|table)", re.IGNORECASE)
-_ARFF = re.compile(r"(?:\s*+%.*+)*+\s*+@relation\s", re.IGNORECASE)
+_ARFF = re.compile(r"(?:\s*+%[^\r\n]*+)*+\s*+@relation\s", re.IGNORECASE)
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _BLOCK_BYTES = 8_000_000
 
@@ -109,7 +109,7 @@ def _read_text(
     if _MARKUP.match(first[0]):
         raise InputError(f"{origin} is a web page or XML. Save its table as CSV or Excel.")
     if _JSON.match(first[0]) or plain.suffix.lower() in (".jsonl", ".ndjson", ".json"):
-        frame = records.read_json("".join(chain(first, blocks)), origin)
+        frame = records.read_json("".join(chain(first, blocks)), origin, expected)
         yield [RawTable(plain.stem, frame, remarks, path.parent)]
     elif _ARFF.match(first[0]):
         frame = records.read_arff("".join(chain(first, blocks)), origin)

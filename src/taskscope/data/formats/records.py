@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,21 @@ from taskscope.data import limits
 from taskscope.data.formats.frames import as_frame, from_objects
 from taskscope.data.formats.unpacking import damage_explained
 
-# liac-arff knows no dates, so they are read as text, like a CSV file's.
-_DATE_ATTRIBUTE = re.compile(r"""(?im)^(\s*@attribute\s+(?:'[^']*'|"[^"]*"|\S+)\s+)date\b.*$""")
+_ATTRIBUTE = r"""(?im)^[ \t]*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)"""
+# What Weka, KEEL and the specification allow, as liac-arff takes it.
+_ARFF_SPELLINGS = {
+    r"\r\n?": "\n",
+    r"(?im)^[ \t]*@relation\s.*$": "@relation table",
+    r"(?im)^@(?:in|out)puts?\s.*$": "",
+    rf"{_ATTRIBUTE}\s+date\b.*$": r"@attribute \1 string",  # typed later, like a CSV file's
+    rf"{_ATTRIBUTE}\s+(?:integer|real)\b.*$": r"@attribute \1 numeric",  # it would cut fractions
+    rf"{_ATTRIBUTE}[ \t]*": r"@attribute \1 ",
+    r"(?m),[ \t]*$": "",
+}
 
 
-def read_json(text: str, origin: str) -> pd.DataFrame:
-    """One object on each line, or one array of objects. Nested objects become `outer.inner`."""
+def read_json(text: str, origin: str, expected: Collection[str]) -> pd.DataFrame:
+    """An object a row, on its own line or in an array. Nested objects become `outer.inner`."""
     limits.enforce("rows", text.count("{") if len(text) > limits.limit("rows") else 0, origin)
     decoder, records, place = json.JSONDecoder(strict=False), [], 0
     try:
@@ -32,6 +42,8 @@ def read_json(text: str, origin: str) -> pd.DataFrame:
                 break
             value, place = decoder.raw_decode(text, place)
             records += value if isinstance(value, list) else [value]
+        if len(records) == 1 and isinstance(records[0], dict):
+            records = _rows_within(records[0], expected)
         if not records or not all(isinstance(record, dict) for record in records):
             raise InputError(f"{origin} holds no rows. Write one JSON object for each row.")
         records = [flat_record(record) for record in records]
@@ -46,12 +58,29 @@ def read_json(text: str, origin: str) -> pd.DataFrame:
         return from_objects(pd.DataFrame(records, dtype=object))
 
 
+def _rows_within(whole: dict[str, Any], expected: Collection[str]) -> list[Any]:
+    """The rows of a table that is one object, as pandas writes it. Else that object is the row."""
+    columns = list(whole.values())
+    if isinstance(rows := whole.get("data"), list) and rows:
+        if isinstance(rows[0], dict):
+            return rows
+        if isinstance(whole.get("columns"), list) and all(isinstance(row, list) for row in rows):
+            return [dict(zip(map(str, whole["columns"]), row, strict=True)) for row in rows]
+    if all(isinstance(column, dict) and column.keys() == columns[0].keys() for column in columns):
+        index = list(columns[0]) if columns else []
+        if index and all(key.isdecimal() for key in index):
+            return [{name: column[key] for name, column in whole.items()} for key in index]
+    # A row of vectors is expected under names such as emb[0].
+    if all(isinstance(column, list) for column in columns) and whole.keys() & set(expected):
+        return [dict(zip(whole, row, strict=True)) for row in zip(*columns, strict=True)]
+    return [whole]
+
+
 def read_arff(text: str, origin: str) -> pd.DataFrame:
     """Weka's and OpenML's format, dense or sparse. Nominal attributes are categories."""
     arff = require("arff", extra="formats")
-    text = _DATE_ATTRIBUTE.sub(r"\1string", text)
-    # The specification allows tabs, of which the library takes only some.
-    text = re.sub(r"(?im)^(@relation|@attribute)\t", r"\1 ", text)
+    for spelling, accepted in _ARFF_SPELLINGS.items():
+        text = re.sub(spelling, accepted, text)
     with damage_explained(origin, "ARFF file"):
         loaded, rows = arff.loads(text, return_type=arff.DENSE_GEN), []
         attributes = loaded["attributes"]

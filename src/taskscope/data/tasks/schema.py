@@ -28,6 +28,7 @@ from taskscope.data.remarks import counted
 from taskscope.data.tasks.inputs import Input
 from taskscope.data.tasks.taskset import Column, Form
 from taskscope.data.values.cells import FLAGS, split_cells, value_key
+from taskscope.data.values.dates import numbered_day
 
 DEFAULT_IMAGE_ENCODER = "facebook/dinov2-small"
 _IDENTIFIER = re.compile(
@@ -36,6 +37,7 @@ _IDENTIFIER = re.compile(
     r"[\W_]?(?:id|no\.?|nr\.?|num|number|names?))|.*[a-z](?:Id|ID)"
 )
 _POSTCODE = re.compile(r"(?i:(?:.*[\W_])?(?:(?:zip|post|postal)[\W_]?code|zip|plz))")
+_DATED = re.compile(r"(?:(?<![A-Za-z])(?i:date|datum|fecha|dob)|(?<=[a-z])Date)(?![a-z])")
 # These count rows or steps, so where they repeat, their order means something.
 _COUNTERS = re.compile(r"(?i:index|idx|row|no\.?|nr\.?|#)")
 _SAMPLE = 300
@@ -124,6 +126,9 @@ def _guess(column: _Candidate, labeled: Mapping[Table, Array], *, alone: bool) -
         return _guess_words(column, alone=alone)
     if look == "number" and (_IDENTIFIER.fullmatch(name) or _POSTCODE.fullmatch(name)):
         return _guess_numbered(column)
+    if look == "number" and _DATED.search(name) and _are_day_numbers(column):
+        column.say("dates", "used as a number of days; numeric= overrides.")
+        return [Column(name, "date", numbered=True)]
     if look == "date":
         column.say("dates", "used as a number of days; time= validates by date.")
     elif look == "flag" and not is_numeric(column.target.dtypes[name]):
@@ -185,6 +190,11 @@ def _is_measured_in_target(column: _Candidate) -> bool:
     codes = np.setdiff1d(cells.codes[column.inputs[0].rows], [-1])[:_SAMPLE]
     own = [cells.words[code] for code in codes.tolist()]
     return len(own) > FEW_VALUES and bool(are_numbers(own).all())
+
+
+def _are_day_numbers(column: _Candidate) -> bool:
+    """Whether every value is a date as a spreadsheet numbers it, or like 20240201."""
+    return not any(np.isnan(numbered_day(word)) for word in column.words)
 
 
 def _guess_numbered(column: _Candidate) -> list[Column]:

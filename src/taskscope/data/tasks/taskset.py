@@ -29,7 +29,7 @@ class Column:
     form: Form
     strays: tuple[str, ...] = ()  # the target's non-numbers among numbers, read as missing
     encoder: str | None = None  # the pretrained model for text or images
-    numbered: bool = False  # a category of whole numbers, which an estimator gets as numbers
+    numbered: bool = False  # a category or date written as numbers, as an estimator gets it
 
     def __setstate__(self, state: dict[str, Any] | list[Any]) -> None:
         """Pickles of the first release hold a list of the first four fields."""

@@ -97,7 +97,7 @@ def spell(value: Any) -> str:
     if isinstance(value, Decimal) and value.is_finite():
         return str(int(value)) if value == value.to_integral_value() else spell(float(value))
     if isinstance(value, bytes):
-        return spell(value.decode(errors="replace"))
+        return spell(value.decode(errors="backslashreplace"))
     return spell(str(value))
 
 

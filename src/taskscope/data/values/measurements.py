@@ -17,6 +17,7 @@ _OPEN_ENDS = [
         (rf"(?:>=?|≥|over|above|at least|(?:more|greater) than){_LIMIT}", 1),
         (rf"{_LIMIT}(?:or|and) (?:less|fewer|under|below|younger)", -1),
         (rf"{_LIMIT}(?:\+|(?:or|and) (?:more|over|above|older))", 1),
+        (rf"{_LIMIT}(?:\*|(?<= )\(?(?-i:HH?|LL?)\)?)", 0),  # a laboratory's flag for high or low
     )
 ]
 # With two digits or more on each side, which sets fractions, months and ratings aside.
