@@ -58,6 +58,19 @@ RESULTS = {
         code,
     ),
     "iso": (lambda m: neural.iso_classification((X, NAMES), (X, Y), model=m, **SHORT), code),
+    "distance": (
+        lambda m: neural.transfer_distance(
+            (X, Y),
+            (X, NAMES),
+            labels="disjoint",
+            model=m,
+            repeats=1,
+            steps=2,
+            checkpoints=1,
+            rounds=1,
+        ),
+        network,
+    ),
     "spectrum": (lambda m: neural.spectrum(network(), (X, Y), method="kronecker"), network),
     "episodes": (
         lambda m: neural.few_shot_episodes(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from taskscope.neural.energy.representation import Representation
 from taskscope.neural.energy.tasks import Task
 from taskscope.neural.training import resolve_device, seeded, to_device
 from taskscope.neural.training.context import float_type
+from taskscope.neural.training.weights import snapshot
 
 _CLASSIFIER_ROWS, _CLASSIFIER_DRAWS = 1024, 4  # of each task, and of each row's code
 _CLASSIFIER_TURNS = 15  # of two iterations each
@@ -90,7 +90,7 @@ class Continuation:
             if stuck and attempt and control.miss(now.loss) > 0.98 * control.miss(before.loss):
                 break
         kept, state = min(rounds, key=lambda one: control.miss(one.trial.loss))
-        model.load_state_dict(state)
+        model.load_state_dict(state, strict=False)
         control.correct(kept)  # a head start for the next stage
         rate, distortion, _ = measure(model, mixed(self.steering, progress))
         record = Stage(
@@ -113,7 +113,7 @@ class Continuation:
         loss = self.loss(progress)
         with self.model.classifier.register_forward_hook(lambda _, __, out: _SHRINKAGE * out):
             overfits = self.loss(progress) < _OVERFIT_RATIO * loss
-        return _Round(Trial(weight, loss, overfits), copy.deepcopy(self.model.state_dict()))
+        return _Round(Trial(weight, loss, overfits), snapshot(self.model))
 
     def _between(self, first: _Round, second: _Round, level: float, progress: float) -> _Round:
         """The model that meets the level, on the line between two rounds on either side of it.
@@ -126,7 +126,8 @@ class Continuation:
                 {
                     name: old.lerp(second.state[name], share) if old.is_floating_point() else old
                     for name, old in first.state.items()
-                }
+                },
+                strict=False,
             )
             return self.loss(progress) - level
 
@@ -168,10 +169,10 @@ def _fit_classifier(
 
     best = score()
     for _ in range(_CLASSIFIER_TURNS):
-        kept = copy.deepcopy(model.classifier.state_dict())
+        kept = snapshot(model.classifier)
         optimizer.step(closure)  # type: ignore[no-untyped-call]
         if (found := score()) >= best:
-            model.classifier.load_state_dict(kept)
+            model.classifier.load_state_dict(kept, strict=False)
             break
         best = found
     optimizer.zero_grad()

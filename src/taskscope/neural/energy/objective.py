@@ -103,7 +103,7 @@ def accuracy(model: Representation, task: Task) -> float:
         return math.nan
     own = torch.tensor(list(task.outputs.values()))
     chosen = own[predict(model, task.inputs)[:, own].argmax(1)]
-    return float((chosen == task.labels + task.span.start).double().mean())
+    return float((chosen == task.labels + task.span.start).cpu().double().mean())
 
 
 def check_counts(least: int, **counts: Any) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import os
 from dataclasses import fields
@@ -25,6 +24,7 @@ from taskscope.neural.energy.representation import Representation, starting_mode
 from taskscope.neural.energy.tasks import prepare
 from taskscope.neural.training import Data
 from taskscope.neural.training.context import Device
+from taskscope.neural.training.weights import own_state, private_copy, restore, snapshot
 
 
 def iso_classification(
@@ -114,12 +114,12 @@ def iso_classification(
     }
     journal = Journal(checkpoint, "iso-classification", network, [*fit, *held], settings)
     path = Continuation(network, fit, held or fit, relax, rounds, steps)
-    source_model = copy.deepcopy(network)
+    source_model = private_copy(network)
     if (saved := journal.read()) is not None:
         control, records = Controller(**saved["control"]), [Stage(**s) for s in saved["stages"]]
         infeasible = list(saved.get("infeasible", []))
-        network.load_state_dict(saved["model"])
-        source_model.load_state_dict(saved["source_model"])
+        restore(network, saved["model"])
+        restore(source_model, saved["source_model"])
     else:
         relax(network, mixed(fit, 0), (distortion_weight, classification_weight), source_steps, 0)
         records, infeasible = [], []
@@ -139,14 +139,14 @@ def iso_classification(
         infeasible += [] if feasible else [stage]
         if stage == 0:
             records[0].updates += source_steps
-            source_model.load_state_dict(network.state_dict())
+            source_model.load_state_dict(snapshot(network), strict=False)
         journal.write(
             {
                 "control": vars(control),
                 "stages": [vars(record) for record in records],
                 "infeasible": infeasible,
-                "model": network.state_dict(),
-                "source_model": source_model.state_dict(),
+                "model": own_state(network),
+                "source_model": own_state(source_model),
             }
         )
     columns: dict[str, Any] = {

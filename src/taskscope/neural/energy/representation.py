@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Sequence
 
@@ -15,6 +14,7 @@ from taskscope.neural.training import convnet, in_mode, perceptron, resolve_devi
 from taskscope.neural.training.calling import forward
 from taskscope.neural.training.context import Device, float_type
 from taskscope.neural.training.storing import part
+from taskscope.neural.training.weights import private_copy
 from taskscope.neural.transfer.features import head_of
 
 _HIDDEN = 128
@@ -68,7 +68,7 @@ def starting_model(
             f"The model is a {type(model).__name__}. Give its three parts as "
             "neural.Representation(encoder, decoder, classifier)."
         )
-    model = copy.deepcopy(model)
+    model = private_copy(model)
     place = resolve_device(device, model)
     model.to(place)
     with in_mode(model, training=False), torch.no_grad():

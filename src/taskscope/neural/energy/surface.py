@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import os
 from collections.abc import Sequence
@@ -23,6 +22,7 @@ from taskscope.neural.energy.tasks import prepare
 from taskscope.neural.training import Data
 from taskscope.neural.training.context import Device
 from taskscope.neural.training.storing import Stored
+from taskscope.neural.training.weights import own_state, private_copy, restore
 
 _PROBE = 1.25  # the factor by which a weight is raised and lowered for a derivative
 
@@ -150,14 +150,14 @@ def free_energy(
     points = list(itertools.product(*(axis.tolist() for axis in axes)))
     # At a weight of zero, the difference reaches a little way toward the next one.
     reach = [(_PROBE - 1) * min(axis[axis > 0], default=1.0) for axis in axes]
-    models = {point: copy.deepcopy(start).eval() for point in points}
+    models = {point: private_copy(start).eval() for point in points}
     for point, found in zip(points, done, strict=False):
-        models[point].load_state_dict(found["model"])
+        restore(models[point], found["model"])
     for point in track(points[len(done) :], "Free energy"):
         fitted = models[point]
         relax(fitted, whole, point, steps, 0)
         found = {
-            "model": fitted.state_dict(),
+            "model": own_state(fitted),
             "terms": measure(fitted, whole),
             "hessian": _hessian(fitted, whole, point, reach, relax, probe_steps).tolist(),
             "validation": [np.nan, np.nan],
@@ -217,7 +217,7 @@ def _hessian(
         ends = (weight / _PROBE, weight * _PROBE) if weight else (0.0, reach[axis])
         losses = []
         for end in ends:
-            probe = copy.deepcopy(model)
+            probe = private_copy(model)
             relax(probe, mixture, (end, point[1]) if axis == 0 else (point[0], end), steps, 1)
             losses.append(measure(probe, mixture)[1:])
         hessian[:, axis] = np.subtract(losses[1], losses[0]) / (ends[1] - ends[0])

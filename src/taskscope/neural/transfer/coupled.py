@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -15,6 +14,10 @@ from taskscope.core.errors import InputError, Notice
 from taskscope.core.plain import plain
 from taskscope.core.progress import track
 from taskscope.neural.training import as_tensor, default_network, predict, seeded, train
+from taskscope.neural.training.calling import embed
+from taskscope.neural.training.keywords import also_spelled
+from taskscope.neural.training.storing import Stored, record
+from taskscope.neural.training.weights import private_copy
 from taskscope.neural.transfer import lengths
 from taskscope.neural.transfer.features import Examples, as_examples, as_matrix, head_of
 from taskscope.neural.transfer.lengths import Sample, Schedule
@@ -24,6 +27,7 @@ _FEWEST_ROWS = 10
 _SHORTFALL = 0.1  # of accuracy against fine-tuning, beyond which the target counts as not learned
 
 
+@record("length")
 @dataclass(frozen=True)
 class Length:
     """A Fisher-Rao length, with its value in each repeat."""
@@ -44,7 +48,7 @@ class Length:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class TransferDistance:
+class TransferDistance(Stored, kind="transfer distance"):
     """How far a network's predictions travel from a source task to a target.
 
     Attributes
@@ -80,7 +84,7 @@ class TransferDistance:
 
     def predict(self, inputs: Any) -> Array:
         """The target's label for each row, by the adapted model."""
-        logits = predict(self.model, as_tensor(inputs, "X"))[:, list(self.outputs.values())]
+        logits = predict(self.model, inputs)[:, list(self.outputs.values())]
         return np.asarray(np.array(list(self.outputs))[logits.argmax(1).numpy()])
 
     def to_dict(self) -> dict[str, Any]:
@@ -94,13 +98,14 @@ class TransferDistance:
         return dict(plain(content))
 
 
+@also_spelled(encoder="trunk")
 def transfer_distance(
     source: Any,
     target: Any,
     *,
     labels: Literal["shared", "disjoint"],
     model: nn.Module | None = None,
-    encoder: nn.Module | None = None,
+    trunk: nn.Module | None = None,
     repeats: int = 3,
     samples: int = 400,
     steps: int = 1000,
@@ -127,7 +132,7 @@ def transfer_distance(
     model
         A network that ends in a linear layer; by default a small one. A copy gets a new last
         layer that spans both tasks' classes, and is trained on the source.
-    encoder
+    trunk
         Its features set the first transport plan. By default the inputs do.
     repeats
         Runs on different draws of the examples, from the same source network.
@@ -148,7 +153,7 @@ def transfer_distance(
     tasks = as_examples(source, "source"), as_examples(target, "target")
     _check_tasks(*tasks)
     *columns, width = _output_columns(*tasks, labels)
-    origin, goal = (_sample(task, at, encoder) for task, at in zip(tasks, columns, strict=True))
+    origin, goal = (_sample(task, at, trunk) for task, at in zip(tasks, columns, strict=True))
     rng = np.random.default_rng(seed)
     held_out, usable = np.split(
         rng.permutation(len(goal.labels)), [round(_HELD_OUT_SHARE * len(goal.labels))]
@@ -232,10 +237,12 @@ def _output_columns(source: Examples, target: Examples, labels: str) -> tuple[Ar
     return np.arange(count), columns, max(count, int(columns.max()) + 1)
 
 
-def _sample(task: Examples, columns: Array, encoder: nn.Module | None) -> Sample:
+def _sample(task: Examples, columns: Array, trunk: nn.Module | None) -> Sample:
     inputs = task.inputs.cpu().float()
     features = (
-        inputs if encoder is None else as_tensor(as_matrix(predict(encoder, inputs), "Features"))
+        inputs
+        if trunk is None
+        else as_tensor(as_matrix(predict(trunk, inputs, run=embed), "Features"))
     )
     return Sample(inputs, torch.from_numpy(columns[task.codes]), features.reshape(len(inputs), -1))
 
@@ -260,7 +267,7 @@ def _source_network(
     if model is None:
         network: nn.Module = default_network(source.inputs.shape[1:], width, seed=seed)
     else:
-        network = copy.deepcopy(model)
+        network = private_copy(model)
         head = head_of(network, source.inputs)
         with seeded(seed):
             new = nn.Linear(head.in_features, width).to(head.weight)

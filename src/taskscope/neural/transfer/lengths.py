@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,7 +14,8 @@ from torch.nn import functional
 
 from taskscope.core.arrays import Array
 from taskscope.neural.training import Batch, Progress, predict, train
-from taskscope.neural.training.losses import forward
+from taskscope.neural.training.calling import forward
+from taskscope.neural.training.weights import private_copy, snapshot
 from taskscope.neural.transfer.plans import entropic_plan, proximal_plan
 
 _FIRST_REGULARIZATION = 0.05  # times the spread of the first costs
@@ -216,14 +216,14 @@ def _follow(
     seed: int,
 ) -> nn.Module:
     """Train a copy of `start`, showing `measure` each pair of neighboring checkpoints."""
-    model, previous = copy.deepcopy(start), copy.deepcopy(start)
+    model, previous = private_copy(start), private_copy(start)
     marks = np.linspace(0, schedule.steps, schedule.checkpoints + 1).round().astype(int).tolist()
     began = dict(zip(marks[1:], marks, strict=False))
 
     def on_step(progress: Progress) -> None:
         if (step := progress.history.steps) in began:
             measure(previous, model, began[step] / schedule.steps)
-            previous.load_state_dict(model.state_dict())
+            previous.load_state_dict(snapshot(model), strict=False)
 
     train(
         model,

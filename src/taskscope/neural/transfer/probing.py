@@ -30,9 +30,9 @@ def probe_warning(
             features = features_of(start, seen, head=True)
         except InputError:
             return []
-        outputs = as_array(predict(trained, unseen))
-        errors = row_errors(outputs.reshape(len(unseen), -1), _labels(unseen))
-        return Probe.fit(features, _labels(seen)).warning(errors)
+        outputs = {rows: as_array(predict(trained, rows)) for rows in (unseen, seen)}
+        errors = [row_errors(o.reshape(len(o), -1), _labels(rows)) for rows, o in outputs.items()]
+        return Probe.fit(features, _labels(seen)).warning(*errors)
 
 
 def _labels(rows: Rows) -> Array:
