@@ -198,11 +198,10 @@ def fit(
     if schedule is None and history.best_epoch == recipe.epochs - 1:
         warnings.append(still_improving(tasks[0].name, recipe.epochs))
     if probe is not None:
-        # On its own training rows the network is flattered, so the warning is still safe.
-        shown = _some(held_out or tasks[0], seed)
         with seeded(seed):
-            errors = row_errors(network.respond(shown.X, 0).numpy(), shown.y.numpy())
-        warnings += probe.warning(errors, tasks[0].name)
+            shown = [_some(rows, seed) for rows in (held_out, tasks[0]) if rows is not None]
+            errors = [row_errors(network.respond(t.X, 0).numpy(), t.y.numpy()) for t in shown]
+        warnings += probe.warning(*errors, task=tasks[0].name)
     names = [task.name for task in tasks]
     return SharedNetwork(
         module=network.eval(),

@@ -13,7 +13,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, TensorDataset, default_collate
+from torch.utils.data import (
+    DataLoader,
+    RandomSampler,
+    SequentialSampler,
+    TensorDataset,
+    default_collate,
+)
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, listing
@@ -51,16 +57,19 @@ def is_streamed(data: Any) -> bool:
     )
 
 
-def as_rows(data: Any, name: str, seed: int | None = None) -> Rows:
-    """The rows of one pass, as whole batches. `seed` fixes a loader's shuffling."""
+def as_rows(data: Any, name: str, seed: int | None = None, *, in_order: bool = True) -> Rows:
+    """The rows of one pass, as whole batches. `seed` fixes a loader's shuffling.
+
+    Without `in_order`, a loader that merely shuffles is not asked for its order, which is slow.
+    """
     with nullcontext() if seed is None else seeded(seed):
-        rows = _rows(data, name)
+        rows = _rows(data, in_order)
     if not len(rows):
         raise InputError(f"{name} gave no batches. Check that it has rows.")
     return rows
 
 
-def _rows(data: Any, name: str) -> Rows:
+def _rows(data: Any, in_order: bool) -> Rows:
     if _is_arrays(data) or isinstance(data, Mapping):
         batches: Any = as_batches(tuple(data) if isinstance(data, list) else data, 1)
         parts = batches.tensors
@@ -71,7 +80,8 @@ def _rows(data: Any, name: str) -> Rows:
         kept = [as_tensors(batch) for batch in as_batches(data, 1024)]
         return _in_parts(kept.__getitem__, list(map(row_count, kept)))
     loader = data if isinstance(data, DataLoader) else DataLoader(data, 32, collate_fn=collate)
-    dataset, collator = loader.dataset, loader.collate_fn
+    dataset: Any = loader.dataset
+    collator = loader.collate_fn
     if loader.batch_sampler is None:  # each item is a batch
         keys = list(loader.sampler)
 
@@ -79,14 +89,19 @@ def _rows(data: Any, name: str) -> Rows:
             return as_tensors(collator(dataset[keys[place]]))
 
         return _in_parts(part, [row_count(part(place)) for place in range(len(keys))])
+    plain = type(dataset) is TensorDataset and collator in (collate, default_collate)
+    source = Held(tuple(dataset.tensors)) if plain else Collated(dataset, collator, loader)
+    sampler: Any = loader.sampler
+    shuffles = type(sampler) is RandomSampler and not sampler.replacement
+    every_row = type(sampler) is SequentialSampler or (shuffles and not in_order)
+    if every_row and loader.batch_size and not loader.drop_last and len(sampler) == len(dataset):
+        return Rows(source, torch.arange(len(dataset)), loader.batch_size)
     # Through a loader, so that the order is the one that a pass over `data` would have.
     numbers: Any = range(2**62)
     order = DataLoader(
         numbers, batch_sampler=loader.batch_sampler, collate_fn=list, generator=loader.generator
     )
     picks = [torch.tensor(places) for places in order] or [torch.arange(0)]
-    plain = type(dataset) is TensorDataset and collator in (collate, default_collate)
-    source = Held(tuple(dataset.tensors)) if plain else Collated(dataset, collator, loader)  # type: ignore[attr-defined]
     return Rows(source, torch.cat(picks), max(map(len, picks)))
 
 

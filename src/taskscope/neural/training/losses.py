@@ -11,8 +11,7 @@ from torch.nn import functional
 
 from taskscope.core.errors import InputError
 from taskscope.neural.training.batches import Data, as_batches, input_batches, to_device
-from taskscope.neural.training.calling import call, field, takes_labels, tensor_of
-from taskscope.neural.training.calling import forward as forward
+from taskscope.neural.training.calling import call, field, forward, takes_labels, tensor_of
 from taskscope.neural.training.collation import (
     IDS,
     IGNORED,

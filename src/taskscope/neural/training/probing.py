@@ -45,11 +45,19 @@ class Probe:
         best = min(map(residuals, _PENALTIES), key=lambda missed: float((missed**2).sum()))
         return cls(row_errors(wanted - best, labels), classes)
 
-    def warning(self, errors: Array, task: str | None = None) -> list[Notice]:
-        """If the trained network's `errors`, on the same task, are clearly larger."""
-        theirs, ours = float(errors.mean()), float(self.errors.mean())
-        noise = math.sqrt(sum(part.var() / len(part) for part in (errors, self.errors)))
-        if theirs <= max(_RATIO * ours, ours + _CLEAR * noise):
+    def warning(self, *errors: Array, task: str | None = None) -> list[Notice]:
+        """If any of the trained network's `errors` are clearly larger.
+
+        Those on its own training rows flatter it, so they can count too, and are often more.
+        """
+        ours = float(self.errors.mean())
+
+        def is_worse(own: Array) -> bool:
+            noise = math.sqrt(sum(part.var() / len(part) for part in (own, self.errors)))
+            return bool(own.mean() > max(_RATIO * ours, ours + _CLEAR * noise))
+
+        theirs = next((float(own.mean()) for own in errors if is_worse(own)), None)
+        if theirs is None:
             return []
         said = (
             f"its accuracy is {1 - theirs:.0%}, against {1 - ours:.0%}"

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from taskscope.core.errors import InputError
 from taskscope.neural.training.batches import to_device
 from taskscope.neural.training.calling import forward, tensor_of
-from taskscope.neural.training.collation import Batch, row_count, split, take
+from taskscope.neural.training.collation import IGNORED, Batch, row_count, split, take
 from taskscope.neural.training.context import float_type, in_mode, resolve_device, seeded
 from taskscope.neural.training.losses import (
     Loss,
@@ -99,6 +99,8 @@ class Scorer:
         if self.shift is not None:
             inputs, labels = inputs_and_labels(batch)
             sums = row_losses(forward(model, inputs), labels, shift=self.shift)
+            if has_tokens(labels):
+                counts = (labels[:, int(self.shift) :] != IGNORED).sum(dim=1).cpu().double()
             return Scores(sums.cpu().double(), counts)
         means = [
             float(self.loss(model, take(batch, slice(row, row + 1)))) if counts[row] else 0.0
