@@ -7,7 +7,15 @@ import argparse
 import importlib
 from pathlib import Path
 
-METHODS = ("sharing", "zoo", "few_shot", "priors", "free_energy", "entropy")
+METHODS = (
+    "sharing",
+    "zoo",
+    "few_shot",
+    "priors",
+    "free_energy",
+    "entropy",
+    "protecting",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
