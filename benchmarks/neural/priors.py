@@ -10,9 +10,9 @@ from benchmarks import fashion
 from benchmarks.neural import corpora
 from benchmarks.neural.protocol import TUNING_SEED, Arm, compare, paired
 from taskscope.neural import deep_reference_prior
-from taskscope.neural.few_shot.pretraining import nesterov
 from taskscope.neural.priors.views import default_views
 from taskscope.neural.training import cosine, predict, seeded, supervised_loss, train
+from taskscope.neural.training.optimizers import nesterov
 
 LABELED, UNLABELED = 32, 64  # rows in a batch; an unlabeled one passes twice
 ROWS = LABELED + 2 * UNLABELED

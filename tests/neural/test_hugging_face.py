@@ -149,6 +149,16 @@ def test_methods_that_blend_inputs_ask_for_embeddings_and_take_one_field():
         neural.free_energy(hub.loader())
 
 
+def test_a_path_at_constant_loss_takes_and_predicts_a_dataset():
+    images = [{"pixel_values": torch.eye(4)[k % 4] + k / 9, "label": k % 2} for k in range(12)]
+    X = torch.stack([one["pixel_values"] for one in images])
+    options = {"source_steps": 2, "stages": 1, "rounds": 1, "steps": 2}
+    path = neural.iso_classification(images, images, **options)
+    expected = neural.iso_classification(*[(X, np.arange(12) % 2)] * 2, **options)
+
+    assert_allclose(path.predict_proba(images), expected.predict_proba(X), rtol=1e-5)
+
+
 def test_a_named_tuple_is_unwrapped():
     Output = collections.namedtuple("Output", "loss scores")
     model, X = nn.Linear(3, 2), torch.eye(3)

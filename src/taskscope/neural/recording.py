@@ -94,14 +94,17 @@ class RecordingCallback(_Recording):
         return (require("transformers", extra="embeddings").TrainerCallback,)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        """Record the starting network."""
         self._record(given["model"], state.global_step, writes=state.is_world_process_zero)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        """Record if it is due."""
         if self._is_due(state.global_step) or control.should_training_stop:
             self._record(given["model"], state.global_step, writes=state.is_world_process_zero)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         # The Trainer may by now have gone back to its best checkpoint, which is of another step.
+        """Record the final network."""
         if not args.load_best_model_at_end:
             self._record(given["model"], state.global_step, writes=state.is_world_process_zero)
 
@@ -120,11 +123,14 @@ class LightningRecordingCallback(_Recording):
         return tuple(package.Callback for package in packages)
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
+        """Record the starting network."""
         self._record(module, trainer.global_step, writes=trainer.is_global_zero)
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any, **__: Any) -> None:
+        """Record if it is due."""
         if self._is_due(trainer.global_step):
             self._record(module, trainer.global_step, writes=trainer.is_global_zero)
 
     def on_train_end(self, trainer: Any, module: Any) -> None:
+        """Record the final network."""
         self._record(module, trainer.global_step, writes=trainer.is_global_zero)

@@ -95,6 +95,26 @@ def test_fine_tuning_that_ends_below_a_probe_is_reported():
     assert [w.code for w in tuned.warnings] == ["worse_than_probe"]
 
 
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda data, net: neural.train_local_entropy(
+            data, model=net, steps=1, inner_steps=1, lr=1e-9
+        ),
+        lambda data, net: neural.deep_reference_prior(data, model=net, particles=1, steps=1, lr=0),
+    ],
+)
+def test_a_pretrained_network_that_has_not_caught_up_with_its_probe_is_reported(run):
+    X, y = rows(100, 500)
+    X[:, :250] += 20 * y[:, None]
+    with seeded(0):
+        network = nn.Sequential(wide(trained=True)[:3], nn.Linear(500, 2))
+        # Labels that the untrained head gets wrong, and a probe gets right.
+        y = 1 - y if (predict(network, X).argmax(1) == y).double().mean() > 0.5 else y
+
+    assert "worse_than_probe" in [w.code for w in run((X, y), network).warnings]
+
+
 def test_the_probe_is_leave_one_out_ridge_regression():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(30, 40))
@@ -211,6 +231,43 @@ def test_the_generators_of_all_devices_are_restored(monkeypatch):
         assert states[0] == states[1]
 
     assert states == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        lambda **k: (
+            neural.free_energy(
+                rows(),
+                distortion_weights=1,
+                classification_weights=1,
+                probe_steps=0,
+                batch_size=13,
+                **k,
+            ).rate
+        ),
+        lambda **k: (
+            neural.iso_classification(
+                rows(), rows(), source_steps=1, stages=1, rounds=1, batch_size=13, **k
+            ).rate
+        ),
+        lambda **k: (
+            neural.transfer_distance(
+                rows(),
+                rows(),
+                labels="shared",
+                repeats=1,
+                checkpoints=1,
+                rounds=1,
+                batch_size=5,
+                **k,
+            ).coupled.values
+        ),
+        lambda **k: neural.certify(nn.Linear(8, 2), rows(1000), draws=10, attempts=99, **k).kl,
+    ],
+)
+def test_an_epoch_is_as_many_steps_as_pass_over_the_rows(run):
+    assert_allclose(run(epochs=1), run(steps=4))
 
 
 def test_released_keywords_still_work_but_not_beside_their_new_names():

@@ -39,6 +39,14 @@ class Watching(nn.Linear):
         lambda data, net: neural.fit_few_shot(data, trunk=net, epochs=4),
         lambda data, net: neural.pretrain_backbone(data, model=net, mixup=0, epochs=4),
         lambda data, net: neural.deep_reference_prior(data, model=nn.Sequential(net), steps=2),
+        lambda data, net: neural.free_energy(
+            data,
+            model=neural.Representation(net, nn.Linear(1, 2), nn.Linear(1, 2)),
+            distortion_weights=1,
+            classification_weights=1,
+            steps=5,
+            probe_steps=0,
+        ),
     ],
 )
 def test_every_pass_draws_the_augmentation_again(run):

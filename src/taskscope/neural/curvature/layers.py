@@ -60,11 +60,13 @@ def weights_of(layer: Layer) -> list[Tensor]:
 
 
 def matrix_shape(layer: Layer) -> tuple[int, int]:
+    """(outputs, inputs), with one more column for a bias."""
     return len(layer.weight), layer.weight[0].numel() + len(weights_of(layer)) - 1
 
 
 @contextmanager
 def recording(layers: Mapping[str, Layer]) -> Iterator[Calls]:
+    """Collect the input and output of every call of these layers, while the block runs."""
     calls: Calls = {name: [] for name in layers}
 
     def record(name: str, _: nn.Module, args: Any, kwargs: Any, output: Tensor) -> Tensor:
@@ -102,6 +104,7 @@ def input_rows(layer: Layer, inputs: Tensor) -> Tensor:
 
 
 def output_rows(layer: Layer, outputs: Tensor) -> Tensor:
+    """(rows x places, outputs): the counterpart of `input_rows`."""
     last = outputs if isinstance(layer, nn.Linear) else outputs.movedim(1, -1)
     return last.reshape(-1, len(layer.weight))
 

@@ -26,6 +26,8 @@ from taskscope.neural.training.losses import (
 
 
 class Metric(Protocol):
+    """A positive semidefinite matrix M for each row of (rows, columns) outputs."""
+
     rank: int  # how many roots there are
 
     def apply(self, change: Tensor) -> Tensor:
@@ -53,12 +55,19 @@ def outputs_and_targets(
 
 
 def summed_loss(outputs: Tensor, targets: Tensor) -> Tensor:
+    """The sum over rows of the cross-entropy, or of the mean squared error."""
     if targets.is_floating_point():
         return (outputs - targets).square().mean(1).sum()
     return functional.cross_entropy(outputs, targets, reduction="sum")
 
 
 def metric(matrix: str, outputs: Tensor, targets: Tensor, logit: int | None = None) -> Metric:
+    """M for (rows, columns) outputs (Martens, 2020).
+
+    For the Fisher it is the loss's Hessian in the outputs: diag(p) - p p', or 2 I / columns. For
+    the empirical Fisher it is g g', with g the loss's gradient. For the Jacobian it is e e' for one
+    `logit`, or I / columns.
+    """
     outputs, columns = outputs.detach(), outputs.shape[1]
     regression = targets.is_floating_point()
     if matrix == "fisher":

@@ -94,6 +94,7 @@ def _route(problem: Problem, matrix: Matrix) -> Route:
 
 
 def dimension(problem: Problem, matrix: Matrix) -> int:
+    """The side of the matrix: the number of features, or of trainable weights."""
     if matrix.name in OF_FEATURES:
         return features(problem.model, matrix, problem.sample).shape[1]
     if not problem.weights:
@@ -132,6 +133,7 @@ def features(model: nn.Module, matrix: Matrix, inputs: Any) -> Tensor:
 
 
 def feature_rows(problem: Problem, matrix: Matrix, inputs: Any, width: int) -> Tensor:
+    """(rows, width): the `features`, in the precision of the problem."""
     found = features(problem.model, matrix, inputs).to(problem.dtype)
     if found.shape[1] != width:
         raise InputError(
@@ -143,7 +145,7 @@ def feature_rows(problem: Problem, matrix: Matrix, inputs: Any, width: int) -> T
 def _product(
     problem: Problem, matrix: Matrix, route: Route, inputs: Any, labels: Tensor
 ) -> Product:
-    """The product with one chunk's part of the sum."""
+    """The product with one chunk's part of the sum: X' X v, H v or J' M J v (Schraudolph, 2002)."""
     if matrix.name in OF_FEATURES:
         rows = feature_rows(problem, matrix, inputs, dimension(problem, matrix))
         return lambda vector: (rows @ vector) @ rows
@@ -156,6 +158,7 @@ def _product(
 
 
 def _hessian_product(problem: Problem, loss: Tensor) -> Product:
+    """v -> H v, as the gradient of (the gradient of `loss`) . v (Pearlmutter, 1994)."""
     weights = problem.weights
     slopes = torch.autograd.grad(loss, weights, create_graph=True, allow_unused=True)
 

@@ -49,6 +49,7 @@ def _vector_room(problem: Problem, side: int, least: int) -> int:
 
 
 def by_lanczos(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> dict[str, Any]:
+    """The `top` eigenpairs, from products with the matrix alone."""
     side = dimension(problem, matrix)
     # The answer and a few products are held beside the basis.
     room = _vector_room(problem, side, 2 * top + 16) - top - 4
@@ -69,6 +70,7 @@ def by_lanczos(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> 
 
 
 def exactly(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> dict[str, Any]:
+    """Every eigenvalue, and the `top` eigenvectors."""
     found, vectors = all_eigenpairs(problem, matrix, top)
     values = without_rounding(found.cpu().numpy(), torch.finfo(problem.dtype).eps)
     return {
@@ -80,6 +82,11 @@ def exactly(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> dic
 
 
 def by_factors(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> dict[str, Any]:
+    """The spectrum of the layers' blocks G (x) A.
+
+    With G u = g u and A v = a v, a block has the eigenvalue g a and the eigenvector u v', read row
+    by row.
+    """
     layers = plain_layers(problem.model, problem.sample)
     if not layers:
         raise InputError(
@@ -149,6 +156,10 @@ def _kronecker_notices(problem: Problem, layers: dict[str, Any], bases: list[Any
 def as_density(
     problem: Problem, matrix: Matrix, measure: Measure, probes: int, steps: int
 ) -> dict[str, Any]:
+    """Gauss quadratures from `probes` random vectors, as nodes with the eigenvalues they count.
+
+    A node of weight w stands for w dimension / probes eigenvalues.
+    """
     side = dimension(problem, matrix)
     like = torch.empty(side, dtype=problem.dtype, device=problem.device)
     together = _vector_room(problem, side, 5) // 5

@@ -49,10 +49,12 @@ class Spectrum(Stored, kind="spectrum"):
 
     @property
     def rows(self) -> int:
+        """How many rows, or labeled tokens, the matrix is a mean over."""
         return self.sloppiness.rows
 
     @property
     def dimension(self) -> int:
+        """The side of the matrix."""
         return self.sloppiness.dimension
 
     def overlap(self, other: Spectrum | ArrayLike, *, top: int | None = None) -> Overlap:

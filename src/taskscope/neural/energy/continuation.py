@@ -27,6 +27,8 @@ _SHRINKAGE, _OVERFIT_RATIO = 0.9, 0.98
 
 @dataclass(kw_only=True)
 class Stage:
+    """What was reached at one value of t. `IsoClassification` describes the fields."""
+
     progress: float
     status: str
     distortion_weight: float
@@ -45,11 +47,14 @@ class _Round(NamedTuple):
 
 
 def mixed(tasks: Sequence[Task], progress: float) -> Mixture:
+    """(1 - t) source + t target, or the only task."""
     return [(tasks[0], 1 - progress), (tasks[1], progress)] if tasks[1:] else [(tasks[0], 1.0)]
 
 
 @dataclass(frozen=True)
 class Continuation:
+    """Trains `model` in place on the tasks `fit`, and measures its loss on `steering`."""
+
     model: Representation
     fit: Sequence[Task]
     steering: Sequence[Task]

@@ -9,11 +9,15 @@ from typing import Any
 
 from torch import nn
 
-from taskscope.core.errors import InputError
 from taskscope.core.plain import plain
 from taskscope.neural.energy.tasks import Task
 from taskscope.neural.training.batches import ArrayBatches
-from taskscope.neural.training.checkpoints import load_state, save_state
+from taskscope.neural.training.checkpoints import (
+    check_format,
+    check_settings_match,
+    load_state,
+    save_state,
+)
 
 _FORMAT = 1
 
@@ -45,14 +49,8 @@ class Journal:
         if self._path is None or not Path(self._path).exists():
             return None
         state = load_state(self._path, kind=self._kind)
-        if state["format"] > _FORMAT:
-            raise InputError(f"{self._path} was written by a later taskscope. Upgrade to read it.")
-        for name, value in state["identity"].items():
-            if value != self._identity.get(name):
-                raise InputError(
-                    f"The checkpoint {self._path} is from a run with a different {name}. "
-                    "Name another file, or delete this one to start again."
-                )
+        check_format(self._path, state["format"], _FORMAT)
+        check_settings_match(self._path, state["identity"], self._identity)
         return state["content"]
 
     def write(self, content: Any) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import numbers
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +26,8 @@ from taskscope.neural.training import (
     train,
 )
 from taskscope.neural.training.context import float_type
+from taskscope.neural.training.keywords import check_counts
+from taskscope.neural.training.rows import picked
 
 # Tasks with their shares, which sum to 1.
 Mixture = Sequence[tuple[Task, float]]
@@ -43,7 +44,9 @@ def row_terms(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's rate and distortion, and the classifier's (draws, rows, outputs) outputs.
 
-    `heard` says whether the decoder and the classifier send gradients to the encoder.
+    For the code z ~ N(m, diag v), the rate is sum(m^2 + v - 1 - ln v) / 2 (Kingma and Welling,
+    2014), and the distortion is the mean over draws of |decoder(z) - x|^2. `heard` says whether the
+    decoder and the classifier send gradients to the encoder.
     """
     mean, log_variance = model.encode(inputs)
     rate = (mean.square() + log_variance.expm1() - log_variance).sum(1) / 2
@@ -104,12 +107,6 @@ def accuracy(model: Representation, task: Task) -> float:
     own = torch.tensor(list(task.outputs.values()))
     chosen = own[predict(model, task.inputs)[:, own].argmax(1)]
     return float((chosen == task.labels + task.span.start).cpu().double().mean())
-
-
-def check_counts(least: int, **counts: Any) -> None:
-    for name, value in counts.items():
-        if not isinstance(value, numbers.Integral) or int(value) < least:
-            raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,4 +182,4 @@ def _endless(task: Task, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         order = torch.randperm(len(task))
         for start in range(0, len(task) - size + 1, size):
             rows = order[start : start + size]
-            yield task.inputs.index_select(0, rows), task.labels.index_select(0, rows)
+            yield next(picked(task.inputs, [rows])), task.labels.index_select(0, rows)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from taskscope.core.checks import count
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
 from taskscope.neural.energy.continuation import Continuation, Stage, mixed
@@ -17,14 +18,17 @@ from taskscope.neural.energy.diagnosis import path_warnings
 from taskscope.neural.energy.journal import Journal
 from taskscope.neural.energy.objective import (
     Relaxation,
-    check_counts,
 )
 from taskscope.neural.energy.process_result import IsoClassification
 from taskscope.neural.energy.representation import Representation, starting_model
 from taskscope.neural.energy.tasks import prepare
 from taskscope.neural.training import Data
 from taskscope.neural.training.context import Device
+from taskscope.neural.training.keywords import check_counts, in_steps
+from taskscope.neural.training.rates import default_rate
 from taskscope.neural.training.weights import own_state, private_copy, restore, snapshot
+
+_STEPS, _RATE = 100, 3e-3
 
 
 def iso_classification(
@@ -44,10 +48,11 @@ def iso_classification(
     source_steps: int = 2000,
     stages: int = 10,
     rounds: int = 5,
-    steps: int = 100,
+    steps: int | None = None,
+    epochs: int | None = None,
     batch_size: int = 64,
     draws: int = 2,
-    lr: float = 3e-3,
+    lr: float | None = None,
     validation: float | Data | tuple[Data, Data] = 0.2,
     checkpoint: str | os.PathLike[str] | None = None,
     seed: int = 0,
@@ -76,15 +81,18 @@ def iso_classification(
     level, tolerance, two_sided
         The loss to hold, by default the source's, and the share by which it may be missed. With
         two_sided=False a lower loss is welcome, and b never falls.
-    source_steps, stages, rounds, steps
-        Updates on the source; values of t after 0; tries at each, at most; updates in a try.
+    source_steps, stages, rounds
+        Updates on the source; values of t after 0; and tries at each, at most.
+    steps, epochs, lr
+        Of Adam in each try: by default 100 steps at 0.003, and less for a pretrained model. An
+        epoch is a pass over the target.
     validation
         The rows on which the loss is held: a share of each task, or data for each. With 0, the
         training rows.
     checkpoint
         A safetensors file to resume from, replaced after each stage.
     """
-    check_counts(1, latent=latent, stages=stages, rounds=rounds, steps=steps)
+    check_counts(1, latent=latent, stages=stages, rounds=rounds)
     check_counts(0, source_steps=source_steps)
     if target is None and final_distortion_weight is None:
         raise InputError("Nothing would change. Give a target, or a final_distortion_weight.")
@@ -92,9 +100,12 @@ def iso_classification(
     cap = max_classification_weight
     cap = WEIGHT_RANGE * classification_weight if cap is None else cap
     _check_weights((distortion_weight, last), classification_weight, cap, level, tolerance)
-    relax = Relaxation(batch_size=batch_size, draws=draws, lr=lr, seed=seed)
+    relax = Relaxation(
+        batch_size=batch_size, draws=draws, lr=default_rate(lr, _RATE, model), seed=seed
+    )
     given = {"the source": source} | ({} if target is None else {"the target": target})
     fit, held = prepare(given, validation, labels, seed)
+    steps = count("steps", in_steps(epochs, steps, len(fit[-1]) / batch_size, _STEPS))
     network = starting_model(model, fit, latent, seed, device).eval()
     settings = {
         "labels": labels,

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
-from taskscope.core.plain import plain
 from taskscope.neural.energy.representation import Representation
-from taskscope.neural.training import as_tensor, predict
+from taskscope.neural.training import predict
+from taskscope.neural.training.calling import forward
+from taskscope.neural.training.collation import simplified
 from taskscope.neural.training.context import float_type
 from taskscope.neural.training.storing import Stored
 
@@ -81,10 +82,11 @@ class IsoClassification(Stored, kind="iso-classification"):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the models."""
-        hidden = ("model", "source_model", "_span")
-        content = {name: value for name, value in vars(self).items() if name not in hidden}
-        return {"format": 1, "held": self.held, **plain(content)}
+        return {**self._plain(1, "model", "source_model"), "held": self.held}
 
     def _outputs(self, X: Any) -> Tensor:
-        inputs = as_tensor(X, "X").to(float_type(self.model))
-        return predict(self.model, inputs[:, None] if inputs.ndim == 1 else inputs)
+        def run(model: Representation, batch: Any) -> Tensor:
+            inputs = simplified(batch).to(float_type(model))
+            return forward(model, inputs[:, None] if inputs.ndim == 1 else inputs)
+
+        return predict(self.model, X, run=run)

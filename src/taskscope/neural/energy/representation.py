@@ -13,11 +13,13 @@ from taskscope.neural.energy.tasks import Task
 from taskscope.neural.training import convnet, in_mode, perceptron, resolve_device, seeded
 from taskscope.neural.training.calling import forward
 from taskscope.neural.training.context import Device, float_type
+from taskscope.neural.training.features import head_of
+from taskscope.neural.training.rows import Rows
 from taskscope.neural.training.storing import part
 from taskscope.neural.training.weights import private_copy
-from taskscope.neural.transfer.features import head_of
 
 _HIDDEN = 128
+_SAMPLED_ROWS = 256  # of a loader, whose mean the default decoder starts at
 _LOG_VARIANCES = (-30.0, 20.0)  # within which exp neither vanishes nor overflows
 
 
@@ -53,6 +55,7 @@ class Representation(nn.Module):
         return mean, log_variance.clamp(*_LOG_VARIANCES)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """(rows, outputs), from the code's mean."""
         return forward(self.classifier, self.encode(inputs)[0])
 
 
@@ -61,6 +64,9 @@ def starting_model(
 ) -> Representation:
     """A checked copy of `model`, or the default, with outputs for all of `tasks`."""
     outputs, inputs = max(task.span.stop for task in tasks), tasks[0].inputs
+    if isinstance(inputs, Rows):
+        with seeded(seed):
+            inputs = inputs[:: len(inputs) // _SAMPLED_ROWS + 1].load()
     if model is None:
         model = _default(inputs, outputs, latent, seed)
     elif not isinstance(model, Representation):

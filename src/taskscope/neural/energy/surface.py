@@ -11,19 +11,23 @@ from typing import Any, ClassVar
 import numpy as np
 
 from taskscope.core.arrays import Array
+from taskscope.core.checks import count
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.plain import plain
 from taskscope.core.progress import track
 from taskscope.neural.energy.diagnosis import surface_warnings
 from taskscope.neural.energy.journal import Journal
-from taskscope.neural.energy.objective import Mixture, Relaxation, accuracy, check_counts, measure
+from taskscope.neural.energy.objective import Mixture, Relaxation, accuracy, measure
 from taskscope.neural.energy.representation import Representation, starting_model
 from taskscope.neural.energy.tasks import prepare
 from taskscope.neural.training import Data
 from taskscope.neural.training.context import Device
+from taskscope.neural.training.keywords import check_counts, in_steps
+from taskscope.neural.training.rates import default_rate
 from taskscope.neural.training.storing import Stored
 from taskscope.neural.training.weights import own_state, private_copy, restore
 
+_STEPS, _RATE = 1000, 3e-3
 _PROBE = 1.25  # the factor by which a weight is raised and lowered for a derivative
 
 
@@ -102,11 +106,12 @@ def free_energy(
     classification_weights: float | Sequence[float] = (2.0, 8.0, 32.0),
     model: Representation | None = None,
     latent: int = 16,
-    steps: int = 1000,
+    steps: int | None = None,
+    epochs: int | None = None,
     probe_steps: int = 500,
     batch_size: int = 64,
     draws: int = 2,
-    lr: float = 3e-3,
+    lr: float | None = None,
     validation: float | Data = 0.2,
     checkpoint: str | os.PathLike[str] | None = None,
     seed: int = 0,
@@ -120,14 +125,16 @@ def free_energy(
     Parameters
     ----------
     data
-        (X, y) or a DataLoader, which is read once into memory.
+        (X, y), a Dataset or a DataLoader, with inputs of one shape.
     distortion_weights, classification_weights
         A copy of the model is trained to minimize R + a D + b C for each pair (a, b).
     model, latent
         Your own `Representation`, or else the size of the default one's code.
-    steps, probe_steps
-        Updates at each point, and in each of the four runs that go on from there with one weight
-        changed. These give the second derivatives, and probe_steps=0 leaves them out.
+    steps, epochs, lr
+        Of Adam at each point: by default 1,000 steps at 0.003, and less for a pretrained model.
+    probe_steps
+        Updates in each of the four runs that go on from a point with one weight changed. These
+        give the second derivatives, and 0 leaves them out.
     draws
         Of the code, for each row of a batch.
     validation
@@ -135,14 +142,17 @@ def free_energy(
     checkpoint
         A safetensors file to resume from, replaced after each point.
     """
-    check_counts(1, latent=latent, steps=steps)
+    check_counts(1, latent=latent)
     check_counts(0, probe_steps=probe_steps)
     axes = (
         _axis(distortion_weights, "distortion_weights"),
         _axis(classification_weights, "classification_weights"),
     )
-    relax = Relaxation(batch_size=batch_size, draws=draws, lr=lr, seed=seed)
+    relax = Relaxation(
+        batch_size=batch_size, draws=draws, lr=default_rate(lr, _RATE, model), seed=seed
+    )
     (task,), held = prepare({"the data": data}, validation, "shared", seed)
+    steps = count("steps", in_steps(epochs, steps, len(task) / batch_size, _STEPS))
     start, whole = starting_model(model, [task], latent, seed, device), [(task, 1.0)]
     settings = {"steps": steps, "probe_steps": probe_steps, **vars(relax), "rows": len(task)}
     journal = Journal(checkpoint, "free-energy", start, [task, *held], {**settings, "grid": axes})

@@ -15,15 +15,16 @@ from torch import Tensor
 from taskscope.core.errors import InputError, listing, suggest
 from taskscope.neural.training import Data, as_tensor, seeded
 from taskscope.neural.training.batches import is_array
-from taskscope.neural.training.gathering import as_array, gather_pair
-from taskscope.neural.transfer.features import class_codes
+from taskscope.neural.training.examples import class_codes
+from taskscope.neural.training.gathering import as_array, labeled_inputs, one_array
+from taskscope.neural.training.rows import Inputs, Rows
 
 LABELS = ("separate", "disjoint", "shared")
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    inputs: Tensor
+    inputs: Inputs
     labels: Tensor  # class numbers counted from the start of `span`, or (rows, outputs) floats
     span: slice  # the outputs that the task's loss reads
     outputs: dict[Any, int]  # the output of each class; empty for regression
@@ -64,21 +65,33 @@ def prepare(
     ]
 
 
-def _gathered(data: Any, name: str, seed: int) -> tuple[Tensor, Any]:
-    """All inputs as floats, and all labels as an array. A loader is read once."""
-    X, y = gather_pair(data, name, seed)
-    inputs, labels = as_tensor(X, f"X of {name}").cpu(), np.atleast_1d(as_array(y))
+def _gathered(data: Any, name: str, seed: int) -> tuple[Inputs, Any]:
+    """Inputs as floats, and all labels as an array. A loader's inputs are read when used."""
+    X, y = labeled_inputs(data, name, seed)
+    labels = np.atleast_1d(as_array(y))
+    inputs: Inputs = X if _is_float_array(X) else _in_memory(X, name, seed)
     if len(labels) != len(inputs):
         raise InputError(
             f"There are {len(inputs)} rows and {len(labels)} labels in {name}. Give one label each."
         )
     if labels.dtype == object and all(isinstance(label, float) for label in labels.flat):
         labels = labels.astype(float)  # a column cut from a frame of mixed types
+    return inputs, labels
+
+
+def _is_float_array(X: Any) -> bool:
+    """Whether these are `Rows` of one floating-point tensor, which can be used as they come."""
+    return isinstance(X, Rows) and X.ndim > 1 and X[:1].load().is_floating_point()
+
+
+def _in_memory(X: Any, name: str, seed: int) -> Tensor:
+    inputs = as_tensor(one_array(X, name, seed), f"X of {name}").cpu()
     inputs = inputs[:, None] if inputs.ndim == 1 else inputs
-    return inputs if inputs.is_floating_point() else inputs.float(), labels
+    return inputs if inputs.is_floating_point() else inputs.float()
 
 
-def _placed(given: Mapping[str, tuple[Tensor, Any]], labels: str) -> list[Task]:
+def _placed(given: Mapping[str, tuple[Inputs, Any]], labels: str) -> list[Task]:
+    """Give each task its outputs of the classifier, as `labels` of `iso_classification` says."""
     if len(shapes := {tuple(inputs.shape[1:]) for inputs, _ in given.values()}) > 1:
         raise InputError(
             f"The tasks' inputs have the shapes {' and '.join(map(str, sorted(shapes)))}. "
@@ -113,7 +126,7 @@ def _placed(given: Mapping[str, tuple[Tensor, Any]], labels: str) -> list[Task]:
     return tasks
 
 
-def _like(task: Task, inputs: Tensor, values: Any, name: str) -> Task:
+def _like(task: Task, inputs: Inputs, values: Any, name: str) -> Task:
     """More rows of `task`."""
     if task.outputs:
         if unknown := set(values.ravel().tolist()) - task.outputs.keys():

@@ -40,11 +40,13 @@ from taskscope.neural.training import (
 from taskscope.neural.training.batches import fingerprint_of
 from taskscope.neural.training.collation import simplified
 from taskscope.neural.training.context import Device
+from taskscope.neural.training.gathering import as_rows, is_streamed
 from taskscope.neural.training.keywords import check_length
 from taskscope.neural.training.losses import Loss, inputs_and_labels
+from taskscope.neural.training.probing import probe_warning
 from taskscope.neural.training.rates import slowdown
 from taskscope.neural.training.storing import Stored
-from taskscope.neural.training.weights import Buildable, built, trainable
+from taskscope.neural.training.weights import Buildable, built, private_copy, trainable
 
 _EPOCHS = 100
 _FEW_STEPS = 30
@@ -76,7 +78,7 @@ class LocalEntropyFit(Stored, kind="local-entropy fit"):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the model."""
-        return {"format": 1, **plain({k: v for k, v in vars(self).items() if k != "model"})}
+        return self._plain(1, "model")
 
 
 def train_local_entropy(
@@ -131,6 +133,7 @@ def train_local_entropy(
     with seeded(seed):
         network = _default_network(batches, seed) if model is None else built(model)
     network.to(resolve_device(device, network))
+    start = private_copy(network) if slowdown(network) < 1 else None  # for a linear probe
     workers = Workers(process_group)
     optimizer = _optimizer(network, replicas, workers, count, {**options, "seed": seed})
     inner_steps = optimizer.defaults["inner_steps"]
@@ -171,6 +174,10 @@ def train_local_entropy(
     if held_out is None:
         refresh_batch_norm(network, batches, batch_size, batch_loss)
     losses, couplings, spreads = zip(*rounds.records, strict=True)
+    warnings = _warnings(history.steps, replicas, spreads)
+    if start is not None and loss is None and not is_streamed(data):
+        rows = as_rows(data, "data", seed)
+        warnings += tuple(probe_warning(start, network, rows, rows, seed=seed))
     return LocalEntropyFit(
         train_loss=losses,
         validation_loss=tuple(history.validation_loss),
@@ -179,7 +186,7 @@ def train_local_entropy(
         best_round=history.best_epoch,
         steps=history.steps,
         gradients=history.steps * inner_steps * replicas,
-        warnings=_warnings(history.steps, replicas, spreads),
+        warnings=warnings,
         model=network.eval(),
         settings=settings,
     )

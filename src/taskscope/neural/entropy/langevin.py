@@ -16,6 +16,7 @@ from taskscope.core.errors import InputError
 from taskscope.neural.entropy.normalization import refresh_batch_norm
 from taskscope.neural.training import Data
 from taskscope.neural.training.context import at_least_single
+from taskscope.neural.training.keywords import check_counts
 
 Closure = Callable[[], Any]
 Group = dict[str, Any]
@@ -38,6 +39,7 @@ def scoped(start: float, group: Group, limit: float | None, rate: float) -> floa
 
 
 def coupling_of(group: Group) -> float:
+    """The coupling at the group's present step."""
     return scoped(group["coupling"], group, group["max_coupling"], group["inner_lr"])
 
 
@@ -50,6 +52,7 @@ class LocalEntropyOptimizer(Optimizer):
     """All settings and the step count live in the groups, so `state_dict` holds the whole run."""
 
     def add_param_group(self, param_group: Group) -> None:
+        """As in torch, after checking the settings."""
         for name, default in self.defaults.items():
             value = param_group.get(name, default)
             _check(name, value)
@@ -129,6 +132,7 @@ class _Chain:
         self.visits = 0
 
     def advance(self, gradient: Tensor, noise: _Noise) -> None:
+        """One step of the inner loop: the updates of y and mu that `EntropySGD` states."""
         weight, group, rate = self.iterate, self.group, self.group["inner_lr"]
         gradient = gradient.to_dense().to(weight.dtype)
         if group["weight_decay"]:
@@ -148,10 +152,7 @@ def _check(name: str, value: Any) -> None:
     if value is None and name in _OPTIONAL:
         return
     if name in _COMMON:
-        if not isinstance(value, numbers.Integral) or int(value) < _COMMON[name]:
-            raise InputError(
-                f"{name} must be a whole number of at least {_COMMON[name]}, not {value!r}."
-            )
+        check_counts(_COMMON[name], **{name: value})
         return
     top = 1 if name in _FRACTIONS else math.inf
     if not isinstance(value, numbers.Real | Tensor) or not 0 <= float(value) < top:

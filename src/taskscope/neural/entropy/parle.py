@@ -88,6 +88,7 @@ class Parle(LocalEntropyOptimizer):
         self._workers.share(replicas)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """As in torch, after checking the settings."""
         super().add_param_group(param_group)
         self._workers.copy_from_first(self.param_groups[-1]["params"])
 

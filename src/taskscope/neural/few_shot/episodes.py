@@ -20,10 +20,10 @@ from taskscope.core.plain import plain
 from taskscope.core.progress import track
 from taskscope.neural.few_shot.fitting import Method, fit_few_shot
 from taskscope.neural.few_shot.hardness import hardness
-from taskscope.neural.few_shot.inputs import labeled_rows
 from taskscope.neural.few_shot.networks import Features
 from taskscope.neural.few_shot.sampling import Sampler
 from taskscope.neural.training.context import Device
+from taskscope.neural.training.examples import labeled_rows
 from taskscope.neural.training.keywords import also_spelled
 from taskscope.neural.training.storing import Stored
 
@@ -56,6 +56,7 @@ class Episodes(Stored, kind="few-shot episodes"):
     warnings: tuple[Notice, ...]
 
     def to_dict(self) -> dict[str, Any]:
+        """Every field as plain data."""
         frames = {
             "scores": self.scores.reset_index().to_dict("records"),
             "accuracies": self.accuracies.to_dict("list"),
@@ -158,6 +159,7 @@ def _checked(methods: Mapping[str, Mapping[str, Any]] | None) -> Mapping[str, Ma
 
 
 def _score(accuracy: pd.Series, baseline: pd.Series, hardnesses: Array) -> dict[str, float]:
+    """A row of `Episodes.scores`, from (episodes,) accuracies. The intervals are Student's."""
     reach = stats.t.ppf(0.975, len(accuracy) - 1)
     difference = accuracy - baseline
     slope = intercept = correlation = np.nan

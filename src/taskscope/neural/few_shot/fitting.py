@@ -15,15 +15,6 @@ from torch import Tensor, nn
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, count, number
 from taskscope.core.errors import InputError, Notice
-from taskscope.core.plain import plain
-from taskscope.neural.few_shot.inputs import (
-    codes_among,
-    fingerprint,
-    labeled_rows,
-    probabilities,
-    unlabeled_rows,
-    without_rows,
-)
 from taskscope.neural.few_shot.networks import (
     CosineHead,
     Features,
@@ -34,6 +25,15 @@ from taskscope.neural.few_shot.objective import Objective
 from taskscope.neural.training import predict, resolve_device, train
 from taskscope.neural.training.batches import fingerprint as digest
 from taskscope.neural.training.context import Device, float_type
+from taskscope.neural.training.examples import (
+    coded_rows,
+    fingerprints,
+    labeled_rows,
+    probabilities,
+    share_correct,
+    unlabeled_rows,
+    without_rows,
+)
 from taskscope.neural.training.keywords import also_spelled, in_epochs
 from taskscope.neural.training.rows import Inputs
 from taskscope.neural.training.storing import Chain, Stored
@@ -86,8 +86,7 @@ class FewShot(Stored, kind="few-shot classifier"):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the networks."""
-        hidden = ("model", "initial", "_sample")
-        return {"format": FORMAT, **plain({k: v for k, v in vars(self).items() if k not in hidden})}
+        return self._plain(FORMAT, "model", "initial")
 
 
 @also_spelled(backbone="model")
@@ -172,8 +171,7 @@ def fit_few_shot(
     unlabeled = None if queries is None else unlabeled_rows(queries, "queries", like=X)
     held_out = None
     if validation is not None:
-        rows = labeled_rows(validation, "validation", like=X)
-        held_out = rows.inputs, codes_among(rows, examples.classes, "validation")
+        held_out = coded_rows(validation, "validation", examples.classes, like=X)
 
     place = resolve_device(device, backbone)
     features = Features.around(backbone, representation, X).to(place)
@@ -199,7 +197,7 @@ def fit_few_shot(
             ),
             lr=lr,
             epochs=epochs,
-            validation=(lambda network: 1 - _accuracy(network, scored)) if scored else None,
+            validation=(lambda network: 1 - share_correct(network, scored)) if scored else None,
             patience=patience,
             checkpoint=checkpoint,
             identity=_identity(settings, initial, *data) if checkpoint else None,
@@ -211,7 +209,7 @@ def fit_few_shot(
     warnings = []
     accuracy = initial_accuracy = shares = initial_shares = None
     if held_out is not None:
-        accuracy, initial_accuracy = _accuracy(tuned, held_out), _accuracy(initial, held_out)
+        accuracy, initial_accuracy = (share_correct(one, held_out) for one in (tuned, initial))
         if tuned is not initial and accuracy <= initial_accuracy:
             tuned, accuracy = initial, initial_accuracy
             text = "No epoch beat the initial head on the validation rows, so that head is kept."
@@ -236,11 +234,7 @@ def fit_few_shot(
 
 def _identity(settings: dict[str, Any], start: nn.Module, *data: Inputs | None) -> dict[str, Any]:
     weights = [digest(start.parameters(), prefix="")]
-    return {**settings, "data set": fingerprint(*data), "backbone": weights}
-
-
-def _accuracy(model: nn.Module, rows: tuple[Inputs, Tensor]) -> float:
-    return float((predict(model, rows[0]).argmax(dim=1) == rows[1]).double().mean())
+    return {**settings, "data set": fingerprints(*data), "backbone": weights}
 
 
 def _shares(model: nn.Module, inputs: Inputs) -> Array:

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from taskscope.neural.few_shot.inputs import codes_among, labeled_rows
 from taskscope.neural.few_shot.networks import Features, class_directions, directions
+from taskscope.neural.training.examples import coded_rows, labeled_rows
 from taskscope.neural.training.keywords import also_spelled
 
 
@@ -23,11 +23,11 @@ def episode_hardness(support: Any, queries: Any, *, trunk: nn.Module | None = No
     classes and with one trunk.
     """
     known = labeled_rows(support, "support")
-    asked = labeled_rows(queries, "queries", like=known.inputs)
+    asked, codes = coded_rows(queries, "queries", known.classes, like=known.inputs)
     features = Features.around(trunk, "outputs", known.inputs)
     return hardness(
         (features.of(known.inputs), torch.from_numpy(known.codes)),
-        (features.of(asked.inputs), codes_among(asked, known.classes, "queries")),
+        (features.of(asked), codes),
     )
 
 

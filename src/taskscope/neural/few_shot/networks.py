@@ -11,10 +11,11 @@ from torch.nn import functional
 from taskscope.core.errors import InputError
 from taskscope.neural.training import as_tensor, predict
 from taskscope.neural.training.calling import embed
+from taskscope.neural.training.examples import check_default_network
+from taskscope.neural.training.features import has_head, head_inputs, head_of
 from taskscope.neural.training.rows import Inputs, loaded
 from taskscope.neural.training.storing import part
 from taskscope.neural.training.weights import private_copy
-from taskscope.neural.transfer.features import has_head, head_inputs, head_of
 
 Representation = Literal["hidden", "logits", "outputs"]
 
@@ -35,10 +36,7 @@ class Features(nn.Module):
     def around(cls, network: nn.Module | None, kind: Representation, sample: Inputs) -> Features:
         """Of a copy of `network`; without one, the rows themselves."""
         if network is None:
-            if sample.ndim == 1:
-                raise InputError(
-                    "These rows are tokens or several fields. Give a network for them."
-                )
+            check_default_network(sample, "trunk")
             return cls(nn.Identity(), "outputs")
         if not isinstance(network, nn.Module):
             raise InputError(f"The network must be an nn.Module, not a {type(network).__name__}.")
@@ -78,7 +76,7 @@ def directions(features: Tensor) -> Tensor:
 
 
 def class_directions(features: Tensor, codes: Tensor) -> Tensor:
-    """Average first and normalize after, so that a long vector counts for more."""
+    """(classes, features): the mean of each class, at length 1, so a long row counts for more."""
     return directions(functional.one_hot(codes).to(features.dtype).T @ features)
 
 

@@ -18,6 +18,7 @@ from taskscope.neural.training.context import at_least_single
 
 
 def mean_entropy(logits: Tensor) -> Tensor:
+    """The mean of -sum p ln p over (rows, classes) logits."""
     log_p = logits.log_softmax(dim=1)
     return -(log_p.exp() * log_p).sum(dim=1).mean()
 

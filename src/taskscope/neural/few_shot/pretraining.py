@@ -13,14 +13,18 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.core.checks import number
-from taskscope.core.errors import InputError
-from taskscope.neural.few_shot.inputs import codes_among, labeled_rows
 from taskscope.neural.training import Batch, cosine, default_network, train
 from taskscope.neural.training.calling import forward
 from taskscope.neural.training.context import Device, at_least_single, seeded
+from taskscope.neural.training.examples import (
+    check_default_network,
+    coded_rows,
+    labeled_rows,
+)
 from taskscope.neural.training.keywords import check_length, rows_per_step
 from taskscope.neural.training.losses import class_labels, two_logits
-from taskscope.neural.training.rates import slowdown
+from taskscope.neural.training.optimizers import nesterov
+from taskscope.neural.training.rates import default_rate
 from taskscope.neural.training.weights import Buildable, built
 
 _RATE, _BATCH_ROWS = 0.05, 256
@@ -61,11 +65,10 @@ def pretrain_backbone(
     smoothing = number("label_smoothing", label_smoothing, low=0, high=1)
     X, codes, classes = labeled_rows(data, "data")
     if validation is not None:
-        rows = labeled_rows(validation, "validation", like=X)
-        validation = rows.inputs, codes_among(rows, classes, "validation")
+        validation = coded_rows(validation, "validation", classes, like=X)
     check_length(epochs, steps)
-    if model is None and X.ndim == 1:
-        raise InputError("These rows are tokens or several fields. Give a model for them.")
+    if model is None:
+        check_default_network(X, "model")
     with seeded(seed):
         network = (
             default_network(X.shape[1:], len(classes), seed=seed) if model is None else built(model)
@@ -90,7 +93,7 @@ def pretrain_backbone(
         network,
         (X, codes),
         loss=loss,
-        optimizer=nesterov(_RATE * slowdown(network) if lr is None else lr, weight_decay),
+        optimizer=nesterov(default_rate(lr, _RATE, network), weight_decay),
         schedule=cosine,
         epochs=epochs,
         steps=steps,
@@ -104,17 +107,3 @@ def pretrain_backbone(
         description="Pretraining",
     )
     return network.eval()
-
-
-def nesterov(lr: float, weight_decay: float) -> Callable[[list[nn.Parameter]], torch.optim.SGD]:
-    """SGD with momentum 0.9, which decays neither biases nor the weights of normalization."""
-    lr, weight_decay = number("lr", lr, low=0), number("weight_decay", weight_decay, low=0)
-
-    def make(weights: list[nn.Parameter]) -> torch.optim.SGD:
-        groups: list[dict[str, Any]] = [
-            {"params": [w for w in weights if w.ndim > 1], "weight_decay": weight_decay},
-            {"params": [w for w in weights if w.ndim <= 1]},
-        ]
-        return torch.optim.SGD(groups, lr=lr, momentum=0.9, nesterov=True)
-
-    return make

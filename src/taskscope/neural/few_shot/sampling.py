@@ -44,6 +44,7 @@ class Sampler:
         return cls(members, ways, shots, queries, concentration)
 
     def draw(self, generator: np.random.Generator) -> Episode:
+        """One episode. A class gives no more queries than it has rows to spare."""
         chosen = generator.choice(len(self.members), self.ways, replace=False)
         rows = [generator.permutation(self.members[place]) for place in chosen]
         asked = np.full(self.ways, self.queries)

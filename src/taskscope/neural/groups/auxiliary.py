@@ -36,6 +36,7 @@ from taskscope.neural.training import (
 from taskscope.neural.training.batches import is_batched
 from taskscope.neural.training.calling import embed, forward
 from taskscope.neural.training.context import Device, float_type
+from taskscope.neural.training.examples import check_default_network
 from taskscope.neural.training.gathering import unlabeled_inputs
 from taskscope.neural.training.keywords import also_spelled, in_steps, rows_per_step
 from taskscope.neural.training.rates import slowdown
@@ -142,9 +143,9 @@ def adapt_auxiliary(
         )
     known = None if validation is None else gathered(validation, "validation", least=2)
     theirs, ours, outputs = _auxiliary(source_auxiliary, target_auxiliary, len(X), len(inputs))
-    if trunk is None and X.ndim == 1:
-        raise InputError("These rows are tokens or several fields. Give a trunk for them.")
-    trunk = default_network(X.shape[1:], 1, seed=seed)[:-1] if trunk is None else trunk
+    if trunk is None:
+        check_default_network(X, "trunk")
+        trunk = default_network(X.shape[1:], 1, seed=seed)[:-1]
     main = y[0].numel() if y.is_floating_point() else max(int(y.max()) + 1, 2)
     with seeded(seed):
         start = _Heads(

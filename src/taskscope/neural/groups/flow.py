@@ -17,7 +17,9 @@ from taskscope.core.checks import count
 from taskscope.core.errors import InputError
 from taskscope.neural.training import Batch, as_tensor, cosine, seeded, train
 from taskscope.neural.training.checkpoints import load_state, save_state
+from taskscope.neural.training.keywords import check_length
 
+_STEPS = 1000
 _LEAST_ROWS = 20
 _HELD_OUT = 0.2
 _CHUNK_ROWS = 4096
@@ -25,7 +27,10 @@ KIND = "conditional flow"
 
 
 class _Bend(nn.Module):
-    """Shift, scale and bend each feature: sinh(tail asinh((x - shift) / scale) - skew)."""
+    """Shift, scale and bend each feature: sinh(tail asinh((x - shift) / scale) - skew).
+
+    The transform is by Jones and Pewsey (2009). `forward` also gives the log of its Jacobian.
+    """
 
     def __init__(self, features: int, context: int) -> None:
         super().__init__()
@@ -48,7 +53,10 @@ class _Bend(nn.Module):
 
 
 class _Autoregression(nn.Module):
-    """Shift and scale each feature by a masked network of the context and the earlier features."""
+    """Shift and scale each feature by a masked network of the context and the earlier features.
+
+    This is one layer of a masked autoregressive flow (Papamakarios, Pavlakou and Murray, 2017).
+    """
 
     earlier: Tensor
     later: Tensor
@@ -118,14 +126,22 @@ class ConditionalFlow:
     ----------
     hidden
         The width of the network that learns how features depend on each other.
-    steps, lr
-        For Adam: the most steps, and the first learning rate.
+    steps, epochs, lr
+        For Adam: the longest training, by default 1,000 steps, and the first learning rate.
     """
 
     def __init__(
-        self, *, hidden: int = 64, steps: int = 1000, lr: float = 0.01, seed: int = 0
+        self,
+        *,
+        hidden: int = 64,
+        steps: int | None = None,
+        epochs: int | None = None,
+        lr: float = 0.01,
+        seed: int = 0,
     ) -> None:
-        self.hidden, self.steps, self.lr, self.seed = count("hidden", hidden), steps, lr, seed
+        check_length(epochs, steps)
+        self.hidden, self.lr, self.seed = count("hidden", hidden), lr, seed
+        self.steps, self.epochs = _STEPS if steps is None and epochs is None else steps, epochs
         self._layers: _Layers | None = None
 
     def fit(self, X: Any, context: Any) -> Self:
@@ -146,6 +162,7 @@ class ConditionalFlow:
             lr=self.lr,
             schedule=cosine,
             steps=self.steps,
+            epochs=self.epochs,
             batch_size=256,
             validation=(x[held], c[held]),
             patience=20,
@@ -174,7 +191,9 @@ class ConditionalFlow:
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write one safetensors file."""
         layers = self._fitted().state_dict()
-        settings = {name: getattr(self, name) for name in ("hidden", "steps", "lr", "seed")}
+        settings = {
+            name: getattr(self, name) for name in ("hidden", "steps", "epochs", "lr", "seed")
+        }
         scales = {"means": self._means, "spreads": self._spreads}
         save_state(path, {"settings": settings, "layers": layers, **scales}, kind=KIND)
         return Path(path)

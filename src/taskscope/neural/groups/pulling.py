@@ -61,6 +61,7 @@ class Tuned(Stored, kind="tuned network"):
 
     @property
     def is_adapted(self) -> bool:
+        """Whether some candidate beat the network as it was."""
         return self.chosen != UNADAPTED
 
     def to_dict(self) -> dict[str, Any]:
@@ -121,6 +122,8 @@ def pulled(
 
 
 class _ProjectedAdam(torch.optim.Adam):
+    """Adam with g <- g - V'V g before each step, and w <- w - V'V (w - w0) after it."""
+
     def __init__(self, weights: list[nn.Parameter], lr: float, avoided: Tensor) -> None:
         super().__init__(weights, lr=lr)
         self._weights, self._avoided, self._anchor = weights, avoided, _flat(weights).detach()

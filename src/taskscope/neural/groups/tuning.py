@@ -22,11 +22,11 @@ from taskscope.neural.training.context import Device
 from taskscope.neural.training.gathering import as_rows
 from taskscope.neural.training.keywords import in_steps
 from taskscope.neural.training.losses import Loss, has_tokens
-from taskscope.neural.training.rates import slowdown
+from taskscope.neural.training.probing import probe_warning
+from taskscope.neural.training.rates import default_rate
 from taskscope.neural.training.rows import Rows
 from taskscope.neural.training.scoring import Scorer, Scores
 from taskscope.neural.training.weights import Buildable, built
-from taskscope.neural.transfer.probing import probe_warning
 
 _FOLDS = 4
 _PULLS = (10.0, 1.0, 0.1, 0.01)
@@ -88,7 +88,7 @@ def fine_tune(
         batch_size = rows.batch_size if isinstance(sample, Mapping) else _BATCH_ROWS
     settings = {
         "steps": in_steps(epochs, steps, len(rows) / count("batch_size", batch_size), _STEPS),
-        "lr": _RATE * slowdown(start) if lr is None else lr,
+        "lr": default_rate(lr, _RATE, start),
         "batch_size": batch_size,
         "seed": seed,
     }

@@ -12,24 +12,28 @@ import torch
 from torch import nn
 
 from taskscope.core.checks import choice, count, generator, number
-from taskscope.core.errors import InputError
-from taskscope.neural.few_shot.inputs import (
-    codes_among,
-    fingerprint,
-    labeled_rows,
-    unlabeled_rows,
-    without_rows,
-)
-from taskscope.neural.few_shot.pretraining import nesterov
+from taskscope.core.errors import InputError, Notice
 from taskscope.neural.priors.information import mutual_information
-from taskscope.neural.priors.judging import doubts, hits, particle_logits, validated
+from taskscope.neural.priors.judging import doubts, particle_logits, validated
 from taskscope.neural.priors.objective import Draws, Objective, Parts
 from taskscope.neural.priors.particles import Averaged, Ensemble, Networks, make_particles
 from taskscope.neural.priors.result import DeepPrior
 from taskscope.neural.priors.views import View, default_views, is_image
-from taskscope.neural.training import History, train
+from taskscope.neural.training import History, seeded, train
 from taskscope.neural.training.context import Device
+from taskscope.neural.training.examples import (
+    coded_rows,
+    codes_among,
+    fingerprints,
+    hits,
+    labeled_rows,
+    share_correct,
+    unlabeled_rows,
+    without_rows,
+)
 from taskscope.neural.training.keywords import in_steps, rows_per_step
+from taskscope.neural.training.optimizers import nesterov
+from taskscope.neural.training.probing import PROBE_ROWS, Probe
 from taskscope.neural.training.rates import slowdown
 from taskscope.neural.training.rows import Inputs
 from taskscope.neural.training.weights import private_copy
@@ -140,8 +144,7 @@ def deep_reference_prior(
         parts["unlabeled"] = (unlabeled_rows(unlabeled, "unlabeled", like=X),)
     held_out = None
     if validation is not None:
-        rows = labeled_rows(validation, "validation", like=X)
-        held_out = rows.inputs, codes_among(rows, classes, "validation")
+        held_out = coded_rows(validation, "validation", classes, like=X)
     if particles * len(classes) ** order * unlabeled_batch_size / order > _MOST_CELLS:
         raise InputError(
             f"{len(classes)} classes make too many combinations of {order} labels. Lower order."
@@ -170,13 +173,11 @@ def deep_reference_prior(
             slowed=(nn.ModuleList(next(one.children()) for one in pair.live.particles), factor),
             schedule=lambda done: math.cos(7 * math.pi * done / 16),
             steps=steps,
-            validation=(lambda m: 1 - float(hits(m.average, held_out).mean()))
-            if held_out
-            else None,
+            validation=(lambda m: 1 - share_correct(m.average, held_out)) if held_out else None,
             patience=patience,
             on_step=lambda progress: pair.follow(progress.history.steps),
             checkpoint=path,
-            identity={**settings, "data set": fingerprint(*data)} if path else None,
+            identity={**settings, "data set": fingerprints(*data)} if path else None,
             seed=seed,
             device=device,
             description="Training particles",
@@ -195,6 +196,9 @@ def deep_reference_prior(
     confident = float((logits.softmax(dim=2).amax(dim=2) >= threshold).double().mean())
     swaps = unlabeled is not None and strong is None and X.ndim > 1 and not is_image(X)
     warnings = doubts(scores, None if unlabeled is None else confident, swaps)
+    warnings = warnings if len(parts) > 1 else []
+    if model is not None and slowdown(networks[0]) < 1:
+        warnings += _against_probe(networks[0], ensemble, parts["labeled"], seed)
     batches = torch.split(logits.log_softmax(dim=2), unlabeled_batch_size // order * order, dim=1)
     return DeepPrior(
         model=ensemble,
@@ -207,9 +211,18 @@ def deep_reference_prior(
         validation=scores,
         train_loss=history.train_loss,
         settings=settings,
-        warnings=tuple(warnings) if len(parts) > 1 else (),
+        warnings=tuple(warnings),
         _sample=without_rows(X),
     )
+
+
+def _against_probe(start: Any, trained: Ensemble, labeled: Any, seed: int) -> list[Notice]:
+    """`start` is a particle before training: its features, and then its head."""
+    some = generator(seed).permutation(len(labeled[1]))[:PROBE_ROWS]
+    X, y = labeled[0][some], labeled[1][some]
+    with seeded(seed):
+        probe = Probe.fit(start[0].of(X).double().numpy(), y.numpy())
+        return probe.warning(1 - hits(trained, (X, y)).numpy())
 
 
 def _probed(rows: int, order: int) -> int:

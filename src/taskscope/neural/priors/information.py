@@ -29,7 +29,9 @@ def label_entropy(log_p: Tensor, order: int) -> Tensor:
 def particle_entropy(weak: Tensor, strong: Tensor, weak_share: float, threshold: float) -> Tensor:
     """H_yw: a bound on each particle's entropy over both views, where the weak one is confident.
 
-    No gradient passes through the weak view. Rows below `threshold` count as zero.
+    With s = `weak_share`, it is the mean of -(s p_weak + (1 - s) p_strong) . (s ln p_weak + (1 - s)
+    ln p_strong) (Gao, Ramesh and Chaudhari, 2022). No gradient passes through the weak view. Rows
+    below `threshold` count as zero.
     """
     weak = weak.detach()
     mixed = torch.lerp(strong.exp(), weak.exp(), weak_share)

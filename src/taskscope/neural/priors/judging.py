@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from taskscope.core.errors import Notice
 from taskscope.neural.priors.particles import Ensemble
 from taskscope.neural.priors.result import Validated
 from taskscope.neural.training import predict
+from taskscope.neural.training.examples import hits
 from taskscope.neural.training.rows import Inputs
 
 
@@ -20,11 +21,8 @@ def particle_logits(ensemble: Ensemble, inputs: Inputs) -> Tensor:
     return logits[..., : ensemble.classes].double()
 
 
-def hits(model: nn.Module, rows: tuple[Inputs, Tensor]) -> Tensor:
-    return (predict(model, rows[0]).argmax(dim=1) == rows[1]).double()
-
-
 def validated(ensemble: Ensemble, rival: Ensemble | None, rows: tuple[Inputs, Tensor]) -> Validated:
+    """The accuracies on `rows`, and the paired standard error against `rival`."""
     own = hits(ensemble, rows)
     each = (particle_logits(ensemble, rows[0]).argmax(dim=2) == rows[1]).double().mean(dim=1)
     other = None if rival is None else hits(rival, rows)

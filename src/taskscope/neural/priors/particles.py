@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from taskscope.core.errors import InputError
 from taskscope.neural.few_shot.networks import Features
 from taskscope.neural.training import default_network, seeded
 from taskscope.neural.training.context import float_type, resolve_device
+from taskscope.neural.training.examples import check_default_network
 from taskscope.neural.training.rows import Inputs
 from taskscope.neural.training.storing import Chain, part
 from taskscope.neural.training.weights import private_copy
@@ -46,6 +46,7 @@ class Averaged(nn.Module):
     @torch.no_grad()
     def follow(self, steps: int) -> None:
         # Early on the average forgets faster, or a short run would end near its random start.
+        """average <- decay average + (1 - decay) live, for the weights and buffers."""
         decay = min(self.decay, steps / (steps + 9))
         pairs = zip(_tensors(self.average), _tensors(self.live), strict=True)
         for average, live in pairs:
@@ -61,8 +62,8 @@ def make_particles(
     model: Networks, sample: Inputs, *, count: int, outputs: int, seed: int
 ) -> list[nn.Module]:
     """Each has the trunk of `model`, or of what it returns, under a fresh head of its own."""
-    if model is None and sample.ndim == 1:
-        raise InputError("These rows are tokens or several fields. Give a model for them.")
+    if model is None:
+        check_default_network(sample, "model")
     particles: list[nn.Module] = []
     for index in range(count):
         with seeded(seed, index):

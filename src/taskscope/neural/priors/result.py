@@ -10,9 +10,8 @@ from torch import Tensor
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import Notice
-from taskscope.core.plain import plain
-from taskscope.neural.few_shot.inputs import probabilities
 from taskscope.neural.priors.particles import Ensemble
+from taskscope.neural.training.examples import probabilities
 from taskscope.neural.training.storing import Stored, record
 
 FORMAT = 1
@@ -71,9 +70,9 @@ class DeepPrior(Stored, kind="deep reference prior"):
         return probabilities(self.model, inputs, self._sample)
 
     def predict(self, inputs: Any) -> Array:
+        """The likeliest class for each row."""
         return np.asarray(self.classes[self.predict_proba(inputs).argmax(axis=1)])
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the networks."""
-        hidden = ("model", "labels_only", "_sample")
-        return {"format": FORMAT, **plain({k: v for k, v in vars(self).items() if k not in hidden})}
+        return self._plain(FORMAT, "model", "labels_only")

@@ -24,6 +24,7 @@ def is_image(inputs: Inputs) -> bool:
 
 
 def default_views(inputs: Inputs) -> tuple[View, View]:
+    """The weak and the strong view: for tokens, for images, or for plain features."""
     if inputs.ndim == 1:
         return unchanged, masked
     return (shifted, distorted) if is_image(inputs) else (unchanged, swapped)

@@ -10,18 +10,18 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from taskscope.advisor.saving import NETWORK_FILE
 from taskscope.core.arrays import Array
 from taskscope.core.atomic import write_atomically
 from taskscope.core.errors import InputError, Notice, suggest
 from taskscope.core.plain import plain
 from taskscope.neural.sharing.alignment import align_sources
 from taskscope.neural.training import resolve_device
-from taskscope.neural.training.checkpoints import load_state, state_bytes
+from taskscope.neural.training.checkpoints import check_format, load_state, state_bytes
 from taskscope.neural.training.collation import Batch
 from taskscope.neural.training.context import Device
 from taskscope.neural.training.heads import MultiHead, Trunk
 from taskscope.neural.training.rows import held
+from taskscope.neural.training.storing import network_path
 from taskscope.neural.training.tasks import Layout, Task
 
 _FORMAT = 1
@@ -69,6 +69,7 @@ class SharedNetwork:
 
     @property
     def kind(self) -> str:
+        """Whether the target is a "classification" or a "regression"."""
         return "classification" if self._classes[0] else "regression"
 
     @property
@@ -113,11 +114,9 @@ class SharedNetwork:
 
         `trunk` gives the architecture, unless that was the default, and any frozen weights.
         """
-        path = Path(path) / NETWORK_FILE if Path(path).is_dir() else path
-        state = load_state(path, kind=_KIND)
+        state = load_state(network_path(path), kind=_KIND)
         record, example = state["record"], held(state["example"])
-        if record.pop("format") > _FORMAT:
-            raise InputError(f"{path} was written by a later taskscope. Upgrade to read it.")
+        check_format(path, record.pop("format"), _FORMAT)
         if state["own_trunk"] and trunk is None:
             raise InputError(f"{path} holds weights but no code. Pass a trunk of its architecture.")
         tasks = [Task("", example, torch.zeros(2), classes) for classes in state["classes"]]

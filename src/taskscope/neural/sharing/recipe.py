@@ -27,6 +27,8 @@ _RATE, _BATCH_ROWS = 2e-3, 64
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
+    """The settings of `train_shared` that every run of a shared trunk has in common."""
+
     trunk: Trunk
     project: bool
     align: str | None
@@ -155,6 +157,7 @@ def read_tasks(
 
 
 def by_name(setting: str, values: Mapping[Any, Any], names: Sequence[str]) -> dict[str, Any]:
+    """A setting's values by task, of which each must be among `names`."""
     named = {str(key): value for key, value in values.items()}
     for key in named:
         if key not in names:

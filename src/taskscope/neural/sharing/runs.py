@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,11 +12,10 @@ from torch import Tensor, nn
 
 from taskscope.advisor.judging.folds import Fold
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError
 from taskscope.neural.sharing.recipe import Recipe
 from taskscope.neural.training import Progress
 from taskscope.neural.training.batches import fingerprint
-from taskscope.neural.training.checkpoints import load_state, save_state
+from taskscope.neural.training.checkpoints import FinishedRuns
 from taskscope.neural.training.heads import MultiHead
 from taskscope.neural.training.rows import chained
 from taskscope.neural.training.tasks import Task
@@ -43,37 +41,26 @@ class PairedRuns:
         self.recipe, self.tasks, self.folds, self.seed = recipe, tasks, folds, seed
         # A small target alone can peak within a few epochs, so early stops lie closest.
         self.stops = np.unique(np.geomspace(1, recipe.epochs, _MOST_STOPS).round().astype(int))
-        self._finished: dict[str, Tensor] = {}
-        self._checkpoint = checkpoint
-        self._identity = self._fingerprint() if checkpoint is not None else ""
-        if checkpoint is not None and Path(checkpoint).exists():
-            state = load_state(checkpoint, kind=_KIND)
-            if state["identity"] != self._identity:
-                raise InputError(
-                    f"The checkpoint {checkpoint} is from other data or other settings. Name "
-                    "another file, or delete this one to start again."
-                )
-            self._finished = state["finished"]
+        self._finished = FinishedRuns(checkpoint, _KIND, self._fingerprint)
 
     def shared(self, fold: int, weights: Array) -> Array:
         """A head per task, with the sources at `weights`."""
-        key = f"{fold} {weights.tolist()}"
-        if key not in self._finished:
-            self._keep(key, self._run(self.recipe, fold, self._training(fold), [1.0, *weights]))
-        return self._finished[key].numpy()
+        return self._finished.get(
+            f"{fold} {weights.tolist()}",
+            lambda: self._run(self.recipe, fold, self._training(fold), [1.0, *weights]),
+        )
 
     def concatenated(self, fold: int) -> Array:
         """One head on all the rows whose labels the target could have."""
-        key = f"{fold} concatenated"
-        if key not in self._finished:
-            target, *sources = self._training(fold)
-            parts = [target, *filter(len, (in_terms_of(target, source) for source in sources))]
-            if len(parts) == 1:
-                return self.shared(fold, np.zeros(len(sources)))
-            X, y = chained([p.X for p in parts]), torch.cat([p.y for p in parts])
-            recipe = replace(self.recipe, batch_size=self.recipe.batch_size * len(parts))
-            self._keep(key, self._run(recipe, fold, [replace(target, X=X, y=y)], [1.0]))
-        return self._finished[key].numpy()
+        target, *sources = self._training(fold)
+        parts = [target, *filter(len, (in_terms_of(target, source) for source in sources))]
+        if len(parts) == 1:
+            return self.shared(fold, np.zeros(len(sources)))
+        pooled = replace(target, X=chained([p.X for p in parts]), y=torch.cat([p.y for p in parts]))
+        recipe = replace(self.recipe, batch_size=self.recipe.batch_size * len(parts))
+        return self._finished.get(
+            f"{fold} concatenated", lambda: self._run(recipe, fold, [pooled], [1.0])
+        )
 
     def _training(self, fold: int) -> list[Task]:
         split = self.folds[fold]
@@ -97,12 +84,6 @@ class PairedRuns:
         batches = recipe.batches(network, tasks, weights, self.recipe.steps(self.tasks[0]))
         recipe.train(network, batches, seed=seed, on_epoch=record)
         return torch.stack(recorded)
-
-    def _keep(self, key: str, predictions: Tensor) -> None:
-        self._finished[key] = predictions
-        if self._checkpoint is not None:
-            state = {"identity": self._identity, "finished": self._finished}
-            save_state(self._checkpoint, state, kind=_KIND)
 
     def _fingerprint(self) -> str:
         """A given module counts by its shapes alone, since an unseeded one never starts alike."""

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from taskscope.core.arrays import Array
 from taskscope.core.atomic import write_atomically
 from taskscope.core.errors import InputError
 from taskscope.core.extras import require
 
 FORMAT = 2  # since 2, a network's state may leave out its frozen weights
+_AGAIN = "Name another file, or delete this one to start again."
 
 
 def save_state(path: str | os.PathLike[str], state: Any, *, kind: str) -> None:
@@ -80,6 +83,51 @@ def load_state(path: str | os.PathLike[str], *, kind: str) -> Any:
             f"Cannot read {path} as a {kind}: it is missing, damaged or another kind of file. "
             "Check the path."
         ) from error
-    if header["format"] > FORMAT:
-        raise InputError(f"{path} was written by a later taskscope. Upgrade to read it.")
+    check_format(path, header["format"], FORMAT)
     raise InputError(f"{path} holds a {header['kind']}, not a {kind}. Check the path.")
+
+
+def check_format(path: object, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(f"{path} was written by a later taskscope. Upgrade to read it.")
+
+
+def check_settings_match(path: object, saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    """Refuse a checkpoint whose settings, by name, are not those of this run."""
+    for name, value in saved.items():
+        if value != now.get(name):
+            raise InputError(
+                f"The checkpoint {path} is from a run with a different {name}. {_AGAIN}"
+            )
+
+
+class FinishedRuns:
+    """The results of runs by key, so that none is made twice; with a `path`, across processes.
+
+    `identity` gives a digest of the data and settings, which the file must have.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str] | None, kind: str, identity: Callable[[], str]
+    ) -> None:
+        self._path, self._kind = path, kind
+        self._identity = "" if path is None else identity()
+        self._finished: dict[str, Tensor] = {}
+        if path is not None and Path(path).exists():
+            state = load_state(path, kind=kind)
+            if state["identity"] != self._identity:
+                raise InputError(
+                    f"The checkpoint {path} is from other data or other settings. {_AGAIN}"
+                )
+            self._finished = state["finished"]
+
+    def __len__(self) -> int:
+        return len(self._finished)
+
+    def get(self, key: str, run: Callable[[], Tensor]) -> Array:
+        if key not in self._finished:
+            self._finished[key] = run()
+            if self._path is not None:
+                state = {"identity": self._identity, "finished": self._finished}
+                save_state(self._path, state, kind=self._kind)
+        return self._finished[key].numpy()

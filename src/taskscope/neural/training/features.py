@@ -1,64 +1,20 @@
-"""What every comparison of tasks starts from: checked examples, and a network's features."""
+"""A network's head, and the features that enter it."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError
-from taskscope.neural.training import as_tensor, predict
-from taskscope.neural.training.batches import as_inputs, is_array, to_device
+from taskscope.neural.training.batches import to_device
 from taskscope.neural.training.calling import call, embed, field, forward, pooled
-from taskscope.neural.training.collation import inputs_of, row_count
+from taskscope.neural.training.collation import as_tensor, inputs_of, row_count
 from taskscope.neural.training.context import float_type, in_mode, resolve_device
-from taskscope.neural.training.gathering import as_array, gather_pair, labeled_inputs
+from taskscope.neural.training.losses import predict
 from taskscope.neural.training.rows import Inputs
-
-
-class Examples(NamedTuple):
-    """A labeled task. `codes` number its `classes`, which are its labels in sorted order."""
-
-    inputs: Any  # a tensor, or `Rows` where they were asked for
-    codes: Array
-    classes: Array
-
-
-def as_examples(data: Any, name: str, *, lazy: bool = False) -> Examples:
-    """The inputs are one tensor in memory; with `lazy`, whatever a network takes, on demand."""
-    if is_array(data) or data is None:
-        raise InputError(f"Give {name} as a pair (X, y), not as a {type(data).__name__}.")
-    if isinstance(data, list) and len(data) == 2 and all(_is_numbers(part) for part in data):
-        data = tuple(data)
-    X, y = (labeled_inputs if lazy else gather_pair)(data, name)
-    inputs = as_inputs(X, f"X of {name}")
-    return Examples(inputs, *class_codes(y, len(inputs), name))
-
-
-def _is_numbers(part: Any) -> bool:
-    """Whether this is a plain list of rows or labels, and so no batch."""
-    return isinstance(part, list) and not any(map(is_array, part))
-
-
-def class_codes(labels: Any, rows: int, name: str) -> tuple[Array, Array]:
-    """A code for each of `rows` labels, and the classes that the codes stand for."""
-    array = as_array(labels)
-    if array.shape not in ((rows,), (rows, 1)):
-        raise InputError(
-            f"{name} has {rows} rows but labels of shape {array.shape}. Give one each."
-        )
-    try:
-        classes, codes = np.unique(array.ravel(), return_inverse=True)
-    except TypeError as error:
-        raise InputError(f"Labels of {name} are missing or of mixed types. Drop those.") from error
-    if classes.dtype.kind == "f" and not (classes == classes.round()).all():
-        raise InputError(f"The labels of {name} must be classes, but hold fractions or NaN.")
-    if len(classes) < 2:
-        raise InputError(f"{name} has only one class. Give examples of at least two.")
-    return codes, classes
 
 
 def as_matrix(values: Any, name: str) -> Array:

@@ -70,6 +70,7 @@ def as_rows(data: Any, name: str, seed: int | None = None, *, in_order: bool = T
 
 
 def _rows(data: Any, in_order: bool) -> Rows:
+    """Arrays and streams are held in memory. A Dataset or a loader is only indexed."""
     if _is_arrays(data) or isinstance(data, Mapping):
         batches: Any = as_batches(tuple(data) if isinstance(data, list) else data, 1)
         parts = batches.tensors
@@ -180,18 +181,17 @@ def checked_shape(inputs: Any, name: str) -> tuple[int, ...]:
     return tuple(as_tensor(inputs, name).shape[1:]) or (1,)
 
 
-def gather_pair(data: Any, name: str, seed: int | None = None) -> tuple[Any, Any]:
-    """Inputs as one array in memory, and labels: for the methods that blend or decode inputs."""
-    X, y = labeled_inputs(data, name, seed)
+def one_array(X: Any, name: str, seed: int | None = None) -> Any:
+    """Inputs as one array in memory, for the methods that blend or decode them."""
     if not isinstance(X, Rows):
-        return X, y
+        return X
     if isinstance(first := X[:1].load(), Mapping):
         raise InputError(
             f"This method blends or reconstructs its inputs, so it needs one array of numbers, and "
             f"{name} has the fields {listing(first)}. Give embeddings."
         )
     with nullcontext() if seed is None else seeded(seed):
-        return join(list(X.batches()), name).cpu(), y
+        return join(list(X.batches()), name).cpu()
 
 
 def as_array(values: Any) -> Array:

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from taskscope.core.errors import InputError
 from taskscope.neural.training.batches import to_device
 from taskscope.neural.training.calling import embed
 from taskscope.neural.training.collation import Batch, join
@@ -21,6 +20,7 @@ from taskscope.neural.training.context import (
     resolve_device,
     seeded,
 )
+from taskscope.neural.training.examples import check_default_network
 from taskscope.neural.training.mixing import Part
 from taskscope.neural.training.networks import default_network
 from taskscope.neural.training.rows import Inputs, in_chunks, loaded
@@ -84,12 +84,14 @@ class Head(nn.Linear):
         return functional.mse_loss(outputs[:, 0], labels.to(outputs.dtype)) / 2
 
     def encoded(self, task: Task) -> Task:
+        """The task with numeric labels standardized, as the head is trained on them."""
         if task.classes:
             return task
         mean, spread = self.level.cpu().view(torch.float64).tolist()
         return replace(task, y=(task.y - mean) / (spread or 1), scaling=(mean, spread or 1))
 
     def responses(self, features: Tensor) -> Tensor:
+        """(rows, classes) probabilities, or (rows, 1) numbers in the labels' units."""
         outputs: Tensor = self(features).cpu().double()
         mean, spread = self.level.cpu().view(torch.float64)
         return outputs.softmax(dim=1) if self.out_features > 1 else mean + spread * outputs
@@ -103,11 +105,8 @@ class MultiHead(nn.Module):
 
     def __init__(self, trunk: Trunk, tasks: Sequence[Task], reference: Inputs, seed: int) -> None:
         super().__init__()
-        if trunk is None and reference.ndim == 1:
-            raise InputError(
-                "The default trunk takes rows of one shape, and these are tokens or several "
-                "fields. Give a trunk, such as a Hugging Face AutoModel."
-            )
+        if trunk is None:
+            check_default_network(reference, "trunk")
         self.scaler = Standardize(reference) if trunk is None else nn.Identity()
         self.aligners = nn.ModuleList(nn.Identity() for _ in tasks)
         with seeded(seed):
@@ -120,6 +119,7 @@ class MultiHead(nn.Module):
         )
 
     def forward(self, inputs: Batch, head: int = 0) -> Tensor:
+        """(rows, outputs): the raw outputs of one head."""
         outputs: Tensor = self.heads[head](self._features(self._aligned(inputs, head)))
         return outputs
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import numbers
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -36,6 +37,13 @@ def also_spelled(**released: str) -> Callable[[Function], Function]:
         return cast(Function, renamed)
 
     return decorate
+
+
+def check_counts(least: int, **counts: Any) -> None:
+    """Refuse any of `counts` that is no integer of at least `least`."""
+    for name, value in counts.items():
+        if not isinstance(value, numbers.Integral) or int(value) < least:
+            raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def check_length(epochs: int | None, steps: int | None) -> None:

@@ -25,7 +25,7 @@ from taskscope.neural.training.batches import (
     generators_of,
     to_device,
 )
-from taskscope.neural.training.checkpoints import load_state, save_state
+from taskscope.neural.training.checkpoints import check_settings_match, load_state, save_state
 from taskscope.neural.training.collation import Batch
 from taskscope.neural.training.context import Device, float_type, in_mode, resolve_device, seeded
 from taskscope.neural.training.losses import Loss, mean_loss, supervised_loss
@@ -310,12 +310,7 @@ class _Run:
 
     def resume(self, path: str | os.PathLike[str], settings: dict[str, Any]) -> None:
         state = load_state(path, kind=_CHECKPOINT)
-        for name, value in state["settings"].items():
-            if value != settings.get(name):
-                raise InputError(
-                    f"The checkpoint {path} is from a run with a different {name}. "
-                    "Name another file, or delete this one to start again."
-                )
+        check_settings_match(path, state["settings"], settings)
         restore(self.model, state["model"])
         masters = state.get("masters", self.masters.copies)
         for own, value in zip(self.masters.copies.values(), masters, strict=True):

@@ -200,4 +200,5 @@ def predict(
 
 
 def log_loss(probabilities: Tensor, labels: Tensor) -> float:
+    """The mean of -ln p[label], for (rows, classes) probabilities."""
     return -float(probabilities.gather(1, labels[:, None]).clamp(min=1e-300).log().mean())

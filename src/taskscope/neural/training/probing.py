@@ -7,9 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
+import torch
+from torch import Tensor, nn
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import Notice
+from taskscope.core.errors import InputError, Notice
+from taskscope.neural.training.collation import split
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.features import features_of
+from taskscope.neural.training.gathering import as_array
+from taskscope.neural.training.losses import has_tokens, predict
+from taskscope.neural.training.rows import Rows
 
 PROBE_ROWS = 1000
 _PENALTIES = np.geomspace(1e-4, 10, 11)  # relative to the largest eigenvalue
@@ -30,6 +38,7 @@ class Probe:
 
     @classmethod
     def fit(cls, features: Array, labels: Array) -> Probe:
+        """`features` are (rows, width). Costs O(rows^3)."""
         classes = labels.dtype.kind != "f"
         wanted = np.eye(labels.max() + 1)[labels] if classes else labels.reshape(len(labels), -1)
         centered = features - features.mean(axis=0)
@@ -78,3 +87,29 @@ def row_errors(outputs: Array, labels: Array) -> Array:
         chosen = outputs.argmax(axis=1) if outputs.shape[1] > 1 else outputs[:, 0] > 0
         return np.asarray(chosen != labels.ravel(), dtype=float)
     return np.asarray(((outputs - labels.reshape(outputs.shape)) ** 2).mean(axis=1))
+
+
+def probe_warning(
+    start: nn.Module, trained: nn.Module, seen: Rows, unseen: Rows, *, seed: int
+) -> list[Notice]:
+    """Compare a whole network after training on `seen` with a probe of its `start`.
+
+    There is no probe for a label on each token, or without a linear head.
+    """
+    labels = split(seen[:2].load())[1]
+    if not isinstance(labels, Tensor) or has_tokens(labels) or len(seen) < 2:
+        return []
+    with seeded(seed):
+        seen, unseen = (rows[torch.randperm(len(rows))[:PROBE_ROWS]] for rows in (seen, unseen))
+        try:
+            features = features_of(start, seen, head=True)
+        except InputError:
+            return []
+        outputs = {rows: as_array(predict(trained, rows)) for rows in (unseen, seen)}
+        errors = [row_errors(o.reshape(len(o), -1), _labels(rows)) for rows, o in outputs.items()]
+        return Probe.fit(features, _labels(seen)).warning(*errors)
+
+
+def _labels(rows: Rows) -> Array:
+    labels = np.concatenate([as_array(split(batch)[1]) for batch in rows.batches()])
+    return labels if labels.dtype.kind == "f" else labels.ravel().astype(int)

@@ -20,9 +20,17 @@ _SPIKE = 1.15
 _SIDES = 32, 256  # of the corner of a matrix that is looked at
 
 
-def slowdown(model: nn.Module | None) -> float:
-    """The factor on a method's default rate: 1, unless `model` is pretrained and large."""
-    if model is None:
+def default_rate(lr: float | None, usual: float, model: object) -> float:
+    """The caller's `lr`; or else a method's `usual` rate, lowered if `model` is pretrained."""
+    return usual * slowdown(model) if lr is None else lr
+
+
+def slowdown(model: object) -> float:
+    """The factor on a method's default rate: 1, unless `model` is pretrained and large.
+
+    It is then 1000 / (the sum of the trainable matrices' fan-ins), or five times that for adapters.
+    """
+    if not isinstance(model, nn.Module):
         return 1.0
     matrices = [
         weight

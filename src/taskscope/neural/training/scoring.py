@@ -68,7 +68,10 @@ class Scores:
         return cls(losses.double(), torch.ones(len(losses), dtype=torch.float64))
 
     def error_against(self, other: Scores) -> float:
-        """The standard error of the difference of two means, paired by row."""
+        """The standard error of the difference d of two means, paired by row.
+
+        By the delta method, it is sqrt(rows) sd(sums - other sums - d counts) / sum(counts).
+        """
         residuals = self.sums - other.sums - (self.mean - other.mean) * self.counts
         return float(residuals.std() * len(residuals) ** 0.5 / self.counts.sum())
 

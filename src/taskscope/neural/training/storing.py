@@ -20,7 +20,8 @@ from torch import Tensor, nn
 from taskscope.advisor.saving import NETWORK_FILE
 from taskscope.core.atomic import write_atomically
 from taskscope.core.errors import InputError, Notice
-from taskscope.neural.training.checkpoints import load_state, state_bytes
+from taskscope.core.plain import plain
+from taskscope.neural.training.checkpoints import check_format, load_state, state_bytes
 from taskscope.neural.training.context import Device, resolve_device, seeded
 from taskscope.neural.training.weights import Buildable, built, frozen_base, own_state, restore
 
@@ -97,11 +98,15 @@ class Stored:
     ) -> Self:
         """Read what `save` wrote. A network of your own, or its builder, is passed again."""
         state = load_state(network_path(path), kind=cls._kind)
-        if state["format"] > _FORMAT:
-            raise InputError(f"{path} was written by a later taskscope. Upgrade to read it.")
+        check_format(path, state["format"], _FORMAT)
         with seeded(0):  # building a layer draws its first weights
             fields = _unpacked(state["fields"], lambda saved: _network(saved, model, device, path))
         return cls(**fields)
+
+    def _plain(self, version: int, *left_out: str) -> dict[str, Any]:
+        """For `to_dict`: the public fields but those `left_out`, under the format's version."""
+        shown = {k: v for k, v in _fields(self).items() if k not in left_out and k[0] != "_"}
+        return {"format": version, **plain(shown)}
 
     def _bytes(self) -> bytes:
         state = {"format": _FORMAT, "fields": _packed(_fields(self))}

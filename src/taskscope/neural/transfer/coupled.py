@@ -10,18 +10,22 @@ import torch
 from torch import Tensor, nn
 
 from taskscope.core.arrays import Array
+from taskscope.core.checks import count
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.plain import plain
 from taskscope.core.progress import track
 from taskscope.neural.training import as_tensor, default_network, predict, seeded, train
 from taskscope.neural.training.calling import embed
-from taskscope.neural.training.keywords import also_spelled
+from taskscope.neural.training.examples import Examples, as_examples
+from taskscope.neural.training.features import as_matrix, head_of
+from taskscope.neural.training.keywords import also_spelled, check_counts, in_steps
+from taskscope.neural.training.rates import default_rate
 from taskscope.neural.training.storing import Stored, record
 from taskscope.neural.training.weights import private_copy
 from taskscope.neural.transfer import lengths
-from taskscope.neural.transfer.features import Examples, as_examples, as_matrix, head_of
 from taskscope.neural.transfer.lengths import Sample, Schedule
 
+_STEPS, _RATE, _SOURCE_RATE = 1000, 0.01, 1e-3
 _HELD_OUT_SHARE = 0.2
 _FEWEST_ROWS = 10
 _SHORTFALL = 0.1  # of accuracy against fine-tuning, beyond which the target counts as not learned
@@ -36,6 +40,7 @@ class Length:
 
     @property
     def mean(self) -> float:
+        """Over the repeats."""
         return float(np.mean(self.values))
 
     @property
@@ -108,12 +113,13 @@ def transfer_distance(
     trunk: nn.Module | None = None,
     repeats: int = 3,
     samples: int = 400,
-    steps: int = 1000,
+    steps: int | None = None,
+    epochs: int | None = None,
     checkpoints: int = 20,
     rounds: int = 3,
     block_size: int = 20,
     batch_size: int = 100,
-    lr: float = 0.01,
+    lr: float | None = None,
     seed: int = 0,
 ) -> TransferDistance:
     """The length of a classifier's path while its data are transported from source to target.
@@ -138,18 +144,15 @@ def transfer_distance(
         Runs on different draws of the examples, from the same source network.
     samples
         How many examples of each task are transported, at most.
-    steps, checkpoints, batch_size, lr
-        SGD along each path, and how often it is measured.
+    steps, epochs, batch_size, lr
+        SGD along each path: by default 1,000 steps at 0.01, and less for a pretrained model.
+    checkpoints
+        How often a path is measured.
     rounds, block_size
         How many plans are tried in turn, and among how many examples each may choose a partner.
     """
-    counts = {
-        "steps": steps,
-        "checkpoints": checkpoints,
-        "rounds": rounds,
-        "batch_size": batch_size,
-    }
-    _check_counts(**counts, repeats=repeats, samples=samples, block_size=block_size)
+    counts = {"checkpoints": checkpoints, "rounds": rounds, "batch_size": batch_size}
+    check_counts(1, **counts, repeats=repeats, samples=samples, block_size=block_size)
     tasks = as_examples(source, "source"), as_examples(target, "target")
     _check_tasks(*tasks)
     *columns, width = _output_columns(*tasks, labels)
@@ -161,8 +164,15 @@ def transfer_distance(
     # Half of the source is kept from the source network, as the baseline's fresh samples.
     seen, fresh = np.array_split(rng.permutation(len(origin.labels)), 2)
     size = min(samples, len(fresh), len(usable))
-    schedule = Schedule(**counts, block_size=min(block_size, size), lr=lr)
-    size -= size % schedule.block_size
+    block_size = min(block_size, size)
+    size -= size % block_size
+    steps = count("steps", in_steps(epochs, steps, size / batch_size, _STEPS))
+    if checkpoints > steps:
+        raise InputError(
+            "There are more checkpoints than steps. Lower checkpoints, or raise steps."
+        )
+    lr = default_rate(lr, _RATE, model)
+    schedule = Schedule(steps=steps, **counts, block_size=block_size, lr=lr)
     network = _source_network(model, origin.rows(seen), width, steps, seed)
     test = goal.rows(held_out)
 
@@ -203,16 +213,6 @@ def transfer_distance(
     )
 
 
-def _check_counts(**counts: int) -> None:
-    for name, value in counts.items():
-        if not isinstance(value, int | np.integer) or value < 1:
-            raise InputError(f"{name} must be a whole number from 1 up, not {value!r}.")
-    if counts["checkpoints"] > counts["steps"]:
-        raise InputError(
-            "There are more checkpoints than steps. Lower checkpoints, or raise steps."
-        )
-
-
 def _check_tasks(source: Examples, target: Examples) -> None:
     shapes = tuple(source.inputs.shape[1:]), tuple(target.inputs.shape[1:])
     if shapes[0] != shapes[1]:
@@ -229,12 +229,12 @@ def _output_columns(source: Examples, target: Examples, labels: str) -> tuple[Ar
     if labels not in ("shared", "disjoint"):
         raise InputError(f"labels must be 'shared' or 'disjoint', not {labels!r}.")
     known = {name: column for column, name in enumerate(source.classes.tolist())}
-    count = len(known)
+    first = len(known)
     if labels == "disjoint":
-        columns = count + np.arange(len(target.classes))
+        columns = first + np.arange(len(target.classes))
     else:
         columns = np.array([known.setdefault(name, len(known)) for name in target.classes.tolist()])
-    return np.arange(count), columns, max(count, int(columns.max()) + 1)
+    return np.arange(first), columns, max(first, int(columns.max()) + 1)
 
 
 def _sample(task: Examples, columns: Array, trunk: nn.Module | None) -> Sample:
@@ -272,7 +272,8 @@ def _source_network(
         with seeded(seed):
             new = nn.Linear(head.in_features, width).to(head.weight)
         head.weight, head.bias, head.out_features = new.weight, new.bias, width
-    train(network, (source.inputs, source.labels), steps=steps, batch_size=64, seed=seed)
+    lr = default_rate(None, _SOURCE_RATE, model)
+    train(network, (source.inputs, source.labels), lr=lr, steps=steps, batch_size=64, seed=seed)
     return network
 
 

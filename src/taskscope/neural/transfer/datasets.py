@@ -11,7 +11,8 @@ from scipy.spatial.distance import cdist
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count
 from taskscope.core.errors import InputError
-from taskscope.neural.transfer.features import as_examples, as_matrix
+from taskscope.neural.training.examples import as_examples
+from taskscope.neural.training.features import as_matrix
 
 
 def dataset_distance(first: Any, second: Any, *, samples: int = 1000, seed: int = 0) -> float:

@@ -17,16 +17,11 @@ from taskscope.core.progress import track
 from taskscope.neural.training import resolve_device, to_device
 from taskscope.neural.training.calling import embed
 from taskscope.neural.training.context import at_least_single, float_type, in_mode
+from taskscope.neural.training.examples import as_examples
+from taskscope.neural.training.features import features_of, has_head, head_inputs, head_of
 from taskscope.neural.training.keywords import also_spelled
 from taskscope.neural.training.rows import Inputs, picked
 from taskscope.neural.training.weights import private_copy
-from taskscope.neural.transfer.features import (
-    as_examples,
-    features_of,
-    has_head,
-    head_inputs,
-    head_of,
-)
 
 _GRADIENT_VALUES = 2**23  # held at once
 

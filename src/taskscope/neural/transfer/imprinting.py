@@ -10,7 +10,8 @@ from torch import nn
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import number
-from taskscope.neural.transfer.features import as_examples, features_of
+from taskscope.neural.training.examples import as_examples
+from taskscope.neural.training.features import features_of
 
 
 def imprint(

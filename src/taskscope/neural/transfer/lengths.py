@@ -15,6 +15,7 @@ from torch.nn import functional
 from taskscope.core.arrays import Array
 from taskscope.neural.training import Batch, Progress, predict, train
 from taskscope.neural.training.calling import forward
+from taskscope.neural.training.examples import share_correct
 from taskscope.neural.training.weights import private_copy, snapshot
 from taskscope.neural.transfer.plans import entropic_plan, proximal_plan
 
@@ -59,7 +60,7 @@ def step_lengths(before: Tensor, after: Tensor) -> Tensor:
 
 
 def accuracy(model: nn.Module, sample: Sample) -> float:
-    return float((predict(model, sample.inputs).argmax(1) == sample.labels).double().mean())
+    return share_correct(model, (sample.inputs, sample.labels))
 
 
 def coupled_path(
@@ -104,6 +105,7 @@ def _coupled_round(
     schedule: Schedule,
     seed: int,
 ) -> tuple[Array, nn.Module]:
+    """Train along a (blocks, n, n) plan. Returns each `needed` pair's length, and the model."""
     size = schedule.block_size
     rng = np.random.default_rng(seed)
     cumulative = size * plan.reshape(-1, size).cumsum(axis=1)

@@ -15,7 +15,10 @@ _MOST_SWEEPS = 1000
 
 
 def entropic_plan(costs: Array, regularization: float) -> Array:
-    """Sinkhorn's iteration. It ends on the rows, so these are exact even if the columns are not."""
+    """The plan that minimizes <G, costs> - regularization H(G) (Cuturi, 2013).
+
+    Sinkhorn's iteration ends on the rows, so these are exact even if the columns are not.
+    """
     # Shifts do not change the plan, and leave a 1 in every row and column that cannot underflow.
     costs = costs - costs.min(axis=2, keepdims=True)
     plan = np.exp((costs.min(axis=1, keepdims=True) - costs) / regularization)

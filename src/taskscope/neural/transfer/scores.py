@@ -15,14 +15,9 @@ from taskscope.core.errors import InputError
 from taskscope.core.progress import track
 from taskscope.geometry.tables import are_probabilities, as_numbers, normalized
 from taskscope.neural.training import predict
+from taskscope.neural.training.examples import as_examples, class_codes
+from taskscope.neural.training.features import as_matrix, features_of, has_head
 from taskscope.neural.training.losses import two_logits
-from taskscope.neural.transfer.features import (
-    as_examples,
-    as_matrix,
-    class_codes,
-    features_of,
-    has_head,
-)
 
 # Logs of the ridge penalties searched, relative to the largest eigenvalue of F'F.
 _LOG_PENALTIES = np.linspace(-25, 10, 71)

@@ -67,6 +67,7 @@ class ZooEvaluation(Stored, kind="zoo evaluation"):
     warnings: tuple[Notice, ...]
 
     def to_dict(self) -> dict[str, Any]:
+        """Every field as plain data."""
         content = {
             **{name: getattr(self, name) for name in (*_MEASURES, "errors", "members", "warnings")},
             "tasks": self.tasks.reset_index(names="name").to_dict("records"),

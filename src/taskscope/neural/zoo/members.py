@@ -77,6 +77,7 @@ class Memory:
         return len(self.train) + (0 if self.held_out is None else len(self.held_out))
 
     def reduced(self, share: float) -> Memory:
+        """Only the first `share` of each class, for limited replay."""
         held_out = None if self.held_out is None else remembered(self.held_out, share)
         return Memory(remembered(self.train, share), held_out, self.given)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from taskscope.core.errors import InputError
 from taskscope.neural.training import resolve_device
-from taskscope.neural.training.checkpoints import load_state, save_state
+from taskscope.neural.training.checkpoints import check_format, load_state, save_state
 from taskscope.neural.training.context import Device
 from taskscope.neural.training.heads import MultiHead, Trunk
 from taskscope.neural.training.rows import held, loaded
@@ -28,6 +28,7 @@ def save_zoo(
     memories: Mapping[Name, Memory],
     members: Sequence[Member],
 ) -> None:
+    """Write all that a zoo needs to predict and to go on growing."""
     tasks = {
         name: {
             "classes": memory.train.classes,
@@ -59,9 +60,9 @@ def save_zoo(
 def load_zoo(
     path: str | os.PathLike[str], trunk: Trunk, device: Device
 ) -> tuple[dict[str, Any], Layout | None, dict[Name, Memory], list[Member]]:
+    """The settings, the layout of a row, the tasks' kept rows, and the members."""
     state = load_state(path, kind=_KIND)
-    if state["format"] > _FORMAT:
-        raise InputError(f"{path} was written by a later taskscope. Upgrade to read it.")
+    check_format(path, state["format"], _FORMAT)
     if state["own_trunk"] and trunk is None:
         raise InputError(f"{path} holds weights but no code. Pass the trunk that the zoo had.")
     memories = {}

@@ -33,16 +33,23 @@ def kl_inverse(error: float, budget: float) -> float:
 
 
 def maurer_budget(nats: float, rows: int, delta: float) -> float:
+    """The right side of the bound above, (KL + log(2 sqrt(n) / delta)) / n, with KL = `nats`."""
     return (nats + math.log(2 * math.sqrt(rows) / delta)) / rows
 
 
 def sampled_ceiling(error: float, draws: int, delta: float) -> float:
-    """With probability 1 - delta, above the expected mean of independent draws in [0, 1]."""
+    """kl^-1(error, log(1 / delta) / draws) (Langford and Caruana, 2002).
+
+    With probability 1 - delta, that is above the expected mean of independent draws in [0, 1].
+    """
     return kl_inverse(error, math.log(1 / delta) / draws)
 
 
 def gaussian_kl(shift: Tensor, log_ratio: Tensor, prior_variance: Tensor) -> Tensor:
-    """KL(Q || P) for Gaussians with the same axes. `log_ratio` is log(Q's variance / P's)."""
+    """KL(Q || P) = sum(r - 1 - log r + shift^2 / P's variance) / 2, for Gaussians with equal axes.
+
+    `log_ratio` is log r, where r is Q's variance over P's. The tensors have one shape.
+    """
     return (log_ratio.expm1() - log_ratio + shift.square() / prior_variance).sum() / 2
 
 
@@ -52,7 +59,11 @@ def analytical_log_ratio(curvature: Tensor, rows: float, precision: float) -> Te
 
 
 def quadratic_excess(curvature: Tensor, distance: float, rows: int, precision: float) -> float:
-    """By how much that Q's expected loss plus KL / (2 (n - 1)) exceeds the loss at its mean."""
+    """By how much that Q's expected loss plus KL / (2 (n - 1)) exceeds the loss at its mean.
+
+    That is (sum log(1 + 2 (n - 1) l / e) + e distance^2) / (4 (n - 1)) (Yang, Mao and Chaudhari,
+    2022).
+    """
     volume = -float(analytical_log_ratio(curvature, rows, precision).sum())
     return (volume + precision * distance**2) / (4 * (rows - 1))
 
@@ -68,6 +79,7 @@ class Grid:
         return self.origin * math.exp(self.step * index)
 
     def nearest(self, value: float) -> int:
+        """The index j whose value is nearest in its logarithm."""
         return max(round(math.log(value / self.origin) / self.step), 1)
 
     @staticmethod
@@ -95,5 +107,6 @@ class Terms:
         return ceiling, kl_inverse(ceiling, self.budget(nats))
 
     def budget(self, nats: float) -> float:
+        """Maurer's budget, at the share of delta that is left after sampling and attempts."""
         delta = (1 - self.confidence) * (1 - SAMPLING_SHARE) / self.attempts
         return maurer_budget(nats, self.rows, delta)

@@ -20,7 +20,7 @@ from taskscope.neural.curvature.bounds.prior import Standardize
 from taskscope.neural.curvature.problem import working_copy
 from taskscope.neural.training import perceptron, predict, seeded
 from taskscope.neural.training.batches import input_rows
-from taskscope.neural.training.checkpoints import load_state, save_state
+from taskscope.neural.training.checkpoints import check_format, load_state, save_state
 from taskscope.neural.training.losses import two_logits
 from taskscope.neural.training.weights import own_state, restore
 from taskscope.theory.spectra import Sloppiness
@@ -144,6 +144,7 @@ class Certificate:
         return network
 
     def to_dict(self) -> dict[str, Any]:
+        """The figures, without the networks."""
         words = {name: getattr(self, name) for name in ("statement", "scope", "recommendation")}
         return {"format": _FORMAT, **words, **plain(self)}
 
@@ -166,8 +167,7 @@ class Certificate:
         """Read what `save` wrote. `model` gives the architecture, unless that was the default."""
         state = load_state(path, kind=_KIND)
         summary, recipe = json.loads(state["summary"]), json.loads(state["recipe"])
-        if summary["format"] > _FORMAT:
-            raise InputError(f"{path} was written by a later taskscope. Upgrade to read it.")
+        check_format(path, summary["format"], _FORMAT)
         if model is None:
             if "widths" not in recipe:
                 raise InputError(f"{path} holds weights but no code. Pass a model of its kind.")

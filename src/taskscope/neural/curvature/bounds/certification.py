@@ -37,7 +37,7 @@ from taskscope.neural.curvature.problem import (
 from taskscope.neural.training import Data, predict, resolve_device, seeded
 from taskscope.neural.training.batches import fingerprint, to_device
 from taskscope.neural.training.context import Device, float_type
-from taskscope.neural.training.keywords import also_spelled
+from taskscope.neural.training.keywords import also_spelled, in_steps
 from taskscope.neural.training.losses import class_labels, two_logits
 from taskscope.neural.training.weights import private_copy, snapshot
 from taskscope.theory.spectra import sloppiness
@@ -91,6 +91,7 @@ def certify(
     group: Any = None,
     repeats: Repeats = "refuse",
     steps: int | None = None,
+    epochs: int | None = None,
     draws: int | None = None,
     device: Device = None,
     seed: int = 0,
@@ -132,7 +133,7 @@ def certify(
         image's augmented copies, are dependent, so one of them is counted.
     repeats
         What equal rows are: a reason to "refuse", copies to "merge", or separate cases to "keep".
-    steps
+    steps, epochs
         Of training and of optimization. 0 keeps the weights of `model` as the posterior's mean.
     draws
         For estimating the randomized network's error on the counted rows.
@@ -168,6 +169,9 @@ def certify(
             repeats=repeats,
             seed=seed,
         )
+    if epochs is not None:
+        per_epoch = len(sample.counted[1]) / fitting.BATCH_ROWS
+        settings = dataclasses.replace(settings, steps=in_steps(epochs, steps, per_epoch, 0))
     return certify_sample(given, center, sample, settings, unverified)
 
 

@@ -70,6 +70,8 @@ def _turn(old: Tensor | None, new: Tensor | None) -> Tensor | None:
 
 
 def _diagonals(posterior: Posterior, problem: Problem, factors: dict[str, Factors]) -> list[Tensor]:
+    """For each block, shaped as its matrix: diag(U' G U) diag(V' A V)', for its bases U and V."""
+
     def diagonal(factor: Tensor, basis: Tensor | None) -> Tensor:
         if basis is None:
             return factor if factor.ndim == 1 else factor.diagonal()

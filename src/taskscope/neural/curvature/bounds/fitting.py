@@ -29,6 +29,7 @@ from taskscope.neural.training.rates import slowdown
 from taskscope.neural.training.weights import private_copy
 
 _SEARCH_ROWS = 10_000
+BATCH_ROWS = 256
 _REFRESHES = 4
 _FIRST_PRECISION = 50.0
 # Near a good network, the share of errors moves by only about a quarter of what the cross-entropy
@@ -57,6 +58,7 @@ def mean_start(setup: Setup, start: nn.Module) -> nn.Module:
 
 
 def fit(setup: Setup, mean: nn.Module, method: str) -> Posterior:
+    """The posterior of one method of `certify`, starting from the network `mean`."""
     return _analytical(setup, mean) if method == "analytical" else _optimized(setup, mean, method)
 
 
@@ -236,7 +238,7 @@ def _descend(setup: Setup, posterior: Posterior, phase: int, phases: int) -> Non
         optimizer=optimizer,
         schedule=lambda done: cosine((phase + done) / phases),
         steps=math.ceil(setup.steps / phases),
-        batch_size=256,
+        batch_size=BATCH_ROWS,
         training_mode=False,
         seed=setup.seed + phase + 1,
         description="Tightening the bound",

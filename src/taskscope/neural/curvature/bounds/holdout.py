@@ -21,6 +21,8 @@ _RATE = 1e-3
 
 @dataclass(frozen=True)
 class Holdout:
+    """An ordinary network, its error on `rows` unseen rows, and the upper limit of that error."""
+
     network: nn.Module
     rows: int
     error: float
@@ -28,7 +30,11 @@ class Holdout:
 
 
 def clopper_pearson(mistakes: int, rows: int, delta: float) -> float:
-    """The largest p for which Binomial(rows, p) is at most `mistakes` with probability `delta`."""
+    """The largest p for which Binomial(rows, p) is at most `mistakes` with probability `delta`.
+
+    That is the 1 - delta quantile of Beta(mistakes + 1, rows - mistakes) (Clopper and Pearson,
+    1934).
+    """
     if mistakes == rows:
         return 1.0
     return float(scipy.stats.beta.isf(delta, mistakes + 1, rows - mistakes))

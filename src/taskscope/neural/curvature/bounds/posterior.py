@@ -96,13 +96,16 @@ class Posterior(nn.Module):
         return sum(block.shift.numel() for block in self.blocks)
 
     def prior_variance(self, block: Block) -> Tensor:
+        """1 / precision + gain * fisher: one number, or shaped as the block's matrix."""
         floor = (-self.log_precision).exp()
         return floor if block.fisher is None else floor + self.log_gain.exp() * block.fisher
 
     def variance(self, block: Block) -> Tensor:
+        """The posterior's, shaped as the block's matrix."""
         return self.prior_variance(block) * block.log_ratio.exp()
 
     def kl(self) -> Tensor:
+        """KL(posterior || prior) in nats, with gradients."""
         terms = [gaussian_kl(b.shift, b.log_ratio, self.prior_variance(b)) for b in self.blocks]
         return torch.stack(terms).sum()
 
@@ -138,6 +141,7 @@ class Posterior(nn.Module):
         return network
 
     def forward(self, inputs: Any) -> Tensor:
+        """(rows, classes) logits."""
         drawn: dict[str, Tensor] = {}
         for block in self.blocks:
             if not block.local:
@@ -152,6 +156,11 @@ class Posterior(nn.Module):
 
     @contextmanager
     def _local_noise(self, rows: int) -> Iterator[None]:
+        """Add N(shift a, variance a^2) to each local layer's output, for its input a.
+
+        This is the local reparameterization of Kingma, Salimans and Welling (2015), in the block's
+        basis.
+        """
         calls: list[tuple[str, tuple[int, ...]]] = []
 
         def perturb(block: Block, _: nn.Module, args: Any, kwargs: Any, output: Tensor) -> Tensor:

@@ -29,6 +29,8 @@ _tried: defaultdict[bytes, set[bytes]] = defaultdict(set)
 
 @dataclass(frozen=True)
 class Sample:
+    """The rows that a bound counts, and those that its prior may see."""
+
     counted: Rows
     prior: Rows | None  # set aside: never among the counted rows
     notices: tuple[Notice, ...]
