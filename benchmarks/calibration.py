@@ -24,9 +24,9 @@ import pandas as pd
 from benchmarks.yardstick.cases import MAX_SOURCE_ROWS, Case
 from benchmarks.yardstick.families import FAMILIES, Family, simulate, simulated_cases
 from benchmarks.yardstick.score import RESULTS, advise_on, unseen_loss
-from taskscope.advisor.judging.validation import validate
 from taskscope.advisor.model import AveragedModel
-from taskscope.advisor.samples import prepare
+from taskscope.advisor.preparation.problem import prepare
+from taskscope.advisor.validation.cross_validation import validate
 from taskscope.data.tasks.loading import load_tasks
 
 SOURCES_CHECKED = 3
@@ -91,7 +91,9 @@ def model_losses(case: Case, *sources: str) -> list[float]:
     problem = prepare(load_tasks(train, label="label", task="task", target=case.target, kind=kind))
     validation = validate(problem.target, problem.sources, seed=0)
     parts = (problem.encoder, problem.tasks.classes, problem.scaler)
-    return [unseen_loss(case, AveragedModel(*parts, validation.predictor(m, 0))) for m in (0, -1)]
+    return [
+        unseen_loss(case, AveragedModel(*parts, validation.final.predictor(m))) for m in (0, -1)
+    ]
 
 
 def coverage(folder: str, repeats: str = "3") -> None:

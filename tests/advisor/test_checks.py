@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import taskscope as ts
-from taskscope.advisor.judging.folds import make_folds
-from taskscope.advisor.samples import prepare
+from taskscope.advisor.preparation.problem import prepare
+from taskscope.advisor.validation.folds import make_folds
 from taskscope.data.tasks.loading import load_tasks
 from tests.advisor.made import SLOPES, codes, shuffled, squared_error, table
 

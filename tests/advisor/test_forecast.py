@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 
 import taskscope as ts
 from taskscope.advisor.forecast.scale import Scale
-from taskscope.advisor.judging.metrics import METRICS
+from taskscope.advisor.likelihoods.metrics import METRICS
 from taskscope.report.pages.forecast import summary
 
 FEATURES = 16

@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import taskscope as ts
-from taskscope.advisor.samples import prepare
-from taskscope.advisor.sources import ridge
-from taskscope.advisor.sums import Sums
+from taskscope.advisor.learners import ridge
+from taskscope.advisor.learners.statistics import SufficientStatistics
+from taskscope.advisor.preparation.problem import prepare
 from taskscope.data.encoding import encoder
 from taskscope.data.formats import files, parquet
 from taskscope.data.tasks import sampling, streaming
@@ -46,9 +46,13 @@ def assert_same_advice(found, expected):
 def test_sums_of_parts_equal_those_of_the_whole():
     rng = np.random.default_rng(0)
     X, Y, axes = rng.normal(3, 1, (50, 4)), 1e6 + rng.normal(size=(50, 1)), rng.normal(size=(4, 2))
-    found = Sums.of(X[:0], Y[:0]) + Sums.of(X[:20], Y[:20]) + Sums.of(X[20:], Y[20:])
-    found = found.projected(axes).relabeled(-2 * np.eye(1), 5.0)
-    expected = Sums.of(X @ axes, -2 * (Y - 5) + 5)
+    found = (
+        SufficientStatistics.of(X[:0], Y[:0])
+        + SufficientStatistics.of(X[:20], Y[:20])
+        + SufficientStatistics.of(X[20:], Y[20:])
+    )
+    found = found.projected(axes).recoded(-2 * np.eye(1), 15.0)
+    expected = SufficientStatistics.of(X @ axes, -2 * (Y - 5) + 5)
     for name in ("rows", "x_mean", "y_mean", "xx", "xy", "yy"):
         assert_allclose(getattr(found, name), getattr(expected, name), rtol=1e-6)
 
@@ -58,11 +62,10 @@ def test_ridge_from_a_sample_and_sums_equals_ridge_on_all_rows(monkeypatch):
     rng = np.random.default_rng(0)
     X, Y, tasks = rng.normal(size=(200, 4)), rng.normal(size=(200, 2)), np.arange(200) % 2
     weights, held = np.array([0.5, 2.0])[tasks], (np.arange(200) < 60) | (tasks == 0)
-    beyond = {1: Sums.of(X[~held], Y[~held])}
+    beyond = {1: (2.0, SufficientStatistics.of(X[~held], Y[~held]))}
     part = ridge.fit_ridge(X[held], Y[held], tasks[held], weights[held], beyond)
     whole = ridge.fit_ridge(X, Y, tasks, weights)
     assert_allclose(part.coefficients, whole.coefficients)
-    assert_allclose(part.offsets, whole.offsets)
     assert_allclose(part.held_out, whole.held_out[held])
 
 
@@ -71,9 +74,9 @@ def test_every_row_is_in_the_sample_or_in_the_sums():
     problem = prepare(sampling.thin(tasks, seed=0))
     for source, task in zip(problem.sources, tasks.sources, strict=True):
         assert 150 < len(source) < 250
-        X = problem.scaler.transform(problem.encoder.encode(task.features)).tamed
-        found = Sums.of(source.rows.tamed, source.responses) + source.beyond
-        assert_allclose(found.xy, Sums.of(X, task.labels[:, None]).xy)
+        X = problem.scaler.transform(problem.encoder.encode(task.features)).transformed
+        found = SufficientStatistics.of(source.rows.transformed, source.responses) + source.beyond
+        assert_allclose(found.xy, SufficientStatistics.of(X, problem.likelihood.labels(task)).xy)
 
 
 def test_sampling_loses_next_to_nothing(monkeypatch):

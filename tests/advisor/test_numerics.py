@@ -8,18 +8,23 @@ import scipy.sparse
 import scipy.special
 from numpy.testing import assert_allclose
 from sklearn import metrics
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Ridge
+from sklearn.model_selection import cross_val_predict
 
 import taskscope as ts
-from taskscope.advisor.judging.metrics import METRICS, Scenarios
-from taskscope.advisor.judging.pooling import make_pools
-from taskscope.advisor.judging.validation import validate
-from taskscope.advisor.samples import prepare
-from taskscope.advisor.softmax import fit_softmax
-from taskscope.advisor.sources import ridge
-from taskscope.advisor.target import classes as class_fits
-from taskscope.advisor.target import numbers
-from taskscope.advisor.target.hypotheses import Hypothesis, Priors
+from taskscope.advisor.averaging import candidates, evidence, gaussian_process
+from taskscope.advisor.averaging.prior import as_rows
+from taskscope.advisor.learners import glm, ridge
+from taskscope.advisor.learners.kernels import Kernel
+from taskscope.advisor.learners.random_effects import fit_random_effects
+from taskscope.advisor.learners.rows import Rows
+from taskscope.advisor.likelihoods import for_classes
+from taskscope.advisor.likelihoods.metrics import METRICS, Scenarios
+from taskscope.advisor.preparation.problem import prepare
+from taskscope.advisor.preparation.sample import Sample
+from taskscope.advisor.validation.cross_validation import validate
+from taskscope.advisor.validation.pooling import make_pools
 from taskscope.data.tasks.loading import load_tasks
 from tests.advisor.made import SLOPES, shuffled, squared_error, table
 
@@ -66,38 +71,67 @@ def test_evidence_and_predictions_equal_a_dense_gaussian_process(monkeypatch):
     n, amplitude = 25, 0.7
     features, experts = rng.normal(size=(n + 5, 6)) / 3, rng.normal(size=(2, n + 5))
     y = (experts[0] + features[:, 0] + rng.normal(size=n + 5) + 0.4)[:n]
-    monkeypatch.setattr(numbers, "AMPLITUDES", np.array([amplitude]))
-    monkeypatch.setattr(numbers, "_TEMPER", 1.0)
-    hypotheses = [Hypothesis(k, 1.0, 0.05, 0.3, kernels=(0,)) for k in (0, 1)]
-    posterior = numbers.fit_numbers(
-        y[:, None], experts[:, :n, None], [features[:n]], Priors.of(hypotheses, 1)
-    )
-    predicted = posterior.predict(experts[:, n:, None], [features[n:]])
+    monkeypatch.setattr(gaussian_process, "AMPLITUDES", np.array([amplitude]))
+    monkeypatch.setattr(evidence, "TEMPER", 1.0)
+    monkeypatch.setattr(evidence, "LINEAR_ROWS", np.inf)
+    prior = {"scale_spread": 0.05, "intercepts": np.zeros(1), "offset_spread": 0.3}
+    both = tuple(candidates.Candidate("single", np.ones(1), (0,), k, **prior) for k in (0, 1))
+    none = as_rows([], 2)
+    found = candidates.CandidateSet(both, (), (Kernel("standard"),), none, none, none, ())
+    sample = Sample(Rows(y, y, 0, y), y[:, None], for_classes(0), np.ones(n))
+    posterior = evidence.fit_candidates(found, sample, experts[:, :n, None], [features[:n]])
+    predicted = posterior.scores(experts[:, n:, None], [features[n:]])
 
     centered, evidences = features - features[:n].mean(axis=0), []
     for k, expert in enumerate(experts):
         m, gap = expert - expert[:n].mean(), y - expert[:n]
-        scale_variance = 0.05**2 / min(gap.var(), y.var())
-        prior = amplitude * centered @ centered.T + 0.3**2 + scale_variance * np.outer(m, m)
+        noise = min(gap.var(), y.var())
+        prior = amplitude * centered @ centered.T + (0.3**2 + 0.05**2 * np.outer(m, m)) / noise
         covariance = prior[:n, :n] + np.eye(n)
         solved = np.linalg.solve(covariance, gap)
         assert_allclose(predicted[k, :, 0], expert[n:] + prior[n:, :n] @ solved)
-        evidences.append(-0.5 * (np.linalg.slogdet(covariance)[1] + n * np.log(gap @ solved)))
+        volume = np.linalg.slogdet(covariance)[1]
+        evidences.append(-0.5 * (volume + (n - 1) * np.log(gap @ solved)))
     assert_allclose(np.diff(posterior.log_evidence), np.diff(evidences))
 
 
-def test_the_softmax_mode_equals_a_general_optimizers():
-    rng = np.random.default_rng(0)
-    scores, labels = rng.normal(size=(2, 3, 40)), rng.integers(3, size=40)
-    mean, variance = np.array([0, 0, 0, 1, 0.5]), np.array([1, 1, 1, 0.2, 0.5])
+@pytest.mark.parametrize(("classes", "shift"), [(3, 0.0), (2, 0.0), (2, -7.0)])
+def test_the_mode_of_a_small_model_equals_a_general_optimizers(classes, shift):
+    """With the shift, 2% of the labels are positive."""
+    rng, likelihood = np.random.default_rng(0), for_classes(classes)
+    width, tasks = likelihood.width, np.arange(400) // 200
+    predictors, weights = 2 * rng.normal(size=(2, 400, width)), rng.uniform(0.5, 1.5, 400)
+    chances = likelihood.mean(predictors[0] + shift)
+    labels = (rng.random((400, 1)) > chances.cumsum(axis=1)).sum(axis=1)
 
     def cost(theta):
-        logits = theta[:3, None] + theta[3] * scores[0] + theta[4] * scores[1]
-        fit = scipy.special.log_softmax(logits, axis=0)[labels, np.arange(40)].sum()
-        return ((theta - mean) ** 2 / variance).sum() / 2 - fit
+        logits = theta[2:].reshape(2, width)[tasks] + np.tensordot(theta[:2], predictors, 1)
+        logits = np.c_[0 * logits, logits] if classes == 2 else logits
+        fit = scipy.special.log_softmax(logits, axis=1)[np.arange(400), labels] @ weights
+        return (theta[2:] ** 2).sum() / 18 + ((theta[:2] - 0.5) ** 2).sum() / 0.5 - fit
 
-    mode, _, _ = fit_softmax(scores[None], np.eye(3)[labels].T, mean[None], variance[None])
-    assert_allclose(mode[0], scipy.optimize.minimize(cost, mean).x, atol=1e-3)
+    prior = glm.NormalPrior.single(np.zeros(width), 3.0, np.full(2, 0.5), 0.5)
+    Y = np.eye(classes)[labels]
+    fit = glm.fit_glm(likelihood, Y, weights, predictors[None], prior, tasks=tasks)
+    best = scipy.optimize.minimize(cost, np.zeros(2 + 2 * width)).x
+    assert_allclose(np.r_[fit.slopes[0], fit.intercepts.ravel()], best, atol=2e-3)
+
+
+def test_a_fit_that_does_not_converge_says_so(monkeypatch):
+    monkeypatch.setattr(glm, "_MOST_STEPS", 1)
+    Y, values = np.eye(2)[(np.arange(100) < 2) * 1], np.zeros((1, 100, 1))
+    with pytest.warns(ConvergenceWarning, match="without converging"):
+        glm.fit_intercepts(for_classes(2), Y, np.ones(100), values)
+
+
+def test_held_out_effects_of_levels_are_those_of_ridge_without_the_row(monkeypatch):
+    monkeypatch.setattr("taskscope.advisor.learners.random_effects._SHRINKAGES", np.array([2.0]))
+    rng = np.random.default_rng(0)
+    codes, y = rng.integers(8, size=40), rng.normal(size=40)
+    (effects,), held_out = fit_random_effects(codes[:, None], y[:, None], np.ones(40))
+    peer, X = Ridge(2.0, fit_intercept=False), np.eye(8)[codes]
+    assert_allclose(effects[:, 0], peer.fit(X, y).coef_)
+    assert_allclose(held_out[:, 0], cross_val_predict(peer, X, y, cv=40))
 
 
 @pytest.mark.parametrize("classes", [2, 3])
@@ -127,16 +161,6 @@ def test_expected_numeric_losses_equal_a_simulation():
         assert found == pytest.approx(value, rel=0.01)
 
 
-def test_the_gradient_in_the_weights_equals_finite_differences():
-    sources = [table(80, 1), table(50, 2, slopes=SLOPES[::-1])]
-    problem = prepare(load_tasks(table(30, 0), sources, label="y"))
-    validation = validate(problem.target, problem.sources, seed=0)
-    pool = make_pools(validation, problem.sources, np.ones(2, dtype=bool), 0)[0]
-    weights, wanted = np.array([0.4, 0.1]), np.ones((len(pool.held_out), 1))
-    numeric = scipy.optimize.approx_fprime(weights, lambda w: pool.misfit(w, wanted)[0])
-    assert_allclose(pool.misfit(weights, wanted)[1], numeric, rtol=1e-4)
-
-
 def test_leaving_each_source_out_equals_a_fit_at_the_raised_weights():
     sources = [table(rows, seed) for seed, rows in enumerate((80, 50, 200, 60), 1)]
     problem = prepare(load_tasks(table(30, 0), sources, label="y"))
@@ -148,16 +172,6 @@ def test_leaving_each_source_out_equals_a_fit_at_the_raised_weights():
         assert_allclose(
             found, pool.joint(np.minimum(others * (weights @ rows) / (others @ rows), 1))
         )
-
-
-def test_the_shortcut_for_two_classes_equals_the_general_route():
-    rng = np.random.default_rng(0)
-    Y, second = np.eye(2)[rng.integers(2, size=30)], rng.uniform(0.05, 0.95, (3, 1, 30))
-    p = np.concatenate([1 - second, second], axis=1).astype(np.float32)
-    steps = rng.normal(size=(2, 3, 1, 30)).astype(np.float32)
-    general = class_fits._try_steps(Y, p, np.concatenate([-steps, steps], axis=2))
-    for found, expected in zip(class_fits._try_on_two_classes(Y, p, steps), general, strict=True):
-        assert_allclose(found, expected, atol=1e-3)
 
 
 def test_pooled_gain_covers_a_brute_force_pooled_fit():
@@ -182,16 +196,12 @@ def test_a_held_out_prediction_equals_a_fit_that_never_had_the_rows_labels(class
     sources = [table(200, seed, classes=classes) for seed in (1, 2)]
     problem = prepare(load_tasks(table(30, 0, classes=classes), sources, label="y"))
     validation = validate(problem.target, problem.sources, seed=0)
-    hearing, fit = validation.hearing, validation.fits[0]
-    hearing.target.responses[fit.fold.test] = np.nan
-    posterior = hearing.fit(fit.fold.train)
-    assert_allclose(hearing.predict(posterior, fit.fold.test), fit.hypotheses)
-
-    mixed = np.tensordot(hearing.weights(posterior).toarray()[-1], fit.hypotheses, 1)
-    collapsed = hearing.predictor(posterior, -1).predict(problem.target.rows[fit.fold.test])
-    assert_allclose(
-        collapsed, scipy.special.softmax(mixed, axis=1) if classes else mixed, atol=1e-6
-    )
+    design, fit = validation.design, validation.fits[0]
+    design.target.labels[fit.fold.test] = np.nan
+    averages = design.fit(fit.fold.train)
+    assert_allclose(averages.candidate_scores(fit.fold.test), fit.candidates)
+    collapsed = averages.predictor(-1).predict(problem.target.rows[fit.fold.test])
+    assert_allclose(collapsed, fit.models[-1], atol=1e-6)
 
 
 def test_auc_by_fold_counts_the_pairs_within_folds():

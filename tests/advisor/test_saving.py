@@ -64,7 +64,7 @@ def test_the_stored_model_holds_no_source_row(advice, tmp_path):
     advice.save(tmp_path)
     with np.load(tmp_path / "model.npz") as stored:
         numbers = np.concatenate([a.ravel() for a in stored.values() if a.dtype.kind == "f"])
-    rows = advice.model._scaler.transform(advice.model._encoder.encode_new(SOURCE)).tamed
+    rows = advice.model._scaler.transform(advice.model._encoder.encode_new(SOURCE)).transformed
     assert not np.isin(rows, numbers).any()
     assert not np.isin(SOURCE.drop(columns="y"), numbers).any()
 
@@ -130,8 +130,8 @@ def test_damage_anywhere_gives_a_clear_error_or_the_same_model(other, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d, a: d.update(format=2), "Upgrade taskscope"),
-        (lambda d, a: d["scaler"].update(part="Popen"), "damaged"),
+        (lambda d, a: d.update(format=3), "Upgrade taskscope"),
+        (lambda d, a: d.update(likelihood="Popen"), "damaged"),
         (lambda d, a: a.update(a0=np.array([print], dtype=object)), "damaged"),
         (lambda d, a: a.update(a0=np.zeros(3)), "damaged"),
     ],
@@ -148,7 +148,7 @@ def test_a_missing_model_is_named(tmp_path):
         ts.load_model(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["model-1-numbers", "model-1-text"])
+@pytest.mark.parametrize("name", sorted(path.name for path in FIXTURES.glob("model-*")))
 def test_models_of_every_released_format_still_predict_the_same(name):
     model, rows = ts.load_model(FIXTURES / name), pd.read_csv(FIXTURES / name / "rows.csv")
     found = model.predict(rows) if model.kind == "regression" else model.predict_proba(rows)[:, 0]

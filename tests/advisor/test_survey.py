@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import taskscope as ts
-from taskscope.advisor.survey import judging as survey_judging
+from taskscope.advisor.survey import pairs
 from taskscope.advisor.survey.structure import cut_tree, grow_tree, likeness
 from taskscope.advisor.survey.surveying import survey
 
@@ -65,8 +65,8 @@ def test_gains_are_those_of_advise(planted):
 def test_each_task_is_summarized_once_and_neither_jobs_nor_the_input_form_matter(
     planted, monkeypatch
 ):
-    calls, summarize = [], survey_judging.summarize
-    monkeypatch.setattr(survey_judging, "summarize", lambda *a: calls.append(1) or summarize(*a))
+    calls, summarize = [], pairs.summarize
+    monkeypatch.setattr(pairs, "summarize", lambda *a: calls.append(1) or summarize(*a))
     result = survey(TABLES, label="y", jobs=2)
     assert len(calls) == len(TABLES)
     assert_allclose(result.gains, planted.gains, atol=1e-6)

@@ -2,10 +2,17 @@
 
 import numpy as np
 from numpy.testing import assert_allclose
-from sklearn.ensemble import ExtraTreesRegressor, GradientBoostingRegressor
+from sklearn.ensemble import (
+    ExtraTreesRegressor,
+    GradientBoostingRegressor,
+    HistGradientBoostingRegressor,
+)
 from sklearn.tree import DecisionTreeRegressor
 
-from taskscope.advisor.trees import boosting, fit_boosted, fit_forest, grow_random
+from taskscope.advisor.learners import boosting
+from taskscope.advisor.learners.boosting import fit_boosted
+from taskscope.advisor.learners.forest import fit_forest, grow_random
+from taskscope.advisor.learners.library_boosting import fit_library_boosted
 
 
 def wavy(rows, seed):
@@ -46,15 +53,16 @@ def squared_error(predicted, truth):
 
 def test_the_forest_predicts_about_as_well_as_scikit_learns():
     (X, Y), (new, truth) = wavy(2000, 0), wavy(4000, 1)
-    fit, _ = fit_forest(X, Y, None, count=24, leaf=4, seed=0, bag=1.0)
+    bags, rng = np.ones((24, 2000), dtype=bool), np.random.default_rng(0)
+    trees, _ = grow_random(X, Y, None, bags, leaf=4, rng=rng)
     peer = ExtraTreesRegressor(24, min_samples_leaf=4, max_features=6, random_state=0)
     theirs = squared_error(peer.fit(X, Y[:, 0]).predict(new), truth)
-    assert squared_error(fit.trees.predict(new), truth) < 1.1 * theirs
+    assert squared_error(trees.predict(new) / 24, truth) < 1.1 * theirs
 
 
 def test_boosting_predicts_about_as_well_as_scikit_learns_on_half_the_rows():
     (X, Y), (new, truth) = wavy(2000, 0), wavy(4000, 1)
-    fit = fit_boosted(X, Y, np.ones(2000), columns=np.arange(8)[::-1], seed=0)
+    fit = fit_boosted(X, Y, np.ones(2000), columns=np.arange(8)[::-1], rng=np.random.default_rng(0))
     peer = GradientBoostingRegressor(learning_rate=0.2, n_estimators=60, max_depth=4)
     theirs = squared_error(peer.fit(X[:1000], Y[:1000, 0]).predict(new), truth)
     assert squared_error(fit.trees.predict(new), truth) < 1.1 * theirs
@@ -62,8 +70,20 @@ def test_boosting_predicts_about_as_well_as_scikit_learns_on_half_the_rows():
 
 def test_held_out_predictions_of_noise_do_not_correlate_with_it():
     X, Y = wavy(2000, 0)[0], np.random.default_rng(1).normal(size=(2000, 1))
-    forest, _ = fit_forest(X, Y, None, count=24, leaf=4, seed=0)
-    boosted = fit_boosted(X, Y, np.ones(2000), columns=np.arange(8), seed=0)
+    forest, _ = fit_forest(X, Y, None, count=24, leaf=4, rng=np.random.default_rng(0))
+    boosted = fit_boosted(X, Y, np.ones(2000), columns=np.arange(8), rng=np.random.default_rng(0))
     for fit in (forest, boosted):
         assert np.corrcoef(fit.trees.predict(X)[:, 0], Y[:, 0])[0, 1] > 0.12
         assert abs(np.corrcoef(fit.held_out[:, 0], Y[:, 0])[0, 1]) < 0.07
+
+
+def test_the_copy_of_the_librarys_booster_predicts_what_the_booster_does(monkeypatch):
+    boosters, fit = [], HistGradientBoostingRegressor.fit
+    monkeypatch.setattr(
+        HistGradientBoostingRegressor,
+        "fit",
+        lambda booster, *data, **more: boosters.append(booster) or fit(booster, *data, **more),
+    )
+    (X, Y), (new, _) = wavy(1500, 0), wavy(500, 1)
+    trees = fit_library_boosted(X, 3 * Y + 1, np.ones(1500), seed=0)
+    assert_allclose(trees.predict(new)[:, 0], 3 * Y.std() * boosters[0].predict(new), atol=1e-9)

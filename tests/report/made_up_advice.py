@@ -2,8 +2,9 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 
-from taskscope.advisor.advice import Advice
+from taskscope.advisor.decision.advice import Advice
 from taskscope.core.errors import Notice
 from taskscope.core.verdicts import Interval, verdict
 
@@ -24,6 +25,8 @@ def source(gain, pooled, width=0.08):
         **{"weight": weight, "weight_low": weight / 2, "weight_high": weight * 2},
         "worth": max(412 * gain, 0),
         "labels_needed": 137.0 if called == "unclear" else np.nan,
+        "action": "use" if weight else "drop",
+        "chance": float(ndtr(1.96 * (gain - 0.01) / width)),
     }
 
 

@@ -46,18 +46,24 @@ def test_the_report_shows_the_advice_with_the_best_source_first(visit):
         advice.recommendation,
         "Everything pooled all tables simply stacked 0.270 0.220 to 0.320 35% more error",
         "leeds 300 rows helps +22% +14% to +30% +5.5% +3.5% to +7.5% +20% +12% to +28%",
+        "leeds 300 rows use pool at weight 0.5 >99% very likely +22% +14% to +30%",
+        "york 300 rows drop leave it out: its labels seem reversed 31% unlikely",
         "hull 0.5 0.25 to 1 about 12 about 140",
         "The sources are worth about 120",
         "The labels of 'york' run the wrong way.",
         "bern: 3 rows have no label",
     ]:
         assert expected in text
-    assert page.evaluate(FIRST_CELLS)[3:6] == ["leeds", "hull", "york"]
+    assert (
+        page.evaluate(FIRST_CELLS)[:3]
+        == page.evaluate(FIRST_CELLS)[6:9]
+        == ["leeds", "hull", "york"]
+    )
 
 
 def test_dots_and_bars_are_drawn_to_scale(visit):
     zero, dot, low, high = visit(made_up.three()).evaluate("""(() => {
-        const axis = document.querySelectorAll('table')[1].querySelector('.axis');
+        const axis = document.querySelectorAll('table')[2].querySelector('.axis');
         const [line, bar, dot] = [...axis.children].map(part => part.getBoundingClientRect());
         return [line.left, (dot.left + dot.right) / 2, bar.left, bar.right];
     })()""")
@@ -78,6 +84,22 @@ def test_139_sources_are_folded_on_screen_and_all_there_in_print(visit):
     in_print = set(re.findall(r"school \d+", page.text))
     page.call("Emulation.setEmulatedMedia", media="")
     assert in_print == set(advice.sources.index)
+
+
+def test_the_first_table_of_many_sources_has_their_cluster_and_its_exceptions(visit):
+    rows = {f"school {i}": made_up.source(0.02, 0.02) for i in range(100)}
+    rows |= {"school 7": made_up.source(-0.02, -0.5), "apart": made_up.source(0.1, 0.1)}
+    together = [tuple(rows)[:100], 30_000, 0.2, 0.1, 0.3, 0.999, "helps"]
+    columns = ["sources", "rows", "gain", "low", "high", "chance", "verdict"]
+    page = visit(made_up.advice(rows, clusters=pd.DataFrame([together], columns=columns)))
+
+    assert page.evaluate(FIRST_CELLS)[:4] == [
+        "100 sources together",
+        "apart",
+        "school 7",
+        "Target alone",
+    ]
+    assert "use 99, drop 1 >99% very likely +20%" in " ".join(page.text.split())
 
 
 def test_hostile_names_and_wild_numbers_leave_the_report_readable(visit):
@@ -115,7 +137,7 @@ def test_the_summary_opens_with_the_recommendation_and_is_the_repr():
     lines = repr(advice).split("\n")
 
     assert lines[0] == advice.recommendation
-    assert "leeds 300 helps +22% +14% to +30% +5.5% +20% 0.5" in " ".join(repr(advice).split())
+    assert "leeds 300 use 0.5 >99% +22% +14% to +30% helps" in " ".join(repr(advice).split())
     assert lines[-1] == "warning: The labels of 'york' run the wrong way."
     assert "warning" not in summary(advice, warnings=False)
 

@@ -1,10 +1,10 @@
 """Tasks in, advice out."""
 
-from taskscope.advisor.advice import Advice
 from taskscope.advisor.advising import advise
-from taskscope.advisor.learners.estimators import TransferClassifier, TransferRegressor
-from taskscope.advisor.learners.splitting import TargetKFold
-from taskscope.advisor.model_file import load_model
+from taskscope.advisor.decision.advice import Advice
+from taskscope.advisor.estimators import TransferClassifier, TransferRegressor
+from taskscope.advisor.storage.model_file import load_model
+from taskscope.advisor.validation.splitting import TargetKFold
 
 __all__ = [
     "Advice",

@@ -8,36 +8,28 @@ from itertools import chain
 from typing import Any, Unpack
 
 import numpy as np
-import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from taskscope.advisor.advice import Advice
-from taskscope.advisor.checks.columns import column_warnings
-from taskscope.advisor.checks.labels import (
-    few_labels,
-    find_reversed,
-    find_unrelated,
-    label_warnings,
-)
-from taskscope.advisor.checks.leakage import label_leaks
+from taskscope.advisor.decision.advice import Advice
+from taskscope.advisor.decision.building import build_advice
+from taskscope.advisor.decision.engine import engine_predictions
+from taskscope.advisor.decision.estimator import estimator_predictions
+from taskscope.advisor.diagnostics.columns import column_warnings
+from taskscope.advisor.diagnostics.labels import few_labels, find_reversed, label_warnings
 from taskscope.advisor.forecast.forecasting import make_forecast
-from taskscope.advisor.judging.amounts import source_table, worth
-from taskscope.advisor.judging.metrics import Metric, choose_metric
-from taskscope.advisor.judging.trial import Trial, run_trial
-from taskscope.advisor.judging.validation import validate
-from taskscope.advisor.learners.learner import check_estimator
-from taskscope.advisor.learners.trial import run_learner_trial
+from taskscope.advisor.likelihoods.metrics import Metric, choose_metric
 from taskscope.advisor.model import AveragedModel, Model
-from taskscope.advisor.model_file import CANNOT_STORE
-from taskscope.advisor.recommendation import recommend
-from taskscope.advisor.remainders import sampling_notes
-from taskscope.advisor.samples import Problem, prepare
-from taskscope.advisor.target.hearing import Hearing
-from taskscope.core.arrays import Array, Mask
+from taskscope.advisor.preparation.leakage import label_leaks
+from taskscope.advisor.preparation.problem import Problem, prepare
+from taskscope.advisor.preparation.remainders import sampling_notes
+from taskscope.advisor.storage.model_file import CANNOT_STORE
+from taskscope.advisor.validation.cross_validation import validate
+from taskscope.advisor.validation.estimator import check_estimator
+from taskscope.core.arrays import Array
 from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError, Notice
+from taskscope.core.seeds import child
 from taskscope.core.settings import check_settings
-from taskscope.core.verdicts import Interval
 from taskscope.data.options import DataOptions
 from taskscope.data.tasks import Kind
 from taskscope.data.tasks.loading import Request, align_tasks
@@ -132,16 +124,18 @@ def advise(
         tasks = load_sampled(data, sources, request, seed=seed, jobs=jobs)
     else:
         tasks = align_tasks(*request.split(data, sources), request)
-    scoring = choose_metric(metric, tasks.target.kind)
     if estimator is not None:
         check_estimator(estimator, tasks.target.kind)
     # The matrices are small, so threads inside them cost more than they save. One thread also
     # makes the rounding, and so the advice, the same on any number of cores.
     with threadpool_limits(1, "blas"):
         problem = prepare(tasks, jobs)
+        scoring = choose_metric(metric, problem.likelihood)
         advice = _advise(problem, scoring, estimator, confidence, margin, seed, jobs)
         if forecast:
-            ahead = make_forecast(advice, problem.target, problem.sources, seed=seed)
+            ahead = make_forecast(
+                advice, problem.target, problem.sources, seed=child(seed, "forecast")
+            )
             advice = replace(advice, forecast=ahead)
     return advice
 
@@ -155,88 +149,57 @@ def _advise(
     seed: int,
     jobs: int | None,
 ) -> Advice:
-    tasks, rows = problem.tasks, len(problem.target)
-    folds = 5 if metric.name == "auc" else None  # it needs pairs of rows within a fold
-    validation = validate(problem.target, problem.sources, seed=seed, jobs=jobs, fold_count=folds)
-    hearing, posterior = validation.hearing, validation.posterior
-    comparable = np.array([source.comparable for source in problem.sources], dtype=bool)
-    reversed_ = find_reversed(hearing, posterior)
+    tasks, target, sources = problem.tasks, problem.target, problem.sources
+    # AUC needs pairs of rows within a fold, and an estimator is refitted for each pair of folds.
+    folds = 5 if metric.name == "auc" or estimator is not None else None
+    validation = validate(target, sources, seed=seed, jobs=jobs, fold_count=folds)
+    reversed_ = find_reversed(validation.final)
     model: Model
     if estimator is None:
-        barred = reversed_ | find_unrelated(hearing) | ~comparable
-        trial = run_trial(validation, problem.sources, barred, metric, confidence, seed)
-        predictor = validation.predictor(-1, seed)
+        held_out = engine_predictions(validation, sources, reversed_, metric, confidence, seed)
+        predictor = validation.final.predictor(-1)
         model = AveragedModel(problem.encoder, tasks.classes, problem.scaler, predictor)
     else:
-        trial, model = run_learner_trial(
-            estimator, problem, reversed_, metric, confidence, seed, jobs
+        held_out, model = estimator_predictions(
+            estimator, problem, validation, metric, confidence, seed, jobs
         )
-    leverage = validation.leverage()
-    sizes = np.array([len(source.labels) for source in tasks.sources], dtype=int)
-    sizes += np.array([tally.rows for tally in problem.tallies], dtype=int)
-    table = source_table(
-        trial,
-        problem.names,
-        sizes,
-        comparable=comparable,
-        reversed_=reversed_,
-        target_rows=rows,
-        leverage=leverage,
+    sizes = [
+        len(s.labels) + more.rows for s, more in zip(tasks.sources, problem.streams, strict=True)
+    ]
+    advice = build_advice(
+        Advice,
+        held_out,
+        names=[tasks.target.name, *problem.names],
+        sizes=np.array([len(target), *sizes]),
         margin=margin,
-    )
-    judge = trial.judge
-    scores = judge.scores(np.array([judge.alone, trial.concatenated, trial.advised]))
-    gain = judge.observed_gain(trial.advised)
-    curves = np.where(comparable[:, None], judge.relative_loss(trial.pooled_each), np.nan)
-    warnings = _warnings(problem, hearing, reversed_, list(table["verdict"]))
-    if estimator is not None:
-        warnings.append(Notice("model_not_saved", None, CANNOT_STORE))
-    return Advice(
-        recommendation=recommend(tasks.target.name, table, gain, uses_sources=trial.uses_sources),
-        target=tasks.target.name,
+        comparable=np.array([source.comparable for source in sources], dtype=bool),
+        reversed_=reversed_,
         label=tasks.label,
         kind=tasks.target.kind,
-        metric=metric.name,
-        confidence=confidence,
-        margin=margin,
-        rows=rows,
-        sources=table,
-        scores=pd.DataFrame(scores, ["alone", "pooled", "advised"], list(Interval._fields)),
-        gain=gain,
-        worth=float(worth(trial, trial.advised[None], rows, leverage)[0])
-        if gain.value > 0
-        else 0.0,
-        curves=pd.DataFrame(curves, table.index, pd.Index(trial.grid, name="weight")),
-        uses_sources=trial.uses_sources,
-        sample_weight=_sample_weight(problem, trial),
-        warnings=tuple(warnings),
-        notes=(*tasks.notes, *sampling_notes(problem.tallies)),
         model=model,
+        sample_weight=_sample_weight(problem, held_out.weights),
+        warnings=(),
+        notes=(*tasks.notes, *sampling_notes(problem.streams)),
     )
-
-
-def _sample_weight(problem: Problem, trial: Trial) -> Array:
-    tasks = problem.tasks
-    weights = np.zeros(tasks.input_rows)
-    for source, used, tally, weight in zip(
-        tasks.sources, problem.used, problem.tallies, trial.weights, strict=True
-    ):
-        for positions in chain([source.positions[used]], tally.positions()):
-            weights[positions] = weight
-    weights[tasks.target.positions] = 1.0
-    return weights
-
-
-def _warnings(
-    problem: Problem, hearing: Hearing, reversed_: Mask, verdicts: list[str]
-) -> list[Notice]:
-    tasks, columns = problem.tasks, problem.encoder.columns
-    target, responses = tasks.target, problem.target.responses
-    found = [
-        *label_leaks(target, problem.encoded[0], columns),
+    warnings = [
+        *label_leaks(tasks.target, problem.encoded[0], problem.encoder.columns),
         *tasks.warnings,
         *problem.warnings,
-        *label_warnings(problem, hearing, reversed_, verdicts),
-        *column_warnings([target.name, *problem.names], problem.encoded, columns),
+        *label_warnings(problem, validation.design, reversed_, list(advice.sources["verdict"])),
+        *column_warnings(problem),
+        *few_labels(tasks.target.name, target.responses),
+        *([] if estimator is None else [Notice("model_not_saved", None, CANNOT_STORE)]),
     ]
-    return [*found, *few_labels(target.name, responses)]
+    return replace(advice, warnings=tuple(warnings))
+
+
+def _sample_weight(problem: Problem, weights: Array) -> Array:
+    tasks = problem.tasks
+    by_row = np.zeros(tasks.input_rows)
+    for source, used, stream, weight in zip(
+        tasks.sources, problem.used[1:], problem.streams, weights, strict=True
+    ):
+        for positions in chain([source.positions[used]], stream.positions()):
+            by_row[positions] = weight
+    by_row[tasks.target.positions[problem.used[0]]] = 1.0
+    return by_row

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import ABC, abstractmethod
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -11,13 +12,14 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from taskscope.advisor.predictor import Predictor
-from taskscope.advisor.scaling import Scaler
+from taskscope.advisor.averaging.predictor import Predictor
+from taskscope.advisor.preparation.scaling import Scaler
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.progress import track
 from taskscope.data.encoding import Encoded, Encoder
 from taskscope.data.options import ReadOptions
+from taskscope.data.remarks import WARNING_CODES
 from taskscope.data.tasks import Kind
 
 _CHUNK_ROWS = 1024
@@ -27,8 +29,8 @@ _CHUNK_ROWS = 1024
 class Model(ABC):
     """Predicts the target's label for new rows, given as a frame or a file.
 
-    Columns are matched by name, and others are ignored. Missing values and unseen categories
-    are allowed.
+    Columns are matched by name, and others are ignored. Missing values are allowed. An unseen
+    category, or a word among numbers, draws a warning.
     """
 
     _encoder: Encoder
@@ -48,7 +50,7 @@ class Model(ABC):
 
     def predict(self, data: Any, /, **options: Unpack[ReadOptions]) -> Array:
         """A number, or the likeliest class, for each row."""
-        return self._decide(self._respond(data, options)[0])
+        return self._decide(self._responses(data, options))
 
     def predict_proba(self, data: Any, /, **options: Unpack[ReadOptions]) -> Array:
         """A probability for each row and class."""
@@ -57,10 +59,17 @@ class Model(ABC):
                 "This model predicts a number, so it has no probabilities. Call predict, or ask "
                 "for advice again with kind='classification'."
             )
-        return self._respond(data, options)[0]
+        return self._responses(data, options)
 
     def __repr__(self) -> str:
         return f"<taskscope {self.kind} model of {len(self._encoder.schema)} columns>"
+
+    def _responses(self, data: Any, options: ReadOptions) -> Array:
+        responses, notices = self._respond(data, options)
+        for notice in notices:
+            if notice.code in WARNING_CODES:
+                warnings.warn(notice.message, stacklevel=3)
+        return responses
 
     def _decide(self, responses: Array) -> Array:
         return self.classes_[responses.argmax(axis=1)] if self._classes else responses[:, 0]
@@ -78,18 +87,21 @@ class AveragedModel(Model):
     _predictor: Predictor
 
     def _respond(self, data: Any, options: ReadOptions) -> tuple[Array, tuple[Notice, ...]]:
-        responses = [np.empty((0, len(self._predictor.offset)))]
+        responses = [np.empty((0, self._predictor.likelihood.outputs))]
         for rows in track(self._encoder.encode_chunks(data, **options), "Predicting"):
             responses += self._score(rows)
         return np.concatenate(responses), rows.notices
+
+    def _decide(self, responses: Array) -> Array:
+        predictions = self._predictor.likelihood.prediction(responses)
+        return self.classes_[predictions] if self._classes else predictions
 
     def _score(self, rows: Encoded) -> list[Array]:
         responses = []
         # Between our small products, further threads would only spin. Limiting them takes time too.
         with threadpool_limits(1, "blas") if len(rows.dense) > _CHUNK_ROWS else nullcontext():
             for start in range(0, len(rows.dense), _CHUNK_ROWS):
-                some = slice(start, start + _CHUNK_ROWS)
-                part = Encoded(rows.dense[some], None if rows.sparse is None else rows.sparse[some])
+                part = rows.take(np.arange(start, min(start + _CHUNK_ROWS, len(rows.dense))))
                 responses.append(self._predictor.predict(self._scaler.transform(part)))
         return responses
 

@@ -14,7 +14,7 @@ from taskscope.report.spreadsheet import csv_parts
 if TYPE_CHECKING:
     import pandas as pd
 
-    from taskscope.advisor.advice import Advice
+    from taskscope.advisor.decision.advice import Advice
 
 
 def hand_over(

@@ -11,17 +11,17 @@ from taskscope.report.pages import forecast
 from taskscope.report.terminal import notices, shorten, table, wrap
 
 if TYPE_CHECKING:
-    from taskscope.advisor.advice import Advice
+    from taskscope.advisor.decision.advice import Advice
 
 _MOST_SOURCES = 12
 
 
 def summary(advice: Advice, *, warnings: bool = True) -> str:
-    """The recommendation, the three scores, the sources and, unless switched off, the warnings."""
+    """The recommendation, the sources, the three scores and, unless switched off, the warnings."""
     parts = [
         wrap(advice.recommendation),
-        _scores(advice),
         _sources(advice) if len(advice.sources) else "",
+        _scores(advice),
         "\n".join(map(wrap, _remarks(advice))),
         forecast.summary(advice.forecast) if advice.forecast else "",
         "\n".join(notices(advice.warnings)) if warnings else "",
@@ -50,24 +50,32 @@ def _scores(advice: Advice) -> str:
 def _sources(advice: Advice) -> str:
     shown = words.extremes(advice.sources, _MOST_SOURCES)
     interval = f"{words.level(advice)} interval"
-    header = ["source", "rows", "verdict", "gain", interval, "adds", "pooled", "weight"]
+    header = ["source", "rows", "action", "weight", "chance", "gain", interval, "verdict"]
     rows = [
         [
-            shorten(source.Index, 22),
+            shorten(source.Index, 18),
             f"{source.rows:,}",
-            source.verdict,
+            source.action,
+            words.weight_text(source.weight),
+            words.chance_text(source.chance),
             gain(source.gain),
             span(source.low, source.high, gain),
-            gain(source.added_gain),
-            gain(source.pooled_gain),
-            words.weight_text(source.weight),
+            source.verdict,
         ]
         for source in shown.itertuples()
     ]
     lines = [table(header, rows)]
     if hidden := len(advice.sources) - len(shown):
-        total = f"In all: {words.tally(advice.sources)}."
+        total = f"In all: {words.action_tally(advice.sources)}."
         lines.append(wrap(f"... and {hidden:,} more in the report. {total}"))
+    for cluster in advice.clusters.itertuples():
+        found = f"{gain(cluster.gain)} ({span(cluster.low, cluster.high, gain)})"
+        lines.append(
+            wrap(
+                f"{words.member_names(cluster.sources)} agree. Together: chance "
+                f"{words.chance_text(cluster.chance)}, gain {found}, {cluster.verdict}."
+            )
+        )
     return "\n".join(lines)
 
 
@@ -75,8 +83,9 @@ def _remarks(advice: Advice) -> list[str]:
     if advice.sources.empty:
         return []
     remarks = [
-        "gain: the fall in error with this source alone; adds: on top of the other sources; "
-        f"pooled: with all its rows and {words.own_part(advice)} of its own. Positive is good."
+        f"use: pool it at its weight, with {words.own_part(advice)} of its own. adapt: do not pool "
+        "it, but our model draws on it. gain: the fall in error with this source alone. chance: "
+        f"that the gain is over {100 * advice.margin:g}%."
     ]
     if not advice.uses_sources:
         remarks.append("The model is of the target alone.")

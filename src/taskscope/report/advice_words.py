@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from taskscope.report.numbers import MISSING, percent
+from taskscope.report.terminal import shorten
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from taskscope.advisor.advice import Advice
+    from taskscope.advisor.decision.advice import Advice
 
 HIGHER_IS_BETTER = ("auc", "accuracy")
 MODELS = {"alone": "Target alone", "pooled": "Everything pooled", "advised": "As advised"}
@@ -28,6 +30,18 @@ _VERDICTS = {
     "unclear": ("is unclear", "are unclear"),
     "negligible": ("is negligible", "are negligible"),
     "hurts": ("hurts", "hurt"),
+}
+ACTIONS = ("use", "adapt", "drop")
+_LIKELIHOODS = (
+    (0.1, "very unlikely"),
+    (0.35, "unlikely"),
+    (0.65, "about even"),
+    (0.9, "likely"),
+    (math.inf, "very likely"),
+)
+_REASONS = {
+    "reversed": "its labels seem reversed",
+    "no_signal": "its labels cannot be predicted",
 }
 
 
@@ -96,6 +110,55 @@ def tally(sources: pd.DataFrame) -> str:
         for verdict, (one, several) in _VERDICTS.items()
         if counts.get(verdict, 0)
     )
+
+
+def chance_text(chance: float) -> str:
+    """No estimate from a few labels deserves 0% or 100%."""
+    if math.isnan(chance):
+        return MISSING
+    return "<1%" if chance < 0.01 else ">99%" if chance > 0.99 else f"{chance:.0%}"
+
+
+def likelihood_word(chance: float) -> str:
+    return next((word for below, word in _LIKELIHOODS if chance < below), "")
+
+
+def instruction(advice: Advice, source: Any) -> str:
+    """A row of `advice.sources`: what its action means, and why if a warning says so."""
+    if source.action == "use":
+        full = source.weight == 1
+        return "pool all its rows" if full else f"pool at weight {weight_text(source.weight)}"
+    codes = [warning.code for warning in advice.warnings if warning.source == source.Index]
+    reason = next((_REASONS[code] for code in codes if code in _REASONS), "")
+    if source.action == "adapt":
+        return f"do not pool it{reason and f': {reason}'}; our model draws on it"
+    spare = "it adds nothing to the others" if source.verdict == "helps" else "no gain is expected"
+    return f"leave it out: {reason or spare}"
+
+
+def usual_action(sources: pd.DataFrame) -> str:
+    return max(ACTIONS, key=list(sources["action"]).count)
+
+
+def action_tally(sources: pd.DataFrame) -> str:
+    """Such as: use 12, drop 3."""
+    counts = sources["action"].value_counts()
+    return ", ".join(f"{action} {counts[action]:,}" for action in ACTIONS if action in counts)
+
+
+def member_names(names: Sequence[str]) -> str:
+    shown = [shorten(name, 20) for name in names[: 3 if len(names) <= 3 else 2]]
+    more = len(names) - len(shown)
+    return ", ".join(shown) + (f" and {more:,} more" if more else "")
+
+
+def exceptions(advice: Advice) -> pd.DataFrame:
+    """The sources in no cluster, and those whose action is not their cluster's usual one."""
+    covered: list[str] = []
+    for cluster in advice.clusters.itertuples():
+        members = advice.sources.loc[list(cluster.sources)]
+        covered += list(members.index[members["action"] == usual_action(members)])
+    return advice.sources.drop(covered)
 
 
 def ranked(sources: pd.DataFrame) -> pd.DataFrame:

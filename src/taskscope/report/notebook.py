@@ -8,7 +8,7 @@ from taskscope.report.pages.advice import overview
 from taskscope.report.writing import render
 
 if TYPE_CHECKING:
-    from taskscope.advisor.advice import Advice
+    from taskscope.advisor.decision.advice import Advice
 
 
 def notebook_html(advice: Advice) -> str:

@@ -10,7 +10,7 @@ from typing import Any, Unpack, get_args
 import numpy as np
 import pandas as pd
 
-from taskscope.advisor.checks.leakage import label_leaks
+from taskscope.advisor.preparation.leakage import label_leaks
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice
 from taskscope.core.errors import InputError, Notice, suggest

@@ -12,8 +12,8 @@ import pandas as pd
 from scipy import special
 from threadpoolctl import threadpool_limits
 
-from taskscope.advisor.judging.validation import validate
-from taskscope.advisor.samples import prepare
+from taskscope.advisor.preparation.problem import prepare
+from taskscope.advisor.validation.cross_validation import validate
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
@@ -77,8 +77,11 @@ def advised_scores(tasks: TaskSet, attribute: Attribute, code: int, seed: int) -
     target = parts.pop(homes[code])
     problem = prepare(replace(tasks, target=target, sources=tuple(parts.values())))
     validation = validate(problem.target, problem.sources, seed=seed)
-    alone = validation.falls_back[-1]
-    return np.asarray(validation.models[0 if alone else -1][np.argsort(validation.tested)])
+    # A row that was left out as an outlier gets the model of all the others.
+    rows = problem.scaler.transform(problem.encoded[0])
+    responses = validation.final.predictor(-1).predict(rows)
+    responses[np.flatnonzero(problem.used[0])[validation.tested]] = validation.advised
+    return responses if tasks.classes else problem.likelihood.prediction(responses)[:, None]
 
 
 def adaptation_table(

@@ -16,8 +16,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from threadpoolctl import threadpool_limits
 
-from taskscope.advisor.learners.learner import Fitted, check_estimator
 from taskscope.advisor.model import Model
+from taskscope.advisor.validation.estimator import Fitted, check_estimator
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.parallel import run_jobs

@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from torch import nn
 
 import taskscope as ts
-from taskscope.advisor.judging.folds import Fold
-from taskscope.advisor.judging.metrics import METRICS
+from taskscope.advisor.likelihoods.metrics import METRICS
+from taskscope.advisor.validation.folds import Fold
 from taskscope.neural import SharedNetwork, advise
-from taskscope.neural.sharing.judging import run_network_trial
+from taskscope.neural.sharing.judging import network_predictions
 from taskscope.neural.sharing.recipe import Recipe
 from taskscope.neural.sharing.runs import in_terms_of
 from taskscope.neural.sharing.splits import split_tasks
@@ -117,9 +117,9 @@ def test_choosing_among_equally_good_runs_shows_no_gain():
 
     losses = []
     for runs in map(Runs, range(40)):
-        trial, _ = run_network_trial(runs, np.arange(40), METRICS["mse"], 0.95, 0)
+        trial, _ = network_predictions(runs, np.arange(40), METRICS["mse"], 0.95, 0)
         y = runs.tasks[0].responses
-        scored = (trial.judge.alone, trial.advised, trial.with_each)
+        scored = (trial.gains.alone, trial.advised, trial.with_each)
         losses.append([((one - y) ** 2).mean() - (y**2).mean() for one in scored])
 
     assert_allclose(np.mean(losses, axis=0), 1, atol=0.15)  # the best of 20 would show about 0.4

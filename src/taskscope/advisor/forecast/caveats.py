@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from taskscope.advisor.rows import Sample, dense
+from taskscope.advisor.learners.rows import dense
+from taskscope.advisor.preparation.sample import Sample
 from taskscope.core.arrays import Array
 from taskscope.core.errors import Notice, listing
 
@@ -26,21 +27,21 @@ def caveats(
     def caveat(code: str, message: str) -> Notice:
         return Notice(code, None, message)
 
-    counts = target.responses.sum(axis=0)
+    counts, has_classes = target.responses.sum(axis=0), target.likelihood.kind == "classification"
     if len(target) < _FEW_ROWS:
         yield caveat(
             "few_rows",
             f"{len(target)} labeled rows say little about today's error, and the forecast inherits "
             "that. The changes are surer than the levels.",
         )
-    if target.has_classes and counts[counts > 0].min() < _FEW_OF_A_CLASS:
+    if has_classes and counts[counts > 0].min() < _FEW_OF_A_CLASS:
         yield caveat(
             "rare_class",
             f"The rarest class has {counts[counts > 0].min():.0f} of the target's rows, so its "
             "share and what can be learned about it are both uncertain.",
         )
     if metric != "mse":
-        subject = "classes" if target.has_classes else "absolute error"
+        subject = "classes" if has_classes else "absolute error"
         yield caveat(
             "not_squared_error",
             f"The theory is exact for the squared error of numbers. For {subject} it is a guide.",
@@ -61,7 +62,7 @@ def caveats(
     columns = _columns(target)
     lengths = ((columns - columns.mean(axis=0)) ** 2).sum(axis=1)
     labels = ((target.responses - target.responses.mean(axis=0)) ** 2).sum(axis=1)
-    if _heavy(lengths) or (not target.has_classes and _heavy(labels)):
+    if _heavy(lengths) or (not has_classes and _heavy(labels)):
         yield caveat(
             "heavy_tails",
             "A few extreme rows dominate the target's features or labels. The theory assumes none "
@@ -82,7 +83,7 @@ def caveats(
 
 
 def _columns(sample: Sample) -> Array:
-    return dense(sample.rows.tamed[:: len(sample) // 2000 + 1, : sample.rows.columns])
+    return dense(sample.rows.transformed[:: len(sample) // 2000 + 1, : sample.rows.columns])
 
 
 def _heavy(squares: Array) -> bool:

@@ -14,7 +14,8 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import softmax
 
-from taskscope.advisor.rows import Rows, Sample, dense
+from taskscope.advisor.learners.rows import Rows, dense
+from taskscope.advisor.preparation.sample import Sample
 from taskscope.core.arrays import Array
 from taskscope.theory.sharing.spectrum import Spectrum
 
@@ -114,8 +115,10 @@ def _some(sample: Sample, most: int, rng: np.random.Generator) -> Sample:
 
 def _kernels(rows: Rows, sizes: Sequence[int]) -> list[Array]:
     """Centered kernel matrices of mean diagonal 1, after giving each block one mean and spread."""
-    gram = dense(rows.tamed @ rows.tamed.T)
-    if rows.tamed.shape[1] > _WIDE:  # a row's length then says more of its size than of its label
+    gram = dense(rows.transformed @ rows.transformed.T)
+    if (
+        rows.transformed.shape[1] > _WIDE
+    ):  # a row's length then says more of its size than of its label
         lengths = np.sqrt(gram.diagonal() + 1e-12)
         gram = gram / np.outer(lengths, lengths)
     blocks = np.repeat(np.arange(len(sizes)), sizes)

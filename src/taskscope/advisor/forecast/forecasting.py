@@ -15,25 +15,25 @@ from taskscope.advisor.forecast.curves import all_shapes, belief, profiles, repr
 from taskscope.advisor.forecast.result import Forecast
 from taskscope.advisor.forecast.scale import Scale
 from taskscope.advisor.forecast.sources import COLUMNS, SourceForecaster
-from taskscope.advisor.judging.metrics import METRICS
+from taskscope.advisor.likelihoods.metrics import METRICS
 from taskscope.advisor.model import AveragedModel
-from taskscope.advisor.rows import Sample
+from taskscope.advisor.preparation.sample import Sample
 from taskscope.core.arrays import Array
 from taskscope.core.progress import track
+from taskscope.core.seeds import Seed
 
 if TYPE_CHECKING:
-    from taskscope.advisor.advice import Advice
+    from taskscope.advisor.decision.advice import Advice
 
 MULTIPLES = np.array([1, 2, 3, 4, 5, 7, 10])
 _DRAWS, _SHAPES_PER_SOURCE = 4000, 16
 _SLOPE_ERROR = 0.4  # how far the log of a real fall in loss strays from the theory's
 _TASK_SPREAD = 0.6  # how far the log losses of related tasks lie apart, before we see any
 _FADING = 0.5  # 1 if the sources' knowledge adds to the target's like rows, 0 if it keeps its share
-_POWERS = {"mse": 1.0, "brier": 1.0, "mae": 0.5}  # the losses that go as a power of squared error
 
 
 def make_forecast(
-    advice: Advice, target: Sample, sources: Sequence[Sample], *, seed: int
+    advice: Advice, target: Sample, sources: Sequence[Sample], *, seed: Seed
 ) -> Forecast:
     """`sources` are in the order of `advice.sources`."""
     rng, metric, rows = np.random.default_rng(seed), METRICS[advice.metric], len(target)
@@ -51,7 +51,7 @@ def make_forecast(
     worst = {"auc": 0.5, "accuracy": 1.0}.get(metric.name, np.inf)  # an AUC below chance is luck
     loss = min(loss, worst)
     scale = Scale.of(metric, loss, target.responses, advice.confidence)
-    level, power = own.level(curves[:, 0]), _POWERS.get(metric.name)
+    level, power = own.level(curves[:, 0]), metric.power
     peers = [power * np.log(other.level(curves[:, 0]) / level) for other in others if power]
     # A sample that missed the large errors also shows too small a spread, hence the floor.
     error = max(abs(np.log(high / low)) / (2 * scale.z), (power or 0.5) * np.sqrt(2 / rows))

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri, softmax
 
 from taskscope.advisor.forecast.curves import representatives
-from taskscope.advisor.judging.metrics import Metric, Scenarios
+from taskscope.advisor.likelihoods.metrics import Metric, Scenarios
 from taskscope.core.arrays import Array
 
 _SEPARATIONS = np.linspace(4.5, 0, 19)
@@ -28,7 +28,7 @@ class Scale:
     @staticmethod
     def of(metric: Metric, loss: float, responses: Array, confidence: float) -> Scale:
         """`loss` is today's; for AUC and accuracy it is 1 minus the metric."""
-        if metric.kind == "regression":
+        if not metric.blunder:
             ends = np.array([-_FAR, _FAR])
             return Scale(ends, ends / 2 if metric.name == "mae" else ends, confidence)
         squared, losses = (

@@ -12,7 +12,7 @@ from taskscope.core.errors import Notice
 from taskscope.core.plain import plain
 
 SURVEY_FORMAT = 1
-_MATRICES = ("gains", "low", "high", "reversed", "distances")
+_MATRICES = ("gains", "low", "high", "chance", "reversed", "distances")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,8 +27,10 @@ class Survey:
     gains, low, high
         The share of the target's loss that one source saves, and its interval. NaN on the
         diagonal, and for a task that cannot be a target.
+    chance
+        The probability that the gain exceeds `margin`.
     reversed
-        Whether the source is of use only with its labels turned round.
+        Whether the source is of use only with its labels reversed.
     tasks
         A row per task: `rows`, `group` (counted from 1), `best_source` and `best_gain` (sure or
         not; NaN below `margin`), how many tasks it is `helped_by` and `helps`, and its place
@@ -51,6 +53,7 @@ class Survey:
     gains: pd.DataFrame = field(repr=False)
     low: pd.DataFrame = field(repr=False)
     high: pd.DataFrame = field(repr=False)
+    chance: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
     reversed: pd.DataFrame = field(repr=False)
     tasks: pd.DataFrame = field(repr=False)
     distances: pd.DataFrame = field(repr=False)
@@ -63,6 +66,12 @@ class Survey:
     def helps(self) -> pd.DataFrame:
         """Whether the source surely helps with its labels as given, and not negligibly."""
         return (self.low > 0) & (self.high > self.margin) & ~self.reversed
+
+    @property
+    def actions(self) -> pd.DataFrame:
+        """Where a gain is expected "use", or "adapt" if the labels are reversed; else "drop"."""
+        actions = self.reversed.replace({False: "use", True: "adapt"})
+        return actions.where(self.gains > self.margin / 10, "drop").where(self.gains.notna())
 
     def to_dict(self) -> dict[str, Any]:
         """Matrices are lists of rows, in the order of `tasks`."""

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from taskscope.advisor.judging.metrics import choose_metric
+from taskscope.advisor.likelihoods.metrics import choose_metric
 from taskscope.advisor.survey.inputs import Family, read_families
-from taskscope.advisor.survey.judging import Summaries
+from taskscope.advisor.survey.pairs import Summaries
 from taskscope.advisor.survey.result import Survey
 from taskscope.advisor.survey.structure import cut_tree, grow_tree
 from taskscope.core.arrays import Array, Mask
@@ -73,33 +73,34 @@ def survey(
     first = families[0].tasks
     sizes = {found.name: len(found.labels) for found in (first.target, *first.sources)}
     names = sorted(sizes, key=_natural_order)
-    tally = _Tally(names)
+    matrices = _Matrices(names)
     with threadpool_limits(1, "blas"):
         for family in families:
-            tally.add(family, metric, confidence, seed, jobs)
-    if np.isnan(tally.gains).all():
-        raise InputError(next(iter(tally.obstacles.values())))
+            matrices.add(family, metric, confidence, margin, seed, jobs)
+    if np.isnan(matrices.gains).all():
+        raise InputError(next(iter(matrices.obstacles.values())))
 
     def frame(values: Array) -> pd.DataFrame:
         return pd.DataFrame(values, pd.Index(names, name="target"), pd.Index(names, name="source"))
 
-    distances = tally.distances()
+    distances = matrices.distances()
     embedding = inpca(distances, 2)
     result = Survey(
         label=first.label,
-        metric=" and ".join(dict.fromkeys(tally.metrics)),
+        metric=" and ".join(dict.fromkeys(matrices.metrics)),
         confidence=confidence,
         margin=margin,
         groups=(),
-        gains=frame(tally.gains[..., 0]),
-        low=frame(tally.gains[..., 1]),
-        high=frame(tally.gains[..., 2]),
-        reversed=frame(tally.reversed),
+        gains=frame(matrices.gains[..., 0]),
+        low=frame(matrices.gains[..., 1]),
+        high=frame(matrices.gains[..., 2]),
+        chance=frame(matrices.gains[..., 3]),
+        reversed=frame(matrices.reversed),
         tasks=pd.DataFrame({"rows": sizes}).loc[names].rename_axis("task"),
         distances=frame(distances),
         tree=grow_tree(distances),
         explained_stress=float(embedding.explained_stress[-1]),
-        warnings=(*tally.warnings(families), *_shared(first.warnings)),
+        warnings=(*matrices.warnings(families), *_shared(first.warnings)),
         notes=_shared(first.notes),
     )
     return _with_groups(result, embedding.coordinates)
@@ -115,13 +116,13 @@ def _shared(notices: Sequence[Notice]) -> tuple[Notice, ...]:
     return tuple(notice for notice in notices if notice.code not in _ONE_SIDED)
 
 
-class _Tally:
+class _Matrices:
     """The matrices of a survey, filled in one family of targets at a time."""
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
         self.places = {name: place for place, name in enumerate(names)}
-        self.gains = np.full((len(names), len(names), 3), np.nan)
+        self.gains = np.full((len(names), len(names), 4), np.nan)
         self.reversed: Mask = np.zeros((len(names), len(names)), bool)
         self.likeness = np.full((len(names), len(names)), np.nan)
         self.metrics: list[str] = []
@@ -130,13 +131,19 @@ class _Tally:
         self.obstacles: dict[str, str] = {}
 
     def add(
-        self, family: Family, metric: str | None, confidence: float, seed: int, jobs: int | None
+        self,
+        family: Family,
+        metric: str | None,
+        confidence: float,
+        margin: float,
+        seed: int,
+        jobs: int | None,
     ) -> None:
-        scoring = choose_metric(metric, family.tasks.target.kind)
         summaries = Summaries(family.tasks, seed=seed, jobs=jobs)
+        scoring = choose_metric(metric, summaries.likelihood)
         columns = [self.places[name] for name in summaries.names]
         targets = [summaries.names.index(name) for name in family.targets]
-        judge = partial(summaries.judge, metric=scoring, confidence=confidence)
+        judge = partial(summaries.gains, metric=scoring, confidence=confidence, margin=margin)
         likeness = summaries.likeness()
         for k, found in zip(targets, run_jobs(judge, targets, "Judging", jobs=jobs), strict=True):
             row, name = columns[k], summaries.names[k]
@@ -147,7 +154,7 @@ class _Tally:
             if found.obstacle:
                 self.obstacles[name] = found.obstacle
         self.metrics.append(scoring.name)
-        self.leaks |= {notice.message: notice for notice in summaries.leaks()}
+        self.leaks |= {notice.message: notice for notice in summaries.warnings()}
 
     def distances(self) -> Array:
         """Symmetric, though tasks of different families see each other in their own codings."""
@@ -178,7 +185,7 @@ class _Tally:
             worst = self.names[self.reversed.sum(axis=0).argmax()]
             message = (
                 f"The labels of {listing(turned)} run the other way than some other task's, most "
-                f"often those of {worst}. Such a pair's gain comes from turning the source round."
+                f"often those of {worst}. Such a pair's gain comes from reversing the source."
             )
             found.append(Notice("reversed", worst, message))
         return found

@@ -90,7 +90,7 @@ def advise(
     import pandas as pd
 
     import taskscope as ts
-    from taskscope.advisor.saving import check_folder
+    from taskscope.advisor.storage.folder import check_folder
 
     check_out(weights, suffixes=[".csv"], inputs=[data, *sources])
     if out is not None:

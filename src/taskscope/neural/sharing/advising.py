@@ -9,21 +9,18 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 
-from taskscope.advisor.advice import Advice
-from taskscope.advisor.checks.labels import few_labels
-from taskscope.advisor.judging.amounts import source_table, worth
-from taskscope.advisor.judging.metrics import choose_metric
-from taskscope.advisor.recommendation import recommend
-from taskscope.advisor.saving import save_advice
+from taskscope.advisor.decision.advice import Advice
+from taskscope.advisor.decision.building import build_advice
+from taskscope.advisor.diagnostics.labels import few_labels
+from taskscope.advisor.likelihoods import for_classes
+from taskscope.advisor.likelihoods.metrics import choose_metric
+from taskscope.advisor.storage.folder import save_advice
 from taskscope.core.checks import count
 from taskscope.core.errors import Notice, listing
 from taskscope.core.settings import check_settings
-from taskscope.core.verdicts import Interval
-from taskscope.data.tasks import Kind
 from taskscope.neural.sharing.fitting import fit, still_improving
-from taskscope.neural.sharing.judging import run_network_trial
+from taskscope.neural.sharing.judging import network_predictions
 from taskscope.neural.sharing.network import SharedNetwork
 from taskscope.neural.sharing.recipe import Recipe, read_tasks
 from taskscope.neural.sharing.runs import PairedRuns, in_terms_of
@@ -31,10 +28,6 @@ from taskscope.neural.sharing.splits import split_tasks
 from taskscope.neural.training.context import Device
 from taskscope.neural.training.heads import Trunk
 from taskscope.neural.training.tasks import Task
-
-# A network gives no account of its own uncertainty. To restate gains as labels, half of the best
-# model's error is taken to be noise.
-_LEVERAGE = 0.5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -98,8 +91,8 @@ def advise(
     check_settings(confidence=confidence, margin=margin, seed=seed, jobs=None)
     tasks, layout = read_tasks(target, sources, name, kind, seed)
     own, *others = tasks
-    own_kind: Kind = "classification" if own.classes else "regression"
-    scoring = choose_metric(metric, own_kind)
+    likelihood = for_classes(len(own.classes))
+    scoring = choose_metric(metric, likelihood)
     recipe = Recipe(
         trunk=trunk,
         project=project,
@@ -113,42 +106,21 @@ def advise(
     recipe.check(tasks)
     splits, codes, warnings = split_tasks(tasks, groups, count("folds", folds, low=2), seed)
     runs = PairedRuns(recipe, tasks, splits, seed, checkpoint)
-    trial, best_epochs = run_network_trial(runs, codes, scoring, confidence, seed)
-    model = fit(replace(recipe, epochs=best_epochs), tasks, layout, [1.0, *trial.weights], seed)
+    held_out, best_epochs = network_predictions(runs, codes, scoring, confidence, seed)
+    model = fit(replace(recipe, epochs=best_epochs), tasks, layout, [1.0, *held_out.weights], seed)
     if best_epochs == epochs:
         warnings.append(still_improving(own.name, epochs))
-    sizes = np.array([len(source) for source in others], dtype=int)
-    table = source_table(
-        trial,
-        [source.name for source in others],
-        sizes,
-        comparable=np.ones(len(others), dtype=bool),  # with a head of its own, any source is
-        reversed_=np.zeros(len(others), dtype=bool),  # and none can run the wrong way
-        target_rows=len(own),
-        leverage=_LEVERAGE,
+    sizes = np.array([len(task) for task in tasks])
+    # With a head of its own, any source is comparable, and none can run the wrong way.
+    return build_advice(
+        NetworkAdvice,
+        held_out,
+        names=[task.name for task in tasks],
+        sizes=sizes,
         margin=margin,
-    )
-    judge = trial.judge
-    scores = judge.scores(np.array([judge.alone, trial.concatenated, trial.advised]))
-    gain = judge.observed_gain(trial.advised)
-    labels = worth(trial, trial.advised[None], len(own), _LEVERAGE)[0] if gain.value > 0 else 0.0
-    curves = judge.relative_loss(trial.pooled_each)
-    return NetworkAdvice(
-        recommendation=recommend(own.name, table, gain, uses_sources=trial.uses_sources),
-        target=own.name,
         label=str(label),
-        kind=own_kind,
-        metric=scoring.name,
-        confidence=confidence,
-        margin=margin,
-        rows=len(own),
-        sources=table,
-        scores=pd.DataFrame(scores, ["alone", "pooled", "advised"], list(Interval._fields)),
-        gain=gain,
-        worth=float(labels),
-        curves=pd.DataFrame(curves, table.index, pd.Index(trial.grid, name="weight")),
-        uses_sources=trial.uses_sources,
-        sample_weight=np.repeat([1.0, *trial.weights], [len(own), *sizes]),
+        kind=likelihood.kind,
+        sample_weight=np.repeat([1.0, *held_out.weights], sizes),
         warnings=(*warnings, *few_labels(own.name, own.responses)),
         notes=tuple(_label_notes(own, others)),
         model=model,

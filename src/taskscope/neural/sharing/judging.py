@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from taskscope.advisor.judging.intervals import Judge
-from taskscope.advisor.judging.metrics import Metric
-from taskscope.advisor.judging.scenarios import observed_truth
-from taskscope.advisor.judging.trial import Trial
+from taskscope.advisor.decision.draws import bootstrap_draws
+from taskscope.advisor.decision.gains import GainEstimator
+from taskscope.advisor.decision.held_out import HeldOutPredictions
+from taskscope.advisor.likelihoods.metrics import Metric
 from taskscope.core.arrays import Array
 from taskscope.core.progress import track
 from taskscope.neural.sharing.runs import PairedRuns
@@ -59,10 +59,10 @@ class _Chooser:
         return np.asarray(((predictions[:, rows] - self.responses[rows]) ** 2).sum(axis=2))
 
 
-def run_network_trial(
+def network_predictions(
     runs: PairedRuns, groups: Array, metric: Metric, confidence: float, seed: int
-) -> tuple[Trial, int]:
-    """The trial, and the epochs that the advised network should be trained for."""
+) -> tuple[HeldOutPredictions, int]:
+    """The held-out predictions, and the epochs that the advised network should be trained for."""
     chooser, count, folds = _Chooser(runs, groups), len(runs.tasks) - 1, range(len(runs.folds))
     none, unit = np.zeros(count), np.eye(count)
 
@@ -94,22 +94,24 @@ def run_network_trial(
         return chooser.stopped(curves[chooser.option(curves, fold)])
 
     alone, joint = chooser.stopped(curve(none)), chooser.stopped(curve(weights))
-    truth = observed_truth(chooser.responses, chooser.groups, seed)
-    judge = Judge(metric.by_fold([len(fold.test) for fold in runs.folds]), truth, alone, confidence)
+    labels = bootstrap_draws(chooser.responses, chooser.groups, seed)
+    gains = GainEstimator(
+        metric.by_fold([len(fold.test) for fold in runs.folds]), labels, alone, confidence
+    )
 
     def stacked(predictions: Sequence[object], *leading: int) -> Array:
         return np.reshape(np.array(predictions), (count, *leading, *alone.shape))
 
     pooled_each = stacked([list(map(chooser.stopped, curves)) for curves in singly], len(WEIGHTS))
     # Varying each weight beside all the others would double the runs, so it is varied alone.
-    losses = judge.relative_loss(pooled_each)
+    losses = gains.relative_loss(pooled_each)
     losses -= losses[np.arange(count), np.searchsorted(WEIGHTS, weights)][:, None]
-    losses += judge.relative_loss(joint)
+    losses += gains.relative_loss(joint)
     without_each = stacked([chooser.stopped(curve(weights * (1 - one))) for one in unit])
-    losses[:, 0], losses[weights == 0, 1:] = judge.relative_loss(without_each), np.inf
+    losses[:, 0], losses[weights == 0, 1:] = gains.relative_loss(without_each), np.inf
     pooled = [runs.concatenated(fold) for fold in track(folds, "Training on all rows pooled")]
-    trial = Trial(
-        judge=judge,
+    found = HeldOutPredictions(
+        gains=gains,
         advised=chooser.by_fold(advised) if weights.any() else alone,
         concatenated=chooser.stopped(np.concatenate(pooled, axis=1)),
         with_each=stacked([chooser.chosen(curves) for curves in singly]),
@@ -121,6 +123,5 @@ def run_network_trial(
         joint=joint,
         without_each=without_each,
         weight_losses=losses,
-        uses_sources=bool(weights.any()),
     )
-    return trial, int(runs.stops[chooser.stop(curve(weights))])
+    return found, int(runs.stops[chooser.stop(curve(weights))])

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from taskscope.advisor.judging.folds import Fold
+from taskscope.advisor.validation.folds import Fold
 from taskscope.core.arrays import Array
 from taskscope.neural.sharing.recipe import Recipe
 from taskscope.neural.training import Progress

@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from taskscope.advisor.judging.folds import Fold, make_folds
-from taskscope.advisor.rows import Rows, Sample
+from taskscope.advisor.learners.rows import Rows
+from taskscope.advisor.likelihoods import for_classes
+from taskscope.advisor.preparation.sample import Sample
+from taskscope.advisor.validation.folds import Fold, make_folds
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
 from taskscope.neural.sharing.recipe import by_name
@@ -61,7 +63,8 @@ def split_tasks(
 
 def _sample(task: Task, groups: Array) -> Sample:
     nothing = np.empty((len(task), 0))  # folds do not look at the features
-    return Sample(Rows(nothing, nothing, 0), task.responses, groups=groups)
+    rows, likelihood = Rows(nothing, nothing, 0, nothing), for_classes(len(task.classes))
+    return Sample(rows, task.responses, likelihood, np.ones(len(task)), groups=groups)
 
 
 def _digests(task: Task) -> list[bytes]:

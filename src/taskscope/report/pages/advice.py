@@ -26,11 +26,12 @@ from taskscope.report.blocks import (
 )
 from taskscope.report.numbers import count, gain, number, percent, span
 from taskscope.report.pages import forecast
+from taskscope.report.pages.advice_decisions import ACTION_TONES, decisions_section
 from taskscope.report.pages.advice_sources import amounts_section, gains_section, tone_of
 from taskscope.report.terminal import shorten
 
 if TYPE_CHECKING:
-    from taskscope.advisor.advice import Advice
+    from taskscope.advisor.decision.advice import Advice
 
 _MODEL_NOTES = {
     "alone": "no other data",
@@ -74,6 +75,7 @@ def overview(advice: Advice) -> Page:
         tone="good" if advice.uses_sources and advice.gain[1] > 0 else "neutral",
         sections=[
             Section("", [_key_figures(advice)]),
+            decisions_section(advice),
             Section("Check before you rely on this", [Notices(warnings)]),
             _scores(advice),
             gains_section(advice),
@@ -91,14 +93,14 @@ def _key_figures(advice: Advice) -> KeyFigures:
         note = f"a gain of {span(low, high, gain)}"
         advised = KeyFigure("As advised", words.error_change(value), note, tone_of(low, high))
     pooled = words.error_change(words.model_gain(advice, "pooled"))
-    helping = advice.sources["verdict"] == "helps"
+    kept = advice.sources["action"] != "drop"
     figures = [
         advised,
         KeyFigure("Everything pooled", pooled, "compared with the target alone"),
         KeyFigure(
-            "Sources shown to help",
-            f"{helping.sum():,} of {len(helping):,}",
-            words.tally(advice.sources[~helping]),
+            "Sources to keep",
+            f"{kept.sum():,} of {len(kept):,}",
+            words.action_tally(advice.sources),
         ),
     ]
     if advice.uses_sources and advice.worth >= 1:
@@ -156,6 +158,11 @@ def _guide(advice: Advice) -> Section:
         "negligible": f"It changes the error by less than {margin}, however it is used.",
         "unclear": "The target has too few labels to tell. That does not make the source useless.",
     }
+    actions = {
+        "use": "Pool its rows with the target's, each counted at its weight.",
+        "adapt": "Do not pool it. The model that comes with this report still draws on it.",
+        "drop": "Neither pool it nor keep it.",
+    }
     terms: list[tuple[str | Badge, str]] = [
         ("Target, source", "The data that you want predictions for, and a related data set."),
         ("Error", _ERRORS.get(advice.metric, words.metric_name(advice))),
@@ -165,6 +172,9 @@ def _guide(advice: Advice) -> Section:
             f"The range that the data leaves open, built to hold the truth {words.level(advice)} "
             "of the time. That is per source: among many sources, a few verdicts may be chance.",
         ),
+        ("Chance", f"The probability that a source lowers the error by more than {margin}."),
+        *((Badge(action, ACTION_TONES[action]), text) for action, text in actions.items()),
+        ("Verdict", "What the labels prove, which is less than what is worth doing."),
         *((Badge(verdict, VERDICT_TONES[verdict]), text) for verdict, text in verdicts.items()),
     ]
     limits = Paragraph(

@@ -24,14 +24,14 @@ from taskscope.report.blocks import (
     Tone,
     Whisker,
 )
-from taskscope.report.numbers import MISSING, count, gain, span
+from taskscope.report.numbers import MISSING, count, gain, percent, span
 from taskscope.report.terminal import shorten
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from taskscope.advisor.advice import Advice
+    from taskscope.advisor.decision.advice import Advice
 
 _MOST_ROWS = 12
 _MOST_NAMED_CURVES = 6
@@ -79,6 +79,7 @@ def gains_section(advice: Advice) -> Section:
         f"Dots are estimates and bars are {words.level(advice)} intervals. Right of the line means "
         f"less error. The scale runs from {span(start, stop, gain)}; an arrow points beyond it."
     )
+    caption += f" Of the sources, {words.tally(advice.sources)}."
     if advice.sources["pooled_gain"].isna().any():
         caption += f" A source whose labels are of another sort cannot be pooled ({MISSING})."
     return Section("Which sources help?", [introduction, *_tables(advice, header, row, caption)])
@@ -103,6 +104,7 @@ def amounts_section(advice: Advice) -> Section:
             shorten(source.Index, _LONGEST_NAME),
             *([sparkline(source)] if sparklines else []),
             _with_range(source.weight, source.weight_low, source.weight_high, words.weight_text),
+            percent(advice.mixture[source.Index]) if len(advice.mixture) else "",
             words.label_count(source.worth),
             "" if math.isnan(source.labels_needed) else words.label_count(source.labels_needed),
         ]
@@ -111,6 +113,7 @@ def amounts_section(advice: Advice) -> Section:
         "Source",
         *(["Error as its weight grows"] if sparklines else []),
         "Weight",
+        "Share of the training rows",
         "Worth in target labels",
         "More labels to settle it",
     ]

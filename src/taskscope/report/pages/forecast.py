@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from taskscope.advisor.advice import Advice
+    from taskscope.advisor.decision.advice import Advice
     from taskscope.advisor.forecast.result import Forecast
 
 _SHOWN = [1, 2, 5, 10]

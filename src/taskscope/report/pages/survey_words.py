@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from taskscope.report.advice_words import chance_text
 from taskscope.report.numbers import count, gain, span
 from taskscope.report.terminal import shorten, table, wrap
 
@@ -49,14 +50,21 @@ def group_rows(result: Survey, *, most: int | None = None) -> list[list[str]]:
 
 
 def task_table(result: Survey) -> tuple[list[str], list[list[str]]]:
-    header = ["Task", "Rows", "Best source", "Gain", "Interval", "Helped by", "Helps"]
-    rows = []
+    header = ["Task", "Rows", "Best source", "Action", "Chance", "Gain", "Interval", "Helps"]
+    rows, actions = [], result.actions
     for name, task in result.tasks.iterrows():
-        best = ["none", "", ""]
+        best = ["none", "", "", "", ""]
         if not pd.isna(source := task["best_source"]):
             ends = result.low.loc[name, source], result.high.loc[name, source]
-            best = [source, gain(task["best_gain"]), span(*ends, gain)]
-        rows.append([name, f"{task['rows']:,}", *best, str(task["helped_by"]), str(task["helps"])])
+            chance = chance_text(result.chance.loc[name, source])
+            best = [
+                source,
+                actions.loc[name, source],
+                chance,
+                gain(task["best_gain"]),
+                span(*ends, gain),
+            ]
+        rows.append([name, f"{task['rows']:,}", *best, str(task["helps"])])
     return header, rows
 
 

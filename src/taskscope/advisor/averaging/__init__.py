@@ -1,0 +1,1 @@
+"""Candidate models of the target, their prior, their evidence, and their average."""

@@ -1,1 +1,0 @@
-"""Leaks between tasks, and the reasons why a source may mislead."""

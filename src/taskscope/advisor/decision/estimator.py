@@ -1,0 +1,166 @@
+"""The held-out predictions of a user's estimator, by nested cross-validation.
+
+No shortcut is exact for an arbitrary learner, so it is refitted. The weights used on a held-out
+fold are chosen on the other folds, by fits that saw neither; each such fit serves two folds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from taskscope.advisor.averaging.design import ModelAverages
+from taskscope.advisor.decision.draws import bootstrap_draws, mean_leverage, posterior_draws
+from taskscope.advisor.decision.gains import GainEstimator
+from taskscope.advisor.decision.held_out import ClusterPredictions, HeldOutPredictions
+from taskscope.advisor.diagnostics.labels import find_reversed
+from taskscope.advisor.likelihoods.metrics import Metric
+from taskscope.advisor.preparation.problem import Problem
+from taskscope.advisor.validation.cross_validation import Validation
+from taskscope.advisor.validation.estimator import EstimatorModel, WeightedEstimator
+from taskscope.advisor.validation.folds import Fold
+from taskscope.core.arrays import Array
+from taskscope.core.parallel import run_jobs
+from taskscope.core.seeds import Seed, child, generator
+
+WEIGHTS = np.array([0.0, 0.1, 0.3, 1.0])
+_AS_GOOD = 1.5  # of the weights within this many standard errors of the best, the largest is taken
+_ROWS_FOR_HALF_SHARE = 100
+
+
+def estimator_predictions(
+    estimator: Any,
+    problem: Problem,
+    validation: Validation,
+    metric: Metric,
+    confidence: float,
+    seed: Seed,
+    jobs: int | None,
+) -> tuple[HeldOutPredictions, EstimatorModel]:
+    own_seed = int(generator(child(seed, "estimator")).integers(2**31))
+    learner, target = WeightedEstimator(estimator, problem, own_seed), problem.target
+    folds, count = [fit.fold for fit in validation.fits], len(problem.sources)
+
+    def predict(fold: Fold, weights: Array, offsets: bool = True) -> Array:
+        fitted = learner.fit(fold.train, fold.allowed, weights, offsets=offsets)
+        found = fitted.respond(learner.frame.iloc[fold.test], ranks_suffice=metric.name == "auc")
+        return target.likelihood.from_estimator(found)
+
+    def held_out(by_fold: Sequence[Array], offsets: bool = True) -> Array:
+        return np.concatenate([predict(f, w, offsets) for f, w in zip(folds, by_fold, strict=True)])
+
+    def sweep(fold: Fold) -> Array:
+        """(sources, weights, target rows, outputs), filled in at the fold's held-out rows."""
+        table = np.zeros((count, len(WEIGHTS), *target.responses.shape))
+        table[:, :, fold.test] = predict(fold, np.zeros(count))
+        for k in np.flatnonzero([source.comparable for source in problem.sources]):
+            for place in range(1, len(WEIGHTS)):
+                table[k, place, fold.test] = predict(fold, WEIGHTS[place] * np.eye(count)[k])
+        return table
+
+    places = [(i, j) for i in range(len(folds)) for j in range(i, len(folds))]
+    pairs = {(i, j): _without_both(folds[i], folds[j]) for i, j in places}
+    pairs = {key: fold for key, fold in pairs.items() if len(fold.train) >= 2}
+    swept = run_jobs(sweep, list(pairs.values()), "Fitting your estimator", jobs=jobs)
+    sweeps = dict(zip(pairs, swept, strict=True))
+    inner = []
+    for i, fit in enumerate(validation.fits):
+        keys = {j: (min(i, j), max(i, j)) for j in range(len(folds)) if j != i}
+        rows = {j: np.intersect1d(folds[j].test, fit.fold.train) for j in keys}
+        parts = [(sweeps[key], rows[j]) for j, key in keys.items() if key in sweeps]
+        inner.append(_choose(parts, fit.averages, fit.fold.train, metric))
+    outer = [(sweeps[i, i], fold.test) for i, fold in enumerate(folds)]
+    weights, each = (
+        _choose(outer, validation.final, np.arange(len(target)), metric),
+        np.arange(count),
+    )
+    with_each = [
+        table[each, np.searchsorted(WEIGHTS, chosen)][:, rows]
+        for (table, rows), chosen in zip(outer, inner, strict=True)
+    ]
+    alone, joint = held_out([np.zeros(count)] * len(folds)), held_out([weights] * len(folds))
+    labels = posterior_draws(validation, seed)
+    gains = GainEstimator(
+        metric.by_fold([len(fold.test) for fold in folds]), labels, alone, confidence
+    )
+
+    def varied(k: int) -> Array:
+        options = [np.where(each == k, weight, weights) for weight in WEIGHTS]
+        return np.array(
+            [joint if w[k] == weights[k] else held_out([w] * len(folds)) for w in options]
+        )
+
+    def together(members: tuple[int, ...]) -> ClusterPredictions:
+        inside = np.isin(each, members).astype(float)
+        return ClusterPredictions(
+            members, held_out([w * inside for w in inner]), held_out([inside] * len(folds))
+        )
+
+    # An unused source keeps its range at 0, which spares fits that could not change the advice.
+    variations = np.broadcast_to(joint, (count, len(WEIGHTS), *joint.shape)).copy()
+    used = np.flatnonzero(weights).tolist()
+    for k, table in zip(
+        used, run_jobs(varied, used, "Varying the weights", jobs=jobs), strict=True
+    ):
+        variations[k] = table
+    weight_losses = gains.relative_loss(variations)
+    weight_losses[weights == 0, 1:] = np.inf
+    clusters = [found.cluster.agreeing for found in validation.design.summaries.clusters]
+    found = HeldOutPredictions(
+        gains=gains,
+        advised=held_out(inner) if used else alone,
+        concatenated=held_out([np.ones(count)] * len(folds), offsets=False),
+        with_each=np.concatenate(with_each, axis=1),
+        without_any=alone,
+        alone_with=weights == 0,
+        grid=WEIGHTS,
+        pooled_each=np.concatenate([table[:, :, rows] for table, rows in outer], axis=2),
+        weights=weights,
+        joint=joint,
+        without_each=variations[:, 0],
+        weight_losses=weight_losses,
+        clusters=tuple(together(members) for members in clusters if len(members) > 1),
+        leverage=mean_leverage(validation.final),
+    )
+    allowed = [np.ones(len(source), dtype=bool) for source in problem.sources]
+    fitted = learner.fit(np.arange(len(target)), allowed, weights)
+    return found, EstimatorModel(problem.encoder, problem.tasks.classes, fitted)
+
+
+def _choose(
+    parts: Sequence[tuple[Array, Array]], engine: ModelAverages, train: Array, metric: Metric
+) -> Array:
+    """Each source's weight, from these (sweep, rows) and our own model of the `train` rows.
+
+    A few labels are too noisy to choose by, so they are shrunk toward that model's expectations.
+    """
+    design = engine.design
+    rows, count = (
+        np.concatenate([train[:0], *(rows for _, rows in parts)]),
+        len(design.summaries.each),
+    )
+    if len(rows) < 3 or not count:
+        return np.zeros(count)
+    sample, expected = design.target[rows], engine.responses(engine.candidate_scores(rows))[-1]
+    share = len(rows) / (len(rows) + _ROWS_FOR_HALF_SHARE)
+    means = expected + share * (sample.responses - expected)
+    bootstrap = bootstrap_draws(means, sample.groups, 0, sample.response_weights).draws
+    truth = replace(bootstrap, noise=bootstrap.noise + (sample.responses - means).var())
+    predictions = np.concatenate([table[:, :, part] for table, part in parts], axis=2)
+    by_fold = metric.by_fold([len(part) for _, part in parts])
+    draws = by_fold.losses(predictions.reshape(-1, *means.shape), truth)
+    draws = draws.reshape(count, len(WEIGHTS), -1)
+    losses = draws.mean(axis=2)
+    excess = draws - draws[np.arange(count), losses.argmin(axis=1)][:, None]
+    good = (excess.mean(axis=2) <= _AS_GOOD * excess.std(axis=2)) & (losses < losses[:, :1])
+    barred = design.summaries.uninformative | find_reversed(engine, train)
+    return np.asarray(np.where(barred, 0, (good * WEIGHTS).max(axis=1)))
+
+
+def _without_both(first: Fold, second: Fold) -> Fold:
+    allowed = tuple(a & b for a, b in zip(first.allowed, second.allowed, strict=True))
+    train, test = np.intersect1d(first.train, second.train), np.union1d(first.test, second.test)
+    return Fold(train, test, allowed)

@@ -1,0 +1,1 @@
+"""The reasons why a source may mislead."""

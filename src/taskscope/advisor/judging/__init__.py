@@ -1,1 +1,0 @@
-"""From held-out predictions to losses, gains and their intervals."""

@@ -1,0 +1,45 @@
+"""scikit-learn's histogram boosting for large samples, with its trees copied into our arrays."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from taskscope.advisor.learners.trees import Trees
+from taskscope.core.arrays import Array
+
+_ROUNDS, _PATIENCE, _LEAVES = 400, 8, 48
+
+
+def fit_library_boosted(X: Array, Y: Array, weights: Array, *, seed: int) -> Trees:
+    """Least-squares boosting of each column of Y, stopped by a tenth of the rows."""
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    trees = []
+    for output, y in enumerate(Y.T):
+        unit = float(y.std()) or 1.0
+        booster = HistGradientBoostingRegressor(
+            max_iter=_ROUNDS,
+            max_leaf_nodes=_LEAVES,
+            early_stopping=True,
+            n_iter_no_change=_PATIENCE,
+            tol=1e-5,
+            random_state=seed % 2**32,
+        ).fit(X, y / unit, sample_weight=weights if np.ptp(weights) else None)
+        # The trees have no public form. A test compares these copies with `booster.predict`.
+        for place, (tree,) in enumerate(booster._predictors):
+            start = 0.0 if place else float(np.ravel(booster._baseline_prediction)[0])
+            trees.append(_copy(tree.nodes, start, unit * np.eye(Y.shape[1])[output]))
+    return Trees.join(trees)
+
+
+def _copy(nodes: Array, start: float, direction: Array) -> Trees:
+    leaf, own = nodes["is_leaf"].astype(bool), np.arange(len(nodes))
+    children = np.where(leaf[:, None], own[:, None], np.c_[nodes["left"], nodes["right"]])
+    return Trees(
+        roots=np.zeros(1, dtype=np.int32),
+        column=np.where(leaf, 0, nodes["feature_idx"]).astype(np.int32),
+        threshold=np.where(leaf, 0.0, nodes["num_threshold"]),
+        children=children.astype(np.int32),
+        value=np.outer(leaf * (nodes["value"] + start), direction),
+        depth=int(nodes["depth"].max()),
+    )

@@ -1,0 +1,94 @@
+"""Scaled rows, and operations on matrices that are dense or sparse."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import scipy.sparse
+
+from taskscope.core.arrays import Array
+
+Matrix = Any  # a dense array, or a csr_array where there is text
+View = Literal["standard", "transformed", "normalized"]
+
+WIDE = 100  # columns
+
+
+def dense(matrix: Matrix) -> Array:
+    return np.asarray(matrix.toarray() if scipy.sparse.issparse(matrix) else matrix)
+
+
+def beside(left: Array, right: Matrix) -> Matrix:
+    if scipy.sparse.issparse(right):
+        return scipy.sparse.hstack([scipy.sparse.csr_array(left), right], format="csr", dtype=float)
+    return np.hstack([left, right])
+
+
+def mix(weights: Matrix, arrays: Array) -> Array:
+    """Weighted sums along the first axis of `arrays`: tensordot without its overhead."""
+    mixed = weights @ arrays.reshape(len(arrays), math.prod(arrays.shape[1:]))
+    return np.asarray(mixed).reshape(*weights.shape[:-1], *arrays.shape[1:])
+
+
+def stack(matrices: Sequence[Matrix]) -> Matrix:
+    if scipy.sparse.issparse(matrices[0]):
+        return scipy.sparse.vstack(matrices, format="csr")
+    return np.concatenate(matrices)
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Views of the same rows: `standard` is standardized, and `transformed` has its skewed columns
+    made symmetric. A third, `normalized`, gives rows equal length, as suits counts and embeddings.
+
+    The first `columns` columns come from the table's columns; any others are n-gram counts.
+    """
+
+    standard: Matrix
+    transformed: Matrix
+    columns: int
+    codes: Array  # (rows, categories of many levels); -1 for a level that is not known
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, index: Array | slice) -> Rows:
+        standard = self.standard[index]
+        transformed = standard if self.transformed is self.standard else self.transformed[index]
+        return Rows(standard, transformed, self.columns, self.codes[index])
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        """The views worth trying."""
+        if self.columns > WIDE and not scipy.sparse.issparse(self.transformed):
+            return "transformed", "normalized"
+        same = self.transformed is self.standard
+        return ("transformed",) if same else ("transformed", "standard")
+
+    def view(self, name: View) -> Matrix:
+        if name == "normalized":
+            return self._normalized
+        return self.standard if name == "standard" else self.transformed
+
+    @cached_property
+    def for_trees(self) -> Array:
+        return np.ascontiguousarray(dense(self.transformed[:, : self.columns]), dtype=np.float32)
+
+    @cached_property
+    def _normalized(self) -> Array:
+        squares = (self.transformed**2).mean(axis=1, keepdims=True)
+        return np.asarray(self.transformed / np.sqrt(squares + 1e-12))
+
+    @staticmethod
+    def stack(parts: Sequence[Rows]) -> Rows:
+        if len(parts) == 1:
+            return parts[0]
+        standard = stack([part.standard for part in parts])
+        same = parts[0].transformed is parts[0].standard
+        transformed = standard if same else stack([part.transformed for part in parts])
+        return Rows(standard, transformed, parts[0].columns, stack([part.codes for part in parts]))

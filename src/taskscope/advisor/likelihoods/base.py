@@ -1,0 +1,163 @@
+"""What the engine needs to know about a kind of label."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import numpy as np
+
+from taskscope.core.arrays import Array
+from taskscope.data.tasks import Kind, Task, TaskSet
+
+Link = Literal["identity", "log", "logit"]
+
+
+class Derivatives(NamedTuple):
+    """Of a row's log density in its scores. Minus the Hessian is diag(curvature) - u u'."""
+
+    gradient: Array
+    curvature: Array
+    coupling: Array | None = None  # u
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood(ABC):
+    """The distribution of a label, given its scores.
+
+    A model gives each row `width` function values, and each task `intercepts` numbers. Their sum,
+    broadcast, is the row's *scores*. *Responses* are the `outputs` numbers whose expectation a
+    model predicts and a metric judges, such as a 0/1 column for each class. An array of *labels*
+    holds a row's responses, followed by whatever else its density needs.
+
+    Scores are (..., rows, intercepts), and labels are (rows, at least outputs).
+    """
+
+    name: ClassVar[str]  # in stored files
+    kind: ClassVar[Kind]
+    link: ClassVar[Link]
+    metrics: ClassVar[tuple[str, ...]]  # the default comes first
+    has_dispersion: ClassVar[bool] = False  # the noise has a variance that must be estimated
+    is_conjugate: ClassVar[bool] = False  # the evidence of a Gaussian process is in closed form
+    is_recodable: ClassVar[bool] = False  # a source's labels may be reversed or permuted
+
+    @classmethod
+    @abstractmethod
+    def of(cls, tasks: TaskSet) -> Self:
+        """For the target of `tasks`, and the sources whose labels are comparable."""
+
+    @abstractmethod
+    def labels(self, task: Task) -> Array: ...
+
+    @abstractmethod
+    def mean(self, scores: Array) -> Array:
+        """The expected responses: the inverse link."""
+
+    @abstractmethod
+    def log_density(self, labels: Array, scores: Array) -> Array:
+        """(..., rows), at unit dispersion and up to a constant."""
+
+    @abstractmethod
+    def derivatives(self, labels: Array, scores: Array) -> Derivatives: ...
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def intercepts(self) -> int:
+        return self.width
+
+    @property
+    def outputs(self) -> int:
+        return self.width
+
+    @property
+    def degrees(self) -> int:
+        """A row's free function values. Adding one number to all of several changes nothing."""
+        return max(self.width - 1, 1)
+
+    @property
+    def reduction(self) -> Array:
+        """(outputs, width): turns responses into columns that rise with the function values."""
+        return np.eye(self.width)
+
+    @property
+    def reversal(self) -> Array | None:
+        """The recoding of function values for labels that run the other way, if labels can."""
+        return -np.eye(1) if self.is_recodable and self.width == 1 else None
+
+    def responses(self, labels: Array) -> Array:
+        return labels[:, : self.outputs]
+
+    def usable(self, labels: Array) -> Array:
+        """Whether each row's label is one that the target can have."""
+        return np.ones(len(labels), dtype=bool)
+
+    def precision(self, labels: Array) -> Array:
+        """(rows,): how much each row's responses count in least squares and in a metric."""
+        return np.ones(len(labels))
+
+    def strata(self, labels: Array) -> Array:
+        """(rows,): codes that folds should spread evenly."""
+        return np.zeros(len(labels), dtype=int)
+
+    def baseline(self, labels: Array) -> Array:
+        """The intercepts to expect of a task when no source shows them."""
+        return np.zeros(self.intercepts)
+
+    def recode(self, recoding: Array, level: Array) -> tuple[Array, Array]:
+        """A and b such that `responses @ A + b` follows the function values `@ recoding`.
+
+        `level` is the task's mean response.
+        """
+        return recoding, level - level @ recoding
+
+    def bound(self, means: Array) -> Array:
+        """Expected responses, kept within limits that the link does not enforce."""
+        return means
+
+    def clip(self, responses: Array) -> Array:
+        """The nearest valid expectations, for those that a linear fit gave."""
+        return self.bound(responses)
+
+    def variance(self, means: Array) -> Array:
+        """Of each response at unit dispersion."""
+        return np.ones_like(means)
+
+    def noise(self, means: Array, normals: Array) -> Array:
+        """Standard normals, transformed to the responses' covariance at unit dispersion."""
+        return np.asarray(normals * np.sqrt(self.variance(means)))
+
+    def dispersion(self, labels: Array, means: Array, weights: Array) -> Array:
+        """Pearson's estimate from (..., rows, outputs) expected responses; 1 where it is known."""
+        if not self.has_dispersion:
+            return np.ones(means.shape[:-2])
+        responses = self.responses(labels)
+        squares = ((responses - means) ** 2 / self.variance(means))[..., 0] * self.precision(labels)
+        least = 1e-12 * responses.var() + 1e-100  # labels without noise must not divide by zero
+        return np.asarray(np.maximum(squares @ weights / weights.sum(), least))
+
+    def from_estimator(self, predictions: Array) -> Array:
+        """Responses, from an estimator's (rows, 1) numbers or (rows, classes) probabilities."""
+        return predictions
+
+    def prediction(self, means: Array) -> Array:
+        """(rows,): a number in the label's units, or the code of a class."""
+        return means[:, 0]
+
+    def describe_gap(self, theirs: Array, ours: Array, output: int, classes: Sequence[Any]) -> str:
+        """In words, how a source's mean responses differ from the target's, most at `output`."""
+        gap = float(np.diff(self.prediction(np.array([ours, theirs])))[0])
+        size = np.format_float_positional(abs(gap), 3, fractional=False, trim="-")
+        return f"has labels {size} {'higher' if gap > 0 else 'lower'} on average"
+
+
+def apply_link(link: Link, means: Array, floor: Array) -> Array:
+    """Function values from a forest's means, which may lie on or just past their bounds."""
+    if link == "identity":
+        return means
+    logs = np.log(np.maximum(means, 0) + floor)
+    return np.asarray(logs if link == "log" else logs - np.log(np.maximum(1 - means, 0) + floor))

@@ -1,0 +1,56 @@
+"""Numbers: normal noise of unknown variance, and the identity link."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from taskscope.advisor.likelihoods.base import Derivatives, Likelihood
+from taskscope.core.arrays import Array
+from taskscope.data.tasks import Task, TaskSet
+
+
+@dataclass(frozen=True, eq=False)
+class Normal(Likelihood):
+    """Responses are labels less `origin`, which keeps the digits of labels far from zero."""
+
+    name = "normal"
+    kind = "regression"
+    link = "identity"
+    metrics = ("mse", "mae")
+    has_dispersion = is_conjugate = is_recodable = True
+
+    origin: float = 0.0
+    nonnegative: bool = False  # no label of any task is negative, so no prediction is
+
+    @classmethod
+    def of(cls, tasks: TaskSet) -> Self:
+        every = [task.labels for task in (tasks.target, *tasks.sources) if task.comparable]
+        labeled = [labels for labels in every if len(labels)]
+        return cls(float(np.median(labeled[0])), all(labels.min() >= 0 for labels in labeled))
+
+    def labels(self, task: Task) -> Array:
+        return np.asarray(task.labels[:, None] - self.origin)
+
+    def mean(self, scores: Array) -> Array:
+        return scores
+
+    def log_density(self, labels: Array, scores: Array) -> Array:
+        return np.asarray(-0.5 * (labels[:, 0] - scores[..., 0]) ** 2)
+
+    def derivatives(self, labels: Array, scores: Array) -> Derivatives:
+        return Derivatives(labels - scores, np.ones_like(scores))
+
+    def baseline(self, labels: Array) -> Array:
+        return np.asarray(labels.sum(axis=0) / max(len(labels), 1))
+
+    def bound(self, means: Array) -> Array:
+        return np.maximum(means, -self.origin) if self.nonnegative else means
+
+    def from_estimator(self, predictions: Array) -> Array:
+        return predictions - self.origin
+
+    def prediction(self, means: Array) -> Array:
+        return means[:, 0] + self.origin

@@ -1,0 +1,1 @@
+"""From aligned tasks to scaled samples, without the rows that must not be used."""

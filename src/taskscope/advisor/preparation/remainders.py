@@ -1,0 +1,153 @@
+"""Screen and sum the rows of large sources that their samples do not hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from taskscope.advisor.learners.rows import Rows
+from taskscope.advisor.learners.statistics import SufficientStatistics
+from taskscope.advisor.likelihoods import Likelihood
+from taskscope.advisor.preparation.leakage import screen
+from taskscope.advisor.preparation.outliers import without_outliers
+from taskscope.advisor.preparation.sample import Sample
+from taskscope.advisor.preparation.scaling import Scaler
+from taskscope.core.arrays import Array
+from taskscope.core.errors import Notice
+from taskscope.core.parallel import each_job
+from taskscope.data.encoding import Encoded, Encoder
+from taskscope.data.remarks import counted
+from taskscope.data.tasks import Remainder, TaskSet
+from taskscope.data.tasks.sampling import drawn
+
+_CELLS_AT_ONCE = 200_000  # so that scaling stays in the processor's cache
+_RESERVE_CELLS = 12_000_000  # 48 MB in all
+_MOST_RESERVE_ROWS = 500_000
+
+
+@dataclass(eq=False)
+class StreamedRows:
+    """What is kept of one source's rows outside its sample."""
+
+    rows: int = 0
+    copies: int = 0  # of the target's rows
+    statistics: SufficientStatistics | None = None
+    reserve: list[Sample] = field(default_factory=list)
+    # The positions of the rows that may be used, as a first one and the steps to the others,
+    # which mostly take a byte each.
+    runs: list[tuple[int, Array]] = field(default_factory=list)
+
+    def add(self, other: StreamedRows) -> None:
+        self.rows += other.rows
+        self.copies += other.copies
+        own = self.statistics
+        self.statistics = other.statistics if own is None else own + other.statistics
+        self.reserve += other.reserve
+        self.runs += other.runs
+
+    def positions(self) -> Iterator[Array]:
+        return (first + steps.cumsum(dtype=np.int64) for first, steps in self.runs)
+
+
+@dataclass(frozen=True, eq=False)
+class _Reducer:
+    """Reduces one remainder, in whichever process holds or reads it."""
+
+    encoder: Encoder
+    scaler: Scaler
+    likelihood: Likelihood
+    target: Encoded
+    comparable: dict[str, bool]
+    reserve_rate: float
+
+    def __call__(self, part: Remainder) -> tuple[dict[str, StreamedRows], list[Notice]]:
+        streams, warnings = dict[str, StreamedRows](), list[Notice]()
+        for chunk in part.chunks():
+            chunk, outlying, noticed = without_outliers(chunk)
+            target = chunk.target
+            warnings += [*chunk.warnings, *(n for n in noticed if n.source != target.name)]
+            if target.groups is None:  # spares the search for its repeated rows
+                target = replace(target, groups=np.arange(len(target.labels)))
+            encoded = [self.encoder.encode(source.features) for source in chunk.sources]
+            found = screen(
+                replace(chunk, target=target), [self.target, *encoded], self.encoder.columns
+            )
+            for k, (source, rows) in enumerate(zip(chunk.sources, encoded, strict=True), 1):
+                if source.name not in self.comparable:
+                    continue
+                kept, groups = found.kept[k], found.groups[k]
+                stream = streams.setdefault(source.name, StreamedRows())
+                stream.add(StreamedRows(len(kept), int((~kept).sum())))
+                if not (source.comparable and self.comparable[source.name]):
+                    continue
+                labels, weights = self.likelihood.labels(source), np.ones(len(kept))
+                usable = kept & self.likelihood.usable(labels) & ~outlying[k]
+                stream.runs += _as_run(source.positions[usable])
+                # No fold can take a row out of the sums again, so one tied to the target stays out.
+                if groups is not None and target.groups is not None:
+                    usable = usable & ~np.isin(groups, target.groups)
+                chosen = np.flatnonzero(usable)
+                step = max(_CELLS_AT_ONCE // rows.dense.shape[1], 1000)
+                for some in np.split(chosen, range(step, len(chosen), step)):
+                    scaled = self.scaler.transform(rows.take(some))
+                    sample = Sample(scaled, labels[some], self.likelihood, weights[some])
+                    stream.add(self._reduce(sample, source.positions[some]))
+        return streams, warnings
+
+    def _reduce(self, sample: Sample, positions: Array) -> StreamedRows:
+        X, Y, weights = sample.rows.transformed, sample.responses, sample.response_weights
+        kept = sample[np.flatnonzero(drawn(positions + 2**40, self.reserve_rate, 0))]
+        single = kept.rows.for_trees
+        kept = replace(kept, rows=Rows(single, single, kept.rows.columns, kept.rows.codes))
+        return StreamedRows(statistics=SufficientStatistics.of(X, Y, weights), reserve=[kept])
+
+
+def stream_remainders(
+    tasks: TaskSet,
+    encoder: Encoder,
+    scaler: Scaler,
+    likelihood: Likelihood,
+    target: Encoded,
+    jobs: int | None,
+) -> tuple[list[StreamedRows], list[Notice]]:
+    """What each source has beyond its sample, and the warnings."""
+    comparable = {source.name: source.comparable for source in tasks.sources}
+    streams, warnings = {name: StreamedRows() for name in comparable}, dict[object, Notice]()
+    room = min(_RESERVE_CELLS / (len(encoder.columns) + likelihood.outputs), _MOST_RESERVE_ROWS)
+    rate = min(room / tasks.input_rows, 1.0)
+    reduce = _Reducer(encoder, scaler, likelihood, target, comparable, rate)
+    for held in (False, True):
+        # Sending rows to a cluster would cost more than summing them here.
+        parts = [part for part in tasks.remainders if part.is_held == held]
+        for found, noticed in each_job(reduce, parts, "Summing sources", jobs=jobs, local=held):
+            for name, stream in found.items():
+                streams[name].add(stream)
+            for notice in noticed:
+                warnings.setdefault((notice.code, notice.source), notice)
+    for name, stream in streams.items():
+        if stream.copies:
+            message = (
+                f"Outside its sample, {name} shares {stream.copies:,} rows with the target. They "
+                "are left out of it, so that it earns no credit for them."
+            )
+            warnings["overlap", name] = Notice("overlap", name, message)
+    return list(streams.values()), list(warnings.values())
+
+
+def sampling_notes(streams: Sequence[StreamedRows]) -> list[Notice]:
+    count, rows = sum(s.rows > 0 for s in streams), sum(s.rows for s in streams)
+    message = (
+        f"For {counted(count, 'large source')}, forests and the checks of columns use a random "
+        f"sample. The other {rows:,} rows count in the linear fits and in the pooled gains, and in "
+        "boosting if the rule is curved."
+    )
+    return [Notice("sampled", None, message)] if count else []
+
+
+def _as_run(positions: Array) -> list[tuple[int, Array]]:
+    if not len(positions):
+        return []
+    steps = np.diff(positions, prepend=positions[0])
+    return [(int(positions[0]), steps.astype(np.min_scalar_type(steps.max())))]

@@ -1,0 +1,282 @@
+"""Fit one expert to one or several sources, each with intercepts of its own.
+
+A linear model, a forest and boosted trees are stacked on their held-out predictions, under the
+labels' likelihood. That calibrates them, and shrinks a source of meaningless labels to a constant.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from taskscope.advisor.learners.boosting import fit_boosted
+from taskscope.advisor.learners.forest import fit_forest
+from taskscope.advisor.learners.glm import NormalPrior, fit_glm, working_residuals
+from taskscope.advisor.learners.library_boosting import fit_library_boosted
+from taskscope.advisor.learners.random_effects import fit_random_effects
+from taskscope.advisor.learners.ridge import fit_ridge, task_means
+from taskscope.advisor.learners.rows import WIDE
+from taskscope.advisor.learners.trees import Trees, TreesFit
+from taskscope.advisor.likelihoods.base import apply_link
+from taskscope.advisor.preparation.sample import Sample
+from taskscope.advisor.sources.expert import Expert, LinkedForest
+from taskscope.core.arrays import Array
+
+FOREST_ROWS = 60
+BOOSTING_ROWS = 300
+TREES, LEAF = 24, 4
+STACKING_SPREAD = 0.25
+IRLS = True
+_BOOSTING_COLUMNS = 16
+_MOST_TREE_ROWS = 24_000
+MOST_TREE_OUTPUTS = 40  # a tree's time and memory grow with the classes
+_LIBRARY_ROWS = 10_000  # below this, our own boosting is as good and five times as fast
+_CURVED = 0.005  # the share of the linear model's error that trees must save to be given all rows
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    """The rows of some sources, one below the other."""
+
+    sample: Sample  # whose weights include each source's own
+    tasks: Array
+
+    def __getitem__(self, index: Array) -> Pooled:
+        return Pooled(self.sample[index], self.tasks[index])
+
+    def centered(self, values: Array) -> Array:
+        return values - task_means(values, self.tasks, self.sample.weights)[self.tasks]
+
+    def residuals(self, scores: Array) -> tuple[Array, Array]:
+        """Working residuals, and their weights, which average 1."""
+        sample = self.sample
+        gradient, curvature = working_residuals(sample.likelihood, sample.labels, scores)
+        curvature = curvature + 0.1 * curvature.mean() + 1e-9  # a sure row's residual is unbounded
+        weights = sample.weights * curvature
+        return gradient / curvature[:, None], weights / weights.mean()
+
+    def stack(self, predictors: Sequence[Array], base: Array) -> tuple[Array, Array]:
+        """Non-negative factors on held-out `predictors`, pulled toward their plain mean, and each
+        task's intercepts."""
+        sample, tasks, count = self.sample, self.tasks, len(predictors)
+        likelihood, labels = sample.likelihood, sample.labels
+        values, weights, spread = np.array(predictors), sample.weights, 3.0
+        means = np.array([task_means(part, tasks, weights) for part in values])
+        values -= means[:, tasks]
+        start = likelihood.baseline(labels)
+        if likelihood.has_dispersion:
+            level = task_means(sample.responses, tasks, weights)[tasks]
+            guess = likelihood.mean(
+                apply_link(likelihood.link, level, 1e-3 * level.mean(axis=0))
+                + values.mean(axis=0)
+                + base
+            )
+            weights = weights / likelihood.dispersion(labels, guess, weights)
+            spread = 1e3 * float(labels.std()) if likelihood.is_conjugate else spread
+        prior = NormalPrior.single(start, spread, np.full(count, 1 / count), STACKING_SPREAD)
+        fit = fit_glm(likelihood, labels, weights, values[None], prior, base=base, tasks=tasks)
+        factors = np.maximum(fit.slopes[0], 0)
+        return factors, fit.intercepts[0] - np.tensordot(factors, means, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class ExpertFit:
+    expert: Expert
+    pooled: Pooled
+    intercepts: Array  # (tasks, intercepts)
+    held_out: Array  # (rows, width): the expert's values, each fitted without its row
+    directions: Array  # (columns, width): the linear model's coefficients
+    correlations: tuple[float, ...]  # of held-out predictions with the labels; the linear first
+    leverage: float  # of the linear model: its effective coefficients per row
+    importance: Array  # of each of the table's columns
+
+    @property
+    def scores(self) -> Array:
+        return np.asarray(self.held_out + self.intercepts[self.pooled.tasks])
+
+
+def fit_expert(samples: Sequence[Sample], trust: Array, rng: np.random.Generator) -> ExpertFit:
+    """`trust` is a factor on the weights of each source's rows."""
+    tasks = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
+    trust = trust / trust[tasks].mean()
+    sample = Sample.stack(samples)
+    pooled = Pooled(replace(sample, weights=sample.weights * trust[tasks]), tasks)
+    linear, effects = _fit_linear(pooled, samples, trust)
+    if len(tasks) < FOREST_ROWS or not sample.rows.columns:
+        return linear
+    if sample.likelihood.width > MOST_TREE_OUTPUTS:
+        return linear
+    # A row of a large source's sample stands for those that were not drawn.
+    weights = pooled.sample.weights * np.array([s.all_rows / len(s) for s in samples])[tasks]
+    pooled = Pooled(replace(sample, weights=weights / weights.mean()), tasks)
+    linear = replace(linear, pooled=pooled)
+    if len(tasks) > _MOST_TREE_ROWS:
+        lasts = np.flatnonzero(np.diff(tasks, append=-1))  # so that every source keeps a row
+        used = np.union1d(rng.permutation(len(tasks))[:_MOST_TREE_ROWS], lasts)
+        linear = replace(linear, pooled=pooled[used], held_out=linear.held_out[used])
+        effects = effects[used]
+    return _add_trees(linear, effects, samples, trust, rng)
+
+
+def correlation(a: Array, b: Array) -> float:
+    """The cosine between two centered arrays; 0 if either is constant."""
+    norms = np.sqrt((a * a).sum() * (b * b).sum())
+    return float((a * b).sum() / norms) if norms > 0 else 0.0
+
+
+def _fit_linear(pooled: Pooled, samples: Sequence[Sample], trust: Array) -> tuple[ExpertFit, Array]:
+    """Least squares on the responses, then one step of reweighted least squares under the
+    likelihood, beside the effects of levels. Also returns those effects, held out."""
+    sample, tasks = pooled.sample, pooled.tasks
+    likelihood, rows, Y, weights = (
+        sample.likelihood,
+        sample.rows,
+        sample.reduced,
+        sample.response_weights,
+    )
+    beyond = {
+        k: (float(trust[k]), s.beyond.recoded(likelihood.reduction))
+        for k, s in enumerate(samples)
+        if s.beyond
+    }
+    views = rows.views[:1] if beyond else rows.views  # the statistics are of the first view
+    fits = {view: fit_ridge(rows.view(view), Y, tasks, weights, beyond) for view in views}
+    view = min(fits, key=lambda name: fits[name].error)
+    ridge, X = fits[view], rows.view(view)
+    match = _match(pooled, ridge.held_out)
+    slope = _link_slope(pooled, ridge.error)
+    tables, effects = tuple[Array, ...](), np.zeros_like(Y)
+    (factor,), intercepts = pooled.stack([slope * ridge.held_out], effects)
+    factor *= slope
+    reweigh = IRLS and not likelihood.is_conjugate and likelihood.width == 1 and X.shape[1] <= WIDE
+    if rows.codes.shape[1]:
+        scores = factor * ridge.held_out + intercepts[tasks]
+        tables, effects = fit_random_effects(rows.codes, *pooled.residuals(scores))
+    if (reweigh or tables) and not beyond:
+        fitted = factor * (X @ ridge.coefficients)
+        residuals, weights = pooled.residuals(fitted + effects + intercepts[tasks])
+        ridge = fit_ridge(X, fitted + residuals, tasks, weights)
+        (factor,), intercepts = pooled.stack([ridge.held_out], effects)
+    coefficients, held_out = factor * ridge.coefficients, factor * ridge.held_out + effects
+    importance = (ridge.coefficients[: rows.columns] ** 2).sum(axis=1) * rows.for_trees.var(axis=0)
+    fit = ExpertFit(
+        Expert(view, coefficients, tables),
+        pooled,
+        intercepts,
+        held_out,
+        coefficients,
+        (match, _match(pooled, held_out) if tables else match),
+        ridge.leverage,
+        _shares(importance),
+    )
+    return fit, effects
+
+
+def _link_slope(pooled: Pooled, error: float) -> float:
+    """The factor from a least-squares fit of the responses to scores. For classes that fit is
+    linear discriminant analysis, whose logits have the slope 1 / residual variance."""
+    likelihood = pooled.sample.likelihood
+    if likelihood.link == "identity":
+        return 1.0
+    if likelihood.has_dispersion:
+        return 1 / float(pooled.sample.reduced.mean())
+    return likelihood.degrees / max(error, 0.01)
+
+
+def _add_trees(
+    linear: ExpertFit,
+    effects: Array,
+    samples: Sequence[Sample],
+    trust: Array,
+    rng: np.random.Generator,
+) -> ExpertFit:
+    pooled, sample = linear.pooled, linear.pooled.sample
+    likelihood, table, line = sample.likelihood, sample.rows.for_trees, linear.held_out - effects
+    # The forest cannot tell the tasks or levels apart, so their effects are taken out for it.
+    common = np.average(linear.intercepts[pooled.tasks], axis=0, weights=sample.weights)
+    shift = likelihood.mean(linear.scores) - likelihood.mean(line + common)
+    leveled = sample.reduced - shift @ likelihood.reduction
+    weights = sample.response_weights / sample.response_weights.mean()
+    forest, explained = fit_forest(table, leveled, weights, count=TREES, leaf=LEAF, rng=rng)
+    floor = 0.1 * np.minimum(mean := sample.reduced.mean(axis=0), np.abs(1 - mean)) + 1e-3
+    predictors = [line, apply_link(likelihood.link, forest.held_out, floor)]
+    boosted = None
+    if len(table) >= BOOSTING_ROWS:
+        columns = np.argsort(-explained, kind="stable")[:_BOOSTING_COLUMNS]
+        residuals, weights = pooled.residuals(linear.scores)
+        boosted = fit_boosted(table, residuals, weights, columns=columns, rng=rng)
+        before, after = (
+            weights @ (r**2).sum(axis=1) for r in (residuals, residuals - boosted.held_out)
+        )
+        rows = sum(len(s) + len(s.reserve or ()) for s in samples)
+        if rows >= _LIBRARY_ROWS and after < (1 - _CURVED) * before:
+            boosted = _boost_all_rows(linear, residuals, weights, samples, trust, rng)
+        predictors.append(line + boosted.held_out)
+    factors, intercepts = pooled.stack(predictors, effects)
+    boosting = float(factors[2:].sum())
+    expert = replace(
+        linear.expert,
+        coefficients=(factors[0] + boosting) * linear.expert.coefficients,
+        boosted=boosted.trees.scaled(boosting) if boosted and boosting else None,
+        forest=LinkedForest(forest.trees, likelihood.link, floor, float(factors[1]))
+        if factors[1]
+        else None,
+    )
+    return replace(
+        linear,
+        expert=expert,
+        intercepts=intercepts,
+        held_out=np.tensordot(factors, np.array(predictors), 1) + effects,
+        correlations=(*linear.correlations, _match(pooled, forest.held_out)),
+        importance=(linear.importance + _shares(explained)) / 2,
+    )
+
+
+def _boost_all_rows(
+    linear: ExpertFit,
+    residuals: Array,
+    weights: Array,
+    samples: Sequence[Sample],
+    trust: Array,
+    rng: np.random.Generator,
+) -> TreesFit:
+    """Boost the sources' reserves with the library. Their samples, which the linear model's
+    `residuals` belong to, are the held-out rows; without reserves, two halves take turns."""
+    table, seed = linear.pooled.sample.rows.for_trees, int(rng.integers(2**31))
+    reserves = {k: sample.reserve for k, sample in enumerate(samples) if sample.reserve}
+    tasks = np.repeat(list(reserves), [len(reserve) for reserve in reserves.values()]).astype(int)
+    parts = [table[:0], residuals[:0], weights[:0]]
+    if reserves:
+        extra = Sample.stack(list(reserves.values()))
+        extra = replace(extra, weights=extra.weights * trust[tasks])
+        scores = linear.expert.predict(extra.rows) + linear.intercepts[tasks]
+        parts = [extra.rows.for_trees, *Pooled(extra, tasks).residuals(scores)]
+    # Rows of a source without a reserve are in no other part, so they too take turns.
+    if len(tasks) >= 3 * len(table) and len(reserves) == len(samples):
+        trees = fit_library_boosted(*parts, seed=seed)
+        return TreesFit(trees, trees.predict(table))
+    half, held_out, grown = rng.random(len(table)) < 0.5, np.empty_like(residuals), []
+    for used in (half, ~half):
+        own = table[used], residuals[used], weights[used]
+        grown.append(
+            fit_library_boosted(*map(np.concatenate, zip(parts, own, strict=True)), seed=seed)
+        )
+        held_out[~used] = grown[-1].predict(table[~used])
+    return TreesFit(Trees.join(grown).scaled(0.5), held_out)
+
+
+def _match(pooled: Pooled, predictions: Array) -> float:
+    """The correlation with the responses within tasks; 0 for predictions that vary by rounding."""
+    Y, centered = pooled.centered(pooled.sample.reduced), pooled.centered(predictions)
+    return (
+        correlation(centered, Y)
+        if centered.std() > 1e-9 * (Y.std() + np.abs(predictions).max())
+        else 0.0
+    )
+
+
+def _shares(amounts: Array) -> Array:
+    amounts = amounts if amounts.any() else np.ones_like(amounts)
+    return np.asarray(amounts / (amounts.sum() or 1))

@@ -1,0 +1,54 @@
+"""What is learned from one source, or from several that agree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from taskscope.advisor.likelihoods import Likelihood
+from taskscope.advisor.sources.expert import Expert
+from taskscope.advisor.sources.fitting import ExpertFit
+from taskscope.advisor.sources.variation import Variation, estimate_variation
+from taskscope.core.arrays import Array
+
+LEAST_SIGNAL = 1.3  # standard errors
+
+
+@dataclass(frozen=True, eq=False)
+class SourceSummary:
+    """It holds no row."""
+
+    expert: Expert
+    likelihood: Likelihood
+    variation: Variation
+    rows: int
+    directions: Array  # the coefficients of a linear model, per noise deviation
+    importance: Array  # of each of the table's columns, summing to 1
+    correlation: float  # of the linear model's held-out predictions with the labels
+    signal: float  # how far the best such correlation is above chance, in standard errors
+    uncertainty: float  # the variance of the linear model's error, in units of the noise's
+    label_spread: float
+    varied: Array  # whether each function's labels vary; false for a class that is absent
+
+    @property
+    def informative(self) -> bool:
+        """Whether the labels depend on the features at all, as far as we can tell."""
+        return self.signal > LEAST_SIGNAL
+
+    @staticmethod
+    def of(fit: ExpertFit, rows: float) -> SourceSummary:
+        sample, variation = fit.pooled.sample, estimate_variation(fit)
+        return SourceSummary(
+            expert=fit.expert,
+            likelihood=sample.likelihood,
+            variation=variation,
+            rows=int(rows),
+            directions=fit.directions / np.hypot(variation.noise, fit.held_out.std(axis=0).mean()),
+            importance=fit.importance,
+            correlation=fit.correlations[0],
+            signal=max(fit.correlations) * (len(sample) * sample.likelihood.degrees) ** 0.5,
+            uncertainty=min(fit.leverage, 0.5),
+            label_spread=float(fit.pooled.centered(sample.reduced).std()),
+            varied=np.ptp(sample.reduced, axis=0) > 0,
+        )

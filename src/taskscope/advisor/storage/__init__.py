@@ -1,0 +1,1 @@
+"""The saved folder, the model's file, and the migration of earlier formats."""

@@ -1,0 +1,129 @@
+"""The stored model: one .npz file of plain arrays, one of which is a JSON document.
+
+`schema.py` says what the document holds. It names no code, and loading it runs none.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from taskscope.advisor.model import AveragedModel, Model
+from taskscope.advisor.storage.migration import from_format_1
+from taskscope.advisor.storage.schema import Document, read_model, write_model
+from taskscope.core.arrays import Array
+from taskscope.core.errors import InputError
+
+MODEL_FORMAT = 2
+MODEL_FILE = "model.npz"
+DESCRIPTION = "taskscope_model"
+DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
+CANNOT_STORE = (
+    "A model built on your own estimator cannot be stored without pickle, so `save` writes only "
+    "the advice and the report. In Python, pickle `advice.model` yourself."
+)
+
+
+def model_bytes(model: Model, *, network: bool = False) -> bytes:
+    """The content of the model's file. For a user's estimator it says only that it is not there."""
+    document: Document = {"format": MODEL_FORMAT, "stored": False}
+    if network:
+        document["network"] = True
+    if isinstance(model, AveragedModel):
+        document |= {"stored": True, **write_model(model)}
+    return archive_bytes(DESCRIPTION, document)
+
+
+def load_model(folder: str | os.PathLike[str]) -> Model:
+    """Open the model that `Advice.save` or `taskscope advise --out` wrote. No code is run."""
+    path = Path(folder) if Path(folder).is_file() else Path(folder) / MODEL_FILE
+    if not path.is_file():
+        raise InputError(
+            f"There is no saved model at {path}. Name the folder that `advice.save` or "
+            "`taskscope advise --out` wrote."
+        )
+    try:
+        return _read(read_archive(path, DESCRIPTION, MODEL_FORMAT), path)
+    except InputError:
+        raise
+    except DAMAGE as error:
+        raise InputError(
+            f"{path} is damaged, or is not a taskscope model. Restore it from a copy, or ask for "
+            "the advice again and save it."
+        ) from error
+
+
+def archive_bytes(entry: str, document: Document) -> bytes:
+    """A document as JSON in `entry`, with each of its arrays in an entry of its own."""
+    arrays: dict[str, Any] = {}
+
+    def refer(value: Any) -> Any:
+        if scipy.sparse.issparse(value):
+            value = value.tocsr()
+            return {"sparse": [value.data, value.indices, value.indptr], "shape": value.shape}
+        if isinstance(value, np.ndarray):
+            arrays[key := f"a{len(arrays)}"] = value
+            return {"array": key}
+        return value.item()
+
+    text = json.dumps(document, default=refer)
+    arrays[entry] = np.frombuffer(text.encode(), dtype=np.uint8)
+    content = io.BytesIO()
+    np.savez_compressed(content, **arrays)
+    return content.getvalue()
+
+
+def read_archive(path: Path, entry: str, newest: int) -> Document:
+    """The document with its arrays in place. A damaged file raises one of `DAMAGE`."""
+    with zipfile.ZipFile(path) as archive:
+        if name := archive.testzip():
+            raise ValueError(f"{name} fails its checksum")
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+        text = arrays[entry].tobytes()
+        if (version := json.loads(text)["format"]) > newest:
+            raise InputError(
+                f"{path} has format {version}, and this taskscope reads up to {newest}. Upgrade "
+                "taskscope to open it."
+            )
+        return dict(json.loads(text, object_hook=lambda node: _resolve(node, arrays)))
+
+
+def _resolve(node: Document, arrays: Mapping[str, Array]) -> Any:
+    if node.keys() == {"array"} and isinstance(node["array"], str):
+        return arrays[node["array"]]
+    if node.keys() == {"sparse", "shape"}:
+        matrix = scipy.sparse.csr_array(tuple(node["sparse"]), shape=tuple(node["shape"]))
+        matrix.check_format()  # compiled code trusts the indices
+        return matrix
+    return node
+
+
+def _read(document: Document, path: Path) -> Model:
+    if document.get("network"):
+        raise InputError(
+            f"The model in {path.parent} is a neural network. Open it in Python, with "
+            "taskscope.neural.SharedNetwork.load(folder)."
+        )
+    if not document["stored"]:
+        raise InputError(f"{path} holds no model. {CANNOT_STORE}")
+    return read_model(from_format_1(document) if document["format"] == 1 else document)

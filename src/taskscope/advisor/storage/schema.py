@@ -1,0 +1,178 @@
+"""Format 2 of the model's file, to and from the objects that predict.
+
+`docs/formats.md` describes every key. The keys are spelled out here, so that renaming a class or a
+field of the code leaves the format as it is.
+"""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from taskscope.advisor.averaging.predictor import Predictor, ScoreFunction
+from taskscope.advisor.learners.kernels import Kernel, KernelSum
+from taskscope.advisor.learners.trees import Trees
+from taskscope.advisor.likelihoods import LIKELIHOODS
+from taskscope.advisor.model import AveragedModel
+from taskscope.advisor.preparation.scaling import Scaler
+from taskscope.advisor.sources.expert import Expert, LinkedForest
+from taskscope.data.encoding import Encoded, Encoder
+
+Document = dict[str, Any]
+
+# A key of the file, and the field that holds it today.
+_SCALING = {
+    "center": "center",
+    "scale": "scale",
+    "limit": "limit",
+    "missing_flags": "flagged",
+    "asinh_columns": "skewed",
+    "asinh_origin": "knee",
+    "asinh_unit": "bend",
+    "asinh_center": "skewed_center",
+    "asinh_scale": "skewed_scale",
+    "ngrams": "ngrams",
+}
+_TREES = {
+    "roots": "roots",
+    "columns": "column",
+    "thresholds": "threshold",
+    "children": "children",
+    "values": "value",
+    "depth": "depth",
+}
+_KERNEL = {
+    "features": "view",
+    "matern_share": "matern",
+    "length": "length",
+    "column_factors": "relevance",
+    "projection": "projection",
+    "beside_projection": "rest",
+    "mean_squared_distance": "spread",
+    "same_level": "levels",
+}
+
+
+def write_model(model: AveragedModel) -> Document:
+    encoder, encoder_arrays = model._encoder.state()
+    predictor = model._predictor
+    return {
+        "classes": [_write_label(label) for label in model._classes],
+        "encoder": encoder,
+        "encoder_arrays": encoder_arrays,
+        "scaling": _write(model._scaler, _SCALING),
+        "likelihood": predictor.likelihood.name,
+        "likelihood_parameters": vars(predictor.likelihood),
+        "functions": [{"share": s, **_write_function(one)} for s, one in predictor.functions],
+        "forests": [{"share": s, "trees": _write(one, _TREES)} for s, one in predictor.forests],
+    }
+
+
+def read_model(document: Document) -> AveragedModel:
+    encoder = Encoder.from_state(document["encoder"], document["encoder_arrays"])
+    scaler = Scaler(**_fields(document["scaling"], _SCALING))
+    likelihood = LIKELIHOODS[document["likelihood"]](**document["likelihood_parameters"])
+    predictor = Predictor(
+        likelihood,
+        tuple((node["share"], _read_function(node)) for node in document["functions"]),
+        tuple((node["share"], _read_trees(node["trees"])) for node in document["forests"]),
+    )
+    # Parts that do not fit together fail here, and not on the user's rows.
+    text = scipy.sparse.csr_array((1, scaler.ngrams.max() + 1)) if len(scaler.ngrams) else None
+    codes = np.zeros((1, len(encoder.coded)), dtype=np.int32)
+    row = Encoded(np.zeros((1, len(encoder.columns))), text, codes=codes)
+    trial = predictor.predict(scaler.transform(row))
+    if trial.shape != (1, likelihood.outputs) or not np.isfinite(trial).all():
+        raise ValueError("the parts do not fit together")
+    classes = tuple(_read_label(label) for label in document["classes"])
+    return AveragedModel(encoder, classes, scaler, predictor)
+
+
+def _write(part: object, keys: Mapping[str, str]) -> Document:
+    return {key: getattr(part, field) for key, field in keys.items()}
+
+
+def _fields(node: Document, keys: Mapping[str, str]) -> Document:
+    return {field: node[key] for key, field in keys.items()}
+
+
+def _read_trees(node: Document) -> Trees:
+    return Trees(**_fields(node, _TREES))
+
+
+def _write_function(function: ScoreFunction) -> Document:
+    return {
+        "intercepts": function.intercepts,
+        "experts": [{"matrix": m, **_write_expert(expert)} for expert, m in function.experts],
+        "corrections": [
+            _write(one.kernel, _KERNEL)
+            | {"anchors": one.anchors, "levels": one.codes, "weights": one.weights}
+            for one in function.corrections
+        ],
+    }
+
+
+def _read_function(node: Document) -> ScoreFunction:
+    return ScoreFunction(
+        node["intercepts"],
+        tuple((_read_expert(one), one["matrix"]) for one in node["experts"]),
+        tuple(
+            KernelSum(
+                Kernel(**_fields(one, _KERNEL)), one["anchors"], one["levels"], one["weights"]
+            )
+            for one in node["corrections"]
+        ),
+    )
+
+
+def _write_expert(expert: Expert) -> Document:
+    forest = expert.forest
+    return {
+        "features": expert.view,
+        "coefficients": expert.coefficients,
+        "level_effects": expert.effects,
+        "boosted_trees": expert.boosted and _write(expert.boosted, _TREES),
+        "forest": forest
+        and {
+            "trees": _write(forest.trees, _TREES),
+            "link": forest.link,
+            "floor": forest.floor,
+            "weight": forest.weight,
+        },
+    }
+
+
+def _read_expert(node: Document) -> Expert:
+    forest = node["forest"]
+    return Expert(
+        node["features"],
+        node["coefficients"],
+        tuple(node["level_effects"]),
+        node["boosted_trees"] and _read_trees(node["boosted_trees"]),
+        forest
+        and LinkedForest(
+            _read_trees(forest["trees"]), forest["link"], forest["floor"], forest["weight"]
+        ),
+    )
+
+
+def _write_label(label: Any) -> Any:
+    if isinstance(label, datetime.datetime | np.datetime64):
+        return {"timestamp": pd.Timestamp(label).isoformat()}
+    if isinstance(label, datetime.date):
+        return {"date": label.isoformat()}
+    label = label.item() if isinstance(label, np.generic) else label
+    return label if isinstance(label, str | int | float) else str(label)
+
+
+def _read_label(stored: Any) -> Any:
+    if not isinstance(stored, dict):
+        return stored
+    if "date" in stored:
+        return datetime.date.fromisoformat(stored["date"])
+    return pd.Timestamp(stored["timestamp"])

@@ -1,1 +1,0 @@
-"""Judging experts on the target's labels, and averaging them by evidence."""

@@ -1,0 +1,229 @@
+"""Fit a user's estimator to the target and weighted sources."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import sklearn
+from scipy.special import softmax
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from taskscope.advisor.learners.ridge import fit_ridge
+from taskscope.advisor.model import Model
+from taskscope.advisor.preparation.problem import Problem
+from taskscope.advisor.preparation.sample import Sample
+from taskscope.core.arrays import Array, Mask
+from taskscope.core.errors import InputError, Notice
+from taskscope.data.options import ReadOptions
+from taskscope.data.tasks import Kind
+
+_MOST_REWEIGHTING = 10.0
+_CHANCE_GAP = 2.0  # standard errors: a smaller gap between two tasks' levels is left alone
+
+
+def check_estimator(estimator: Any, kind: Kind) -> None:
+    if isinstance(estimator, type) or not hasattr(estimator, "__sklearn_tags__"):
+        raise InputError(
+            f"estimator={estimator!r} is not a scikit-learn estimator. Pass an instance, such as "
+            "Ridge() or a Pipeline."
+        )
+    if not (is_regressor(estimator) if kind == "regression" else is_classifier(estimator)):
+        raise InputError(
+            f"The labels were read as {kind}, which {type(estimator).__name__} does not do. Pass "
+            "another estimator, or set kind=."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A fitted estimator. It may not have seen all the classes: `codes` are those that it saw."""
+
+    estimator: Any  # None if it saw a single class
+    codes: Array  # in the order of the estimator's `classes_`
+    classes: int
+
+    def respond(self, frame: pd.DataFrame, *, ranks_suffice: bool = False) -> Array:
+        with _blaming(self.estimator, "could not predict rows that it was not fitted to"):
+            if not self.classes:
+                return np.asarray(self.estimator.predict(frame), dtype=float).reshape(-1, 1)
+            responses = np.zeros((len(frame), self.classes))
+            responses[:, self.codes] = self._chances(frame, ranks_suffice)
+            return responses
+
+    def _chances(self, frame: pd.DataFrame, ranks_suffice: bool) -> Any:
+        estimator = self.estimator
+        if estimator is None:
+            return 1.0
+        if hasattr(estimator, "predict_proba"):
+            return estimator.predict_proba(frame)
+        if ranks_suffice and hasattr(estimator, "decision_function"):
+            scores = estimator.decision_function(frame)
+            return softmax(scores if scores.ndim == 2 else np.c_[0 * scores, scores], axis=1)
+        return np.reshape(estimator.predict(frame), (-1, 1)) == estimator.classes_
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EstimatorModel(Model):
+    """The user's estimator, fitted with the advised weights."""
+
+    _fitted: Fitted
+
+    @property
+    def estimator(self) -> Any:
+        """The fitted estimator."""
+        return self._fitted.estimator
+
+    def _respond(self, data: Any, options: ReadOptions) -> tuple[Array, tuple[Notice, ...]]:
+        frame, notices = self._encoder.read_untouched(data, **options)
+        return self._fitted.respond(frame), notices
+
+
+class WeightedEstimator:
+    """An estimator and the rows that it may be fitted to, the target's first."""
+
+    def __init__(self, estimator: Any, problem: Problem, seed: int) -> None:
+        self.estimator, self.problem, self.seed = estimator, problem, seed
+        every = list(zip((problem.tasks.target, *problem.tasks.sources), problem.used, strict=True))
+        self.frame = _concatenate([task.untouched[used] for task, used in every])
+        self.labels = [task.labels[used] for task, used in every]
+        self.starts = np.cumsum([len(labels) for labels in self.labels])
+        self.weight_name = _weight_name(estimator)
+
+    def fit(
+        self, train: Array, allowed: Sequence[Mask], weights: Array, *, offsets: bool = True
+    ) -> Fitted:
+        """With `offsets`, each source is first brought to the level of the target's rows."""
+        target, own = self.problem.target[train], self.labels[0][train]
+        places, labels, row_weights = [train], [own], [target.weights]
+        for k in np.flatnonzero(weights).tolist():
+            source, y = self.problem.sources[k][allowed[k]], self.labels[k + 1][allowed[k]]
+            if not (len(source) and source.comparable):
+                continue
+            factors: Array | float = 1.0
+            if offsets and self.problem.tasks.classes:
+                factors = _class_factors(source, target)[y]
+                factors /= np.mean(factors)
+            elif offsets:
+                y = _shifted(y, _level_gap(source, target)[0], least=min(y.min(), own.min()))
+            places.append(self.starts[k] + np.flatnonzero(allowed[k]))
+            labels.append(y)
+            row_weights.append(weights[k] * factors * source.weights)
+        return self._fit(*map(np.concatenate, (places, labels, row_weights)))
+
+    def _fit(self, places: Array, y: Array, weights: Array) -> Fitted:
+        keywords = {}
+        if self.weight_name is None:
+            # A weight is then a row's chance of being used.
+            used = np.random.default_rng(self.seed).uniform(size=len(self.frame))[places] < weights
+            places, y = places[used], y[used]
+        elif (weights != 1).any():
+            keywords[self.weight_name or "sample_weight"] = weights
+        classes = len(self.problem.tasks.classes)
+        codes = np.zeros(0, dtype=int)
+        if classes:
+            codes, labels = np.unique(y), _as_labels(self.problem.tasks.classes)
+            y, codes = labels[y], codes[np.argsort(labels[codes])]
+            if len(codes) == 1:
+                return Fitted(None, codes, classes)
+        estimator = clone(self.estimator)
+        unseeded = [
+            k for k, v in estimator.get_params().items() if "random_state" in k and v is None
+        ]
+        estimator.set_params(**dict.fromkeys(unseeded, self.seed))
+        routed = bool(keywords) and self.weight_name == ""
+        with (
+            _blaming(estimator, f"could not be fitted to {len(y)} rows"),
+            sklearn.config_context(enable_metadata_routing=routed),
+        ):
+            if routed:
+                _request_weights(estimator)
+            estimator.fit(self.frame.iloc[places], y, **keywords)
+        return Fitted(estimator, codes, classes)
+
+
+@contextmanager
+def _blaming(estimator: Any, failure: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        cause = (str(error).splitlines() or [""])[0].rstrip(".")
+        raise InputError(
+            f"{type(estimator).__name__} {failure}: {cause}. Columns reach your estimator "
+            "untouched, and it is fitted to parts of the target, so put it in a Pipeline that "
+            "imputes, encodes, and accepts unseen categories (handle_unknown='ignore')."
+        ) from error
+
+
+def _as_labels(classes: Sequence[Any]) -> Array:
+    """The classes themselves, so that `class_weight` applies, if scikit-learn takes their type."""
+    uniform = any(all(isinstance(c, kind) for c in classes) for kind in (str, numbers.Integral))
+    return np.array(classes) if uniform else np.arange(len(classes))
+
+
+def _concatenate(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Stack frames, keeping categorical columns categorical even where their levels differ."""
+    frame = pd.concat(frames, ignore_index=True)
+    names = frames[0].select_dtypes("category").columns
+    return frame.astype(dict.fromkeys(names, "category"))
+
+
+def _weight_name(estimator: Any) -> str | None:
+    """The keyword of `fit` that reaches the innermost learner's sample weights. It is "" if only
+    metadata routing does, and None if that learner takes no weights."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        inner = _weight_name(last)
+        return inner and f"{name}__{inner}"
+    inner = "sample_weight"
+    if getattr(estimator, "estimator", None) is not None:  # a search, a calibrator, or the like
+        inner = _weight_name(estimator.estimator)
+        if hasattr(estimator, "refit"):  # a search hands its keywords on
+            return inner
+    if not (inner is not None and has_fit_parameter(estimator, "sample_weight")):
+        return None
+    return inner if inner == "sample_weight" else ""
+
+
+def _request_weights(estimator: Any) -> None:
+    """Route `sample_weight` to the learners within `estimator`, and not to its transformers."""
+    for part in estimator.get_params().values():
+        if hasattr(part, "set_fit_request") and has_fit_parameter(part, "sample_weight"):
+            part.set_fit_request(sample_weight=hasattr(part, "predict"))
+        if hasattr(part, "set_score_request"):
+            part.set_score_request(sample_weight=False)
+
+
+def _level_gap(source: Sample, target: Sample) -> Array:
+    """The target's mean responses, less what the source expects of such rows; shrunk toward 0 by
+    as much as chance explains."""
+    gaps = target.responses - source.responses.mean(axis=0)
+    if source.varies:
+        X = source.rows.transformed
+        slopes = fit_ridge(
+            X, source.responses, np.zeros(len(source), int), source.weights
+        ).coefficients
+        gaps -= target.rows.transformed @ slopes - X.mean(axis=0) @ slopes
+    gap = gaps.mean(axis=0)
+    chance = _CHANCE_GAP**2 * gaps.var(axis=0).sum() / len(gaps)
+    return np.asarray(gap * max(1 - chance / (gap @ gap + 1e-300), 0))
+
+
+def _shifted(labels: Array, gap: float, least: float) -> Array:
+    """Counts and prices stay in their range, which some learners insist on."""
+    shifted = labels + gap
+    return np.maximum(shifted, least) if least >= 0 >= shifted.min() else shifted
+
+
+def _class_factors(source: Sample, target: Sample) -> Array:
+    """Weights of the classes that bring the source's rates to the target's."""
+    rates = (target.responses.sum(axis=0) + 1) / (len(target) + target.likelihood.outputs)
+    expected = np.maximum(rates - _level_gap(source, target), 1e-3)
+    return np.asarray(np.clip(rates / expected, 1 / _MOST_REWEIGHTING, _MOST_REWEIGHTING))
