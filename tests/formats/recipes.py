@@ -163,6 +163,17 @@ def save_pickle(folder, label):
     _save_with_predictions(folder, label, save, estimator=pipeline)
 
 
+def save_subgroups(folder):
+    x, z, noise = np.sin(np.arange(180.0) ** 2).reshape(3, 60).round(2)
+    rows = pd.DataFrame({"site": ["a", "b"] * 30, "x": x, "z": z, "y": x + z + noise / 4})
+    harmonizer = ts.subgroups.Harmonizer("site", features=["x", "z"]).fit(rows)
+    audit = ts.subgroups.audit(rows["y"] > 0, (x + z + 2) / 4, rows["site"])
+    folder.mkdir()
+    (folder / "objects.pickle").write_bytes(pickle.dumps((harmonizer, audit)))
+    rows = rows.assign(expected=harmonizer.transform(rows)["x"])
+    rows.to_csv(folder / "rows.csv", index=False)
+
+
 def save_recording(folder):
     recorder = ts.Recorder(folder, np.arange(6.0).reshape(3, 2), [0, 1, 0])
     for step, probabilities in zip((0, 10), RUN, strict=True):
@@ -195,6 +206,7 @@ if __name__ == "__main__":
         "model-1-two-classes": lambda path: save_model(path, "busy"),
         "estimator-1-numbers": lambda path: save_pickle(path, "sales"),
         "estimator-1-classes": lambda path: save_pickle(path, "busy"),
+        "subgroups-1": save_subgroups,
         "recording-1": save_recording,
         "certificate-1-network": save_certificate,
         "checkpoint-1.safetensors": lambda path: trained(2, path),

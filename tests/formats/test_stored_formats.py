@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import taskscope as ts
 from taskscope.data.encoding.cache import EmbeddingCache
+from taskscope.report import html
 from tests.formats import recipes
 from tests.formats.recipes import FIXTURES
 
@@ -60,6 +61,17 @@ def test_a_saved_or_pickled_model_predicts_what_it_did(name):
     found = model.predict(rows) if model.kind == "regression" else model.predict_proba(rows)[:, 1]
 
     assert_allclose(found, rows["expected"], rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_pickled_harmonizer_and_audit_still_work():
+    harmonizer, audit = pickle.loads((FIXTURES / "subgroups-1" / "objects.pickle").read_bytes())
+    rows = pd.read_csv(FIXTURES / "subgroups-1" / "rows.csv")
+
+    assert_allclose(harmonizer.transform(rows)["x"], rows["expected"])
+    assert audit.groups["rows"].tolist() == [30, 30]
+    assert "equal_opportunity" in repr(audit)
+    assert "By site" in html(audit)
 
 
 def test_a_saved_folder_is_still_known_as_ours_and_can_be_saved_over(tmp_path):
