@@ -57,7 +57,9 @@ def test_adapting_fits_the_groups_own_rule(tmp_path):
 
 def test_no_adaptation_wins_where_adapting_is_worse(monkeypatch):
     table = with_a_contrary_group(rows=(90, 0)).assign(site=["u", "v", "w"] * 30)
-    monkeypatch.setattr("taskscope.subgroups.gains.advised_scores", lambda *_: np.zeros((30, 1)))
+    monkeypatch.setattr(
+        "taskscope.subgroups.adapting.gains.advised_scores", lambda *_: np.zeros((30, 1))
+    )
     result, new = adapt(table, label="y", by="site", target="v"), with_a_contrary_group(1, (99, 0))
 
     assert (result.is_adapted, result.verdict) == (False, "hurts")

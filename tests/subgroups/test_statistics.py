@@ -5,10 +5,9 @@ from scipy import special, stats
 from sklearn.linear_model import Ridge
 
 from taskscope.subgroups import audit
-from taskscope.subgroups.auc import Aucs, Ranking
-from taskscope.subgroups.partition import Partition
-from taskscope.subgroups.recalibration import pulled_least_squares
-from taskscope.subgroups.significance import (
+from taskscope.subgroups.adapting.recalibration import pulled_least_squares
+from taskscope.subgroups.auditing.auc import Aucs, Ranking
+from taskscope.subgroups.auditing.significance import (
     chi_square,
     equal_shares,
     fisher,
@@ -16,6 +15,7 @@ from taskscope.subgroups.significance import (
     holm,
     welch,
 )
+from taskscope.subgroups.rows.partition import Partition
 
 
 def test_auc_and_delong_variance_have_their_reference_values():

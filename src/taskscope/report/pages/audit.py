@@ -15,7 +15,7 @@ from taskscope.report.terminal import shorten
 if TYPE_CHECKING:
     import pandas as pd
 
-    from taskscope.subgroups.result import Audit
+    from taskscope.subgroups.auditing.result import Audit
 
 _MOST_GROUPS = 40
 _MOST_CLASSES = 12

@@ -11,7 +11,7 @@ from taskscope.report.pages import advice
 from taskscope.report.terminal import shorten
 
 if TYPE_CHECKING:
-    from taskscope.subgroups.adapting import Adaptation
+    from taskscope.subgroups.adapting.adaptation import Adaptation
 
 
 def page(result: Adaptation) -> Page:

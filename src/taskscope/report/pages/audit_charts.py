@@ -15,7 +15,7 @@ from taskscope.report.terminal import shorten
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from taskscope.subgroups.result import Audit
+    from taskscope.subgroups.auditing.result import Audit
 
 _MOST_PANELS = 8
 _ACROSS = 4

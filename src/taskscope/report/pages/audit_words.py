@@ -13,7 +13,7 @@ from taskscope.report.numbers import MISSING, gain, number, percent, span
 if TYPE_CHECKING:
     import pandas as pd
 
-    from taskscope.subgroups.result import Audit
+    from taskscope.subgroups.auditing.result import Audit
 
 VERDICTS: dict[str, tuple[str, Tone]] = {
     "gap": ("gap", "bad"),

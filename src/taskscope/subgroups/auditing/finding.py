@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from taskscope.core.errors import Notice
-from taskscope.subgroups.gaps import GAP, WITHIN_MARGIN
-from taskscope.subgroups.metrics import MEASURES
+from taskscope.subgroups.auditing.gaps import GAP, WITHIN_MARGIN
+from taskscope.subgroups.auditing.metrics import MEASURES
 
 _NAMES_SHOWN = 4
 

@@ -10,7 +10,7 @@ import pandas as pd
 from taskscope.core.errors import Notice
 from taskscope.core.plain import plain
 from taskscope.data.tasks import Kind
-from taskscope.subgroups.distributions import Distributions
+from taskscope.subgroups.auditing.distributions import Distributions
 
 AUDIT_FORMAT = 1
 

@@ -10,9 +10,9 @@ import numpy as np
 from scipy import special
 
 from taskscope.core.arrays import Array, Mask
-from taskscope.subgroups.estimates import LEAST_TESTED, Estimates
-from taskscope.subgroups.partition import Partition, ratio
-from taskscope.subgroups.significance import heterogeneity
+from taskscope.subgroups.auditing.estimates import LEAST_TESTED, Estimates
+from taskscope.subgroups.auditing.significance import heterogeneity
+from taskscope.subgroups.rows.partition import Partition, ratio
 
 THIN = 20  # people of a class
 

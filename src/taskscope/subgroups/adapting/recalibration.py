@@ -6,8 +6,8 @@ import numpy as np
 from scipy import optimize, special
 
 from taskscope.core.arrays import Array
-from taskscope.subgroups.predicting import FOLDS, deal
-from taskscope.subgroups.predictions import Predictions
+from taskscope.subgroups.adapting.shared_model import FOLDS, deal
+from taskscope.subgroups.rows.predictions import Predictions
 
 _PULL = 2.0  # on the summed loss: no change weighs as much as a few rows
 

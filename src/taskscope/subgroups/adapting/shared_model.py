@@ -24,7 +24,7 @@ from taskscope.core.parallel import run_jobs
 from taskscope.data.encoding.matrix import MatrixEncoder
 from taskscope.data.options import ReadOptions
 from taskscope.data.tasks import TaskSet
-from taskscope.subgroups.predictions import Predictions
+from taskscope.subgroups.rows.predictions import Predictions
 
 FOLDS = 5
 _INNER_FOLDS = 3

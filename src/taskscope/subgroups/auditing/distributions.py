@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.subgroups.attributes import Attribute
-from taskscope.subgroups.predictions import Predictions
+from taskscope.subgroups.rows.attributes import Attribute
+from taskscope.subgroups.rows.predictions import Predictions
 
 _BINS = 20
 

@@ -19,10 +19,10 @@ from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
 from taskscope.core.verdicts import Interval, verdict
 from taskscope.data.tasks import Task, TaskSet
-from taskscope.subgroups.attributes import Attribute
-from taskscope.subgroups.partition import Partition
-from taskscope.subgroups.predictions import Predictions
-from taskscope.subgroups.recalibration import as_probabilities, recalibrate
+from taskscope.subgroups.adapting.recalibration import as_probabilities, recalibrate
+from taskscope.subgroups.rows.attributes import Attribute
+from taskscope.subgroups.rows.partition import Partition
+from taskscope.subgroups.rows.predictions import Predictions
 
 LEAST_PEOPLE = 10
 _COLUMNS = ("verdict", "method", "unadapted", "adapted", "gain", "low", "high", "note")

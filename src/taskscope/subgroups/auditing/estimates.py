@@ -12,8 +12,8 @@ import numpy as np
 from scipy import special
 
 from taskscope.core.arrays import Array, Mask
-from taskscope.subgroups.partition import Partition, ratio
-from taskscope.subgroups.significance import equal_shares, welch
+from taskscope.subgroups.auditing.significance import equal_shares, welch
+from taskscope.subgroups.rows.partition import Partition, ratio
 
 LEAST_TESTED = 5  # people; the variance of a smaller group says nothing
 

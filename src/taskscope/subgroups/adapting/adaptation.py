@@ -20,10 +20,10 @@ from taskscope.data.options import DataOptions, settle
 from taskscope.data.tasks import Kind
 from taskscope.data.tasks.loading import load_tasks
 from taskscope.data.values.cells import spell
-from taskscope.subgroups import gains
-from taskscope.subgroups.attributes import BANDS, Attribute, Bins, intersect, read_attributes
-from taskscope.subgroups.columns import locate
-from taskscope.subgroups.predicting import fit_shared, out_of_fold, steadily
+from taskscope.subgroups.adapting import gains
+from taskscope.subgroups.adapting.shared_model import fit_shared, out_of_fold, steadily
+from taskscope.subgroups.rows.attributes import BANDS, Attribute, Bins, intersect, read_attributes
+from taskscope.subgroups.rows.columns import locate
 
 ADAPTATION_FORMAT = 1
 _FILE_OPTIONS = ("sheet", "separator", "encoding", "header", "footer", "names")

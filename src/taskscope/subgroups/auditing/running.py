@@ -21,19 +21,19 @@ from taskscope.data.remarks import WARNING_CODES
 from taskscope.data.tasks import Kind, TaskSet
 from taskscope.data.tasks.loading import load_tasks
 from taskscope.data.tasks.structure import read_groups
-from taskscope.subgroups import attributes as splitting
-from taskscope.subgroups import reading
-from taskscope.subgroups.attributes import BANDS, Attribute, Bins
-from taskscope.subgroups.columns import locate
-from taskscope.subgroups.distributions import distributions
-from taskscope.subgroups.finding import finding, overall_warnings
-from taskscope.subgroups.gains import adaptation_table
-from taskscope.subgroups.gaps import GAP, gap_table
-from taskscope.subgroups.groups import Split
-from taskscope.subgroups.metrics import EQUALIZED_ODDS, MEASURES, parts_of, rank
-from taskscope.subgroups.predicting import out_of_fold
-from taskscope.subgroups.predictions import Predictions
-from taskscope.subgroups.result import Audit
+from taskscope.subgroups.adapting.gains import adaptation_table
+from taskscope.subgroups.adapting.shared_model import out_of_fold
+from taskscope.subgroups.auditing import reading
+from taskscope.subgroups.auditing.distributions import distributions
+from taskscope.subgroups.auditing.finding import finding, overall_warnings
+from taskscope.subgroups.auditing.gaps import GAP, gap_table
+from taskscope.subgroups.auditing.groups import Split
+from taskscope.subgroups.auditing.metrics import EQUALIZED_ODDS, MEASURES, parts_of, rank
+from taskscope.subgroups.auditing.result import Audit
+from taskscope.subgroups.rows import attributes as splitting
+from taskscope.subgroups.rows.attributes import BANDS, Attribute, Bins
+from taskscope.subgroups.rows.columns import locate
+from taskscope.subgroups.rows.predictions import Predictions
 
 
 def audit(

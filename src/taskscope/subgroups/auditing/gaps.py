@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array, Mask
-from taskscope.subgroups.estimates import Estimates
-from taskscope.subgroups.metrics import EQUALIZED_ODDS
-from taskscope.subgroups.partition import ratio
-from taskscope.subgroups.significance import holm
+from taskscope.subgroups.auditing.estimates import Estimates
+from taskscope.subgroups.auditing.metrics import EQUALIZED_ODDS
+from taskscope.subgroups.auditing.significance import holm
+from taskscope.subgroups.rows.partition import ratio
 
 GAP, WITHIN_MARGIN, TOO_LITTLE_DATA = "gap", "within_margin", "too_little_data"
 _NO_GAP = {"gap": math.nan, "low": math.nan, "high": math.nan, "lowest": None, "highest": None}

@@ -12,13 +12,19 @@ import pandas as pd
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice
 from taskscope.data.remarks import counted
-from taskscope.subgroups.attributes import Attribute
-from taskscope.subgroups.auc import THIN, Aucs, Ranking
-from taskscope.subgroups.estimates import Estimates
-from taskscope.subgroups.gaps import GAP, TOO_LITTLE_DATA, WITHIN_MARGIN, compare, shortfalls
-from taskscope.subgroups.metrics import MEASURES, estimate, parts_of
-from taskscope.subgroups.partition import Partition
-from taskscope.subgroups.predictions import Predictions
+from taskscope.subgroups.auditing.auc import THIN, Aucs, Ranking
+from taskscope.subgroups.auditing.estimates import Estimates
+from taskscope.subgroups.auditing.gaps import (
+    GAP,
+    TOO_LITTLE_DATA,
+    WITHIN_MARGIN,
+    compare,
+    shortfalls,
+)
+from taskscope.subgroups.auditing.metrics import MEASURES, estimate, parts_of
+from taskscope.subgroups.rows.attributes import Attribute
+from taskscope.subgroups.rows.partition import Partition
+from taskscope.subgroups.rows.predictions import Predictions
 
 
 @dataclass(frozen=True, eq=False)

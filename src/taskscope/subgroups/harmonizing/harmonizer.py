@@ -17,8 +17,8 @@ from taskscope.core.errors import InputError, Notice, listing, suggest
 from taskscope.data.columns.table import is_numeric
 from taskscope.data.formats.frames import as_frame
 from taskscope.data.values.cells import spell, split_cells
-from taskscope.subgroups.confounding import explained_by, label_confounding
-from taskscope.subgroups.location_scale import LocationScale, unmeasured
+from taskscope.subgroups.harmonizing.confounding import explained_by, label_confounding
+from taskscope.subgroups.harmonizing.location_scale import LocationScale, unmeasured
 
 Column = str | int
 _FEW_ROWS = 10

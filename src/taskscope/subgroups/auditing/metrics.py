@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from taskscope.subgroups.auc import Aucs, Ranking
-from taskscope.subgroups.estimates import Estimates, Means, Shares
-from taskscope.subgroups.partition import Partition
-from taskscope.subgroups.predictions import Predictions
+from taskscope.subgroups.auditing.auc import Aucs, Ranking
+from taskscope.subgroups.auditing.estimates import Estimates, Means, Shares
+from taskscope.subgroups.rows.partition import Partition
+from taskscope.subgroups.rows.predictions import Predictions
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,8 @@ from taskscope.data.tasks.labels import (
     target_classes,
 )
 from taskscope.data.values.cells import FLAGS, spell, value_key
-from taskscope.subgroups.columns import Columns
-from taskscope.subgroups.predictions import Form, Predictions
+from taskscope.subgroups.rows.columns import Columns
+from taskscope.subgroups.rows.predictions import Form, Predictions
 
 _FEW_VALUES = 12
 

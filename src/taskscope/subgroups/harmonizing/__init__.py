@@ -1,0 +1,5 @@
+"""Remove the differences between sites from features."""
+
+from taskscope.subgroups.harmonizing.harmonizer import Harmonizer
+
+__all__ = ["Harmonizer"]

@@ -1,0 +1,1 @@
+"""What auditing and adapting share: labels, scores and attributes, row by row."""
