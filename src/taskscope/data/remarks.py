@@ -13,6 +13,7 @@ WARNING_CODES = frozenset(
         "damaged_images",
         "label_codes",
         "labels_unrelated",
+        "missing_code",
         "no_groups",
         "not_numbers",
         "one_class",

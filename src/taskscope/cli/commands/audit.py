@@ -24,6 +24,7 @@ def audit(
     out: Path | None = None,
     json: Flag = False,
     group: str | None = None,
+    row_weight: str | None = None,
     kind: Literal["regression", "classification"] | None = None,
     classes: Annotated[list[str] | None, _Several] = None,
     positive: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
@@ -63,6 +64,8 @@ def audit(
         Print the result as JSON, and nothing else.
     group
         A column that names the person. All rows of one person count as one.
+    row_weight
+        A column of survey or frequency weights.
     kind
         Whether the label is a number or a class. Guessed if absent.
     classes
@@ -102,6 +105,7 @@ def audit(
         by,
         data=table,
         group=group,
+        row_weight=row_weight,
         kind=kind,
         classes=classes,
         positive=positive,

@@ -54,7 +54,7 @@ def read_outcomes(inputs: Sequence[Input], request: Request, *, target_labeled: 
         for table in tables:
             if table.find(name) or not (weights or (table is tables[0] and not target_labeled)):
                 own = table.require(name, f"to take the {purpose} from")
-                reader = _events if purpose == "events" else _amounts
+                reader = _events if purpose == "events" else read_amounts
                 parts.append(reader(table, own, purpose))
             else:
                 parts.append(np.full(len(table.frame), 1.0 if weights else np.nan))
@@ -107,7 +107,8 @@ def check_range(given: Given, rows: Array, values: Array, kind: Kind) -> None:
         raise given.table.refusal(given.column, rows[wrong], _RANGES[kind])
 
 
-def _amounts(table: Table, name: str, purpose: str) -> Array:
+def read_amounts(table: Table, name: str, purpose: str) -> Array:
+    """A column of numbers from 0 up, such as the "weights"; NaN where it has none."""
     values, strays = table.numbers(name)
     wrong = (values < 0) | np.isinf(values)
     if strays:

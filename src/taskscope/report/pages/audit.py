@@ -28,8 +28,12 @@ _MEANINGS = {
     "equal_opportunity": "The range of the true-positive rate: the share of positives found.",
     "false_positive_rate": "The share of negatives that are predicted positive.",
     "equalized_odds": "The larger of the ranges of the true-positive and false-positive rates.",
+    "four_fifths": "No group should be selected at under 0.8 times the highest group's rate. It "
+    "passes or fails if the whole interval is on one side of 0.8. The rule is meant for a positive "
+    "class that people want, such as a job or a loan.",
     "bias": "The mean of prediction minus label. Above 0, the model predicts too much.",
 }
+_RULE_TONES: dict[str, b.Tone] = {"passes": "good", "fails": "bad", "unclear": "caution"}
 _METHODS = {
     "advise": "Each group was made the target of advise, with the other groups as its sources.",
     "recalibration": "The scores were given a new scale and offset on the group's own labels. That "
@@ -59,6 +63,8 @@ def page(audit: Audit) -> b.Page:
 def _facts(audit: Audit) -> list[str]:
     rows, people = int(audit.overall["rows"]), int(audit.overall["people"])
     facts = [count(rows, "row") + (f" of {count(people, 'person', 'people')}" * (people < rows))]
+    if "effective_size" in audit.overall:
+        facts.append(f"weighted, with an effective size of {audit.overall['effective_size']:,.0f}")
     if audit.threshold is not None:
         facts.append(f"“{shorten(audit.classes[1], 30)}” predicted from {audit.threshold:g} on")
     if audit.model:
@@ -140,13 +146,16 @@ def _attribute(audit: Audit, attribute: str) -> b.Section:
     ]
     header = ["Group", "Rows", *(words.TITLES[name] for name in main), "Verdict"]
     calibrated = [calibration_chart(audit, attribute)] if "calibration" in every else []
+    further: list[b.Block] = [*_impact(groups), *_further(audit, groups, main), *calibrated]
+    rule = words.four_fifths(audit._gaps.loc[attribute])
     return b.Section(
         f"By {shorten(attribute, 80)}",
         [
             b.Table(header, rows, caption, cards=True),
             distribution_chart(audit, attribute),
             _gaps(audit, audit._gaps.loc[attribute]),
-            b.Details("More metrics by group", [*_further(audit, groups, main), *calibrated]),
+            *([b.Paragraph(rule)] if rule else []),
+            b.Details("More metrics by group", further),
         ],
     )
 
@@ -192,9 +201,29 @@ def _gaps(audit: Audit, gaps: pd.DataFrame) -> b.Table:
                 note=span(row.low, row.high, show),
             )
         name = b.Noted(words.TITLES[measure], between)
-        rows.append([name, gap, words.p_value(row.p_adjusted), _badge(row.verdict)])
-    caption = f"From the lowest group to the highest. The line is the margin, {audit.margin:.3g}."
-    return b.Table(["Measure", "Gap", "Adjusted p", "Verdict"], rows, caption, cards=True)
+        ratio = b.Noted(*words.ratio(row))
+        rows.append([name, gap, ratio, words.p_value(row.p_adjusted), _badge(row.verdict)])
+    caption = (
+        f"From the lowest group to the highest. The line is the margin, {audit.margin:.3g}. The "
+        "ratio is the lowest value over the highest."
+    )
+    return b.Table(["Measure", "Gap", "Ratio", "Adjusted p", "Verdict"], rows, caption, cards=True)
+
+
+def _impact(groups: pd.DataFrame) -> list[b.Table]:
+    if "four_fifths" not in groups:
+        return []
+    rows: list[list[b.Cell]] = [
+        [
+            shorten(name, 60),
+            *_cells(row, ["selection_rate"]),
+            b.Noted(*words.ratio(row, "impact_ratio")),
+            b.Badge(row.four_fifths, _RULE_TONES[row.four_fifths]) if row.four_fifths else MISSING,
+        ]
+        for name, row in groups.iterrows()
+    ]
+    header = ["Group", words.TITLES["selection_rate"], "Ratio to the highest", "Four-fifths rule"]
+    return [b.Table(header, rows, cards=True)]
 
 
 def _badge(verdict: str) -> b.Badge:
@@ -212,6 +241,8 @@ def _guide(audit: Audit) -> b.Section:
     measures = set(audit._gaps.index.get_level_values("measure"))
     terms: list[tuple[str | b.Badge, str]] = [(_badge(one), text) for one, text in verdicts.items()]
     terms += [(words.TITLES[one], text) for one, text in _MEANINGS.items() if one in measures]
+    if "four_fifths" in audit._gaps:
+        terms.append(("Four-fifths rule", _MEANINGS["four_fifths"]))
     limits = (
         "A gap may come from the mix of cases or from the labels, and not from the model. "
         "Intervals take the model as fixed, and are not corrected for the number of measures."

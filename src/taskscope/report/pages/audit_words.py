@@ -57,6 +57,26 @@ def p_value(value: float) -> str:
     return MISSING if math.isnan(value) else "< 0.001" if value < 0.001 else f"{value:.3f}"
 
 
+def ratio(row: pd.Series, name: str = "ratio") -> tuple[str, str]:
+    """A row's ratio and its interval. Audits pickled by the first release have none."""
+    if math.isnan(row.get(name, math.nan)):
+        return MISSING, ""
+    show = formatter(name)
+    return show(row[name]), span(row[f"{name}_low"], row[f"{name}_high"], show)
+
+
+def four_fifths(gaps: pd.DataFrame) -> str:
+    """What the rule says about one attribute's gaps, or "" where it does not apply."""
+    if "parity" not in gaps.index or not (row := gaps.loc["parity"]).get("four_fifths"):
+        return ""
+    value, interval = ratio(row)
+    lowest, highest = (terminal.shorten(row[end], 30) for end in ("lowest", "highest"))
+    return (
+        f"Four-fifths rule: {row['four_fifths']}. The share predicted positive for {lowest} is "
+        f"{value} times that for {highest} ({interval})."
+    )
+
+
 def main_metrics(audit: Audit) -> list[str]:
     return [name for name in _MAIN if name in audit.overall.index]
 
@@ -79,7 +99,9 @@ def summary(audit: Audit) -> str:
     """The finding, each attribute's groups and gaps, and what adapting would gain."""
     parts = [terminal.wrap(audit.finding)]
     for attribute in audit.attributes:
-        parts += [_groups(audit, attribute), _gaps(audit._gaps.loc[attribute])]
+        gaps = audit._gaps.loc[attribute]
+        parts += [_groups(audit, attribute), _gaps(gaps)]
+        parts += [terminal.wrap(rule)] if (rule := four_fifths(gaps)) else []
     if len(audit._adaptation):
         rows = [
             [f"{attribute} = {group}", gain(row.gain), span(row.low, row.high, gain), row.verdict]
@@ -113,9 +135,11 @@ def _gaps(gaps: pd.DataFrame) -> str:
             f"  {measure}",
             formatter(measure)(row.gap),
             span(row.low, row.high, formatter(measure)),
+            ratio(row)[0],
             p_value(row.p_adjusted),
             VERDICTS[row.verdict][0],
         ]
         for measure, row in gaps.iterrows()
     ]
-    return terminal.table(["  measure", "gap", "interval", "adjusted p", "verdict"], rows)
+    header = ["  measure", "gap", "interval", "ratio", "adjusted p", "verdict"]
+    return terminal.table(header, rows)

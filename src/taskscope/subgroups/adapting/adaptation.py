@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Unpack, get_args
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 
@@ -24,9 +24,10 @@ from taskscope.subgroups.adapting import gains
 from taskscope.subgroups.adapting.shared_model import fit_shared, out_of_fold, steadily
 from taskscope.subgroups.rows.attributes import BANDS, Attribute, Bins, intersect, read_attributes
 from taskscope.subgroups.rows.columns import locate
+from taskscope.subgroups.rows.predictions import KINDS
 
 ADAPTATION_FORMAT = 1
-_FILE_OPTIONS = ("sheet", "separator", "encoding", "header", "footer", "names")
+_FILE_OPTIONS = ("sheet", "table", "database", "separator", "encoding", "header", "footer", "names")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -105,7 +106,7 @@ def adapt(
     """
     check_settings(confidence=confidence, seed=seed, jobs=jobs)
     if kind is not None:
-        choice("kind", kind, get_args(Kind))
+        choice("kind", kind, KINDS)
     if data is None or label is None or by is None:
         raise InputError("Adapting needs a table, label= and by=.")
     settings = settle(options, DataOptions.__annotations__)

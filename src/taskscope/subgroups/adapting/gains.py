@@ -21,7 +21,6 @@ from taskscope.core.verdicts import Interval, verdict
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.subgroups.adapting.recalibration import as_probabilities, recalibrate
 from taskscope.subgroups.rows.attributes import Attribute
-from taskscope.subgroups.rows.partition import Partition
 from taskscope.subgroups.rows.predictions import Predictions
 
 LEAST_PEOPLE = 10
@@ -45,15 +44,21 @@ class Comparison:
 
 
 def compare(group: Predictions, adapted: Array, confidence: float) -> Comparison:
-    """`adapted` against the group's scores, paired by person, with the delta method's interval."""
-    everyone = Partition.of(np.zeros(len(adapted), dtype=np.intp), 1, group.people)
+    """`adapted` against the group's scores, paired by person, with the delta method's interval.
+
+    With each of n people's weighted losses b before and a after, the gain is 1 - mean(a) / mean(b),
+    and the logarithm of that ratio has the standard error sd(a / mean(a) - b / mean(b)) / sqrt(n).
+    """
+    everyone = group.partition()
     weights = everyone.weights(np.ones(len(adapted), dtype=bool))
+    (size,) = everyone.sizes(weights)
+    weights *= everyone.people()[0] / size
     before, after = (
         everyone.by_member(weights * group.losses(scores))[0] for scores in (group.scores, adapted)
     )
     base, loss = max(float(before.mean()), 1e-300), max(float(after.mean()), 1e-300)
     error = float((after / loss - before / base).std(ddof=1)) / math.sqrt(len(before))
-    factor = math.exp(min(special.stdtrit(len(before) - 1, (1 + confidence) / 2) * error, 50))
+    factor = math.exp(min(special.stdtrit(max(size - 1, 1), (1 + confidence) / 2) * error, 50))
     gain = Interval(1 - loss / base, 1 - loss / base * factor, 1 - loss / base / factor)
     return Comparison(unadapted=base, adapted=loss, gain=gain)
 
@@ -145,12 +150,4 @@ def _some(rows: Array, seed: int) -> Array:
 
 
 def _part(task: Task, rows: Mask, name: str) -> Task:
-    return replace(
-        task,
-        name=name,
-        features=task.features[rows].reset_index(drop=True),
-        untouched=task.untouched[rows].reset_index(drop=True),
-        labels=task.labels[rows],
-        positions=task.positions[rows],
-        groups=None if task.groups is None else task.groups[rows],
-    )
+    return replace(task.take(rows), name=name)

@@ -15,7 +15,9 @@ _PULL = 2.0  # on the summed loss: no change weighs as much as a few rows
 def pulled_least_squares(X: Array, y: Array, start: Array, pull: float) -> Array:
     """The minimum of |X w - y|^2 / 2n + pull |w - start|^2 / 2, which is
 
-    start + (X'X / n + pull I)^-1 X'(y - X start) / n.
+        start + (X'X / n + pull I)^-1 X'(y - X start) / n.
+
+    X is (n, d), y is (n,), and `start` and the result are (d,).
     """
     gram = X.T @ X / len(X) + pull * np.eye(X.shape[1])
     return np.asarray(start + np.linalg.solve(gram, X.T @ (y - X @ start) / len(X)))
@@ -27,7 +29,7 @@ def as_probabilities(predictions: Predictions, sample: Array) -> Array:
         return predictions.scores
     scores = (predictions.scores - predictions.scores.mean()) / (predictions.scores.std() or 1.0)
     logits = scores if scores.ndim == 2 else np.c_[-scores, scores] / 2
-    change = _fit_softmax(logits[sample], predictions.labels[sample])
+    change = _fit_softmax(logits[sample], predictions.select(sample))
     return predictions.as_scores(special.softmax(_changed(logits, change), axis=1))
 
 
@@ -40,16 +42,20 @@ def recalibrate(predictions: Predictions, seed: int) -> Array:
     refitted = np.empty_like(scores)
     for fold in np.unique(folds):
         held = folds == fold
+        others = predictions.select(~held)
         if predictions.classes:
             chances = scores if scores.ndim == 2 else np.c_[1 - scores, scores]
             logits = np.log(np.maximum(chances, 1e-6))
-            logits = _changed(logits[held], _fit_softmax(logits[~held], labels[~held]))
+            logits = _changed(logits[held], _fit_softmax(logits[~held], others))
             refitted[held] = predictions.as_scores(special.softmax(logits, axis=1))
         else:
             centered = (scores - scores[~held].mean()) / (scores[~held].std() or 1.0)
             X, errors = np.c_[np.ones(len(scores)), centered], labels - scores
             pull = _PULL / (~held).sum()
-            change = pulled_least_squares(X[~held], errors[~held], np.zeros(2), pull)
+            root = np.sqrt(others.relative_weights())
+            change = pulled_least_squares(
+                root[:, None] * X[~held], root * errors[~held], np.zeros(2), pull
+            )
             refitted[held] = scores[held] + X[held] @ change
     return refitted
 
@@ -58,13 +64,17 @@ def _changed(logits: Array, change: Array) -> Array:
     return np.asarray((1 + change[0]) * logits + change[1:])
 
 
-def _fit_softmax(logits: Array, labels: Array) -> Array:
-    """The change of scale, then an offset for each class, that minimize the pulled log loss."""
-    truth = np.eye(logits.shape[1])[labels]
+def _fit_softmax(logits: Array, rows: Predictions) -> Array:
+    """The c = (s, o) that minimizes the log loss of softmax((1 + s) logits + o) + pull |c|^2 / 2.
+
+    `logits` is (rows, classes), and c is (1 + classes,).
+    """
+    labels, weights = rows.labels, rows.relative_weights()[:, None]
+    truth = weights * np.eye(logits.shape[1])[labels]
 
     def objective(change: Array) -> tuple[float, Array]:
         logs = special.log_softmax(_changed(logits, change), axis=1)
-        excess = np.exp(logs) - truth
+        excess = weights * np.exp(logs) - truth
         gradient = np.r_[(excess * logits).sum(), excess.sum(axis=0)] + _PULL * change
         loss = _PULL * change @ change / 2 - (truth * logs).sum()
         return loss / len(labels), gradient / len(labels)

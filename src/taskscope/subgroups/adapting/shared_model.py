@@ -95,6 +95,7 @@ def out_of_fold(
         classes=tasks.classes,
         form="amount" if not classes else "decision" if decides else "probability",
         people=task.groups,
+        weights=None if task.weights is None else task.weights / task.weights.max(),
     )
     families = Counter(family for _, family in results).most_common()
     if len(families) == 1:

@@ -79,7 +79,8 @@ def _delong(partition: Partition, ranking: Ranking) -> tuple[Array, Array, Array
     A positive's placement is the share of its group's negatives that it outranks, and a negative's
     the share of positives that outrank it; ties count half. A row's influence is its centered
     placement over sqrt(n (n - 1)), for the n of its class, so the squares sum to DeLong's variance.
-    Summing a person's influences first gives the variance for clustered rows. Costs O(rows).
+    Summing a person's influences first gives the variance for clustered rows, and under
+    sampling weights n is the effective size. Costs O(rows).
     """
     codes = partition.codes
     narrow = codes[ranking.order].astype(np.min_scalar_type(partition.size))
@@ -95,7 +96,7 @@ def _delong(partition: Partition, ranking: Ranking) -> tuple[Array, Array, Array
         return np.asarray((below / np.maximum(totals, 1)[tie_groups])[ties])
 
     up, down = partition.weights(ranking.positive), partition.weights(~ranking.positive)
-    positives, negatives = np.round(partition.total(up)), np.round(partition.total(down))
+    positives, negatives = partition.sizes(up), partition.sizes(down)
     placements = np.where(
         ranking.positive, share_below(down, negatives), 1 - share_below(up, positives)
     )

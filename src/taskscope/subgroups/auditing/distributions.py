@@ -18,7 +18,7 @@ class Distributions:
     """Rows by bin of `quantity`. Values beyond the `edges` count in the outer bins.
 
     `counts` and `sums` map an attribute to (groups, series, bins): the number of rows, and the sum
-    of their values.
+    of their values. Sampling weights count with a mean of 1.
     """
 
     quantity: str
@@ -45,11 +45,12 @@ def distributions(predictions: Predictions, attributes: list[Attribute]) -> Dist
         start, stop = np.quantile(values, [0.005, 0.995])
         stop = stop if stop > start else start + max(abs(start), 1.0)
     bins = np.clip((values - start) / (stop - start) * _BINS, 0, _BINS - 1).astype(np.intp)
-    counts, sums = {}, {}
+    weights = None if predictions.weights is None else predictions.relative_weights()
+    counts, sums, weighted = {}, {}, values if weights is None else weights * values
     for attribute in attributes:
         shape = (len(attribute.names), len(names), _BINS)
         cells = (attribute.codes * len(names) + series) * _BINS + bins
-        counts[attribute.name] = np.bincount(cells, minlength=np.prod(shape)).reshape(shape)
-        sums[attribute.name] = np.bincount(cells, values, np.prod(shape)).reshape(shape)
+        counts[attribute.name] = np.bincount(cells, weights, np.prod(shape)).reshape(shape)
+        sums[attribute.name] = np.bincount(cells, weighted, np.prod(shape)).reshape(shape)
     edges = np.linspace(start, stop, _BINS + 1)
     return Distributions(quantity=quantity, series=names, edges=edges, counts=counts, sums=sums)

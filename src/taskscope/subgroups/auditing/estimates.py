@@ -20,7 +20,9 @@ LEAST_TESTED = 5  # people; the variance of a smaller group says nothing
 
 @dataclass(frozen=True, eq=False)
 class Estimates(ABC):
-    """One metric, by group. `value` is NaN where it is undefined, and `sizes` counts people."""
+    """One metric, by group. `value` is NaN where it is undefined, and `sizes` counts people,
+    or with sampling weights their effective number. Both are (groups,).
+    """
 
     value: Array
     sizes: Array
@@ -45,11 +47,22 @@ class Shares(Estimates):
 
     @classmethod
     def of(cls, partition: Partition, hits: Mask, among: Mask | None = None) -> Shares:
+        """The share p of `hits` in the rows `among`; both are (rows,).
+
+        With sampling weights, the size is Kish's or p (1 - p) over the linearized variance,
+        whichever is less: the second is less where the rarer outcome has the larger weights.
+        """
         weights = partition.weights(np.ones_like(hits) if among is None else among)
-        sizes = np.round(partition.total(weights))
-        return cls(np.minimum(ratio(partition.total(weights * hits), sizes), 1), sizes)
+        sizes = partition.sizes(weights)
+        shares = np.minimum(ratio(partition.total(weights * hits), sizes), 1)
+        if partition.row_weights is not None:
+            squares = partition.squares(weights, hits, shares)
+            effect = ratio(squares, sizes * shares * (1 - shares) * (squares > 1e-18))
+            sizes = np.where(effect > 1 + 1e-9, np.maximum(sizes / effect, 1), sizes)
+        return cls(shares, sizes)
 
     def ends(self, level: float) -> tuple[Array, Array]:
+        """(n p + z^2 / 2 +- z sqrt(n p (1 - p) + z^2 / 4)) / (n + z^2)."""
         z, share = -special.ndtri(level / 2), np.nan_to_num(self.value)
         center = self.sizes * share + z**2 / 2
         half = z * np.sqrt(self.sizes * share * (1 - share) + z**2 / 4)
@@ -82,10 +95,9 @@ class Means(Estimates):
     ) -> Means:
         """`skewed` values have the cautious variance in their intervals too."""
         weights = partition.weights(np.ones(len(values), dtype=bool))
-        own, groups = partition.by_member(weights * values)
-        sizes = np.bincount(groups, minlength=partition.size)
-        means = ratio(np.bincount(groups, own, partition.size), sizes)
-        squares = np.bincount(groups, (own - means[groups]) ** 2, partition.size)
+        sizes = partition.sizes(weights)
+        means = ratio(partition.total(weights * values), sizes)
+        squares = partition.squares(weights, values, means)
         if is_loss:
             squares = np.nan_to_num(ratio(squares, means**2))
         variance = ratio(squares, sizes - 1)
@@ -93,6 +105,7 @@ class Means(Estimates):
         return cls(means, sizes, cautious if skewed else variance, cautious, is_loss)
 
     def ends(self, level: float) -> tuple[Array, Array]:
+        """mean +- h, or for a loss mean exp(+-h), with h = t(n - 1) sqrt(variance / n)."""
         student = -special.stdtrit(np.maximum(self.sizes - 1, 1), level / 2)
         half = np.nan_to_num(student * np.sqrt(self.variance / self.sizes), nan=np.inf)
         if not self.is_loss:

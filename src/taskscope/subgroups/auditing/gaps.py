@@ -12,6 +12,7 @@ import pandas as pd
 from taskscope.core.arrays import Array, Mask
 from taskscope.subgroups.auditing.estimates import Estimates
 from taskscope.subgroups.auditing.metrics import EQUALIZED_ODDS
+from taskscope.subgroups.auditing.ratios import NO_RATIO, smallest_ratio
 from taskscope.subgroups.auditing.significance import holm
 from taskscope.subgroups.rows.partition import ratio
 
@@ -19,8 +20,11 @@ GAP, WITHIN_MARGIN, TOO_LITTLE_DATA = "gap", "within_margin", "too_little_data"
 _NO_GAP = {"gap": math.nan, "low": math.nan, "high": math.nan, "lowest": None, "highest": None}
 
 
-def compare(parts: Sequence[Estimates], names: Sequence[Any], level: float) -> dict[str, Any]:
-    """The widest range among `parts`, its interval, and the p-value of no range at all.
+def compare(
+    parts: Sequence[Estimates], names: Sequence[Any], level: float, *, signed: bool
+) -> dict[str, Any]:
+    """The widest range among `parts`, its interval, and the p-value of no range at all. Unless the
+    metric is `signed`, also the smallest ratio.
 
     The interval of a pair's difference joins the two groups' intervals (Newcombe's method). The
     low end is the largest over all pairs, so each pair gets a share of `level`. The high end needs
@@ -30,7 +34,8 @@ def compare(parts: Sequence[Estimates], names: Sequence[Any], level: float) -> d
     ranges = [_range(part, names, level, level / pairs) for part in parts]
     p_values = [p for part in parts if not math.isnan(p := part.p_value())]
     p_value = min(1.0, len(p_values) * min(p_values)) if p_values else math.nan
-    return _widest(ranges) | {"p_value": p_value}
+    ratios = NO_RATIO if signed else smallest_ratio(parts, level, level / pairs)
+    return _widest(ranges) | {"p_value": p_value} | ratios
 
 
 def gap_table(
@@ -115,15 +120,23 @@ def _widest(ranges: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 def _judged(row: dict[str, Any], p_adjusted: float, level: float, margin: float) -> dict[str, Any]:
     found = GAP if p_adjusted <= level else TOO_LITTLE_DATA
     verdict = WITHIN_MARGIN if row["high"] <= margin else found
-    return {"verdict": verdict, **row, "p_adjusted": p_adjusted}
+    plain = {name: value for name, value in row.items() if name not in NO_RATIO}
+    return {"verdict": verdict, **plain, "p_adjusted": p_adjusted} | row
 
 
 def _either(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """The larger of two gaps. It is no further test, and so costs the others nothing."""
     verdicts = {row["verdict"] for row in rows}
     verdict = next(one for one in (GAP, TOO_LITTLE_DATA, WITHIN_MARGIN) if one in verdicts)
-    return _widest(rows) | {
-        "verdict": verdict,
-        "p_value": np.minimum(1.0, 2 * np.fmin(*(row["p_value"] for row in rows))),
-        "p_adjusted": np.fmin(*(row["p_adjusted"] for row in rows)),
-    }
+    ratios = {name: np.fmin(*(row[name] for row in rows)) for name in NO_RATIO}
+    if any(math.isnan(row["gap"]) for row in rows):
+        ratios["ratio_low"] *= 0
+    return (
+        _widest(rows)
+        | ratios
+        | {
+            "verdict": verdict,
+            "p_value": np.minimum(1.0, 2 * np.fmin(*(row["p_value"] for row in rows))),
+            "p_adjusted": np.fmin(*(row["p_adjusted"] for row in rows)),
+        }
+    )

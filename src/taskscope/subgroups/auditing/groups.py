@@ -22,14 +22,14 @@ from taskscope.subgroups.auditing.gaps import (
     shortfalls,
 )
 from taskscope.subgroups.auditing.metrics import MEASURES, estimate, parts_of
+from taskscope.subgroups.auditing.ratios import four_fifths, to_highest
 from taskscope.subgroups.rows.attributes import Attribute
-from taskscope.subgroups.rows.partition import Partition
 from taskscope.subgroups.rows.predictions import Predictions
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """The predictions split by one attribute. Only the groups that are `compared` have a say."""
+    """The predictions split by one attribute. Only the groups that are `compared` enter gaps."""
 
     attribute: Attribute
     metrics: dict[str, Estimates]
@@ -37,33 +37,41 @@ class Split:
     people: Array
     by_class: Array  # (groups, classes) people
     compared: Mask
+    effective: Array | None  # Kish's number of people, if there are sampling weights
     caveats: tuple[dict[str, str], ...]  # for each group, by the code of their warning
 
     @classmethod
     def of(
         cls, predictions: Predictions, rankings: list[Ranking], attribute: Attribute, min_rows: int
     ) -> Split:
-        partition = Partition.of(attribute.codes, len(attribute.names), predictions.people)
+        partition = predictions.partition(attribute.codes, len(attribute.names))
         rows, people = np.bincount(attribute.codes), partition.people()
         classes = range(len(predictions.classes))
         counts = [partition.people(predictions.labels == code) for code in classes]
         by_class = np.array(counts, dtype=np.int64).reshape(len(classes), len(rows)).T
         caveats = tuple(map(_caveats, [predictions] * len(rows), rows, people, by_class))
+        effective = None
+        if predictions.weights is not None:
+            effective = partition.sizes(partition.weights(np.ones(len(attribute.codes), bool)))
         for code, found in enumerate(caveats):
+            if effective is not None and not found and effective[code] < THIN:
+                found["thin"] = f"the evidence is thin, worth {effective[code]:.0f} equal weights"
             if attribute.nameless[code]:
                 found["missing_name"] = "the group's name is missing"
             if rows[code] < min_rows:
                 found["not_compared"] = f"not compared, having under {min_rows:,} rows"
         metrics = estimate(predictions, rankings, partition)
-        return cls(attribute, metrics, rows, people, by_class, rows >= min_rows, caveats)
+        return cls(attribute, metrics, rows, people, by_class, rows >= min_rows, effective, caveats)
 
     def gap(self, measure: str, level: float) -> dict[str, Any]:
         names = [self.attribute.names[code] for code in np.flatnonzero(self.compared)]
-        return compare(self._parts(measure), names, level)
+        return compare(self._parts(measure), names, level, signed=MEASURES[measure].best == "zero")
 
     def numbers(self, level: float) -> dict[str, Array]:
         """Sizes, and each metric with the ends of its interval."""
         columns = {"rows": self.rows, "people": self.people}
+        if self.effective is not None:
+            columns["effective_size"] = self.effective
         if self.by_class.shape[1] == 2:
             columns |= {"positives": self.by_class[:, 1], "negatives": self.by_class[:, 0]}
         for name, found in self.metrics.items():
@@ -96,7 +104,7 @@ class Split:
         ]
         notes = ["; ".join(found.values()) for found in self.caveats]
         columns = {"verdict": verdicts, "weak_in": weak_in, **self.numbers(level), "note": notes}
-        return pd.DataFrame(columns)
+        return pd.DataFrame(columns | self._impact(level))
 
     def warnings(self) -> list[Notice]:
         """One for each caveat of each group; for an intersection, one in all."""
@@ -113,6 +121,21 @@ class Split:
             for group, found in zip(self.attribute.names, self.caveats, strict=True)
             for code, text in found.items()
         ]
+
+    def _impact(self, level: float) -> dict[str, Any]:
+        """For two classes: each group's selection rate over the highest group's."""
+        if "selection_rate" not in self.metrics:
+            return {}
+        found = np.full((3, len(self.rows)), np.nan)
+        if (others := self.compared.sum() - 1) > 0:
+            found[:, self.compared] = to_highest(self._parts("parity")[0], level, level / others)
+        value, low, high = np.where(np.isnan(found[0]), np.nan, found)
+        return {
+            "impact_ratio": value,
+            "impact_ratio_low": low,
+            "impact_ratio_high": high,
+            "four_fifths": list(map(four_fifths, value, low, high)),
+        }
 
     def _parts(self, measure: str) -> list[Estimates]:
         return [part.select(self.compared) for part in parts_of(measure, self.metrics)]

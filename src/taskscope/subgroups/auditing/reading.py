@@ -24,6 +24,7 @@ from taskscope.data.tasks.labels import (
     as_classes,
     target_classes,
 )
+from taskscope.data.tasks.outcomes import read_amounts
 from taskscope.data.values.cells import FLAGS, spell, value_key
 from taskscope.subgroups.rows.columns import Columns
 from taskscope.subgroups.rows.predictions import Form, Predictions
@@ -64,6 +65,19 @@ def read_predictions(
     # One column of numbers is about the positive class, whichever that is.
     as_given = predicted is not None and form != "decision"
     return with_positive(found, positive, labels.table.remarks, flip_scores=not as_given), rows
+
+
+def with_weights(found: Predictions, rows: Array, column: Columns) -> tuple[Predictions, Array]:
+    """Of the input's `rows`, those whose weight is above 0."""
+    table, (name,) = column.table, column.names
+    weights = read_amounts(table, name, "weights")[rows]
+    if not (kept := weights > 0).any():
+        raise table.refusal(name, rows, "some row needs a weight above 0. Check row_weight=")
+    if lacking := int(np.isnan(weights).sum()):
+        table.remarks.add("rows_dropped", f"left out {counted(lacking, 'row')} without a weight.")
+    if zeros := int((weights == 0).sum()):
+        table.remarks.add("no_weight", f"left out {counted(zeros, 'row')} of weight 0.")
+    return replace(found, weights=weights / weights[kept].max()).select(kept), rows[kept]
 
 
 def with_positive(

@@ -30,10 +30,14 @@ class Audit:
         A row per group: sizes, and each metric with `_low` and `_high`. `verdict` is "gap" if the
         model does worse there than in the other groups, on the metrics in `weak_in`;
         "within_margin" if it is worse by at most the margin on all; and else "too_little_data".
-        `note` says what is thin, missing or undefined.
+        `note` says what is thin, missing or undefined. With two classes, `impact_ratio` is the
+        selection rate over the highest group's, and `four_fifths` says whether that is surely at
+        least 0.8 ("passes"), surely below ("fails"), or "unclear".
     gaps
         A row per measure: the range among the groups (`gap`, from `low` to `high`), the groups at
         its ends, the p-value before and after Holm's correction, and one of the same verdicts.
+        `ratio` is the lowest value over the highest, from `ratio_low` to `ratio_high`. With two
+        classes, the row "parity" has `four_fifths`.
     overall
         The sizes and metrics of all rows together.
     adaptation

@@ -5,13 +5,12 @@ from __future__ import annotations
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Unpack, get_args
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
 from taskscope.advisor.preparation.leakage import label_leaks
-from taskscope.core.arrays import Array
 from taskscope.core.checks import choice
 from taskscope.core.errors import InputError, Notice, suggest
 from taskscope.core.settings import check_settings
@@ -29,11 +28,12 @@ from taskscope.subgroups.auditing.finding import finding, overall_warnings
 from taskscope.subgroups.auditing.gaps import GAP, gap_table
 from taskscope.subgroups.auditing.groups import Split
 from taskscope.subgroups.auditing.metrics import EQUALIZED_ODDS, MEASURES, parts_of, rank
+from taskscope.subgroups.auditing.ratios import four_fifths
 from taskscope.subgroups.auditing.result import Audit
 from taskscope.subgroups.rows import attributes as splitting
 from taskscope.subgroups.rows.attributes import BANDS, Attribute, Bins
 from taskscope.subgroups.rows.columns import locate
-from taskscope.subgroups.rows.predictions import Predictions
+from taskscope.subgroups.rows.predictions import KINDS, Predictions
 
 
 def audit(
@@ -43,6 +43,7 @@ def audit(
     *,
     data: Any = None,
     group: Any = None,
+    row_weight: Any = None,
     kind: Kind | None = None,
     classes: Sequence[Any] | None = None,
     positive: Any = None,
@@ -73,9 +74,12 @@ def audit(
     by
         The attributes that split the rows: an array, or a frame or dict of several.
     data
-        A frame or a file. `labels`, `scores`, `by` and `group` then name its columns.
+        A frame or a file. `labels`, `scores`, `by`, `group` and `row_weight` then name its columns.
     group
         The person of each row. All rows of one person count as one.
+    row_weight
+        Each row's survey or frequency weight. Only their ratios matter: intervals and tests rest
+        on the effective number of people, never on the sum of the weights.
     kind
         "regression" or "classification"; guessed if absent.
     classes
@@ -114,18 +118,19 @@ def audit(
     """
     check_settings(confidence=confidence, margin=margin, seed=seed, jobs=jobs)
     if kind is not None:
-        choice("kind", kind, get_args(Kind))
+        choice("kind", kind, KINDS)
     _check_request(labels, scores, by, data, estimator, ignore, classes)
     for name, value in (("intersections", intersections), ("min_rows", min_rows)):
         if not (isinstance(value, numbers.Integral) and value >= 0):
             raise InputError(f"{name}={value!r} must be a whole number, such as 2.")
     arguments = {"labels": labels, "scores": scores, "by": by, "group": group}
+    arguments["row_weight"] = row_weight
     found = locate(arguments, data, settle(options, DataOptions.__annotations__))
     label, table = found["labels"].names[0], found["by"].table
     tasks, model = None, None
     if scores is None:
-        person = None if group is None else found["group"].names[0]
-        tasks = load_tasks(data, label=label, kind=kind, group=person, ignore=ignore, **options)
+        roles: Any = {one: found[one].names[0] for one in ("group", "row_weight") if one in found}
+        tasks = load_tasks(data, label=label, kind=kind, ignore=ignore, **roles, **options)
         rows = tasks.target.positions
     else:
         predictions, rows = reading.read_predictions(
@@ -134,6 +139,8 @@ def audit(
         if group is not None:
             people = read_groups([found["group"].table], found["group"].names[0])
             predictions = replace(predictions, people=people[rows])
+        if row_weight is not None:
+            predictions, rows = reading.with_weights(predictions, rows, found["row_weight"])
     attributes = splitting.read_attributes(table, found["by"].names, rows, bins)
     attributes += splitting.intersections(table, attributes, intersections)
     if tasks is None:
@@ -151,6 +158,7 @@ def audit(
     tested = _measures(measures, whole)
     if not judged.classes:
         margin *= _spread(judged)
+        splitting.mention_missing_codes(found["labels"].table, label, judged.labels)
     splits = [Split.of(judged, rankings, attribute, min_rows) for attribute in attributes]
     groups, gaps = _tables(splits, tested, level, margin)
     every = [(one, code) for one in attributes for code in range(len(one.names))]
@@ -216,9 +224,7 @@ def _measures(asked: str | Sequence[str] | None, whole: Split) -> list[str]:
 
 def _spread(predictions: Predictions) -> float:
     """The standard deviation of the labels, each person counting once."""
-    weights: Array | None = None
-    if predictions.people is not None:
-        weights = 1 / np.bincount(predictions.people)[predictions.people]
+    weights = predictions.partition().weights(np.ones(len(predictions.labels), dtype=bool))
     centered = predictions.labels - np.average(predictions.labels, weights=weights)
     return float(np.sqrt(np.average(centered**2, weights=weights)))
 
@@ -232,6 +238,10 @@ def _tables(
         for name in measures
     }
     gaps = gap_table(compared, level, margin)
+    if "selection_rate" in splits[0].metrics:  # two classes
+        ruled = gaps.index.get_level_values("measure") == "parity"
+        rule = map(four_fifths, gaps["ratio"].where(ruled), gaps["ratio_low"], gaps["ratio_high"])
+        gaps["four_fifths"] = list(rule)
     found = set(gaps.index[gaps["verdict"] == GAP])
     tables = []
     for split in splits:

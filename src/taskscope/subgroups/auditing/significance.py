@@ -18,16 +18,20 @@ def heterogeneity(estimates: Array, variances: Array) -> tuple[float, float]:
 
 
 def welch(means: Array, variances: Array, sizes: Array) -> float:
-    """The p-value of Welch's analysis of variance. `variances` are those of the means."""
+    """The p-value of Welch's analysis of variance. `variances` are those of the k means.
+
+    With shares s = w / sum(w) of w = 1 / variance, and c = sum((1 - s)^2 / (n - 1)) / (k^2 - 1),
+    Q / (k - 1) / (1 + 2 (k - 2) c) follows F(k - 1, 1 / (3 c)). All arguments are (k,).
+    """
     groups = len(means)
     shares = (1 / variances) / (1 / variances).sum()
-    doubt = ((1 - shares) ** 2 / (sizes - 1)).sum() / (groups**2 - 1)
-    ratio = heterogeneity(means, variances)[0] / (groups - 1) / (1 + 2 * (groups - 2) * doubt)
-    return float(special.fdtrc(groups - 1, 1 / (3 * doubt), ratio))
+    correction = ((1 - shares) ** 2 / (sizes - 1)).sum() / (groups**2 - 1)
+    ratio = heterogeneity(means, variances)[0] / (groups - 1) / (1 + 2 * (groups - 2) * correction)
+    return float(special.fdtrc(groups - 1, 1 / (3 * correction), ratio))
 
 
 def chi_square(hits: Array, sizes: Array) -> tuple[float, float]:
-    """Pearson's statistic for equal shares, without continuity correction, and its p-value."""
+    """Pearson's sum (hits - n p)^2 / (n p (1 - p)) for the pooled share p, and its p-value."""
     share = hits.sum() / sizes.sum()
     if not 0 < share < 1:
         return 0.0, 1.0
@@ -50,10 +54,11 @@ def equal_shares(hits: Array, sizes: Array) -> float:
     small = sizes * min(share, 1 - share) < _LEAST_EXPECTED
     if not small.any():
         return chi_square(hits, sizes)[1]
-    whole = np.round(hits)  # a person with several rows may be a fraction of a hit
+    # A person with several rows may be a fraction of a hit, and weights make fractions of sizes.
+    whole, counts = np.round(hits * (np.round(sizes) / sizes)), np.round(sizes)
     if len(sizes) == 2:
-        return fisher(whole, sizes)
-    draw = (sizes.sum(), whole.sum(), sizes[small])
+        return fisher(whole, counts)
+    draw = (counts.sum(), whole.sum(), counts[small])
     tails = [stats.hypergeom.cdf(whole[small], *draw), stats.hypergeom.sf(whole[small] - 1, *draw)]
     parts = [2 * small.sum() * np.min(tails)]
     if (~small).sum() > 1:
@@ -62,7 +67,9 @@ def equal_shares(hits: Array, sizes: Array) -> float:
 
 
 def holm(p_values: Array) -> Array:
-    """Holm's adjusted p-values. A NaN is no test, and stays NaN."""
+    """Holm's adjustment of m p-values: the i-th smallest becomes max over j <= i of
+    (m - j + 1) p_j. A NaN is no test, and stays NaN.
+    """
     order = np.argsort(p_values)[: int(np.isfinite(p_values).sum())]
     adjusted = np.full(len(p_values), np.nan)
     adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))

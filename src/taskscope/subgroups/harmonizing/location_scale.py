@@ -33,6 +33,9 @@ class LocationScale:
     def fit(cls, X: Array, sites: Array, terms: Array, *, shrink: bool) -> LocationScale:
         """`X` is (rows, features) with NaN for missing, `sites` holds codes from 0, and `terms` is
         the covariates' design without an intercept.
+
+        Least squares gives X = level[site] + terms effects + e. `center` is the levels' mean over
+        rows and `spread` the pooled deviation of e; locations and scales are in units of that.
         """
         known = ~np.isnan(X)
         members = np.eye(sites.max() + 1)[sites]
@@ -89,7 +92,15 @@ def unmeasured(X: Array, sites: Array) -> Mask:
 
 
 def _shrunk(locations: Array, variances: Array, counts: Array) -> tuple[Array, Array]:
-    """One site's posterior means. Each depends on the other, so they are updated in turn."""
+    """One site's posterior means, each (features,), under priors fitted by moments.
+
+    With location ~ N(m, t), variance ~ InverseGamma(a, b), and n rows of mean l and variance v:
+
+        location = (n t l + variance m) / (n t + variance)
+        variance = (b + ((n - 1) v + n (l - location)^2) / 2) / (n / 2 + a - 1)
+
+    Each depends on the other, so they are updated in turn.
+    """
     if len(locations) < _LEAST_FEATURES:
         return locations, ((counts - 1) * variances + _PRIOR_ROWS) / (counts - 1 + _PRIOR_ROWS)
     mean, breadth = locations.mean(), locations.var(ddof=1)

@@ -16,7 +16,9 @@ from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, suggest
 from taskscope.data.columns.table import Table
 from taskscope.data.names import distinct_names, match_names, sort_key
+from taskscope.data.remarks import counted
 from taskscope.data.values.cells import FLAGS, Cells, are_flags, spell, value_key
+from taskscope.data.values.codes import missing_codes
 
 Bins = int | Mapping[str, int | Sequence[float]]
 
@@ -90,6 +92,16 @@ def intersections(table: Table, attributes: Sequence[Attribute], depth: int) -> 
     return found
 
 
+def mention_missing_codes(table: Table, name: str, values: Array) -> None:
+    """A code such as -9999 would pass for a group's lowest value, or for a huge error."""
+    for code in missing_codes(values):
+        text = (
+            f"is {code} in {counted(int((values == code).sum()), 'row')}, far from its other "
+            f"values. If that means 'not measured', say so with missing={code}."
+        )
+        table.remarks.add("missing_code", text, name)
+
+
 def _attribute(
     table: Table, name: str, rows: Array, cut: Any, default: int, alone: bool
 ) -> Attribute:
@@ -99,6 +111,8 @@ def _attribute(
     )
     if cut is not None and look not in ("number", "date"):
         raise InputError(f"{table.origin}, column {name!r} has no numbers, so bins= cannot cut it.")
+    if look == "number" and not declared:
+        mention_missing_codes(table, name, table.numbers(name)[0][rows])
     cells = None
     if look in ("number", "date") and (cut is not None or not declared):
         cells = _bands(table, name, rows, cut, default)

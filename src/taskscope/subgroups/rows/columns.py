@@ -24,6 +24,7 @@ _PURPOSES = {
     "scores": "to take the scores from",
     "by": "to split rows by",
     "group": "to group rows by",
+    "row_weight": "to take the weights from",
 }
 
 
@@ -58,7 +59,7 @@ def locate(arguments: Mapping[str, Any], data: Any, settings: Settings) -> dict[
             for role, names in named.items()
         }
     for role, columns in found.items():
-        if not columns.names or (len(columns.names) > 1 and role in ("labels", "group")):
+        if not columns.names or (len(columns.names) > 1 and role not in ("scores", "by")):
             raise InputError(f"{role} has {len(columns.names)} columns. Give one.")
     return found
 

@@ -9,7 +9,9 @@ from typing import Any, Literal
 import numpy as np
 
 from taskscope.core.arrays import Array, Mask
+from taskscope.subgroups.rows.partition import Partition
 
+KINDS = ("regression", "classification")
 Form = Literal["probability", "ranking", "decision", "amount"]
 
 
@@ -27,6 +29,7 @@ class Predictions:
     classes: tuple[Any, ...]
     form: Form
     people: Array | None = None
+    weights: Array | None = None  # sampling weights, above 0
     threshold: float | None = None
 
     @property
@@ -42,8 +45,20 @@ class Predictions:
         return np.asarray(self.scores.argmax(axis=1))
 
     def select(self, rows: Mask | Array) -> Predictions:
-        people = None if self.people is None else self.people[rows]
-        return replace(self, labels=self.labels[rows], scores=self.scores[rows], people=people)
+        columns = {name: getattr(self, name) for name in ("labels", "scores", "people", "weights")}
+        return replace(
+            self, **{name: own[rows] for name, own in columns.items() if own is not None}
+        )
+
+    def partition(self, codes: Array | None = None, size: int = 1) -> Partition:
+        """The rows in `size` groups, by default all in one."""
+        codes = np.zeros(len(self.labels), dtype=np.intp) if codes is None else codes
+        return Partition.of(codes, size, self.people, self.weights)
+
+    def relative_weights(self) -> Array:
+        """The sampling weights with a mean of 1."""
+        weights = np.ones(len(self.labels)) if self.weights is None else self.weights
+        return np.asarray(weights / weights.mean())
 
     def losses(self, scores: Array) -> Array:
         """Each row's squared error under `scores`, which for classes is the Brier score."""
