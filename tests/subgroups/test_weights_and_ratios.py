@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 from scipy import optimize, stats
 from sklearn import metrics
+from sklearn.linear_model import LinearRegression
 
 from taskscope import InputError
 from taskscope.data.values.codes import missing_codes
@@ -161,3 +162,14 @@ def test_a_code_in_an_attribute_is_named_until_it_is_declared():
     assert "column 'age': is -9999 in 20 rows" in named.warnings[0].message
     assert "missing_code" not in [notice.code for notice in declared.warnings]
     assert declared.groups.loc["(missing)", "rows"] == 20
+
+
+def test_weights_reach_the_model_that_an_audit_fits():
+    rng = np.random.default_rng(0)
+    x, heavy = rng.normal(size=90), np.arange(90) % 3 == 0
+    table = pd.DataFrame({"x": x, "y": np.where(heavy, x, -x), "w": np.where(heavy, 500, 1)})
+    table["site"] = ["a", "b"] * 45
+
+    for estimator in (None, LinearRegression()):
+        options = {"estimator": estimator, "ignore": "site", "row_weight": "w", "adapt": False}
+        assert audit("y", by="site", data=table, **options).overall["mae"] < 0.05

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import sklearn
 from scipy.special import softmax
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
@@ -20,6 +20,7 @@ from taskscope.advisor.learners.ridge import fit_ridge
 from taskscope.advisor.model import Model
 from taskscope.advisor.preparation.problem import Problem
 from taskscope.advisor.preparation.sample import Sample
+from taskscope.advisor.validation.boosters import BoosterInput, library_of, unfitted
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError, Notice
 from taskscope.data.options import ReadOptions
@@ -49,9 +50,11 @@ class Fitted:
     estimator: Any  # None if it saw a single class
     codes: Array  # in the order of the estimator's `classes_`
     classes: int
+    booster_input: BoosterInput | None = None
 
     def respond(self, frame: pd.DataFrame, *, ranks_suffice: bool = False) -> Array:
         with _blaming(self.estimator, "could not predict rows that it was not fitted to"):
+            frame = self.booster_input.transform(frame) if self.booster_input else frame
             if not self.classes:
                 return np.asarray(self.estimator.predict(frame), dtype=float).reshape(-1, 1)
             responses = np.zeros((len(frame), self.classes))
@@ -95,7 +98,7 @@ class WeightedEstimator:
         self.frame = _concatenate([task.untouched[used] for task, used in every])
         self.labels = [task.labels[used] for task, used in every]
         self.starts = np.cumsum([len(labels) for labels in self.labels])
-        self.weight_name = _weight_name(estimator)
+        self.weight_name = weight_keyword(estimator)
 
     def fit(
         self, train: Array, allowed: Sequence[Mask], weights: Array, *, offsets: bool = True
@@ -119,41 +122,58 @@ class WeightedEstimator:
         return self._fit(*map(np.concatenate, (places, labels, row_weights)))
 
     def _fit(self, places: Array, y: Array, weights: Array) -> Fitted:
-        keywords = {}
         if self.weight_name is None:
             # A weight is then a row's chance of being used.
             used = np.random.default_rng(self.seed).uniform(size=len(self.frame))[places] < weights
             places, y = places[used], y[used]
-        elif (weights != 1).any():
-            keywords[self.weight_name or "sample_weight"] = weights
-        classes = len(self.problem.tasks.classes)
-        codes = np.zeros(0, dtype=int)
-        if classes:
-            codes, labels = np.unique(y), _as_labels(self.problem.tasks.classes)
-            y, codes = labels[y], codes[np.argsort(labels[codes])]
-            if len(codes) == 1:
-                return Fitted(None, codes, classes)
-        estimator = clone(self.estimator)
-        unseeded = [
-            k for k, v in estimator.get_params().items() if "random_state" in k and v is None
-        ]
-        estimator.set_params(**dict.fromkeys(unseeded, self.seed))
-        routed = bool(keywords) and self.weight_name == ""
-        with (
-            _blaming(estimator, f"could not be fitted to {len(y)} rows"),
-            sklearn.config_context(enable_metadata_routing=routed),
-        ):
-            if routed:
-                _request_weights(estimator)
-            estimator.fit(self.frame.iloc[places], y, **keywords)
-        return Fitted(estimator, codes, classes)
+        frame, classes = self.frame.iloc[places], self.problem.tasks.classes
+        return fit_estimator(self.estimator, frame, y, weights, classes=classes, seed=self.seed)
+
+
+def fit_estimator(
+    estimator: Any,
+    frame: pd.DataFrame,
+    y: Array,
+    weights: Array,
+    *,
+    classes: Sequence[Any],
+    seed: int,
+) -> Fitted:
+    """Fit a copy, with the `weights` if it takes any. With `classes`, y holds places in those."""
+    keyword, codes = weight_keyword(estimator), np.zeros(0, dtype=int)
+    weighted = keyword is not None and bool((weights != 1).any())
+    keywords = {keyword or "sample_weight": weights} if weighted else {}
+    if classes:
+        codes, labels = np.unique(y), _as_labels(classes)
+        y, codes = labels[y], codes[np.argsort(labels[codes])]
+        if len(codes) == 1:
+            return Fitted(None, codes, len(classes))
+        if library_of(estimator) == "xgboost":
+            y = np.searchsorted(labels[codes], y)
+    estimator = unfitted(estimator)
+    unseeded = [k for k, v in estimator.get_params().items() if "random_state" in k and v is None]
+    estimator.set_params(**dict.fromkeys(unseeded, seed))
+    routed = weighted and keyword == ""
+    with (
+        _blaming(estimator, f"could not be fitted to {len(y)} rows"),
+        sklearn.config_context(enable_metadata_routing=routed),
+    ):
+        if routed:
+            _request_weights(estimator)
+        if booster_input := BoosterInput.fit(estimator, frame):
+            frame = booster_input.transform(frame)
+        estimator.fit(frame, y, **keywords)
+    return Fitted(estimator, codes, len(classes), booster_input)
 
 
 @contextmanager
 def _blaming(estimator: Any, failure: str) -> Iterator[None]:
     try:
         yield
-    except (ValueError, TypeError) as error:
+    except Exception as error:
+        refused = type(error).__name__ in ("LightGBMError", "CatBoostError")
+        if not (refused or isinstance(error, ValueError | TypeError)):
+            raise
         cause = (str(error).splitlines() or [""])[0].rstrip(".")
         raise InputError(
             f"{type(estimator).__name__} {failure}: {cause}. Columns reach your estimator "
@@ -175,16 +195,16 @@ def _concatenate(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return frame.astype(dict.fromkeys(names, "category"))
 
 
-def _weight_name(estimator: Any) -> str | None:
+def weight_keyword(estimator: Any) -> str | None:
     """The keyword of `fit` that reaches the innermost learner's sample weights. It is "" if only
     metadata routing does, and None if that learner takes no weights."""
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
-        inner = _weight_name(last)
+        inner = weight_keyword(last)
         return inner and f"{name}__{inner}"
     inner = "sample_weight"
     if getattr(estimator, "estimator", None) is not None:  # a search, a calibrator, or the like
-        inner = _weight_name(estimator.estimator)
+        inner = weight_keyword(estimator.estimator)
         if hasattr(estimator, "refit"):  # a search hands its keywords on
             return inner
     if not (inner is not None and has_fit_parameter(estimator, "sample_weight")):

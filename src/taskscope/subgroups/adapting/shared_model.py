@@ -10,20 +10,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from threadpoolctl import threadpool_limits
 
 from taskscope.advisor.model import Model
-from taskscope.advisor.validation.estimator import Fitted, check_estimator
+from taskscope.advisor.validation.estimator import Fitted, check_estimator, fit_estimator
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.parallel import run_jobs
 from taskscope.data.encoding.matrix import MatrixEncoder
 from taskscope.data.options import ReadOptions
-from taskscope.data.tasks import TaskSet
+from taskscope.data.tasks import Task, TaskSet
 from taskscope.subgroups.rows.predictions import Predictions
 
 FOLDS = 5
@@ -78,7 +77,7 @@ def out_of_fold(
     def predict(fold: int) -> tuple[Array, str]:
         train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
         if estimator is not None:
-            fitted = _fit_given(estimator, tasks, train, seed)
+            fitted = _fitted(estimator, task.untouched.iloc[train], tasks, train, seed)
             return fitted.respond(task.untouched.iloc[test]), type(estimator).__name__
         model = fit_shared(tasks, train, seed)
         return model._fitted.respond(_encoded(tasks, model._matrix, test)), model._family
@@ -120,11 +119,12 @@ def fit_shared(tasks: TaskSet, rows: Array, seed: int) -> SharedModel:
         X = _encoded(tasks, MatrixEncoder.fit(tasks, rows[~held]), rows)
         truth = np.eye(classes)[labels[held]] if classes else labels[held, None]
         for key, candidate in candidates.items():
-            fitted = _fitted(candidate, X[~held], labels[~held], classes)
-            losses[key] += float(((fitted.respond(X[held]) - truth) ** 2).sum())
+            fitted = _fitted(candidate, X[~held], tasks, rows[~held], seed)
+            errors = ((fitted.respond(X[held]) - truth) ** 2).sum(axis=1)
+            losses[key] += float(_weights(task, rows)[held] @ errors)
     best = min(losses, key=losses.__getitem__)
     matrix = MatrixEncoder.fit(tasks, rows)
-    fitted = _fitted(candidates[best], _encoded(tasks, matrix, rows), labels, classes)
+    fitted = _fitted(candidates[best], _encoded(tasks, matrix, rows), tasks, rows, seed)
     return SharedModel(matrix.encoder, tasks.classes, matrix, fitted, best[0])
 
 
@@ -153,19 +153,14 @@ def _encoded(tasks: TaskSet, matrix: MatrixEncoder, rows: Array) -> Array:
     return matrix.matrix(matrix.encoder.encode(tasks.target.features.iloc[rows]))
 
 
-def _fitted(candidate: Any, X: Any, labels: Array, classes: int) -> Fitted:
-    seen = np.unique(labels) if classes else np.zeros(0, dtype=int)
-    return Fitted(None if len(seen) == 1 else clone(candidate).fit(X, labels), seen, classes)
+def _weights(task: Task, rows: Array) -> Array:
+    """With a mean of 1, so that a penalty weighs as much as without them."""
+    weights = np.ones(len(rows)) if task.weights is None else task.weights[rows]
+    return np.asarray(weights / weights.mean())
 
 
-def _fit_given(estimator: Any, tasks: TaskSet, rows: Array, seed: int) -> Fitted:
-    unseeded = [k for k, v in estimator.get_params().items() if "random_state" in k and v is None]
-    seeded = clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
-    task = tasks.target
-    try:
-        return _fitted(seeded, task.untouched.iloc[rows], task.labels[rows], len(tasks.classes))
-    except (ValueError, TypeError) as error:
-        raise InputError(
-            f"{type(estimator).__name__} could not be fitted: {str(error).splitlines()[0]} It gets "
-            "the columns as they are, so encode and impute them before it, in a Pipeline."
-        ) from error
+def _fitted(candidate: Any, X: Any, tasks: TaskSet, rows: Array, seed: int) -> Fitted:
+    """X holds the features of the target's `rows`."""
+    task, classes = tasks.target, range(len(tasks.classes))
+    weights = _weights(task, rows)
+    return fit_estimator(candidate, X, task.labels[rows], weights, classes=classes, seed=seed)
