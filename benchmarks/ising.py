@@ -83,6 +83,7 @@ def against_hybrid(folder, calls=200, sweeps=100):
             )
             energies = []
             for _ in range(calls):
+                state = state.updated(subsamples=None)  # those of the last block
                 state = step.run(state, executor=hybrid.immediate_executor).result()
                 energies.append(state.samples.first.energy)
             return min(energies)
@@ -91,7 +92,7 @@ def against_hybrid(folder, calls=200, sweeps=100):
 
     same = {"sampler": SimulatedAnnealingSampler(), "sampler_options": {"num_sweeps": sweeps}}
     ways = {
-        "ours": (5, ours(calls=calls, **same)),
+        "ours": (10, ours(calls=calls, **same)),
         "dwave-hybrid, breadth-first blocks": (3, theirs("bfs")),
         "dwave-hybrid, blocks by energy": (3, theirs("energy")),
     }

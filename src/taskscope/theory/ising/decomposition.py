@@ -19,7 +19,9 @@ from taskscope.theory.ising.samplers import BlockSolver, annealer, from_dimod
 # In units of the couplings' scale sigma, and chosen on other graphs than those of the benchmark.
 _NOISE = (0.6, 0.1)  # at the first call and the last
 _ATTRACTION = 0.1
-_PLAIN_SHARE = 0.1  # the last calls have neither, so that the result is a minimum of E itself
+# The last calls have neither, so that the result is a minimum of E itself: this share of them, and
+# at least so many passes over all spins, since with fewer the noise did more harm than good.
+_PLAIN_SHARE, _PLAIN_PASSES = 0.1, 10
 _MOST_REPLICAS, _MOST_CALLS = 100, 10**8
 
 
@@ -75,9 +77,10 @@ def solve_ising(
         sigma (T z_i + g t m_i),    sigma^2 = sum_ij J_ij^2 / n,
 
     where z is standard normal, t is the share of calls made, and m is the mean of the other
-    replicas. T falls from 0.6 to 0.1 and g is 0.1; both are 0 in the last tenth of the calls.
-    The sampler's best state is kept unless it is worse under those fields. The term in m
-    linearizes the coupling of replicas by local entropy (Baldassi et al., arXiv 1511.05634).
+    replicas. T falls from 0.6 to 0.1 and g is 0.1; both are 0 in the last tenth of the calls, and in
+    the last 10 passes over the spins. The sampler's best state is kept unless it is worse under
+    those fields. The term in m linearizes the coupling of replicas by local entropy (Baldassi et
+    al., arXiv 1511.05634).
 
     Parameters
     ----------
@@ -143,6 +146,7 @@ def _descend(
     block, place, order = np.empty(spins, np.int64), np.full(size, -1), rng.permutation(size)
     cursors, (covered, seen) = [0] * replicas, np.zeros((2, replicas, size), bool)
     history = np.empty(calls)
+    noisy_calls = calls - max(_PLAIN_SHARE * calls, _PLAIN_PASSES * replicas * size / spins)
     for call in track(range(calls), "Solving blocks"):
         a, t = call % replicas, (call + 1) / calls
         cursors[a] = grow_block(
@@ -150,7 +154,7 @@ def _descend(
         )
         inner, felt = condition(couplings, problem.fields, states[a], block, place)
         old, tilted, seen[a, block] = states[a, block], felt, True
-        if t <= 1 - _PLAIN_SHARE:
+        if call < noisy_calls:
             added = (_NOISE[0] + t * (_NOISE[1] - _NOISE[0])) * rng.standard_normal(spins)
             if replicas > 1:
                 added += _ATTRACTION * t * (states[:, block].sum(axis=0) - old) / (replicas - 1)
