@@ -10,6 +10,7 @@ import scipy.linalg
 import scipy.sparse.linalg
 
 from taskscope.core.arrays import Array, Mask
+from taskscope.core.checks import count
 from taskscope.core.errors import InputError
 from taskscope.core.plain import plain
 
@@ -68,10 +69,12 @@ def inpca(distances: Any, dimensions: int = 3) -> Embedding:
     Unlike in classical scaling, D is not squared first and negative eigenvalues are kept.
     Each axis is turned so that the first model that is clearly off its origin lies below it.
     Costs O(models^2) per Lanczos step.
+
+    D is (models, models), and axis k is sqrt|eigenvalue_k| times its eigenvector. The method is
+    from Quinn et al. (PNAS 2019).
     """
     matrix = _checked(distances)
-    if not isinstance(dimensions, int | np.integer) or dimensions < 1:
-        raise InputError(f"dimensions must be a whole number from 1 up, not {dimensions!r}.")
+    dimensions = count("dimensions", dimensions)
     means = matrix.mean(axis=0)
     centered = -0.5 * (matrix - means - means[:, None] + means.mean())
     total = np.vdot(centered, centered)
@@ -106,12 +109,13 @@ def _checked(distances: Any) -> Array:
     return np.asarray((matrix + matrix.T) / 2)
 
 
-def _leading_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
-    if len(matrix) <= _LARGEST_DENSE or count > len(matrix) // 10:
+def _leading_eigenpairs(matrix: Array, most: int) -> tuple[Array, Array]:
+    """The `most` eigenvalues of largest size, less those that are rounding, and their vectors."""
+    if len(matrix) <= _LARGEST_DENSE or most > len(matrix) // 10:
         values, vectors = scipy.linalg.eigh(matrix)
     else:
         start = np.random.default_rng(0).normal(size=len(matrix))
-        values, vectors = scipy.sparse.linalg.eigsh(matrix, count, which="LM", v0=start)
-    order = np.argsort(-abs(values), kind="stable")[:count]
+        values, vectors = scipy.sparse.linalg.eigsh(matrix, most, which="LM", v0=start)
+    order = np.argsort(-abs(values), kind="stable")[:most]
     order = order[abs(values[order]) > _NEGLIGIBLE_EIGENVALUE * abs(values).max()]
     return values[order], vectors[:, order]

@@ -8,7 +8,8 @@ import numpy as np
 import scipy.optimize
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, suggest
+from taskscope.core.checks import choice
+from taskscope.core.errors import InputError
 from taskscope.core.progress import track
 from taskscope.geometry.tables import FLOOR, as_labels, as_numbers, normalized
 
@@ -25,6 +26,8 @@ def geodesic(start: Any, end: Any, fraction: Any) -> Array:
         sqrt(G) = (sin((1 - t) a) sqrt(P) + sin(t a) sqrt(Q)) / sin a.
 
     `start` and `end` are (samples, classes). Several fractions give (fractions, samples, classes).
+
+    After Mao et al. (arXiv 2305.01604).
     """
     first, last = _table(start, "start"), _table(end, "end")
     if first.shape != last.shape:
@@ -97,6 +100,9 @@ def progress(
 
     Progress is not accuracy: it also grows with confidence in the right answers.
 
+    For a model P it is the t that minimizes d(P, geodesic(ignorance, truth, t)), after
+    Mao et al. (arXiv 2305.01604). The result is (models,).
+
     Parameters
     ----------
     probabilities
@@ -111,8 +117,7 @@ def progress(
     """
     tables = as_numbers(probabilities, name="probabilities", axes=3)
     columns = as_labels(labels, samples=tables.shape[1], classes=tables.shape[2])
-    if rule not in (rules := ("bhattacharyya", "angle")):
-        raise InputError(f"There is no rule {rule!r}. {suggest(rule, rules)}")
+    choice("rule", rule, ["bhattacharyya", "angle"])
     checked = (
         normalized(tables[model], name=f"Model {model}", logits=logits)
         for model in track(range(len(tables)), "Progress")

@@ -7,7 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, suggest
+from taskscope.core.checks import choice
+from taskscope.core.errors import InputError
 from taskscope.geometry import overlaps
 from taskscope.geometry.overlaps import Models, sample_blocks
 from taskscope.geometry.tables import FLOOR, as_numbers
@@ -39,6 +40,9 @@ def distances(
     Both act as squared distances. To keep them finite, 1e-18 is added inside every log.
     Samples are read a block at a time, so the input may be a mapped file larger than memory.
 
+    As distances between models they are from Quinn et al. (PNAS 2019) and Teoh et al. (Physical
+    Review Research 2020).
+
     Parameters
     ----------
     probabilities
@@ -59,9 +63,7 @@ def distances(
                 f"{right.tables.shape[1:]}. All models must predict the same samples and classes."
             )
     metrics = {"bhattacharyya": _bhattacharyya, "symmetric_kl": _symmetric_kl}
-    if metric not in metrics:
-        raise InputError(f"There is no metric {metric!r}. {suggest(metric, metrics)}")
-    result = metrics[metric](left, right).clip(min=0)
+    result = metrics[choice("metric", metric, list(metrics))](left, right).clip(min=0)
     if left is right:
         result = np.tril(result, -1)
         result += result.T
@@ -73,6 +75,7 @@ def _models(values: Any, name: str, logits: bool) -> Models:
 
 
 def _bhattacharyya(left: Models, right: Models) -> Array:
+    """(left, right) distances, by the compiled kernel where that pays and by BLAS otherwise."""
     work = left.tables.size * len(right)
     classes, models = left.tables.shape[2], max(len(left), len(right))
     if work >= _WORTH_COMPILING and classes <= min(_MOST_COMPILED_CLASSES, 64 * models):

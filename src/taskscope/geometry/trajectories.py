@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, suggest
+from taskscope.core.checks import choice
+from taskscope.core.errors import InputError
 from taskscope.geometry import geodesics
 from taskscope.geometry.pairwise import distances
 from taskscope.geometry.tables import FLOOR, as_numbers, normalized
@@ -81,16 +82,21 @@ def mean_trajectory(runs: Sequence[Any], labels: Any, *, mean: Mean = "arithmeti
 
     Each run is (checkpoints, samples, classes). A single run is simply indexed by progress.
     `mean` is "arithmetic", "geometric", "harmonic" or "square_root"; rows are then renormalized.
+
+    Between checkpoints a run follows the geodesic. After Mao et al. (arXiv 2305.01604).
     """
-    if mean not in _MEANS:
-        raise InputError(f"There is no mean {mean!r}. {suggest(mean, _MEANS)}")
+    choice("mean", mean, list(_MEANS))
     indexed, levels = _on_common_levels(runs, labels)
     tables = np.array([_MEANS[mean](np.array([run.at(s) for run in indexed])) for s in levels])
     return Trajectory(levels, tables / tables.sum(axis=-1, keepdims=True))
 
 
 def trajectory_distance(first: Any, second: Any, labels: Any) -> Separation:
-    """The Bhattacharyya distance of two runs at equal progress, whatever their speeds."""
+    """The Bhattacharyya distance of two runs at equal progress, whatever their speeds.
+
+    The runs are (checkpoints, samples, classes). The result is the mean of d(first(s), second(s))
+    over the progress s that both cover, in steps of 0.02. After Mao et al. (arXiv 2305.01604).
+    """
     (one, other), levels = _on_common_levels([first, second], labels)
     gaps = np.array([geodesics.paired_distance(one.at(s), other.at(s)) for s in levels])
     return Separation(float(gaps.mean()), levels, gaps)

@@ -64,6 +64,7 @@ class FieldPrior:
         return block
 
     def variances(self) -> Array:
+        """(n,), the diagonal of C."""
         from_maps = self.coefficient * np.sum(self.maps**2, axis=1)
         return np.asarray(_LEVEL + from_maps + self.smooth + self.broad + self.nugget)
 
@@ -146,6 +147,7 @@ class Estimates(NamedTuple):
     dof: float
 
     def interval(self, confidence: float) -> tuple[Array, Array]:
+        """mean -+ spread times Student's quantile at (1 + confidence) / 2."""
         half = stdtrit(self.dof, (1 + confidence) / 2) * self.spread
         return self.mean - half, self.mean + half
 

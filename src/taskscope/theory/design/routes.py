@@ -49,6 +49,7 @@ def plan_routes(
 def _insert_greedily(
     designs: Sequence[Design], points: Array, agents: Sequence[Agent], power: float
 ) -> tuple[list[Array], list[Design]]:
+    """One plan, in which the next site has the largest gain / cost^power."""
     designs = [design.copy() for design in designs]
     routes = [_Route(agent, points) for agent in agents]
     free = np.ones(len(points), bool)

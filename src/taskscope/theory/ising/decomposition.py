@@ -77,8 +77,8 @@ def solve_ising(
         sigma (T z_i + g t m_i),    sigma^2 = sum_ij J_ij^2 / n,
 
     where z is standard normal, t is the share of calls made, and m is the mean of the other
-    replicas. T falls from 0.6 to 0.1 and g is 0.1; both are 0 in the last tenth of the calls, and in
-    the last 10 passes over the spins. The sampler's best state is kept unless it is worse under
+    replicas. T falls from 0.6 to 0.1 and g is 0.1; both are 0 in the last tenth of the calls, and
+    in the last 10 passes over the spins. The sampler's best state is kept unless it is worse under
     those fields. The term in m linearizes the coupling of replicas by local entropy (Baldassi et
     al., arXiv 1511.05634).
 

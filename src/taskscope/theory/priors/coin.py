@@ -129,6 +129,7 @@ class _Coin:
 
 
 def _binomial(tosses: int, chances: Array) -> Array:
+    """(chances, tosses + 1): the probability of each number of heads."""
     heads, chance = np.arange(tosses + 1), chances[:, None]
     ways = gammaln(tosses + 1) - gammaln(heads + 1) - gammaln(tosses - heads + 1)
     table = np.exp(ways + xlogy(heads, chance) + xlog1py(tosses - heads, -chance))

@@ -28,6 +28,7 @@ class Information:
 
     @classmethod
     def of(cls, whole: Array, first: Array | None = None, discount: float = 1.0) -> Information:
+        """F = I(whole) - discount I(first), for tables of (models, outcomes)."""
         tables, weights = (
             ((whole,), (1.0,)) if first is None else ((whole, first), (1.0, -discount))
         )
@@ -42,6 +43,7 @@ class Information:
         return Information(tables, self.weights, self.entropies[models])
 
     def marginals(self, masses: Array) -> list[Array]:
+        """For each table, m(x) = sum_w masses(w) p(x | w), (outcomes,)."""
         return [np.maximum(masses @ table, TINY) for table in self.tables]
 
     def divergences(self, masses: Array) -> Array:
@@ -52,6 +54,7 @@ class Information:
         return self.divergences_from(self.marginals(masses))
 
     def divergences_from(self, marginals: list[Array]) -> Array:
+        """(models,): f(w) = -sum_x p(x | w) log m(x) - entropy(w), weighted over the tables."""
         surprises = [-table @ np.log(m) for table, m in zip(self.tables, marginals, strict=True)]
         return np.asarray(np.array(self.weights) @ surprises - self.entropies)
 

@@ -33,6 +33,9 @@ def reference_prior(
     With m the marginal of the outcome and f(w) = KL(p(.|w) || m), the information is the prior
     mean of f, and no prior's exceeds max f. The gap between the two is the certificate.
 
+    It is solved by Blahut-Arimoto, mass(w) <- mass(w) exp f(w), and then by Newton's method. The
+    two-stage prior is from Gao, Ramesh and Chaudhari (arXiv 2202.00187).
+
     Parameters
     ----------
     likelihood
@@ -108,6 +111,7 @@ def _probabilities(name: str, values: Any) -> tuple[Array, tuple[Notice, ...]]:
 
 
 def _joint(first: Array, second: Array) -> Array:
+    """p(a, b | model) = p(a | model) p(b | model), as (models, pairs of outcomes)."""
     if len(first) != len(second):
         raise InputError(
             f"given has {len(first)} rows and likelihood has {len(second)}. "

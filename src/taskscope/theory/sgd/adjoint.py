@@ -82,6 +82,7 @@ class Adjoint:
         add_rows(weights, self.response, self.response[t + 1, : t + 1])
 
     def kernels(self) -> dict[str, Array]:
+        """C and G, (steps + 1, steps + 1), and K and M, (steps, steps)."""
         return {
             "correlation": self.correlation + np.tril(self.correlation, -1).T,
             "noise": self.noise,

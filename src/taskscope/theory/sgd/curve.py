@@ -120,6 +120,9 @@ def sgd_curve(
     `lr` times the gradient of the batch's summed loss plus ridge |w|^2 / 2. The curve is exact at
     any `lr` as d grows at a fixed number of samples per feature. Needs the extra `fast`.
 
+    Every measure is (steps + 1,). The theory is that of Mignacco, Krzakala, Urbani and
+    Zdeborová (arXiv 2006.06098), here in discrete time and for up to two tasks.
+
     Parameters
     ----------
     samples_per_feature, noise

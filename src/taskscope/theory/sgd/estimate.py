@@ -67,6 +67,7 @@ def estimate(settings: Settings, plan: Plan, loss: LossFunction, seed: int) -> E
 
 
 def _estimate(settings: Settings, plan: Plan, loss: LossFunction, seed: int) -> Estimate:
+    """The mean of R independent solves, and its standard error sqrt(variance / R)."""
     solved = run_jobs(
         lambda stream: _replicate(settings, plan, loss, np.random.default_rng(stream)),
         np.random.SeedSequence(seed).spawn(plan.replicates),

@@ -12,7 +12,12 @@ from taskscope.theory.sgd.settings import Settings
 
 
 def error_of(magnetization: Array, norm: Array, noise: float, door: float | None) -> Array:
-    """The test error, for two clusters if `door` is None. Zero weights get half wrong."""
+    """The test error of weights with magnetization m and squared norm q, elementwise.
+
+    With s = sqrt(noise q) and the normal distribution function F, it is F(-m / s) for two clusters
+    (`door` None), and F(-door / s) + (F((door - m) / s) - F((-door - m) / s)) / 2 for three. Zero
+    weights get half wrong.
+    """
     spread = np.sqrt(noise * np.maximum(norm, 1e-200))
     if door is None:
         return np.asarray(ndtr(-magnetization / spread))
@@ -31,7 +36,11 @@ def oracle_error(settings: Settings) -> float:
 
 
 def bayes_error(settings: Settings) -> float | None:
-    """The least error of any classifier that learns from these data. Known for two clusters."""
+    """The least error of any classifier that learns from these data. Known for two clusters.
+
+    It is F(-sqrt(r' (R + diag(noise / alpha))^-1 r / noise_0)), where R holds the overlaps of the
+    tasks' directions, r is its first row and alpha the samples per feature.
+    """
     if settings.clusters == 3:
         return None
     overlaps = settings.overlaps

@@ -53,6 +53,10 @@ def sgd_limit(
 
     The arguments are those of `sgd_curve`. `ridge` must be above zero, `task_weights` a constant
     pair, and the loss smooth and convex. SGD at a fixed learning rate does not settle here.
+
+    With alpha samples per feature, a training sample's field r solves
+    r + noise chi g(r) = m + sqrt(noise q) z for standard normal z, where g is the loss's slope. The
+    magnetization m, the squared norm q and chi follow from averages over z: see `static_limit`.
     """
     if np.ndim(np.asarray(task_weights, dtype=object)) > 1:
         raise InputError("A limit needs constant task_weights: a pair, not a schedule.")

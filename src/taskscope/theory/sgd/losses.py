@@ -10,6 +10,7 @@ from taskscope.theory.sgd.settings import Loss
 
 
 def logistic(margin: Array) -> tuple[Array, Array, Array]:
+    """log(1 + exp(-margin)) and its first two derivatives, without overflow."""
     decay = np.exp(-np.abs(margin))
     likelier = 1 / (1 + decay)
     rarer = decay * likelier
@@ -18,6 +19,7 @@ def logistic(margin: Array) -> tuple[Array, Array, Array]:
 
 
 def squared(margin: Array) -> tuple[Array, Array, Array]:
+    """(1 - margin)^2 / 2 and its first two derivatives."""
     return (margin - 1) ** 2 / 2, margin - 1, np.ones_like(margin)
 
 
@@ -26,4 +28,5 @@ def loss_function(loss: Loss) -> LossFunction:
 
 
 def is_smooth(loss: LossFunction) -> bool:
+    """Whether the loss gives a second derivative."""
     return loss(np.zeros(1))[2] is not None

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from taskscope.core.checks import count
-from taskscope.core.errors import InputError, suggest
+from taskscope.core.checks import choice, count
+from taskscope.core.errors import InputError
 from taskscope.theory.sgd.settings import Settings, threads
 
 Method = Literal["auto", "adjoint", "whitened"]
@@ -44,8 +44,8 @@ def make_plan(
     replicates: int,
     jobs: int | None,
 ) -> Plan:
-    if method not in _METHODS:
-        raise InputError(f"There is no method {method!r}. {suggest(method, _METHODS)}")
+    """Choose the form and the paths where they were left open, and refuse what would not fit."""
+    choice("method", method, _METHODS)
     steps = count("steps", settings.steps, low=1, high=_MOST_STEPS)
     random_start = start_dimension is not None
     _check_start(settings, random_start)

@@ -103,13 +103,17 @@ def sgd_simulation(
         raise InputError("Isotropic noise is fresh at each step. Leave out persistence.")
     if minima and settings.ridge == 0:
         raise InputError("Without a ridge the loss may have no minimum. Give a ridge above 0.")
-    variant: dict[str, Any] = {
-        "batch_size": batch_size,
-        "isotropic": isotropic,
-        "hidden": hidden,
-        "minima": minima,
-    }
-    return simulate(settings, dimension, runs=runs, seed=seed, jobs=jobs, **variant)
+    return simulate(
+        settings,
+        dimension,
+        runs=runs,
+        batch_size=batch_size,
+        seed=seed,
+        jobs=jobs,
+        isotropic=isotropic,
+        hidden=hidden,
+        minima=minima,
+    )
 
 
 def simulate(
@@ -124,6 +128,7 @@ def simulate(
     hidden: int | None = None,
     minima: bool = False,
 ) -> SGDSimulation:
+    """`sgd_simulation` of checked settings."""
     dimension, runs = count("dimension", dimension, low=2), count("runs", runs, low=2)
     seed = count("seed", seed, low=0)
     counts = [round(size * dimension) for size in settings.samples_per_feature]

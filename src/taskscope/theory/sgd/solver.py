@@ -85,6 +85,7 @@ class Batches:
             self.persistent = True
 
     def draw(self, slope: Array) -> Array | int:
+        """(paths,) with 1 for those in the next batch, or just 1 for a full batch."""
         if self.full:
             return 1
         if not self.persistent:

@@ -43,6 +43,7 @@ class Watch:
         self.highest_norm = 1e12 * (1 + settings.init_variance + settings.init_overlap**2)
 
     def check(self, t: int, norm: float, loss: float) -> None:
+        """Raise `DivergenceError` if step `t` has blown up."""
         if t == 0:
             self.highest_loss = max(self.highest_loss, 100 * loss)
         if not (loss <= self.highest_loss and norm <= self.highest_norm):

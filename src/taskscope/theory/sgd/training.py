@@ -35,6 +35,7 @@ class Training:
             self.w[1:] *= math.sqrt(settings.init_variance) / (np.linalg.norm(self.w[1:]) or 1)
 
     def _sample(self, counts: list[int], dimension: int) -> tuple[Array, Array]:
+        """Rows x = c v + sqrt(noise) z, (n, d), and labels (n,), with exact shares of each c."""
         settings, task = self.settings, np.repeat(np.arange(len(counts)), counts)
         pattern = [1.0, -1.0] if settings.clusters == 2 else [1.0, 0.0, -1.0, 0.0]
         center = np.concatenate([np.resize(pattern, rows) for rows in counts])
@@ -98,6 +99,7 @@ class Training:
         return np.asarray(pull.astype(np.float32) @ x)
 
     def _step(self, gradient: Array) -> None:
+        """w <- (1 - lr ridge) w - lr gradient / d."""
         self.w *= 1 - self.settings.lr * self.settings.ridge
         self.w -= self.settings.lr / self.x.shape[1] * gradient
 
@@ -118,6 +120,7 @@ class Training:
         return np.asarray(share * total + spread * self.rng.normal(size=len(total)))
 
     def _next_batch(self, inside: Array) -> Array:
+        """(n,): who is in the next batch. Entering and leaving balance at the batch fraction."""
         settings, luck = self.settings, self.rng.random(len(inside))
         if settings.persistence is None:
             return luck < settings.batch_fraction
@@ -126,6 +129,7 @@ class Training:
         return np.where(inside, luck >= leave, luck < enter)
 
     def _margin(self, field: Array, y: Array) -> Array:
+        """y r for two clusters, and y (r^2 - door^2) for three, for the field r."""
         field = field.astype(float)
         return y * (field if self.settings.clusters == 2 else field**2 - self.settings.door**2)
 
@@ -136,6 +140,7 @@ class Training:
         return np.logaddexp(0, -margin) if loss == "logistic" else (1 - margin) ** 2 / 2
 
     def _slope(self, field: Array, y: Array) -> Array:
+        """The derivative of each sample's loss in its field."""
         loss, margin = self.settings.loss, self._margin(field, y)
         if callable(loss):
             slope = loss(margin)[1]
@@ -144,6 +149,7 @@ class Training:
         return slope * y if self.settings.clusters == 2 else slope * y * 2 * field
 
     def _measure(self, field: Array) -> tuple[float, ...]:
+        """The target's `MEASURES`, given the fields of all training samples."""
         margin = self._margin(field[: self.target_rows], self.y[: self.target_rows])
         w = self._linear_weights()
         overlap, norm = abs(w[0]) if self.unsigned else w[0], float(w @ w)
@@ -154,6 +160,7 @@ class Training:
         return self.w
 
     def _test_error(self, overlap: float, norm: float) -> float:
+        """Exact, since a new sample's field is normal: mean c overlap, variance noise norm."""
         width, door = math.sqrt(2 * self.settings.noise[0] * norm), self.settings.door
 
         def above(level: float, mean: float) -> float:
@@ -203,6 +210,7 @@ class TwoLayerTraining(Training):
         return np.asarray(self._units(x) @ self.w[:, -1] / len(self.w))
 
     def _gradient(self, x: Array, pull: Array) -> Array:
+        """(units, d + 1): of sum_i pull_i sum_k a_k tanh(x_i.w_k), in each row (w_k, a_k)."""
         units = self._units(x)
         inner = (pull[:, None] * (1 - units**2) * self.w[:, -1]).astype(np.float32)
         return np.column_stack([inner.T @ x, pull @ units])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -37,6 +37,7 @@ class SGDTransfer:
 
     @property
     def best_pretrain_steps(self) -> int:
+        """For how many steps to train on the source alone, before the target alone."""
         curves = self.by_pretrain_steps
         return min(curves, key=lambda steps: curves[steps].best_error)
 
@@ -52,10 +53,12 @@ class SGDTransfer:
 
     @property
     def joint_gain(self) -> float:
+        """1 - the best error of joint training over that of the target alone."""
         return self._gain(self.joint)
 
     @property
     def pretrained_gain(self) -> float:
+        """1 - the best error after pretraining over that of the target alone."""
         return self._gain(self.pretrained)
 
     def _gain(self, curve: SGDCurve) -> float:
@@ -121,9 +124,7 @@ def sgd_transfer(**settings: Any) -> SGDTransfer:
     by_weight = _search("source_weight", weights, weights(bottom, top, 8), alone, settings)
     by_length = _search("pretrain_steps", lengths, lengths(1, model.steps, 6), alone, settings)
     found = SGDTransfer(alone=alone, by_weight=by_weight, by_pretrain_steps=by_length, warnings=())
-    return SGDTransfer(
-        alone=alone, by_weight=by_weight, by_pretrain_steps=by_length, warnings=_remarks(found)
-    )
+    return replace(found, warnings=_remarks(found))
 
 
 def _search(

@@ -86,6 +86,7 @@ class Whitened:
         self.spaces[0].advance(t, gradient, drift @ self.axes)
 
     def kernels(self) -> dict[str, Array]:
+        """C = W W' over the steps' weights, and K likewise over their gradients' loads."""
         weights = [space.past_weights[:, : space.first + space.rank] for space in self.spaces]
         gradients = [space.past_gradients[:-1, : space.rank] for space in self.spaces]
         return {"correlation": _gram(np.hstack(weights)), "noise": _gram(np.hstack(gradients))}
@@ -126,12 +127,14 @@ class _Space:
         self._descend(np.zeros(len(mass)))
 
     def fields(self, t: int) -> Array:
+        """(paths,): Y W, in the units of a field."""
         if len(self.past_weights):
             used = self.first + self.rank
             self.past_weights[t, :used] = self.weights[:used]
         return np.asarray(self.to_field * self.field)
 
     def advance(self, t: int, gradient: Array, drift: Array) -> None:
+        """W <- (1 - lr ridge) W - lr (drift + Y' h), after h has extended the basis."""
         lr, scaled = self.settings.lr, self.to_gradient * gradient
         if len(self.past_gradients):
             loads = self._extend(scaled)

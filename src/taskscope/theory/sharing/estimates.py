@@ -46,6 +46,11 @@ def estimate_sharing(
     distance that noise explains taken out. Leverage and the leave-one-out error belong to the
     pooled fit, exist at any number of features, and assume nothing about the shift. No intercept
     is fitted.
+
+    With X_k (n_k, p), G_k = X_k'X_k, the own fits b_k, and C = G_0 / n_0:
+
+        noise_k = |y_k - X_k b_k|^2 / (n_k - p)
+        distance_k = (b_k - b_0)' C (b_k - b_0) - noise_k tr(C G_k^-1) - noise_0 tr(C G_0^-1)
     """
     data = regression_tasks(tasks)
     w = per_task("weights", 1.0 if weights is None else weights, len(data))
@@ -93,6 +98,7 @@ def _inverse(gram: Array) -> Array | None:
 
 
 def _own_fit(X: Array, y: Array, gram: Array) -> _Fit | None:
+    """Least squares b, the noise RSS / (n - p) and Cov(b) = noise (X'X)^-1, if they exist."""
     freedom = len(y) - len(gram)
     if freedom <= 0 or (inverse := _inverse(gram)) is None:
         return None

@@ -71,6 +71,9 @@ def fit_shared_layer(
     `align=True` also tries mapping each source's features to the target's covariance. That helps
     only if tasks agree after whitening, so it is kept only where it wins in cross-validation on
     the target by more than one standard error.
+
+    X_k is (n_k, p), B is (p, width) and h_k is (width,). The estimator and the alignment are from
+    Wu, Zhang and Ré (arXiv 2005.00944).
     """
     data = regression_tasks(tasks)
     w = per_task("weights", 1.0 if weights is None else weights, len(data))
@@ -153,6 +156,7 @@ def _factorize(grams: Array, moments: Array, width: int, seed: int) -> tuple[Arr
 
 
 def _heads(grams: Array, moments: Array, layer: Array) -> Array:
+    """(tasks, width): h_k = (B' G_k B)^+ B' X_k'y_k, the best heads on the layer B (p, width)."""
     inverses = np.linalg.pinv(layer.T @ grams @ layer, hermitian=True)
     return np.asarray(np.einsum("kab,kb->ka", inverses, moments @ layer))
 

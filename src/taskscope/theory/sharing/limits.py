@@ -55,6 +55,9 @@ def transfer_limits(
     The arguments are those of `sharing_risk`, for a target and one source. A "tuned" ridge is
     the best for the target alone, and the pooled fits keep it. Everything is found on the risk
     itself, so covariate shift, unequal noise and ridge are all allowed.
+
+    Transfer is positive where risk(pooled) < risk(target alone). The regimes are those of
+    Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750).
     """
     tuned = isinstance(ridge, str) and bool(choice("ridge", ridge, ["tuned"]))
     penalty = 1.0 if tuned else number("ridge", ridge, low=0)

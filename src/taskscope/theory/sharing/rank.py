@@ -40,6 +40,8 @@ def shared_rank_risk(
     noise N = diag(noise), and P the projection on the top `rank` eigenvectors of G + N p / n:
 
         bias = diag((I - P) G (I - P))        variance = diag(P N P) p / (n - p)
+
+    Both are (t,). For equal noise this is from Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750).
     """
     vectors = coefficient_rows(coefficients)
     tasks, features = vectors.shape

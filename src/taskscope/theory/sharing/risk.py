@@ -52,6 +52,15 @@ def sharing_risk(
     sequences with the target first. Any entry of `rows`, `noise` or `weights`, and `ridge` or
     `head_ratio`, may be an array: they broadcast, and a whole curve shares one decomposition.
 
+    With n_k rows of covariance S_k, coefficients b_k (p,) and noise s_k, the limit is the target's
+    entry of
+
+        bias = (I - T)^-1 d,    variance = (I - T)^-1 T s,    T_jk = c_k^2 tr(S_j Q S_k Q) / n_k,
+
+    where Q = (sum_k c_k S_k + ridge I)^-1, c_k = n_k / (1 / w_k + tr(S_k Q)), and d_j is the
+    squared S_j-distance of b_j from the mean fit Q sum_k c_k S_k b_k. This extends the two-task
+    results of Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750).
+
     Parameters
     ----------
     rows
@@ -135,10 +144,13 @@ class Setting:
         return equivalent, self.truth.coefficients / heads[:, None], self.noise / heads**2
 
     def risk(self, ridge: float, ratio: float = 1.0) -> float:
+        """The target's bias plus variance, with the source's head `ratio` times the target's."""
         equivalent, coefficients, noise = self.solved(ridge, ratio)
         return float(equivalent.bias(coefficients) + equivalent.variance(noise))
 
     def fitted_ratio(self, ridge: float) -> float:
+        """The head ratio at which the limit of the training loss is least."""
+
         def training_loss(angle: float) -> float:
             equivalent, coefficients, noise = self.solved(ridge, np.tan(angle))
             return equivalent.training_loss(coefficients, noise)

@@ -51,6 +51,9 @@ def incremental_schedule(
 
     This saves compute. Where compute is no concern, weighting all rows has the lower risk.
 
+    Stage i trains `epochs` more on the target and the first i batches. The schedule is from
+    Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750); the roll-back is ours.
+
     Parameters
     ----------
     estimator

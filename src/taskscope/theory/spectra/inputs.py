@@ -52,6 +52,8 @@ def input_spectrum(X: ArrayLike, *, center: bool = False, precision: float = 1.0
 
     With `center`, those of the covariance. `precision` is the prior's, for `.sloppiness`.
     Costs O(n d min(n, d)) time.
+
+    X is (n, d). Yang, Mao and Chaudhari (arXiv 2110.14163) relate this spectrum to a network's.
     """
     rows = as_rows(X)
     check_scale(len(rows), precision)

@@ -50,6 +50,13 @@ def sloppiness(
 ) -> Sloppiness:
     """The effective dimension, strength and sloppy factor of a spectrum.
 
+    With eigenvalues l_1 >= l_2 >= ... and x_i = 2 (rows - 1) l_i / precision, these are
+
+        r = the number of x_i >= 1,    sum_(i <= r) 1 + log(1 + x_i),
+        the largest c with l_i <= l_r exp(-c (i - r)) for all i > r,
+
+    after Yang, Mao and Chaudhari (arXiv 2110.14163).
+
     Parameters
     ----------
     eigenvalues

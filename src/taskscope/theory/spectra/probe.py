@@ -76,6 +76,8 @@ def redundancy(
     until every row or 5,000 of them have been scored. Each subspace is whitened, so that a small
     variance is no handicap in itself.
 
+    `X` is (rows, features) and `y` is (rows,). The score is the accuracy, or R^2 for numbers.
+
     Parameters
     ----------
     dimensions
@@ -187,6 +189,7 @@ def _project(
 
 
 def _predict(known: Array, labels: Array, new: Array, kind: Kind, estimator: Any) -> Array:
+    """Predictions for `new` (rows, k), by `estimator` or else ridge or logistic regression."""
     from sklearn.base import clone
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression, RidgeCV

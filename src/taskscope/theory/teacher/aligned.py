@@ -72,6 +72,9 @@ def aligned_dynamics(
     same system in the plane of the two teachers' directions e_j: task j's end-to-end vector v_j
     is pulled by label_fidelity_j m e_j - g(|v_j|) v_j, where m is the drive of clean labels.
 
+    Each curve has one value for each of `times`. The model is that of
+    Ndirango and Lee (arXiv 1910.13593).
+
     Parameters
     ----------
     classes

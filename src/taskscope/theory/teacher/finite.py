@@ -42,6 +42,8 @@ def finite_alignment(
     clean drive, and squared error v = (features / classes - m^2) / rows, so its squared cosine to
     the teacher is m^2 / (m^2 + v). The best blend of two tasks has u' H^-1 u, where
     u = (m_1, r m_2) and H is the expected Gram matrix of the two directions.
+
+    This is derived here, for the teachers of Ndirango and Lee (arXiv 1910.13593).
     """
     averages = softmax(count("classes", classes, low=2))
     features = count("features", features, low=averages.classes - 1)

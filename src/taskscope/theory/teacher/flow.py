@@ -62,6 +62,10 @@ def matrix_flow(
 ) -> MatrixFlow:
     """Follow the gradient flow of a linear trunk and its heads, for any number of teachers.
 
+    The data are infinite. Each task's end-to-end weights W (classes, features) have the gradient
+    E[softmax(W x) x'] - E[y x'], which the chain rule passes to the layers. The model is that of
+    Ndirango and Lee (arXiv 1910.13593).
+
     Parameters
     ----------
     teachers
@@ -127,6 +131,9 @@ def benefit_bounds(teacher: Any, *, shared: Any, alone: Any) -> Interval:
 
     All three are (classes, features). The loss is convex, so its slopes at the two students bound
     the difference, however they were trained. The bounds compare; they do not predict.
+
+    With D = shared - alone, -<D, grad L(shared)> <= L(alone) - L(shared) <= -<D, grad L(alone)>.
+    This is the matrix form of the scalar bounds of Ndirango and Lee (arXiv 1910.13593).
     """
     given = {"teacher": teacher, "shared": shared, "alone": alone}
     matrices = [_centered(name, value, ("classes", "features")) for name, value in given.items()]
@@ -158,6 +165,7 @@ def _centered(name: str, value: Any, axes: tuple[str, ...]) -> Array:
 
 
 def _singular_vectors(matrix: Array) -> tuple[Array, Array]:
+    """U and V' of the thin SVD, cut to the matrix's rank."""
     left, values, right = np.linalg.svd(matrix, full_matrices=False)
     kept = values > 1e-10 * values[0]
     return left[:, kept], right[kept]
@@ -187,9 +195,11 @@ def _response(weights: Array) -> Array:
 
 
 def _loss(drive: Array, weights: Array) -> float:
+    """E logsumexp(W x) - <W, drive>, the cross-entropy of W (classes, features)."""
     return float(logsumexp(_logits(weights), axis=0).mean() - np.sum(weights * drive))
 
 
 def _bounds(drive: Array, shared: Array, alone: Array) -> Interval:
+    """The benefit, between <shared - alone, drive - E[softmax(W x) x']> at the two students."""
     low, high = (float(np.sum((shared - alone) * (drive - _response(w)))) for w in (shared, alone))
     return Interval(_loss(drive, alone) - _loss(drive, shared), low, high)

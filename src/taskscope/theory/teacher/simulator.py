@@ -67,6 +67,9 @@ def simulate_benefit(
     `depth` matrices, the head included, that start orthogonal times `init_gain`. By default each
     step uses all rows of both tasks. With `batch_size`, each batch of the target is followed by
     source rows // target rows batches of the source, and at least one.
+
+    The benefit is the mean over runs of min_t loss_alone(t) - min_t loss_shared(t), as in
+    Ndirango and Lee (arXiv 1910.13593).
     """
     sizes = [count("rows", size) for size in entries("rows", rows, 2)]
     choice("student", student, ["linear", "relu"])
@@ -135,6 +138,7 @@ def _step_both(
     lr: float,
     rng: np.random.Generator,
 ) -> None:
+    """One step of each student on the same target rows. `shared` also learns the source."""
     if batch_size is None:
         alone.step({0: data[0]}, lr)
         shared.step(dict(enumerate(data)), lr)

@@ -60,6 +60,7 @@ class Softmax:
 
 @functools.cache
 def softmax(classes: int) -> Softmax:
+    """Tabulate (1 + s) g(s) and F(s) - s E max(z), which both stay bounded as s grows."""
     top = 0.125 * classes * np.sum(_NORMAL * _normal(_NORMAL) * ndtr(_NORMAL) ** (classes - 1))
     nodes = chebyshev.chebpts1(_DEGREE + 1)
     s = (1 + nodes) / (1 - nodes)

@@ -16,6 +16,7 @@ Batch = tuple[Array, Array]  # inputs (features, rows) and one-hot labels (class
 
 
 def as_batch(X: Array, labels: Array, classes: int) -> Batch:
+    """X (rows, features) and class numbers (rows,) as a `Batch`."""
     hits = labels == np.arange(classes)[:, None]
     return np.ascontiguousarray(X.T, dtype=np.float32), hits.astype(np.float32)
 

@@ -66,6 +66,9 @@ def make_teachers(
 ) -> Teachers:
     """Draw two teachers whose input directions have cosine `relatedness`, mode by mode.
 
+    Task k has the logits U_k V_k x, with U_k (classes, rank) and V_k (rank, features), where
+    V_k V_k' = I and V_0 V_1' = relatedness I. After Ndirango and Lee (arXiv 1910.13593).
+
     Parameters
     ----------
     rank
