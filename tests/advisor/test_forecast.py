@@ -10,7 +10,7 @@ from sklearn.linear_model import Ridge
 import taskscope as ts
 from taskscope.advisor.forecast.scale import Scale
 from taskscope.advisor.likelihoods.metrics import METRICS
-from taskscope.report.pages.forecast import summary
+from taskscope.report.pages.advisor.forecast import summary
 
 FEATURES = 16
 RULE = np.ones(FEATURES) / 4

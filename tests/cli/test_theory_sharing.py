@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import taskscope as ts
-from taskscope.report.pages.sharing import summary
+from taskscope.report.pages.theory.sharing import summary
 
 SMALL = ["--features", 40, "--rows", 120, 400]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import taskscope as ts
-from taskscope.report.pages.teacher import summary, table
+from taskscope.report.pages.theory.teacher import summary, table
 
 
 @pytest.fixture(scope="module")

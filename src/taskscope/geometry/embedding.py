@@ -32,7 +32,7 @@ class Embedding:
         Of the first 1, 2, ... axes: 1 - sqrt(1 - their share of the squared eigenvalues).
     """
 
-    _page: ClassVar[str] = "map_embedding"
+    _page: ClassVar[str] = "geometry.map_embedding"
 
     coordinates: Array
     eigenvalues: Array

@@ -81,7 +81,7 @@ class ModelMap:
         (runs, runs): the mean distance at equal progress; NaN where two runs have none in common.
     """
 
-    _page: ClassVar[str] = "map"
+    _page: ClassVar[str] = "geometry.map"
 
     samples: int
     classes: int

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from taskscope.core.verdicts import spoken
 from taskscope.report import advice_words as words
 from taskscope.report.numbers import count, gain, number, span
-from taskscope.report.pages import forecast
+from taskscope.report.pages.advisor import forecast
 from taskscope.report.terminal import notices, shorten, table, wrap
 
 if TYPE_CHECKING:

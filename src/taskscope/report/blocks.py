@@ -1,6 +1,6 @@
 """What a page is made of. Every string here is shown as text, never read as markup.
 
-A result class with `_page: ClassVar[str] = "spectrum"` is displayed by `pages/spectrum.py`:
+A result class whose `_page` is "neural.spectrum" is displayed by `pages/neural/spectrum.py`:
 
     def page(result: Spectrum) -> Page:
         def draw(figure: Figure) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from taskscope.report.pages.advice import overview
+from taskscope.report.pages.advisor.advice import overview
 from taskscope.report.writing import render
 
 if TYPE_CHECKING:

@@ -27,7 +27,7 @@ def write_report(result: object, path: str | os.PathLike[str]) -> Path:
 
 
 def html(result: object) -> str:
-    """The report of `result`, as built by `page` in the module `pages/<result._page>.py`."""
+    """The report of `result`, as built by `page` in the module `pages.<result._page>`."""
     name = getattr(type(result), "_page", None)
     if name is None:
         raise InputError(

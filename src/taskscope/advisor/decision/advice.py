@@ -68,7 +68,7 @@ class Advice:
         With `forecast=True`, the loss to expect from more labels or larger sources.
     """
 
-    _page: ClassVar[str] = "advice"
+    _page: ClassVar[str] = "advisor.advice"
     _own_part: ClassVar[str] = "offset"  # what a pooled source does not share with the target
 
     recommendation: str

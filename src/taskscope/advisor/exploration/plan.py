@@ -42,7 +42,7 @@ class Plan:
         Those that were made before this plan.
     """
 
-    _page: ClassVar[str] = "exploration"
+    _page: ClassVar[str] = "advisor.exploration"
 
     routes: tuple[list[int], ...]
     costs: tuple[float, ...]

@@ -34,7 +34,7 @@ class Forecast:
         The assumptions of the theory that these data break.
     """
 
-    _page: ClassVar[str] = "forecast"
+    _page: ClassVar[str] = "advisor.forecast"
 
     metric: str
     confidence: float

@@ -43,7 +43,7 @@ class Survey:
         How well the map's two axes reproduce `distances`.
     """
 
-    _page: ClassVar[str] = "survey"
+    _page: ClassVar[str] = "advisor.survey"
 
     label: str
     metric: str

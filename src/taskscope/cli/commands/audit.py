@@ -96,7 +96,7 @@ def audit(
         How many workers to use; -1 is one for each core.
     """
     from taskscope import subgroups
-    from taskscope.report.pages.audit_words import summary
+    from taskscope.report.pages.subgroups.audit_words import summary
 
     check_out(out, inputs=[table])
     result = subgroups.audit(

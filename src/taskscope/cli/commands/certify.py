@@ -99,7 +99,7 @@ def certify(
     from taskscope.data.tasks.loading import load_tasks
     from taskscope.neural.curvature.bounds.certification import Settings
     from taskscope.neural.curvature.bounds.defaults import certify_perceptron, certify_table
-    from taskscope.report.pages.certificate import summary
+    from taskscope.report.pages.neural.certificate import summary
 
     inputs = [path for path in (data, weights, initial) if path is not None]
     check_out(out, suffixes=(".html", ".json"), inputs=inputs)

@@ -76,7 +76,7 @@ def explore(
         Print the result as JSON, and nothing else.
     """
     from taskscope.advisor.exploration import explore as plan_routes
-    from taskscope.report.pages.exploration import stops, summary
+    from taskscope.report.pages.advisor.exploration import stops, summary
 
     check_out(out, inputs=[sites])
     plan = plan_routes(

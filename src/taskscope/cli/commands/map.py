@@ -31,7 +31,7 @@ def map(
         Print the result as JSON, and nothing else.
     """
     from taskscope.data.runs.reading import map_runs
-    from taskscope.report.pages.map_words import checkpoint_table, summary
+    from taskscope.report.pages.geometry.map_words import checkpoint_table, summary
 
     if out is None and not json:
         out = Path("map.html")

@@ -91,7 +91,7 @@ def spectrum(
         read_encoded_table,
         read_plain_table,
     )
-    from taskscope.report.pages.spectrum_overview import Overview, summary
+    from taskscope.report.pages.neural.spectrum_overview import Overview, summary
     from taskscope.theory.spectra import input_spectrum, redundancy
 
     check_out(out, suffixes=(".html", ".json"), inputs=[data])

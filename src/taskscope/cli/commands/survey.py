@@ -74,7 +74,7 @@ def survey(
         The address of a Dask scheduler, to spread the work over its cluster.
     """
     from taskscope.advisor.survey.surveying import survey as run_survey
-    from taskscope.report.pages.survey_words import summary
+    from taskscope.report.pages.advisor.survey_words import summary
 
     check_out(out, inputs=[data, *others])
     result = run_survey(

@@ -29,7 +29,7 @@ class Overlap(NamedTuple):
 class Spectrum(Stored, kind="spectrum"):
     """Eigenvalues of a mean over rows, largest first."""
 
-    _page: ClassVar[str] = "spectrum"
+    _page: ClassVar[str] = "neural.spectrum"
 
     matrix: str
     method: str

@@ -42,7 +42,7 @@ class IsoClassification(Stored, kind="iso-classification"):
         The classifier's output for each of the target's classes.
     """
 
-    _page: ClassVar[str] = "iso_classification"
+    _page: ClassVar[str] = "neural.iso_classification"
 
     level: float
     progress: Array

@@ -46,7 +46,7 @@ class FreeEnergySurface(Stored, kind="free-energy surface"):
         C and the accuracy on the validation rows; NaN without such rows.
     """
 
-    _page: ClassVar[str] = "free_energy"
+    _page: ClassVar[str] = "neural.free_energy"
 
     distortion_weights: Array
     classification_weights: Array

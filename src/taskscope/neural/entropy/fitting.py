@@ -59,7 +59,7 @@ class LocalEntropyFit(Stored, kind="local-entropy fit"):
     A round is as many outer steps as take each replica through the data once.
     """
 
-    _page: ClassVar[str] = "local_entropy"
+    _page: ClassVar[str] = "neural.local_entropy"
 
     train_loss: tuple[float, ...]  # of the inner iterates, over all replicas
     validation_loss: tuple[float, ...]  # of the averaged model; empty without validation data

@@ -47,7 +47,7 @@ class Episodes(Stored, kind="few-shot episodes"):
         For each episode, a column per method, and one number.
     """
 
-    _page: ClassVar[str] = "few_shot_episodes"
+    _page: ClassVar[str] = "neural.few_shot_episodes"
 
     scores: pd.DataFrame
     accuracies: pd.DataFrame = field(repr=False)

@@ -62,7 +62,7 @@ class FewShot(Stored, kind="few-shot classifier"):
         On the validation rows, which also chose the epoch; None without them.
     """
 
-    _page: ClassVar[str] = "few_shot"
+    _page: ClassVar[str] = "neural.few_shot"
 
     model: nn.Module = field(repr=False)
     initial: nn.Module = field(repr=False)

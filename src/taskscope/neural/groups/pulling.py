@@ -48,7 +48,7 @@ class Tuned(Stored, kind="tuned network"):
         the `old_loss` on the reference. All are trained on one split of the rows.
     """
 
-    _page: ClassVar[str] = "audit_tuned"
+    _page: ClassVar[str] = "neural.audit_tuned"
 
     model: nn.Module
     chosen: str

@@ -50,7 +50,7 @@ class DeepPrior(Stored, kind="deep reference prior"):
         The mean over each hundred steps.
     """
 
-    _page: ClassVar[str] = "deep_prior"
+    _page: ClassVar[str] = "neural.deep_prior"
 
     model: Ensemble = field(repr=False)
     labels_only: Ensemble | None = field(repr=False)

@@ -50,7 +50,7 @@ class SharedNetwork:
         The cost of training: rows summed over all steps.
     """
 
-    _page: ClassVar[str] = "shared_network"
+    _page: ClassVar[str] = "neural.shared_network"
 
     module: MultiHead
     weights: dict[str, float]

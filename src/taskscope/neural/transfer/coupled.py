@@ -74,7 +74,7 @@ class TransferDistance(Stored, kind="transfer distance"):
         The output of `model` that stands for each of the target's labels.
     """
 
-    _page: ClassVar[str] = "transfer_distance"
+    _page: ClassVar[str] = "neural.transfer_distance"
 
     coupled: Length
     uncoupled: Length

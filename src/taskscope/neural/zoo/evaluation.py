@@ -53,7 +53,7 @@ class ZooEvaluation(Stored, kind="zoo evaluation"):
         The tasks that each member was trained on.
     """
 
-    _page: ClassVar[str] = "zoo"
+    _page: ClassVar[str] = "neural.zoo"
 
     accuracy: float
     forgetting: float

@@ -47,7 +47,7 @@ class Adaptation:
         What `advise` says about the other groups as sources.
     """
 
-    _page: ClassVar[str] = "audit_adaptation"
+    _page: ClassVar[str] = "subgroups.audit_adaptation"
 
     recommendation: str
     target: str

@@ -51,7 +51,7 @@ class Audit:
         What may change your mind; and what was guessed or left out on the way in.
     """
 
-    _page: ClassVar[str] = "audit"
+    _page: ClassVar[str] = "subgroups.audit"
 
     finding: str
     label: str
@@ -101,7 +101,7 @@ class Audit:
         return content
 
     def __repr__(self) -> str:
-        from taskscope.report.pages.audit_words import summary
+        from taskscope.report.pages.subgroups.audit_words import summary
 
         return summary(self)
 

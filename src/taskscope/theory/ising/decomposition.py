@@ -43,7 +43,7 @@ class IsingSolution:
         (calls,), the lowest energy after each call.
     """
 
-    _page: ClassVar[str] = "ising"
+    _page: ClassVar[str] = "theory.ising"
 
     state: Array = field(repr=False)
     energy: float

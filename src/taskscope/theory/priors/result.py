@@ -31,7 +31,7 @@ class ReferencePrior:
         rest are rounds of Newton's method.
     """
 
-    _page: ClassVar[str] = "reference_prior"
+    _page: ClassVar[str] = "theory.reference_prior"
 
     models: Array
     masses: Array

@@ -47,7 +47,7 @@ class SGDCurve(Trace):
     `bayes_error` (two clusters only) for one that must learn it from these data.
     """
 
-    _page: ClassVar[str] = "sgd"
+    _page: ClassVar[str] = "theory.sgd"
 
     method: str
     paths: int

@@ -92,7 +92,7 @@ class Minima:
 class SGDSimulation(Trace):
     """The mean of `runs` real trainings. One run scatters by `stderr` times sqrt(runs)."""
 
-    _page: ClassVar[str] = "sgd_simulation"
+    _page: ClassVar[str] = "theory.sgd_simulation"
 
     dimension: int
     runs: int

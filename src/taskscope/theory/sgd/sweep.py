@@ -31,7 +31,7 @@ class SGDSweep:
     axis if the settings moved together, and are NaN where there is no curve.
     """
 
-    _page: ClassVar[str] = "sgd_sweep"
+    _page: ClassVar[str] = "theory.sgd_sweep"
 
     values: dict[str, list[Any]]
     shape: tuple[int, ...]

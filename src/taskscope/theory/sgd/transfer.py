@@ -23,7 +23,7 @@ class SGDTransfer:
     against the target alone, also stopped at its best, so positive is good.
     """
 
-    _page: ClassVar[str] = "sgd_transfer"
+    _page: ClassVar[str] = "theory.sgd_transfer"
 
     alone: SGDCurve
     by_weight: dict[float, SGDCurve]

@@ -38,7 +38,7 @@ class Sweep:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SharingStudy:
-    _page: ClassVar[str] = "sharing"
+    _page: ClassVar[str] = "theory.sharing"
 
     settings: dict[str, Any]
     limits: TransferLimits

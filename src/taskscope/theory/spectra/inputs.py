@@ -20,7 +20,7 @@ _BLOCK_ROWS = 4096
 class InputSpectrum:
     """Every eigenvalue of the inputs' correlation, largest first."""
 
-    _page: ClassVar[str] = "spectrum_inputs"
+    _page: ClassVar[str] = "theory.spectrum_inputs"
 
     eigenvalues: Array
     # (features, rank), a unit column for each eigenvalue that is not zero.

@@ -40,7 +40,7 @@ class Probe:
 class Redundancy:
     """The score of each subspace, beside its share of the inputs' variance."""
 
-    _page: ClassVar[str] = "redundancy"
+    _page: ClassVar[str] = "theory.redundancy"
 
     probes: tuple[Probe, ...]
     kind: Kind

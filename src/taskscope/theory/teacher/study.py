@@ -46,7 +46,7 @@ class Phase:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TeacherStudy:
-    _page: ClassVar[str] = "teacher"
+    _page: ClassVar[str] = "theory.teacher"
 
     settings: dict[str, Any]
     dynamics: AlignedDynamics

@@ -45,7 +45,7 @@ def ising(
         Print the result as JSON, and nothing else.
     """
     check_out(out, inputs=[graph])
-    from taskscope.report.pages.ising import summary, table
+    from taskscope.report.pages.theory.ising import summary, table
     from taskscope.theory import solve_ising
 
     chosen = None

@@ -44,7 +44,7 @@ def metric(
     check_out(out, suffixes=(".json", ".csv"), inputs=[pairs])
     from taskscope.core.checks import numbers
     from taskscope.data.columns.reading import read_table
-    from taskscope.report.pages.metric import summary, with_calls
+    from taskscope.report.pages.theory.metric import summary, with_calls
     from taskscope.theory import accuracy_metric
 
     frame, notes = read_table(pairs, **keywords(reading))

@@ -47,7 +47,7 @@ def prior(
         Print the result as JSON, and nothing else.
     """
     check_out(out, inputs=[path for path in (likelihood, given) if path])
-    from taskscope.report.pages.reference_prior import summary, table
+    from taskscope.report.pages.theory.reference_prior import summary, table
     from taskscope.theory.priors import coin_prior, reference_prior
 
     if likelihood is None:

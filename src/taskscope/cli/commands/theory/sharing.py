@@ -50,7 +50,7 @@ def sharing(
         Print the result as JSON, and nothing else.
     """
     check_out(out)
-    from taskscope.report.pages.sharing import summary, table
+    from taskscope.report.pages.theory.sharing import summary, table
     from taskscope.theory.sharing import sharing_study
 
     study = sharing_study(

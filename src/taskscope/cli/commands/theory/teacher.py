@@ -63,7 +63,7 @@ def teacher(
         Print the result as JSON, and nothing else.
     """
     check_out(out)
-    from taskscope.report.pages.teacher import summary, table
+    from taskscope.report.pages.theory.teacher import summary, table
     from taskscope.theory.teacher import teacher_study
 
     study = teacher_study(

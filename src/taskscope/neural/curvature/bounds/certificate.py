@@ -41,7 +41,7 @@ def rounded_up(share: float) -> str:
 class Certificate:
     """With probability `confidence`, the randomized network's true error is at most `bound`."""
 
-    _page: ClassVar[str] = "certificate"
+    _page: ClassVar[str] = "neural.certificate"
 
     bound: float
     confidence: float

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from taskscope.report.blocks import Chart, Notices, Page, Section, Table
 from taskscope.report.charts import PALETTE
 from taskscope.report.numbers import count, gain, number
-from taskscope.report.pages import sgd_parts as parts
-from taskscope.report.pages.sgd import method
+from taskscope.report.pages.theory import sgd_parts as parts
+from taskscope.report.pages.theory.sgd import method
 from taskscope.report.terminal import table, wrap
 from taskscope.theory.sgd.transfer import SGDTransfer
 

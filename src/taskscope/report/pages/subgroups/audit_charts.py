@@ -9,7 +9,7 @@ import numpy as np
 
 from taskscope.report.blocks import Chart
 from taskscope.report.charts import MUTED, PALETTE
-from taskscope.report.pages.audit_words import worst_first
+from taskscope.report.pages.subgroups.audit_words import worst_first
 from taskscope.report.terminal import shorten
 
 if TYPE_CHECKING:

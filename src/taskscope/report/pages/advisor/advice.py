@@ -25,9 +25,9 @@ from taskscope.report.blocks import (
     Whisker,
 )
 from taskscope.report.numbers import count, gain, number, percent, span
-from taskscope.report.pages import forecast
-from taskscope.report.pages.advice_decisions import ACTION_TONES, decisions_section
-from taskscope.report.pages.advice_sources import amounts_section, gains_section, tone_of
+from taskscope.report.pages.advisor import forecast
+from taskscope.report.pages.advisor.advice_decisions import ACTION_TONES, decisions_section
+from taskscope.report.pages.advisor.advice_sources import amounts_section, gains_section, tone_of
 from taskscope.report.terminal import shorten
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from taskscope.core.plain import plain
 from taskscope.report import terminal
 from taskscope.report.blocks import Notices, Page, Paragraph, Section
 from taskscope.report.numbers import number
-from taskscope.report.pages import redundancy, spectrum, spectrum_inputs
+from taskscope.report.pages.neural import spectrum
+from taskscope.report.pages.theory import redundancy, spectrum_inputs
 
 if TYPE_CHECKING:
     from taskscope.neural import Spectrum
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Overview:
-    _page: ClassVar[str] = "spectrum_overview"
+    _page: ClassVar[str] = "neural.spectrum_overview"
 
     data: str
     model: str | None  # None for the default perceptron

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from taskscope.report.blocks import Chart, Details, Notices, Page, Paragraph, Section, Table
 from taskscope.report.numbers import count, percent
-from taskscope.report.pages import survey_charts as charts
-from taskscope.report.pages.survey_words import finding, group_rows, task_table
+from taskscope.report.pages.advisor import survey_charts as charts
+from taskscope.report.pages.advisor.survey_words import finding, group_rows, task_table
 
 if TYPE_CHECKING:
     from taskscope.advisor.survey.result import Survey

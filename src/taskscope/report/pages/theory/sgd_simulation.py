@@ -9,8 +9,8 @@ import numpy as np
 from taskscope.report.blocks import Chart, Page, Section, Table
 from taskscope.report.charts import PALETTE
 from taskscope.report.numbers import count, number
-from taskscope.report.pages import sgd_parts as parts
-from taskscope.report.pages.sgd import final_table, finding
+from taskscope.report.pages.theory import sgd_parts as parts
+from taskscope.report.pages.theory.sgd import final_table, finding
 from taskscope.report.terminal import table, wrap
 from taskscope.theory.sgd.results import SGDSimulation
 

@@ -22,7 +22,7 @@ from taskscope.report.blocks import (
     Whisker,
 )
 from taskscope.report.numbers import count, gain, number, span
-from taskscope.report.pages.sharing import draw_phase
+from taskscope.report.pages.theory.sharing import draw_phase
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

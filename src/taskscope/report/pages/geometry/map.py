@@ -20,8 +20,8 @@ from taskscope.report.blocks import (
     Table,
 )
 from taskscope.report.numbers import count, number, percent
-from taskscope.report.pages import map_charts
-from taskscope.report.pages.map_words import finding, run_table
+from taskscope.report.pages.geometry import map_charts
+from taskscope.report.pages.geometry.map_words import finding, run_table
 
 if TYPE_CHECKING:
     from taskscope.geometry.maps import ModelMap

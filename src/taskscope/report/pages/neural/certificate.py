@@ -20,7 +20,7 @@ from taskscope.report.blocks import (
     Tone,
 )
 from taskscope.report.numbers import count, number
-from taskscope.report.pages.spectrum import share
+from taskscope.report.pages.neural.spectrum import share
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -10,8 +10,8 @@ from matplotlib import colormaps
 from taskscope.report.blocks import Chart, Details, Notices, Page, Section, Table
 from taskscope.report.charts import INK, PALETTE
 from taskscope.report.numbers import MISSING, count, number
-from taskscope.report.pages import sgd_parts as parts
-from taskscope.report.pages.sgd import method
+from taskscope.report.pages.theory import sgd_parts as parts
+from taskscope.report.pages.theory.sgd import method
 from taskscope.report.terminal import table, wrap
 from taskscope.theory.sgd.curve import SGDCurve
 from taskscope.theory.sgd.sweep import SGDSweep, describe, label

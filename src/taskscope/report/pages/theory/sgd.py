@@ -9,7 +9,7 @@ import numpy as np
 from taskscope.report.blocks import Chart, KeyFigure, KeyFigures, Notices, Page, Section
 from taskscope.report.charts import PALETTE
 from taskscope.report.numbers import count, number
-from taskscope.report.pages import sgd_parts as parts
+from taskscope.report.pages.theory import sgd_parts as parts
 from taskscope.report.terminal import table, wrap
 from taskscope.theory.sgd.curve import Kernels, SGDCurve
 from taskscope.theory.sgd.results import MEASURES, Trace
