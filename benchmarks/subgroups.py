@@ -53,6 +53,18 @@ def skewed_errors(rng):
     return {"labels": labels, "scores": scores, "by": np.repeat(range(4), [400, 200, 30, 10])}
 
 
+def weighted(rng):
+    return binary(rng, [1000, 300, 100]) | {"row_weight": rng.lognormal(size=1400)}
+
+
+def oversampled(rng):
+    """As in a case-control study, a tenth of the negatives is drawn, and weighs ten."""
+    rows = binary(rng, [6000, 2000, 1000], prevalence=0.05)
+    chance = np.where(rows["labels"], 1.0, 0.1)
+    drawn = rng.uniform(size=len(chance)) < chance
+    return {name: values[drawn] for name, values in (rows | {"row_weight": 1 / chance}).items()}
+
+
 ONE_TEST = {"measures": "auc", "confidence": 0.99}
 UNEVEN = [600, 200, 60, 30, 20, 12, 6, 3, 1]
 EQUAL = {
@@ -65,6 +77,8 @@ EQUAL = {
     "three classes": three_classes,
     "regression with skewed errors": skewed_errors,
     "repeated rows of 200 people": lambda rng: repeated(rng, named=True),
+    "log-normal weights": weighted,
+    "weights that undo oversampled positives": oversampled,
 }
 
 

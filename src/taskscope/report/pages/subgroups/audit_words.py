@@ -135,11 +135,11 @@ def _gaps(gaps: pd.DataFrame) -> str:
             f"  {measure}",
             formatter(measure)(row.gap),
             span(row.low, row.high, formatter(measure)),
-            ratio(row)[0],
+            *ratio(row),
             p_value(row.p_adjusted),
             VERDICTS[row.verdict][0],
         ]
         for measure, row in gaps.iterrows()
     ]
-    header = ["  measure", "gap", "interval", "ratio", "adjusted p", "verdict"]
+    header = ["  measure", "gap", "interval", "ratio", "interval", "adjusted p", "verdict"]
     return terminal.table(header, rows)
