@@ -249,6 +249,13 @@ def test_one_accent_or_symbol_in_a_header_is_read(name, encoding, saved):
     assert list(read_table(saved(text.encode(encoding))).frame) == ["a", name]
 
 
+@pytest.mark.parametrize("rows", [3, 300])
+def test_pounds_and_degrees_in_cp1252_are_not_taken_for_another_script(rows, saved):
+    text = "price,unit\n" + "".join(f"£{row}.50,t °C\n" for row in range(rows))
+    frame, _ = read_table(saved(text.encode("cp1252")))
+    assert frame.iloc[1].tolist() == [1.5, "t °C"]
+
+
 def test_short_rows_are_reported(saved):
     frame, notices = read_table(saved(TEXT.replace(",80.25", "")))
 

@@ -26,8 +26,9 @@ _CHUNK = 2**24
 _KEPT_UNCOUNTED = 2**28  # beyond this many bytes, the rest is measured before any more is kept
 _START = 512
 # With every code page to choose from, Western files are taken for cp1250.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_ENCODINGS += ["cp1252", "cp1251", "cp1253", "cp932", "gbk", "cp949"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# Words in these have two bytes above ASCII in a row. Without any, a lone £ would pass for katakana.
+_OTHER_SCRIPTS = ["cp1251", "cp1253", "cp932", "gbk", "cp949"]
 # How much messier than the library's best a reading may be. Its ranking alone takes valid UTF-8
 # with £ and ± for Korean, and cp1252 with only € for Cyrillic.
 _FAVORED = {"utf_8": 10.0, "cp1252": 0.05}
@@ -131,8 +132,10 @@ def is_workbook(members: list[str]) -> bool:
 
 def decode(content: bytes, encoding: str | None, remarks: Remarks) -> tuple[str, str]:
     """The text and its encoding. The user's `encoding` is for the files that are not Unicode."""
+    worded = not content.isascii() and re.search(rb"[\x80-\xff]{2}", content)
+    candidates = _ENCODINGS + _OTHER_SCRIPTS * bool(worded)
     readings = from_bytes(
-        content, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False
+        content, cp_isolation=candidates, threshold=10, preemptive_behaviour=False
     )
     best = readings.best()
     favored = (
