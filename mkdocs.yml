@@ -49,6 +49,7 @@ nav:
   - Neural networks:
       - Training: neural-training.md
       - Shared trunks: shared-trunks.md
+      - Fine-tuning: fine-tuning.md
       - Model Zoo: model-zoo.md
       - few-shot.md
       - Free energy: free-energy.md

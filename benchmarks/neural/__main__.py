@@ -14,7 +14,9 @@ METHODS = (
     "priors",
     "free_energy",
     "entropy",
+    "mixtures",
     "protecting",
+    "verdicts",
 )
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from taskscope.core.extras import require
 
 require("torch", extra="neural")
 
+from taskscope.neural.advising import advise
 from taskscope.neural.curvature import Certificate, Spectrum, certify, spectrum
 from taskscope.neural.energy import Representation, free_energy, iso_classification
 from taskscope.neural.entropy import EntropySGD, Parle, train_local_entropy
@@ -18,7 +19,7 @@ from taskscope.neural.groups import ConditionalFlow, adapt_auxiliary, fine_tune
 from taskscope.neural.loading import load
 from taskscope.neural.priors import deep_reference_prior
 from taskscope.neural.recording import LightningRecordingCallback, RecordingCallback
-from taskscope.neural.sharing import SharedNetwork, advise, train_shared
+from taskscope.neural.sharing import SharedNetwork, train_shared
 from taskscope.neural.transfer import (
     dataset_distance,
     imprint,

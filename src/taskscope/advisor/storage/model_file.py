@@ -121,8 +121,10 @@ def _resolve(node: Document, arrays: Mapping[str, Array]) -> Any:
 def _read(document: Document, path: Path) -> Model:
     if document.get("network"):
         raise InputError(
-            f"The model in {path.parent} is a neural network. Open it in Python, with "
-            "taskscope.neural.SharedNetwork.load(folder)."
+            f"The model in {path.parent} is a neural network. In Python, "
+            "taskscope.neural.load(folder, model).predict(rows) uses it, where model is the "
+            "network or trunk that you gave to advise, if any. For a trunk, SharedNetwork.load "
+            "does the same."
         )
     if not document["stored"]:
         raise InputError(f"{path} holds no model. {CANNOT_STORE}")

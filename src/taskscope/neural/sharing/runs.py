@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -19,6 +20,7 @@ from taskscope.neural.training.checkpoints import FinishedRuns
 from taskscope.neural.training.heads import MultiHead
 from taskscope.neural.training.rows import chained
 from taskscope.neural.training.tasks import Task
+from taskscope.neural.training.timing import announce
 
 _KIND = "checkpoint of paired runs"
 _MOST_STOPS = 20
@@ -27,7 +29,8 @@ _MOST_STOPS = 20
 class PairedRuns:
     """Held-out predictions at each stopping point, as (stops, held-out rows, outputs).
 
-    No run is made twice. With `checkpoint`, that also holds across processes.
+    No run is made twice. With `checkpoint`, that also holds across processes. The first run
+    prints how long the `planned` number of them should take.
     """
 
     def __init__(
@@ -37,11 +40,13 @@ class PairedRuns:
         folds: Sequence[Fold],
         seed: int,
         checkpoint: str | os.PathLike[str] | None = None,
+        planned: int = 0,
     ) -> None:
         self.recipe, self.tasks, self.folds, self.seed = recipe, tasks, folds, seed
         # A small target alone can peak within a few epochs, so early stops lie closest.
         self.stops = np.unique(np.geomspace(1, recipe.epochs, _MOST_STOPS).round().astype(int))
         self._finished = FinishedRuns(checkpoint, _KIND, self._fingerprint)
+        self._to_announce = max(planned - len(self._finished), 0)
 
     def shared(self, fold: int, weights: Array) -> Array:
         """A head per task, with the sources at `weights`."""
@@ -75,15 +80,24 @@ class PairedRuns:
             recipe.network(tasks, weights, seed),
             self.tasks[0].X[self.folds[fold].test],
         )
-        recorded = []
+        recorded, times = [], [time.perf_counter()]
 
         def record(progress: Progress) -> None:
+            times.append(time.perf_counter())
+            if self._to_announce and len(times) > min(recipe.epochs, 2):  # the first epoch warms up
+                self._announce((times[-1] - times[-2]) / np.count_nonzero(weights))
             if len(progress.history.train_loss) in self.stops:
                 recorded.append(network.respond(unseen, 0))
 
         batches = recipe.batches(network, tasks, weights, self.recipe.steps(self.tasks[0]))
         recipe.train(network, batches, seed=seed, on_epoch=record)
         return torch.stack(recorded)
+
+    def _announce(self, seconds: float) -> None:
+        """From an epoch's seconds for each task. Most runs have two tasks, and some have all."""
+        epochs, tasks = self.recipe.epochs, min(len(self.tasks), 1.5 + len(self.tasks) / 4)
+        announce(self._to_announce, f"{epochs:,} epochs", epochs * tasks * seconds)
+        self._to_announce = 0
 
     def _fingerprint(self) -> str:
         """A given module counts by its shapes alone, since an unseeded one never starts alike."""

@@ -32,7 +32,7 @@ def split_tasks(
     """The folds, a group for each target row, and warnings of rows that occur twice."""
     sizes, warnings = [len(task) for task in tasks], []
     cuts = np.cumsum(sizes)[:-1]
-    links = [np.arange(sum(sizes)), _given_groups(tasks, groups)]
+    links = [np.arange(sum(sizes)), given_groups(tasks, groups)]
     copies = pd.factorize(np.array([key for task in tasks for key in _digests(task)], object))[0]
     own, *others = np.split(copies, cuts)
     distinct = len(np.unique(own))
@@ -51,7 +51,7 @@ def split_tasks(
                     "row that is held out of the target is held out of this source too."
                 )
                 warnings.append(Notice("overlap", task.name, message))
-    codes = np.split(_connected(links), cuts)
+    codes = np.split(connected(links), cuts)
     if len(np.unique(codes[0])) < 2 * count:
         raise InputError(
             f"{tasks[0].name!r} has {len(np.unique(codes[0]))} independent rows or groups, and "
@@ -72,10 +72,10 @@ def _digests(task: Task) -> list[bytes]:
         return [key for chunk in in_chunks(task.X, 4096) for key in row_digests(chunk)]
 
 
-def _given_groups(tasks: Sequence[Task], groups: Any) -> Array:
+def given_groups(tasks: Sequence[Any], groups: Any) -> Array:
     """A code for each row of each task, or -1 where it has no group."""
     names = [task.name for task in tasks]
-    named = by_name("groups", groups, names) if isinstance(groups, Mapping) else {names[0]: groups}
+    named = by_name("group", groups, names) if isinstance(groups, Mapping) else {names[0]: groups}
     parts = []
     for task in tasks:
         given = named.get(task.name)
@@ -88,7 +88,7 @@ def _given_groups(tasks: Sequence[Task], groups: Any) -> Array:
     return np.asarray(pd.factorize(np.concatenate(parts))[0])
 
 
-def _connected(links: Sequence[Array]) -> Array:
+def connected(links: Sequence[Array]) -> Array:
     """A code shared by all rows that a chain of equal codes, in any of the `links`, joins."""
     rows, graph = len(links[0]), 0
     for codes in links:

@@ -1,0 +1,1 @@
+"""How to mix several corpora when all of them train one whole network."""

@@ -1,0 +1,95 @@
+"""What a search over mixtures returns."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from taskscope.advisor.decision.advice import Advice
+from taskscope.advisor.storage.folder import save_advice
+from taskscope.core.arrays import Array
+from taskscope.core.errors import InputError
+from taskscope.core.plain import plain
+from taskscope.neural.sharing.network import SharedNetwork
+from taskscope.neural.training import predict
+from taskscope.neural.training.losses import two_logits
+from taskscope.neural.training.storing import Stored
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FittedNetwork(Stored, kind="fitted network"):
+    """Your network after training. `module` is of your own class, with all of its methods."""
+
+    module: nn.Module = field(repr=False)
+    kind: str
+
+    def predict_proba(self, X: Any) -> Array:
+        """(rows, classes), or (rows, tokens, classes): the softmax of the outputs."""
+        if self.kind != "classification":
+            raise InputError("This network predicts numbers, not probabilities. Call predict.")
+        return two_logits(predict(self.module, X)).double().softmax(dim=-1).numpy()
+
+    def predict(self, X: Any) -> Array:
+        """The number of the likeliest class, or the outputs if the labels were numbers."""
+        outputs = predict(self.module, X)
+        if self.kind == "classification":
+            return two_logits(outputs).argmax(dim=-1).numpy()
+        return np.asarray(outputs[:, 0] if outputs.shape[1:] == (1,) else outputs)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class MixtureAdvice(Advice):
+    """`Advice` from a budget of runs, which differ only in each task's share of the rows.
+
+    A source's `gain` and `pooled_gain` are both from its own run, in which it had half of the
+    rows, or a weight of 1 if that is less. `weight_low` to `weight_high` holds 80% of the weights
+    that halves of the held-out rows chose. `added_gain` and `curves` are interpolated between the
+    runs, and `worth` is NaN.
+
+    Attributes
+    ----------
+    runs, run_losses
+        A row for each run: its mixture, and its held-out loss by step.
+    steps
+        How long the advised model was trained.
+    held_out_rows
+        The target's rows that the runs were scored on.
+    """
+
+    _page: ClassVar[str] = "neural.mixture_advice"
+
+    model: FittedNetwork | SharedNetwork  # type: ignore[assignment]
+    runs: pd.DataFrame
+    run_losses: pd.DataFrame
+    steps: int
+    held_out_rows: int
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of `advice.json`: everything but the model and the row weights."""
+        runs = {
+            "mixtures": self.runs.to_dict("records"),
+            "steps": self.run_losses.columns,
+            "losses": self.run_losses.to_numpy(),
+        }
+        own = {"steps": self.steps, "held_out_rows": self.held_out_rows, "runs": runs}
+        return {**super().to_dict(), **plain(own)}
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write the advice, its report and the network, which `ts.neural.load` opens."""
+        return save_advice(self, folder, network=self.model._bytes())
+
+    def __repr__(self) -> str:
+        from taskscope.report.pages.neural.mixture_advice import summary
+
+        return summary(self)
+
+    def _repr_html_(self) -> str:
+        from taskscope.report.pages.neural.mixture_advice import notebook_html
+
+        return notebook_html(self)

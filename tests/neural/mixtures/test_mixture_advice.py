@@ -1,0 +1,205 @@
+import json
+
+import datasets
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from torch import nn
+from torch.utils.data import DataLoader
+
+import taskscope as ts
+from taskscope import neural
+from taskscope.neural.mixtures import runs
+from taskscope.neural.mixtures.corpora import Corpus, MixedBatches, mixed_loss
+from taskscope.neural.training import mean_loss, supervised_loss
+from taskscope.neural.training.gathering import as_rows
+from tests.neural import hub
+from tests.neural.sharing.related import narrow, task
+
+QUICK = {"model": lambda: nn.Linear(20, 2), "steps": 24, "lr": 0.1}
+
+
+def signs(rows, seed, direction=0):
+    X, y = task(rows, seed, direction=direction)
+    return X, (y == "yes").astype(int)
+
+
+@pytest.fixture(scope="module")
+def advice():
+    X, y = signs(400, 2)
+    sources = {"same": signs(400, 1), "<flipped>": (X, 1 - y)}
+    return neural.advise(signs(40, 0), sources, validation=signs(200, 3), **QUICK)
+
+
+def test_a_sound_source_is_used_and_a_spoiled_one_dropped(advice):
+    test = signs(1000, 9)
+    alone = neural.advise(signs(40, 0), validation=signs(200, 3), **QUICK).model
+    gain = 1 - mean_loss(advice.model.module, test) / mean_loss(alone.module, test)
+
+    assert isinstance(advice, ts.Advice)
+    assert advice.sources[["action", "verdict"]].to_numpy().tolist() == [
+        ["use", "helps"],
+        ["drop", "hurts"],
+    ]
+    assert advice.mixture.sum() == pytest.approx(1)
+    assert 0 < advice.gain[1] < gain < advice.gain[2]
+    assert (advice.model.predict(test[0]) == test[1]).mean() > 0.9
+    assert len(advice.runs) == 2 * 2 + 4 - 1
+
+
+def test_the_mixture_is_what_interleave_datasets_takes(advice):
+    parts = [datasets.Dataset.from_dict({"task": [k] * 1000}) for k in range(3)]
+    mixed = datasets.interleave_datasets(parts, probabilities=advice.mixture, seed=0)
+
+    assert_allclose(np.bincount(mixed["task"][:], minlength=3) / len(mixed), advice.mixture, 0.15)
+
+
+def test_it_prints_saves_and_loads(advice, tmp_path, run_cli):
+    folder, X = advice.save(tmp_path / "advice"), signs(5, 3)[0]
+    (tmp_path / "new.csv").write_text("a\n1\n")
+    saved = json.loads((folder / "advice.json").read_text())
+
+    assert "<flipped>" in repr(advice)
+    assert "&lt;flipped&gt;" in advice._repr_html_()
+    assert "All runs" in (folder / "report.html").read_text("utf-8")
+    assert saved["mixture"] == advice.mixture.to_dict()
+    assert saved["runs"]["losses"] == advice.run_losses.to_numpy().tolist()
+    assert_array_equal(neural.load(folder).predict_proba(X), advice.model.predict_proba(X))
+    assert "neural.load" in run_cli("predict", str(folder), str(tmp_path / "new.csv"))[2]
+
+
+def counting(rows, seed, first=1):
+    """Sequences that count round ten tokens, from `first` on."""
+    rng = np.random.default_rng(seed)
+    made = [(rng.integers(10) + np.arange(rng.integers(5, 10))) % 10 for _ in range(rows)]
+    examples = [{"input_ids": (ids + first).tolist()} for ids in made]
+    return DataLoader(examples, 16, shuffle=True, collate_fn=hub.language_collator)
+
+
+def test_a_language_model_with_an_adapter_learns_from_the_corpus_like_its_own(tmp_path, capsys):
+    model = hub.lora(32)
+    sources = {"same": counting(60, 1), "foreign": counting(60, 2, first=15)}
+    options = {"validation": counting(40, 3), "steps": 12, "lr": 0.1, "runs": 5}
+    advice = neural.advise(counting(2, 0), sources, model=model, **options)
+    folder, test = advice.save(tmp_path), counting(40, 4)
+
+    assert capsys.readouterr().err.startswith("Up to 5 runs of 12 steps at a rate of 0.1: about ")
+    assert advice.sources["action"].to_dict() == {"same": "use", "foreign": "drop"}
+    assert mean_loss(advice.model.module, test) < 0.95 * mean_loss(model, test)
+    assert (folder / "network.safetensors").stat().st_size < 8000
+    assert mean_loss(neural.load(folder, model).module, test) == pytest.approx(
+        mean_loss(advice.model.module, test)
+    )
+
+
+@pytest.mark.parametrize("form", hub.FORMS)
+def test_every_form_of_data_gives_the_same_held_out_losses(form):
+    def losses(data):
+        options = {"validation": hub.loader(seed=1), "steps": 1, "batch_size": 48, "lr": 0.01}
+        model = hub.bert()
+        for module in model.modules():
+            module.p = 0.0  # no dropout, whose masks would depend on the padding
+        made = runs.MixtureRuns({"target": data, "source": hub.FORMS[form]()}, model, **options)
+        return made.losses(np.array([0.5, 0.5]))
+
+    assert_allclose(losses(hub.FORMS[form]()), losses(hub.loader()), atol=2e-3)
+
+
+def test_batches_have_the_shares_and_their_loss_is_the_mean_over_tokens():
+    corpora = [Corpus(str(k), as_rows((np.full((9, 1), k),) * 2, ""), 9) for k in range(3)]
+    batches = MixedBatches(corpora, np.array([0.7, 0.25, 0.05]), 8, 5, 0)
+    model, parts = hub.gpt(), [hub.language_collator(hub.sentences(n, n)) for n in (2, 5)]
+    whole = hub.language_collator(hub.sentences(2, 2) + hub.sentences(5, 5))
+
+    assert torch.cat([X for ((X, _),) in batches]).flatten().bincount().tolist() == [28, 10, 2]
+    assert_allclose(
+        mixed_loss(supervised_loss)(model, parts).item(), model(**whole).loss.item(), 1e-5
+    )
+
+
+def test_a_copy_of_a_target_with_random_labels_earns_nothing():
+    X, y = task(60, 0, "noise")
+    advice = neural.advise((X, y), {"copy": (X, y)}, **QUICK | {"runs": 4})
+
+    assert "overlap" in [warning.code for warning in advice.warnings]
+    assert advice.run_losses.min(axis=None) > 0.55
+
+
+def test_no_run_trains_on_a_held_out_group():
+    trained, scored = set(), set()
+
+    def loss(model, batch):
+        (trained if model.training else scored).update(batch[0][:, 0].long().tolist())
+        return supervised_loss(model, batch)
+
+    data = {"target": signs(40, 0), "source": signs(40, 1)}
+    for X, _ in data.values():
+        X[:, 0] = np.arange(40) // 2
+    group = dict.fromkeys(data, np.arange(40) // 2)
+    runs.MixtureRuns(data, nn.Linear(20, 2), loss=loss, group=group, steps=3).losses(np.ones(2) / 2)
+
+    assert len(scored) == 5
+    assert trained == set(range(20)) - scored
+
+
+def test_a_stream_is_read_only_as_far_as_a_run_needs():
+    stream = hub.Stream(list(zip(*map(torch.tensor, signs(5000, 1)), strict=True)))
+    options = QUICK | {"runs": 4, "steps": 4, "batch_size": 8}
+    advice = neural.advise(signs(40, 0), {"long": DataLoader(stream, 8)}, **options)
+
+    assert stream.read < 200
+    assert [note.code for note in advice.notes] == ["long_stream"]
+
+
+def test_finished_runs_are_not_made_again(tmp_path, monkeypatch):
+    def advised(**options):
+        options = QUICK | {"steps": 8, "checkpoint": tmp_path / "runs"} | options
+        return neural.advise(signs(40, 0), [signs(40, 1)], **options).to_dict()
+
+    first, lengths, train = advised(), [], runs.train
+    monkeypatch.setattr(runs, "train", lambda *a, **k: lengths.append(k["steps"]) or train(*a, **k))
+
+    assert advised() == first
+    assert lengths == [1, 1, 4, first["steps"]]  # to check and time the tasks, and the final model
+    with pytest.raises(ts.InputError, match="other data or other settings"):
+        advised(lr=0.2)
+
+
+def test_a_rate_that_only_does_harm_is_reported():
+    model = neural.advise(signs(400, 5), **QUICK).model.module
+    advice = neural.advise(signs(40, 0), model=model, lr=30, steps=2, weight_decay=0)
+
+    assert "no_progress" in [warning.code for warning in advice.warnings]
+
+
+def test_a_budget_also_serves_a_trunk_with_a_head_for_each_task(capsys):
+    sources = {"good": task(600, 1, "grade"), "rival": task(3000, 2, direction=1)}
+    advice = neural.advise(task(60, 0), sources, trunk=narrow, runs=6, lr=0.05, epochs=12, folds=3)
+    X, y = task(1000, 9)
+
+    assert capsys.readouterr().err.startswith("Up to 6 runs of 12 epochs")
+    assert advice.sources.loc["good", "action"] == "use"
+    assert advice.model.weights["good"] == pytest.approx(advice.sources.loc["good", "weight"])
+    assert (advice.model.predict(X) == y).mean() > 0.9
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"runs": 3}, "runs must be at least 4"),
+        ({"trunk": narrow}, "trunk is for a trunk with a head per task"),
+        ({"model": None, "loss": supervised_loss}, "loss needs a whole network"),
+        ({"model": None, "runs": 5, "metric": "auc"}, "metric cannot be chosen with runs"),
+        ({"loss": "mse"}, "loss must be a function"),
+        ({"loss": lambda model, batch: supervised_loss(model, batch) - 9}, "loss is negative"),
+        ({"group": np.arange(40) % 4}, "independent rows or groups to hold out"),
+        ({"model": nn.Linear(3, 2)}, "cannot take inputs"),
+        ({"sources": {"wide": (np.ones((9, 21)), [0, 1, 0] * 3)}}, "In 'wide': .*cannot take"),
+        ({"sources": {"many": (np.ones((9, 20)), [7] * 9)}}, "In 'many': There is a label 7"),
+    ],
+)
+def test_mistakes_are_explained(options, message):
+    options = {**QUICK, "sources": [signs(40, 1)], **options}
+    with pytest.raises(ts.InputError, match=message):
+        neural.advise(signs(40, 0), options.pop("sources"), **options)
