@@ -19,6 +19,8 @@ if TYPE_CHECKING:
         load_model,
     )
     from taskscope.advisor.exploration import explore
+    from taskscope.advisor.sharing.summarizing import summarize
+    from taskscope.advisor.sharing.summary import load_summary
     from taskscope.advisor.survey.surveying import survey
     from taskscope.data.runs.reading import map_runs, read_run
     from taskscope.data.runs.recorder import Recorder
@@ -37,9 +39,11 @@ __all__ = [
     "explore",
     "geometry",
     "load_model",
+    "load_summary",
     "map_runs",
     "read_run",
     "subgroups",
+    "summarize",
     "survey",
     "theory",
     "write_report",
@@ -49,8 +53,10 @@ _PACKAGES = ("geometry", "neural", "subgroups", "theory")
 _HOMES = {
     "Recorder": "data.runs.recorder",
     "explore": "advisor.exploration",
+    "load_summary": "advisor.sharing.summary",
     "map_runs": "data.runs.reading",
     "read_run": "data.runs.reading",
+    "summarize": "advisor.sharing.summarizing",
     "survey": "advisor.survey.surveying",
     "write_report": "report",
 }

@@ -31,3 +31,38 @@ def squared_error(model, frame):
 
 def codes(advice, source=None):
     return {w.code for w in advice.warnings if source in (None, w.source)}
+
+
+GRADES = ["mild", "fair", "severe", "grave"]
+OUTCOMES = {
+    "count": {"exposure": "years"},
+    "positive": {"kind": "positive"},
+    "ordinal": {"order": GRADES},
+    "survival": {"event": "died"},
+}
+
+
+def outcome(kind, rows, seed, *, level=0.0, slopes=0.5 * SLOPES[:5]):
+    """A table of this kind of label. Its index holds each row's true score."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, len(slopes)))
+    score = level + X @ slopes
+    frame = pd.DataFrame(X).add_prefix("x")
+    if kind == "count":
+        years = rng.uniform(0.5, 4, rows)
+        frame = frame.assign(
+            years=years, y=rng.poisson(years * np.exp(score) * rng.gamma(4, 0.25, rows))
+        )
+    elif kind == "positive":
+        frame["y"] = 100 * np.exp(score) * rng.gamma(2, 0.5, rows) * (rng.random(rows) < 0.8) / 0.8
+    elif kind == "ordinal":
+        frame["y"] = np.array(GRADES)[
+            np.digitize(2 * score + rng.logistic(size=rows), [-1, 0.5, 2])
+        ]
+    else:
+        times, ends = (
+            10 * (rng.exponential(size=rows) / np.exp(score)) ** (1 / 1.5),
+            rng.uniform(2, 30, rows),
+        )
+        frame = frame.assign(y=np.minimum(times, ends), died=times <= ends)
+    return frame.set_axis(score)

@@ -10,21 +10,28 @@ from typing import Any, Unpack
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from taskscope.advisor.averaging.few_labels import prior_predictor
+from taskscope.advisor.averaging.fitting import learn_sources
 from taskscope.advisor.decision.advice import Advice
-from taskscope.advisor.decision.building import build_advice
+from taskscope.advisor.decision.building import build_advice, decide
 from taskscope.advisor.decision.engine import engine_predictions
 from taskscope.advisor.decision.estimator import estimator_predictions
+from taskscope.advisor.decision.unconfirmed import decide_unconfirmed, unconfirmed_warning
 from taskscope.advisor.diagnostics.columns import column_warnings
+from taskscope.advisor.diagnostics.fitted import fitted_notes
 from taskscope.advisor.diagnostics.labels import few_labels, find_reversed, label_warnings
+from taskscope.advisor.diagnostics.shift import find_shift
 from taskscope.advisor.forecast.forecasting import make_forecast
 from taskscope.advisor.likelihoods.metrics import Metric, choose_metric
 from taskscope.advisor.model import AveragedModel, Model
 from taskscope.advisor.preparation.leakage import label_leaks
 from taskscope.advisor.preparation.problem import Problem, prepare
 from taskscope.advisor.preparation.remainders import sampling_notes
-from taskscope.advisor.storage.model_file import CANNOT_STORE
+from taskscope.advisor.sharing.inputs import split_sources
+from taskscope.advisor.storage.model_file import CANNOT_STORE, can_store
 from taskscope.advisor.validation.cross_validation import validate
-from taskscope.advisor.validation.estimator import check_estimator
+from taskscope.advisor.validation.estimator import check_estimator, check_suits_estimator
+from taskscope.advisor.validation.new_site import site_losses
 from taskscope.core.arrays import Array
 from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError, Notice
@@ -32,7 +39,7 @@ from taskscope.core.seeds import child
 from taskscope.core.settings import check_settings
 from taskscope.data.options import DataOptions
 from taskscope.data.tasks import Kind
-from taskscope.data.tasks.loading import Request, align_tasks
+from taskscope.data.tasks.loading import MIN_TARGET_ROWS, Request, align_tasks
 from taskscope.data.tasks.streaming import load_sampled
 
 
@@ -46,6 +53,11 @@ def advise(
     task: str | None = None,
     target: Any = None,
     kind: Kind | None = None,
+    exposure: str | None = None,
+    event: str | None = None,
+    order: Sequence[Any] | None = None,
+    row_weight: str | None = None,
+    unlabeled: bool = False,
     group: str | None = None,
     time: str | None = None,
     ignore: str | Sequence[str] = (),
@@ -68,13 +80,25 @@ def advise(
         The target's table, or with `task` one table of all tasks: a pandas, polars or Arrow
         frame, or the path of a file or of a folder of Parquet files.
     sources
-        The other tables, as a dict by name or as a list.
+        The other tables, as a dict by name or as a list. In place of a table, a source may be a
+        summary, a saved model, or anything with `predict` or `predict_proba`.
     label
         The column to predict. Required.
     task, target
         For one table of all tasks: the column that names the tasks, and the one that matters.
     kind
-        "regression" or "classification"; guessed from the labels if absent.
+        "regression" or "classification", guessed from the labels if absent; or "count",
+        "positive", "ordinal" or "survival".
+    exposure
+        For counts: a column of the time or size over which each was counted.
+    event
+        For survival: a column that is true where the label's time ended in the event.
+    order
+        For grades: all of them, from the lowest.
+    row_weight
+        A column of survey or frequency weights.
+    unlabeled
+        Whether the target may lack the label's column.
     group
         A column that names a person, whose rows then stay together in all tasks.
     time
@@ -85,6 +109,8 @@ def advise(
         Further label columns of the target's table, each of which becomes a source.
     metric
         "mse" (default) or "mae"; for classes "brier" (default), "log_loss", "auc" or "accuracy".
+        Counts and positive amounts default to their deviance, grades have "rps", and survival
+        has "integrated_brier".
     confidence
         The level of each source's intervals.
     margin
@@ -118,21 +144,28 @@ def advise(
         time=time,
         ignore=ignore,
         auxiliary=auxiliary,
+        exposure=exposure,
+        event=event,
+        order=order,
+        row_weight=row_weight,
+        unlabeled=unlabeled,
+        fewest_labels=0 if estimator is None else MIN_TARGET_ROWS,
         **options,
     )
+    sources, fitted, request = split_sources(sources, request)
     if estimator is None:
         tasks = load_sampled(data, sources, request, seed=seed, jobs=jobs)
     else:
         tasks = align_tasks(*request.split(data, sources), request)
-    if estimator is not None:
+        check_suits_estimator(tasks, fitted_sources=bool(fitted))
         check_estimator(estimator, tasks.target.kind)
     # The matrices are small, so threads inside them cost more than they save. One thread also
     # makes the rounding, and so the advice, the same on any number of cores.
     with threadpool_limits(1, "blas"):
-        problem = prepare(tasks, jobs)
+        problem = prepare(tasks, jobs, fitted)
         scoring = choose_metric(metric, problem.likelihood)
         advice = _advise(problem, scoring, estimator, confidence, margin, seed, jobs)
-        if forecast:
+        if forecast and advice.confirmed:
             ahead = make_forecast(
                 advice, problem.target, problem.sources, seed=child(seed, "forecast")
             )
@@ -150,55 +183,75 @@ def _advise(
     jobs: int | None,
 ) -> Advice:
     tasks, target, sources = problem.tasks, problem.target, problem.sources
-    # AUC needs pairs of rows within a fold, and an estimator is refitted for each pair of folds.
-    folds = 5 if metric.name == "auc" or estimator is not None else None
-    validation = validate(target, sources, seed=seed, jobs=jobs, fold_count=folds)
-    reversed_ = find_reversed(validation.final)
     model: Model
-    if estimator is None:
-        held_out = engine_predictions(validation, sources, reversed_, metric, confidence, seed)
-        predictor = validation.final.predictor(-1)
-        model = AveragedModel(problem.encoder, tasks.classes, problem.scaler, predictor)
+    if problem.can_validate or estimator is not None:
+        # AUC needs pairs of rows in a fold, and an estimator is refitted for each pair of folds.
+        folds = 5 if metric.name == "auc" or estimator is not None else None
+        validation = validate(target, sources, seed=seed, jobs=jobs, fold_count=folds)
+        reversed_ = find_reversed(validation.final)
+        if estimator is None:
+            held_out = engine_predictions(validation, sources, reversed_, metric, confidence, seed)
+            model = AveragedModel.of(problem, validation.final.predictor(-1))
+        else:
+            held_out, model = estimator_predictions(
+                estimator, problem, validation, metric, confidence, seed, jobs
+            )
+        comparable = np.array([source.comparable for source in sources], dtype=bool)
+        decision = decide(held_out, problem.names, problem.sizes, comparable, reversed_, margin)
+        verdicts = list(decision.sources["verdict"])
+        warnings = [
+            *label_warnings(problem, validation.design, reversed_, verdicts),
+            *few_labels(tasks.target.name, target.likelihood, target.labels),
+        ]
     else:
-        held_out, model = estimator_predictions(
-            estimator, problem, validation, metric, confidence, seed, jobs
+        summaries, learned = learn_sources(sources, seed, jobs)
+        model = AveragedModel.of(problem, prior_predictor(summaries, learned, target))
+        losses = site_losses(summaries, learned, sources, len(target), metric, seed, jobs)
+        has_rows = np.array([len(source) > 0 for source in sources])
+        decision = decide_unconfirmed(
+            losses,
+            summaries,
+            problem.names,
+            problem.sizes[1:],
+            has_rows,
+            metric,
+            confidence,
+            margin,
         )
-    sizes = [
-        len(s.labels) + more.rows for s, more in zip(tasks.sources, problem.streams, strict=True)
-    ]
-    advice = build_advice(
+        warnings = [
+            unconfirmed_warning(tasks.target.name, len(target), len(losses.advised), decision)
+        ]
+    shift, shifted, nearest = find_shift(problem)
+    return build_advice(
         Advice,
-        held_out,
+        decision,
         names=[tasks.target.name, *problem.names],
-        sizes=np.array([len(target), *sizes]),
+        sizes=problem.sizes,
         margin=margin,
-        comparable=np.array([source.comparable for source in sources], dtype=bool),
-        reversed_=reversed_,
         label=tasks.label,
         kind=tasks.target.kind,
         model=model,
-        sample_weight=_sample_weight(problem, held_out.weights),
-        warnings=(),
-        notes=(*tasks.notes, *sampling_notes(problem.streams)),
+        shift=shift,
+        sample_weight=_sample_weight(problem, decision.sources["weight"].to_numpy()),
+        warnings=(
+            *label_leaks(tasks.target, problem.encoded[0], problem.encoder.columns),
+            *tasks.warnings,
+            *problem.warnings,
+            *warnings,
+            *column_warnings(problem),
+            *shifted,
+            *([] if can_store(model) else [Notice("model_not_saved", None, CANNOT_STORE)]),
+        ),
+        notes=(*tasks.notes, *sampling_notes(problem.streams), *fitted_notes(problem), *nearest),
     )
-    warnings = [
-        *label_leaks(tasks.target, problem.encoded[0], problem.encoder.columns),
-        *tasks.warnings,
-        *problem.warnings,
-        *label_warnings(problem, validation.design, reversed_, list(advice.sources["verdict"])),
-        *column_warnings(problem),
-        *few_labels(tasks.target.name, target.responses),
-        *([] if estimator is None else [Notice("model_not_saved", None, CANNOT_STORE)]),
-    ]
-    return replace(advice, warnings=tuple(warnings))
 
 
 def _sample_weight(problem: Problem, weights: Array) -> Array:
+    """The sources' weights by input row. A user's own row weights are to be multiplied by these."""
     tasks = problem.tasks
     by_row = np.zeros(tasks.input_rows)
-    for source, used, stream, weight in zip(
-        tasks.sources, problem.used[1:], problem.streams, weights, strict=True
-    ):
+    tables = zip(tasks.sources, problem.used[1:], problem.streams, strict=True)
+    for (source, used, stream), weight in zip(tables, weights, strict=False):
         for positions in chain([source.positions[used]], stream.positions()):
             by_row[positions] = weight
     by_row[tasks.target.positions[problem.used[0]]] = 1.0

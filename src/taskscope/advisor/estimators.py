@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
+    _check_sample_weight,
     check_array,
     check_consistent_length,
     check_is_fitted,
@@ -30,7 +31,7 @@ from taskscope.data.tasks import Kind
 from taskscope.data.tasks.loading import load_tasks
 from taskscope.data.tasks.sampling import thin
 
-_LABEL, _TASK = "(label)", "(task)"
+_LABEL, _TASK, _WEIGHT = "(label)", "(task)", "(weight)"
 
 
 class _TransferEstimator(BaseEstimator):  # type: ignore[misc]
@@ -55,7 +56,7 @@ class _TransferEstimator(BaseEstimator):  # type: ignore[misc]
             )
         return np.asarray(column_or_1d(check_array(y, ensure_2d=False, dtype=dtype), warn=True))
 
-    def _fit(self, X: Any, y: Array, task: Any, kind: Kind) -> AveragedModel:
+    def _fit(self, X: Any, y: Array, task: Any, sample_weight: Any, kind: Kind) -> AveragedModel:
         frame = self._frame(X, reset=True)
         check_consistent_length(frame, y, task)
         if len(y) == 1:
@@ -70,8 +71,12 @@ class _TransferEstimator(BaseEstimator):  # type: ignore[misc]
         if task is not None:
             own = target_rows(task, self.target)
             names = np.where(own, "target", np.char.add("source ", np.ravel(task).astype(str)))
-        table = pd.concat([frame, pd.DataFrame({_LABEL: y, _TASK: names}, frame.index)], axis=1)
-        tasks = load_tasks(table, label=_LABEL, task=_TASK, target="target", kind=kind)
+        weights = _check_sample_weight(sample_weight, y, ensure_non_negative=True)
+        added = pd.DataFrame({_LABEL: y, _TASK: names, _WEIGHT: weights}, frame.index)
+        table = _without_copies(pd.concat([frame, added], axis=1)[weights > 0])
+        tasks = load_tasks(
+            table, label=_LABEL, task=_TASK, target="target", kind=kind, row_weight=_WEIGHT
+        )
         seed = self.random_state
         if not isinstance(seed, int):
             seed = int(check_random_state(seed).randint(2**31))
@@ -79,7 +84,7 @@ class _TransferEstimator(BaseEstimator):  # type: ignore[misc]
             problem = prepare(thin(tasks, seed), self.n_jobs)
             design = learn_design(problem.target, problem.sources, seed, self.n_jobs)
             predictor = design.fit(np.arange(len(problem.target))).predictor(-1)
-        return AveragedModel(problem.encoder, problem.tasks.classes, problem.scaler, predictor)
+        return AveragedModel.of(problem, predictor)
 
     def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
         """Frames keep their columns, which are matched by name. Anything else must be numbers."""
@@ -100,6 +105,20 @@ class _TransferEstimator(BaseEstimator):  # type: ignore[misc]
         return self._frame(X, reset=False)
 
 
+def _without_copies(table: pd.DataFrame) -> pd.DataFrame:
+    """Copies of a row become one row of their total weight, as scikit-learn's contract has it.
+    Equal rows are taken for copies only if some measurement tells all other rows apart."""
+    columns = list(table.columns.drop(_WEIGHT))
+    measured = table[columns].drop(columns=_LABEL).select_dtypes("float").nunique()
+    if measured.empty or measured.max() == len(table):
+        return table
+    codes = table.groupby(columns, dropna=False, sort=False, observed=True).ngroup().to_numpy()
+    if measured.max() <= codes.max():
+        return table
+    firsts = np.unique(codes, return_index=True)[1]
+    return table.iloc[firsts].assign(**{_WEIGHT: np.bincount(codes, table[_WEIGHT])})
+
+
 class TransferRegressor(RegressorMixin, _TransferEstimator):  # type: ignore[misc]
     """A regressor for one task that borrows from the others as far as the evidence allows.
 
@@ -113,9 +132,9 @@ class TransferRegressor(RegressorMixin, _TransferEstimator):  # type: ignore[mis
         Workers that summarize the sources. The result does not depend on it.
     """
 
-    def fit(self, X: Any, y: Any, task: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
         """`task` names each row's task. Without it, every row is the target's."""
-        self.model_ = self._fit(X, self._labels(y, float), task, "regression")
+        self.model_ = self._fit(X, self._labels(y, float), task, sample_weight, "regression")
         return self
 
     def predict(self, X: Any) -> Array:
@@ -130,12 +149,12 @@ class TransferClassifier(ClassifierMixin, _TransferEstimator):  # type: ignore[m
     Its parameters are those of `TransferRegressor`, and `classes_` are the target's classes.
     """
 
-    def fit(self, X: Any, y: Any, task: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:
         """`task` names each row's task. Without it, every row is the target's."""
         y = self._labels(y, None)
         check_classification_targets(y)
         labels, codes = np.unique(y, return_inverse=True)
-        self.model_ = self._fit(X, codes, task, "classification")
+        self.model_ = self._fit(X, codes, task, sample_weight, "classification")
         self.classes_ = labels[self.model_.classes_]
         return self
 

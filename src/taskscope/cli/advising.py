@@ -18,11 +18,16 @@ if TYPE_CHECKING:
 
 
 def hand_over(
-    advice: Advice, *, out: Path | None, tables: Mapping[Path, pd.DataFrame], json: bool
+    advice: Advice,
+    *,
+    out: Path | None,
+    tables: Mapping[Path, pd.DataFrame],
+    json: bool,
+    shareable: bool = False,
 ) -> None:
     """Save, and only then print: an error prints no result, and a closed pipe loses no file."""
     if out is not None:
-        advice.save(out)
+        advice.save(out, shareable=shareable)
     for path, table in tables.items():
         write_atomically(path, csv_parts(table))
     emit(advice, summary(advice, warnings=False), json=json)

@@ -11,6 +11,7 @@ WARNING_CODES = frozenset(
         "column_unusable",
         "currencies",
         "damaged_images",
+        "exposure_lacking",
         "label_codes",
         "labels_unrelated",
         "missing_code",

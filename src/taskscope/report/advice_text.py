@@ -32,18 +32,22 @@ def summary(advice: Advice, *, warnings: bool = True) -> str:
 def _scores(advice: Advice) -> str:
     heading = (
         f"Predicting {shorten(advice.label, 40)} for {shorten(spoken(advice.target), 40)} "
-        f"({count(advice.rows, 'labeled row')}), scored on unseen rows; {words.direction(advice)}."
+        f"({count(advice.rows, 'labeled row')}), scored on unseen "
+        f"{'rows' if advice.confirmed else 'sources'}; {words.direction(advice)}."
     )
+    if advice.scores["value"].isna().all():
+        return ""
+    first = "alone" if advice.confirmed else "constant"
     rows = [
         [
-            model,
+            first if model == "alone" else model,
             number(score.value),
             span(score.low, score.high),
             "" if model == "alone" else words.error_change(words.model_gain(advice, model)),
         ]
         for model, score in zip(advice.scores.index, advice.scores.itertuples(), strict=True)
     ]
-    header = ["model", advice.metric, f"{words.level(advice)} interval", "against alone"]
+    header = ["model", advice.metric, f"{words.level(advice)} interval", f"against {first}"]
     return f"{wrap(heading)}\n{table(header, rows)}"
 
 
@@ -87,7 +91,9 @@ def _remarks(advice: Advice) -> list[str]:
         "it, but our model draws on it. gain: the fall in error with this source alone. chance: "
         f"that the gain is over {100 * advice.margin:g}%."
     ]
-    if not advice.uses_sources:
+    if not advice.confirmed:
+        remarks.append("Gains are over a constant prediction, on the other sources.")
+    elif not advice.uses_sources:
         remarks.append("The model is of the target alone.")
     elif advice.worth >= 1:
         worth = words.label_count(advice.worth)

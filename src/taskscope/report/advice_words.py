@@ -23,6 +23,11 @@ _METRICS = {
     "brier": "Brier score",
     "log_loss": "log loss",
     "auc": "AUC",
+    "poisson_deviance": "Poisson deviance",
+    "tweedie_deviance": "Tweedie deviance",
+    "gamma_deviance": "gamma deviance",
+    "rps": "ranked probability score",
+    "integrated_brier": "integrated Brier score",
 }
 # From the most to the least useful, with the verb for one source and for several.
 _VERDICTS = {
@@ -47,6 +52,11 @@ _REASONS = {
 
 def metric_name(advice: Advice) -> str:
     return _METRICS.get(advice.metric, advice.metric)
+
+
+def baseline(advice: Advice) -> str:
+    """What the first row of `advice.scores` is."""
+    return "the target alone" if advice.confirmed else "a constant prediction"
 
 
 def has_heads(advice: Advice) -> bool:

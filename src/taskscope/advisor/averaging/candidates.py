@@ -40,9 +40,10 @@ class Candidate:
     recoding: Array | None = None  # reverses or permutes the expert's function values
     scale: float = 1.0
     scale_spread: float = 0.01
-    # The prior of the intercepts. Without a mean, they are near the likelihood's baseline.
+    # The prior of the intercepts. With an infinite spread, their level is the labels' own.
     intercepts: Array | None = None
     offset_spread: float = np.inf
+    shape_spread: float = np.inf
     label_spread: float = np.nan  # if given, the target's labels may be in other units
 
 

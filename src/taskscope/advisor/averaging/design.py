@@ -18,7 +18,8 @@ from taskscope.advisor.learners.glm import fit_intercepts
 from taskscope.advisor.learners.kernels import Basis, choose_landmarks, make_basis
 from taskscope.advisor.learners.rows import mix, stack
 from taskscope.advisor.preparation.sample import Sample
-from taskscope.advisor.sources.summaries import SourceSummaries, refit
+from taskscope.advisor.sources.summaries import refit
+from taskscope.advisor.sources.summary import SourceSummaries
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.seeds import Seed, child, generator
 

@@ -15,7 +15,7 @@ from taskscope.advisor.averaging.prior import CandidateBuilder, LearnedPrior, as
 from taskscope.advisor.learners.kernels import make_basis
 from taskscope.advisor.learners.rows import Rows
 from taskscope.advisor.preparation.sample import Sample
-from taskscope.advisor.sources.summaries import SourceSummaries
+from taskscope.advisor.sources.summary import SourceSummaries
 from taskscope.core.arrays import Array
 
 FEWEST_SOURCES, MOST_SOURCES = 2, 10
@@ -27,7 +27,8 @@ _COMPARED: tuple[Family, ...] = ("alone", "single", "cluster")
 
 def learn_prior(summaries: SourceSummaries, sources: Sequence[Sample]) -> LearnedPrior:
     """Which family of candidates wins, and how far tasks stray from their cluster's expert."""
-    usable = np.flatnonzero(~summaries.uninformative & np.array(summaries.comparable, dtype=bool))
+    tables = np.array([source.comparable and len(source) > 0 for source in sources], dtype=bool)
+    usable = np.flatnonzero(~summaries.uninformative & tables)
     if len(usable) < FEWEST_SOURCES:
         return LearnedPrior()
     by_size = sorted(usable.tolist(), key=lambda k: -len(sources[k]))

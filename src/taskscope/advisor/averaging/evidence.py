@@ -10,7 +10,14 @@ import numpy as np
 from taskscope.advisor.averaging.candidates import CandidateSet
 from taskscope.advisor.averaging.gaussian_process import Slopes, fit_process
 from taskscope.advisor.averaging.posterior import Posterior
-from taskscope.advisor.learners.glm import NormalPrior, fit_glm, working_residuals
+from taskscope.advisor.learners.glm import (
+    GlmFit,
+    NormalPrior,
+    fit_glm,
+    null_dispersion,
+    working_residuals,
+)
+from taskscope.advisor.likelihoods import Likelihood
 from taskscope.advisor.preparation.sample import Sample
 from taskscope.core.arrays import Array
 
@@ -22,6 +29,7 @@ KURTOSIS = 3.0  # residuals with longer tails than this are tempered further
 OTHER_UNITS = 2.0  # a ratio of the labels' spreads
 STEP_SPREAD = 0.25
 FREE_OFFSET = 1.2  # on the scale of the link
+_SHAPE_CORRELATION = 0.5  # of neighboring intercepts
 
 
 def fit_candidates(
@@ -33,15 +41,34 @@ def fit_candidates(
     fit = _conjugate if sample.likelihood.is_conjugate else _laplace
     posterior = fit(candidates, sample, values - levels[:, None], levels, features)
     power = (1 + len(sample) * sample.likelihood.degrees / LINEAR_ROWS) ** -0.5
+    power /= (sample.weights**2).mean()  # Kish's effective share of the rows
     intercepts = posterior.intercepts - posterior.scales[:, None] * levels
     return replace(posterior, log_evidence=power * posterior.log_evidence, intercepts=intercepts)
 
 
+def intercept_precision(likelihood: Likelihood, offsets: Array, shapes: Array) -> Array:
+    """(models, intercepts, intercepts), from the spreads of a common offset and of the shape."""
+    steps = np.arange(likelihood.intercepts)
+    if likelihood.width == likelihood.intercepts:
+        return np.asarray(np.eye(len(steps)) / offsets[:, None, None] ** 2)
+    neighbors = _SHAPE_CORRELATION ** np.abs(steps[:, None] - steps)
+    shapes = np.minimum(shapes, likelihood.free_shape)
+    return np.linalg.inv(offsets[:, None, None] ** 2 + shapes[:, None, None] ** 2 * neighbors)
+
+
 def _expected_intercepts(candidates: CandidateSet, sample: Sample, levels: Array) -> Array:
     """The prior means of the scores at the mean row."""
-    baseline = sample.likelihood.baseline(sample.labels)
-    pairs = zip(candidates.candidates, levels, strict=True)
-    return np.array([baseline if c.intercepts is None else c.intercepts + at for c, at in pairs])
+    likelihood = sample.likelihood
+    baseline = likelihood.baseline(sample.labels)
+    found = np.tile(baseline, (len(candidates), 1))
+    for row, candidate, level in zip(found, candidates.candidates, levels, strict=True):
+        if candidate.intercepts is None:
+            continue
+        if np.isfinite(candidate.offset_spread):
+            row[:] = candidate.intercepts + level
+        elif likelihood.width < likelihood.intercepts:  # the source's shape at the labels' level
+            row[:] = candidate.intercepts + (baseline - candidate.intercepts).mean()
+    return found
 
 
 def _conjugate(
@@ -108,13 +135,17 @@ def _laplace(
     spreads = np.where(np.isinf(spreads), FREE_OFFSET, spreads)
     prior = NormalPrior(
         _expected_intercepts(candidates, sample, levels),
-        np.eye(likelihood.intercepts) / spreads[:, None, None] ** 2,
+        intercept_precision(likelihood, spreads, candidates.field("shape_spread")),
         candidates.field("scale")[:, None],
         candidates.field("scale_spread")[:, None] ** -2.0,
     )
-    first = fit_glm(likelihood, labels, weights, values[:, None], prior)
+    # Each candidate has its own dispersion, by which its prior is scaled in place of the weights.
+    null = null_dispersion(likelihood, labels, weights)
+    scaled, dispersions = weights / null, _relative_dispersions(sample, values, null)
+    first = fit_glm(likelihood, labels, scaled, values[:, None], prior.scaled(dispersions))
     gradient, curvature = working_residuals(likelihood, labels, first.scores)
-    curvature = np.maximum(curvature @ weights / n, 0.05 / likelihood.width)
+    least = 1e-100 if likelihood.has_dispersion else 0.05 / likelihood.width
+    curvature = np.maximum(curvature @ weights / n, least)
     residuals = gradient / curvature[:, None, None]
     residuals -= (weights @ residuals / n)[:, None]
     squares = np.einsum("cnw,cnw->cn", residuals, residuals)
@@ -125,7 +156,8 @@ def _laplace(
     process = fit_process(residuals, weights, features, candidates, temper, likelihood.degrees)
 
     left = ((residuals - process.leave_one_out) ** 2).sum(axis=(1, 2))
-    length = np.clip(squares.sum(axis=1) / (left + 1e-100), 1, 20)
+    explained = np.clip(squares.sum(axis=1) / (left + 1e-100), 1, 20)
+    length = np.ones(len(values)) if likelihood.has_dispersion else explained
     prior = replace(
         prior,
         slopes=np.c_[prior.slopes, length],
@@ -133,20 +165,39 @@ def _laplace(
     )
     predictors = np.stack([values, process.leave_one_out], axis=1)
     start = first.intercepts, np.c_[first.slopes, np.ones(len(values))]
-    second = fit_glm(likelihood, labels, weights, predictors, prior, start=start)
+    prior = prior.scaled(dispersions)
+    second = fit_glm(likelihood, labels, scaled, predictors, prior, start=start)
     scales, lengths = np.maximum(second.slopes, 0).T
     corrections = zip(candidates.users, process.corrections, strict=True)
     return Posterior(
         candidates,
         # Least squares can overrate a correction, which the likelihood of its held-out values caps.
-        np.minimum(first.log_evidence + process.log_evidence, second.log_evidence),
+        np.minimum(_evidence(first, sample) + process.log_evidence, _evidence(second, sample)),
         second.intercepts[:, 0] - lengths[:, None] * process.levels,
         scales,
         tuple(lengths[users, None, None] * correction for users, correction in corrections),
         process.choice,
         second.scores,
         np.c_[
-            n * curvature * spreads**2,
+            n * curvature / (null * dispersions) * spreads**2,
             first.slope_precision[:, 0] / prior.slope_precision[:, :1] - 1,
         ],
     )
+
+
+def _relative_dispersions(sample: Sample, values: Array, null: float) -> Array:
+    """Each candidate's over `null`, from its expert at the labels' mean."""
+    likelihood = sample.likelihood
+    if not likelihood.has_dispersion:
+        return np.ones(len(values))
+    means, weights = likelihood.mean(values), sample.response_weights
+    means *= ((weights @ sample.responses + 1e-30) / (weights @ means))[:, None]
+    return np.clip(likelihood.dispersion(sample.labels, means, sample.weights) / null, 1e-4, 1)
+
+
+def _evidence(fit: GlmFit, sample: Sample) -> Array:
+    """A dispersion is integrated out, as the variance of normal labels is."""
+    if not sample.likelihood.has_dispersion:
+        return fit.log_evidence
+    deviance = np.maximum(-2 * fit.log_posterior, 1e-9)
+    return np.asarray(-TEMPER / 2 * ((len(sample) - 1) * np.log(deviance) + fit.log_volume))

@@ -6,13 +6,22 @@ from collections.abc import Sequence
 
 from taskscope.advisor.averaging.design import TargetDesign, make_design
 from taskscope.advisor.averaging.empirical_bayes import learn_prior
+from taskscope.advisor.averaging.prior import LearnedPrior
 from taskscope.advisor.preparation.sample import Sample
+from taskscope.advisor.sources.external import with_ensemble
 from taskscope.advisor.sources.summaries import summarize_all
+from taskscope.advisor.sources.summary import SourceSummaries
 from taskscope.core.seeds import Seed, child
+
+
+def learn_sources(
+    sources: Sequence[Sample], seed: Seed, jobs: int | None = None
+) -> tuple[SourceSummaries, LearnedPrior]:
+    summaries = summarize_all(sources, seed=child(seed, "experts"), jobs=jobs)
+    return with_ensemble(summaries, sources), learn_prior(summaries, sources)
 
 
 def learn_design(
     target: Sample, sources: Sequence[Sample], seed: Seed, jobs: int | None = None
 ) -> TargetDesign:
-    summaries = summarize_all(sources, seed=child(seed, "experts"), jobs=jobs)
-    return make_design(summaries, learn_prior(summaries, sources), target, sources, seed)
+    return make_design(*learn_sources(sources, seed, jobs), target, sources, seed)

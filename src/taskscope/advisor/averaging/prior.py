@@ -14,8 +14,7 @@ from taskscope.advisor.learners.rows import Rows
 from taskscope.advisor.likelihoods import Likelihood
 from taskscope.advisor.sources.clusters import Cluster, is_identity
 from taskscope.advisor.sources.expert import Expert
-from taskscope.advisor.sources.summaries import SourceSummaries
-from taskscope.advisor.sources.summary import SourceSummary
+from taskscope.advisor.sources.summary import SourceSummaries, SourceSummary
 from taskscope.core.arrays import Array
 
 Mixture = dict[int, float]  # prior probability by candidate
@@ -221,13 +220,15 @@ class CandidateBuilder:
             amplitudes = amplitude_prior(CLOSE + summary.uncertainty)
         close = replace(rough, amplitudes=amplitudes, scale=1.0, label_spread=np.nan)
         intercepts, offsets = variation.intercepts, variation.offset_spreads
+        rough = replace(rough, intercepts=intercepts, shape_spread=2 * variation.shape_spreads[-1])
         if recoding is not None:
             intercepts = intercepts @ recoding if len(recoding) > 1 else -intercepts
             if self.likelihood.link == "identity":  # reversed numbers may have any level
                 offsets = np.full(len(offsets), np.inf)
+        spreads = zip(offsets, variation.scale_spreads, variation.shape_spreads, strict=True)
         tiers = [
-            replace(close, intercepts=intercepts, offset_spread=offset, scale_spread=scale)
-            for offset, scale in zip(offsets, variation.scale_spreads, strict=True)
+            replace(close, intercepts=intercepts, offset_spread=a, scale_spread=b, shape_spread=c)
+            for a, b, c in spreads
         ]
         return self._add(*zip(TIERS, [*tiers, rough], strict=True))
 

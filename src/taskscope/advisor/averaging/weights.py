@@ -47,7 +47,10 @@ def _stacked(posterior: Posterior, sample: Sample) -> Array:
     )
     within, shares = softmax(logits, axis=1), softmax(logsumexp(logits, axis=1))
     root = np.sqrt(sample.response_weights)[:, None]
-    errors = (likelihood.mean(mix(within, posterior.leave_one_out)) - sample.responses) * root
+    means = likelihood.mean(mix(within, posterior.leave_one_out))
+    if likelihood.has_dispersion:
+        root = root / np.sqrt(likelihood.variance(mix(shares, means)))
+    errors = (means - sample.responses) * root
     errors = errors.reshape(len(shares), -1)
     noise = np.linalg.norm(shares @ errors) / np.sqrt(len(sample) * likelihood.degrees) + 1e-100
     pull, sum_to_one = np.eye(len(shares)) / STACKING_SPREAD, np.full(len(shares), 1e3)

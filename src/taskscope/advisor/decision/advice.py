@@ -16,6 +16,7 @@ from taskscope.core.plain import plain
 from taskscope.data.tasks import Kind
 
 if TYPE_CHECKING:
+    from taskscope.advisor.diagnostics.shift import Shift
     from taskscope.advisor.forecast.result import Forecast
 
 ADVICE_FORMAT = 1
@@ -58,6 +59,12 @@ class Advice:
     curves
         The target's loss, relative to the target alone, when one source (the row) is pooled
         at a weight (the column, from 0 to 1).
+    confirmed
+        False if the target has under 5 labels. Scores and gains then come from treating each
+        source in turn as the target, and `alone` is a constant prediction.
+    shift
+        If the target has unlabeled rows: the `columns` in which its rows differ from the sources',
+        the rows `outside` all sources, and the sources' `distances`.
     uses_sources
         False if nothing helped, so that the model is of the target alone.
     sample_weight
@@ -92,6 +99,8 @@ class Advice:
     clusters: pd.DataFrame = field(default_factory=pd.DataFrame)
     mixture: pd.Series = field(default_factory=pd.Series)
     forecast: Forecast | None = None
+    confirmed: bool = True
+    shift: Shift | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `advice.json`: everything but the model and the row weights."""
@@ -109,6 +118,8 @@ class Advice:
                     "weights": self.curves.columns,
                     "loss": dict(zip(self.curves.index, self.curves.to_numpy(), strict=True)),
                 },
+                "confirmed": self.confirmed,
+                "shift": self.shift and self.shift.to_dict(),
                 "warnings": self.warnings,
                 "notes": self.notes,
                 "forecast": self.forecast and self.forecast.to_dict(),
@@ -116,11 +127,14 @@ class Advice:
         )
         return content
 
-    def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write `advice.json`, `report.html` and the model into `folder`, all or none."""
+    def save(self, folder: str | os.PathLike[str], *, shareable: bool = False) -> Path:
+        """Write `advice.json`, `report.html` and the model into `folder`, all or none.
+
+        The model holds the target's feature rows, unless it is to be `shareable`.
+        """
         from taskscope.advisor.storage.folder import save_advice
 
-        return save_advice(self, folder)
+        return save_advice(self, folder, shareable=shareable)
 
     def __repr__(self) -> str:
         from taskscope.report.advice_text import summary

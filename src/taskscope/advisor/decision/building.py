@@ -1,8 +1,9 @@
-"""The one place where held-out predictions become `Advice`."""
+"""The one place where `Advice` is made."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,9 +19,25 @@ from taskscope.core.verdicts import Interval
 A = TypeVar("A", bound=Advice)
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Decision:
+    """The figures of a piece of advice."""
+
+    metric: str
+    confidence: float
+    margin: float
+    sources: pd.DataFrame
+    clusters: pd.DataFrame
+    scores: Array  # (alone, pooled, advised) by (value, low, high)
+    gain: Interval
+    worth: float
+    curves: pd.DataFrame
+    confirmed: bool = True
+
+
 def build_advice(
     result: type[A],
-    held_out: HeldOutPredictions,
+    evidence: HeldOutPredictions | Decision,
     *,
     names: Sequence[str],
     sizes: Array,
@@ -29,30 +46,64 @@ def build_advice(
     reversed_: Mask | None = None,
     **fields: Any,
 ) -> A:
-    """`names` and `sizes` start with the target. `fields` are those of `result` that held-out
-    predictions do not decide: `label`, `kind`, `model`, `sample_weight`, `warnings` and `notes`."""
-    gains, count, rows = held_out.gains, len(names) - 1, int(sizes[0])
-    comparable = np.ones(count, dtype=bool) if comparable is None else comparable
-    reversed_ = np.zeros(count, dtype=bool) if reversed_ is None else reversed_
-    sources = source_table(held_out, names[1:], sizes, comparable, reversed_, margin)
-    scores = gains.scores(np.array([gains.alone, held_out.concatenated, held_out.advised]))
+    """`names` and `sizes` start with the target. `fields` are those of `result` that the evidence
+    does not decide: `label`, `kind`, `model`, `sample_weight`, `warnings` and `notes`."""
+    if isinstance(evidence, HeldOutPredictions):
+        none = np.zeros(len(names) - 1, dtype=bool)
+        masks = (
+            ~none if comparable is None else comparable,
+            none if reversed_ is None else reversed_,
+        )
+        evidence = decide(evidence, names[1:], sizes, *masks, margin)
+    sources, clusters = evidence.sources, evidence.clusters
+    amounts = sizes * np.r_[1.0, sources["weight"]]
+    if not amounts.any():  # no label, and no source with rows
+        amounts[0] = 1
+    return result(
+        recommendation=recommend(names[0], sources, evidence.gain, confirmed=evidence.confirmed),
+        target=names[0],
+        metric=evidence.metric,
+        confidence=evidence.confidence,
+        margin=margin,
+        rows=int(sizes[0]),
+        sources=sources,
+        clusters=clusters.set_axis(pd.RangeIndex(1, len(clusters) + 1, name="cluster")),
+        mixture=pd.Series(amounts / amounts.sum(), pd.Index(names, name="task"), name="share"),
+        scores=pd.DataFrame(
+            evidence.scores, ["alone", "pooled", "advised"], list(Interval._fields)
+        ),
+        gain=evidence.gain,
+        worth=evidence.worth,
+        curves=evidence.curves.rename_axis(columns="weight"),
+        uses_sources=bool((sources["action"] != "drop").any()),
+        confirmed=evidence.confirmed,
+        **fields,
+    )
+
+
+def decide(
+    held_out: HeldOutPredictions,
+    names: Sequence[str],
+    sizes: Array,
+    comparable: Mask,
+    reversed_: Mask,
+    margin: float,
+) -> Decision:
+    """`names` are the sources', and `sizes` start with the target."""
+    gains = held_out.gains
+    sources = source_table(held_out, names, sizes, comparable, reversed_, margin)
     gain = gains.observed_gain(held_out.advised)
     curves = np.where(comparable[:, None], gains.relative_loss(held_out.pooled_each), np.nan)
-    amounts = sizes * np.r_[1.0, held_out.weights]
-    return result(
-        recommendation=recommend(names[0], sources, gain),
-        target=names[0],
+    return Decision(
         metric=gains.metric.name,
         confidence=gains.confidence,
         margin=margin,
-        rows=rows,
         sources=sources,
         clusters=cluster_table(held_out, sources, margin),
-        mixture=pd.Series(amounts / amounts.sum(), pd.Index(names, name="task"), name="share"),
-        scores=pd.DataFrame(scores, ["alone", "pooled", "advised"], list(Interval._fields)),
+        scores=gains.scores(np.array([gains.alone, held_out.concatenated, held_out.advised])),
         gain=gain,
-        worth=float(worth(held_out, held_out.advised[None], rows)[0]) if gain.value > 0 else 0.0,
-        curves=pd.DataFrame(curves, sources.index, pd.Index(held_out.grid, name="weight")),
-        uses_sources=held_out.uses_sources,
-        **fields,
+        worth=float(worth(held_out, held_out.advised[None], int(sizes[0]))[0])
+        if gain.value > 0
+        else 0.0,
+        curves=pd.DataFrame(curves, sources.index, held_out.grid),
     )

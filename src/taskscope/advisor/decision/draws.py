@@ -12,7 +12,7 @@ rows, and at 1 they are taken as they are. Rows get Bayesian bootstrap weights i
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,7 +45,11 @@ class PosteriorDraws:
 
 
 def bootstrap_draws(
-    responses: Array, groups: Array | None, seed: Seed, weights: Array | None = None
+    responses: Array,
+    groups: Array | None,
+    seed: Seed,
+    weights: Array | None = None,
+    known: Array | None = None,
 ) -> PosteriorDraws:
     """The labels as they are: the paired bootstrap, over groups if there are any."""
     rows = len(responses)
@@ -57,8 +61,10 @@ def bootstrap_draws(
     if weights is not None:
         shares *= weights
         effective = max(count * weights.mean() ** 2 / (weights**2).mean(), 2.0)  # Kish's
-    resampled = Scenarios(responses[None], shares / shares.sum(axis=1)[:, None], np.zeros(drawn))
-    observed = Scenarios.certain(responses, weights=weights)
+    resampled = Scenarios(
+        responses[None], shares / shares.sum(axis=1)[:, None], np.zeros(drawn), known=known
+    )
+    observed = replace(Scenarios.certain(responses, weights=weights), known=known)
     return PosteriorDraws(resampled, observed, observed, resampled, effective)
 
 
@@ -66,7 +72,8 @@ def posterior_draws(validation: Validation, seed: Seed) -> PosteriorDraws:
     design, tested = validation.design, validation.tested
     sample, likelihood = design.target[tested], design.target.likelihood
     Y, n, weights = sample.responses, len(tested), sample.response_weights
-    paired = bootstrap_draws(Y, sample.groups, child(seed, "bootstrap"), weights)
+    known = likelihood.known(sample.labels)
+    paired = bootstrap_draws(Y, sample.groups, child(seed, "bootstrap"), weights, known)
     # The posterior takes rows as independent, and needs the same candidates in every fold.
     repeats = sample.groups is not None and len(np.unique(sample.groups)) < 0.9 * n
     if repeats or sample.times is not None or not validation.shares_summaries:
@@ -89,7 +96,7 @@ def posterior_draws(validation: Validation, seed: Seed) -> PosteriorDraws:
             U, AMPLITUDES[amplitude] * spectrum, design.values[candidate, tested], information
         )
         leverage = np.minimum((root**2).sum(axis=1), 1.0)[:, None]
-        residuals = Y - held_out
+        residuals = (Y - held_out) * (1 if known is None else known)
         centers.append(held_out + (share + (1 - share) * leverage) * residuals)
         # The bootstrap weights already supply share^2 of the labels' own noise.
         smooth = root @ rng.standard_normal((len(batch), root.shape[1], Y.shape[1]))
@@ -103,12 +110,14 @@ def posterior_draws(validation: Validation, seed: Seed) -> PosteriorDraws:
         shares = paired.resampled.shares[batch]
         explained = (shares * ((means[batch] - held_out) ** 2).sum(axis=2)).sum(axis=1)
         noise[batch] = np.maximum(shares @ (residuals**2).sum(axis=1) - explained, 0)
-    expected = np.mean(centers, axis=0)
+    expected, best = np.mean(centers, axis=0), validation.advised
+    ratio = float(
+        weights @ likelihood.deviance(Y, best) / (weights @ ((Y - best) ** 2).sum(axis=1) + 1e-100)
+    )
+    total = float(noise.mean() + Y.shape[1] * (means - expected).var())
     return PosteriorDraws(
-        Scenarios(means, paired.resampled.shares, noise),
-        Scenarios.certain(
-            expected, float(noise.mean() + Y.shape[1] * (means - expected).var()), weights
-        ),
+        Scenarios(means, paired.resampled.shares, noise, ratio),
+        replace(Scenarios.certain(expected, total, weights), deviance_ratio=ratio),
         paired.observed,
         paired.resampled,
         paired.groups,

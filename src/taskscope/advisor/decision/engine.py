@@ -54,9 +54,13 @@ def engine_predictions(
     saved = gains.relative_loss(models[0]) - gains.relative_loss(models[1:])
     members = [found.cluster.agreeing for found in summaries.clusters]
     kept = _worth_keeping(validation, saved, reversed_)
-    poolable = kept & np.array(summaries.comparable, dtype=bool) & ~reversed_
+    tables = np.array([source.comparable and not source.known for source in sources], dtype=bool)
+    poolable = kept & tables & ~reversed_
     pools = make_pools(validation, sources, poolable, child(seed, "pooling"))
     pooled_each = np.stack([_joined([p.each_alone(w) for p in pools]) for w in WEIGHTS], axis=1)
+    fitted = [k for k, source in enumerate(sources) if source.comparable and source.known]
+    if fitted:
+        pooled_each[fitted] = _blended(validation, fitted)
     weights = poolable * WEIGHTS[_largest_as_good(gains.relative_loss(pooled_each))]
     if (weights > 0).sum() > 1:  # sources that each deserve a weight may be too many together
         scaled = [np.minimum(weights, most) for most in WEIGHTS]
@@ -70,7 +74,7 @@ def engine_predictions(
     folds, target = [fit.fold for fit in validation.fits], validation.design.target
     alone = validation.models[0]
     stacked = alone
-    if any(summaries.comparable):
+    if tables.any():
         stacked = stacked_predictions(target, sources, folds, child(seed, "stacked"))
     clusters = [
         ClusterPredictions(own, model, _joint(pools, np.isin(np.arange(count), own).astype(float)))
@@ -89,11 +93,28 @@ def engine_predictions(
         weights=weights,
         joint=_joint(pools, weights) if sources else alone,
         without_each=np.where(better[:, None, None], replaced, varied[:, 0]),
-        weight_losses=gains.relative_loss(varied),
+        weight_losses=np.where(
+            tables[:, None] | (WEIGHTS == 0), gains.relative_loss(varied), np.inf
+        ),
         adapted=kept,
         clusters=tuple(clusters),
     )
     return replace(found, leverage=mean_leverage(final))
+
+
+def _blended(validation: Validation, fitted: list[int]) -> Array:
+    """(sources, weights, rows, outputs). A model has no rows to pool, so its predictions at the
+    target's level are blended with the target's own, by the share that its rows would have."""
+    design, alone = validation.design, validation.models[0]
+    leveled = _joined(
+        [
+            f.averages.design.leveled_experts(f.fold.train, f.fold.test)[fitted]
+            for f in validation.fits
+        ]
+    )
+    rows = np.outer([one.rows for k in fitted if (one := design.summaries.each[k])], WEIGHTS)
+    shares = (rows / (rows + len(design.target)))[..., None, None]
+    return np.asarray(alone + shares * (leveled[:, None] - alone))
 
 
 def _worth_keeping(validation: Validation, saved: Array, reversed_: Mask) -> Mask:

@@ -127,7 +127,9 @@ def estimator_predictions(
     )
     allowed = [np.ones(len(source), dtype=bool) for source in problem.sources]
     fitted = learner.fit(np.arange(len(target)), allowed, weights)
-    return found, EstimatorModel(problem.encoder, problem.tasks.classes, fitted)
+    return found, EstimatorModel(
+        problem.encoder, problem.tasks.classes, fitted, target.likelihood.kind
+    )
 
 
 def _choose(

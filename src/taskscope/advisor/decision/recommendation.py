@@ -11,13 +11,13 @@ from taskscope.core.verdicts import Interval, spoken
 _NAMES_SHOWN = 3
 
 
-def recommend(target: str, sources: pd.DataFrame, gain: Interval) -> str:
+def recommend(target: str, sources: pd.DataFrame, gain: Interval, *, confirmed: bool = True) -> str:
     target = spoken(target)
     if sources.empty:
         return f"There are no sources, so the model uses {target} alone."
     ranked = sources.sort_values("gain", ascending=False, kind="stable")
     use, adapt, drop = (ranked.index[ranked["action"] == name] for name in ("use", "adapt", "drop"))
-    if len(drop) == len(sources):
+    if len(drop) == len(sources) and confirmed:
         which = drop[0] if len(drop) == 1 else f"all {len(drop):,} sources"
         unclear = (sources["verdict"] == "unclear").any()
         later = " More labels could change that." if unclear else ""
@@ -34,6 +34,9 @@ def recommend(target: str, sources: pd.DataFrame, gain: Interval) -> str:
     if len(drop):
         steps.append(f"drop {_names(drop)}")
     todo = "; ".join(steps)
+    todo = f"{todo[0].upper()}{todo[1:]}."
+    if not confirmed:
+        return f"{todo} This rests on the sources: {target} has too few labels to confirm it."
     if gain.value < 0.005:
         result = "has yet to show a gain on held-out rows"
     else:
@@ -41,7 +44,7 @@ def recommend(target: str, sources: pd.DataFrame, gain: Interval) -> str:
         result = f"has {gain.value:.0%} less error than one of {target} alone{sure}"
     spare = drop[ranked.loc[drop, "verdict"] == "helps"]
     why = f" By itself {_names(spare)} would help, but it adds nothing here." if len(spare) else ""
-    return f"{todo[0].upper()}{todo[1:]}. The advised model {result}.{why}"
+    return f"{todo} The advised model {result}.{why}"
 
 
 def _names(names: Sequence[str]) -> str:

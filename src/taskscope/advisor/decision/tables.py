@@ -13,6 +13,12 @@ from taskscope.advisor.likelihoods.metrics import METRICS
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.verdicts import Interval, verdict
 
+SOURCE_COLUMNS = [
+    *("rows", "verdict", "gain", "low", "high", "pooled_gain", "pooled_low", "pooled_high"),
+    *("weight", "weight_low", "weight_high", "added_gain", "added_low", "added_high"),
+    *("worth", "labels_needed", "action", "chance"),
+]
+CLUSTER_COLUMNS = ["sources", "rows", "gain", "low", "high", "chance", "verdict"]
 _MOST_WORTH = 20  # times the target's rows: a learning curve reaches no further
 _MOST_NEEDED = 1000  # times the target's rows
 
@@ -65,7 +71,7 @@ def source_table(
         "action": pd.array(actions, dtype="str"),
         "chance": estimator.chances(gains, margin),
     }
-    return pd.DataFrame(columns, index=pd.Index(names, name="source", dtype="str"))
+    return pd.DataFrame(columns, index=pd.Index(names, name="source", dtype="str"))[SOURCE_COLUMNS]
 
 
 def cluster_table(
@@ -83,8 +89,7 @@ def cluster_table(
             verdict(Interval(*gain[0]), pooled, margin=margin),
         )
         rows.append([tuple(members.index), members["rows"].sum(), *gain[0], chance, said])
-    columns = ["sources", "rows", "gain", "low", "high", "chance", "verdict"]
-    return pd.DataFrame(rows, pd.RangeIndex(1, len(rows) + 1, name="cluster"), columns)
+    return pd.DataFrame(rows, columns=CLUSTER_COLUMNS)
 
 
 def worth(held_out: HeldOutPredictions, predictions: Array, target_rows: int) -> Array:

@@ -42,7 +42,7 @@ def column_warnings(problem: Problem) -> list[Notice]:
             values, owners = values[values != code], owners[values != code]
         if _may_differ(values, owners):
             measured[column.name] = np.split(values, np.searchsorted(owners, range(1, len(names))))
-    if tasks.target.labels.dtype.kind == "f":
+    if tasks.target.labels.dtype.kind == "f" and tasks.target.exposure is None:
         measured[tasks.label] = [
             task.labels[used & task.comparable]
             for task, used in zip(every, problem.used, strict=True)

@@ -10,6 +10,7 @@ import scipy.special
 
 from taskscope.advisor.averaging.design import ModelAverages, TargetDesign
 from taskscope.advisor.learners.rows import dense
+from taskscope.advisor.likelihoods import Likelihood
 from taskscope.advisor.preparation.problem import Problem
 from taskscope.advisor.preparation.sample import Sample
 from taskscope.advisor.sources.clusters import best_recoding, explains
@@ -19,7 +20,6 @@ from taskscope.core.errors import Notice, listing
 
 _SURE = 0.85
 _FEW_ROWS = 20
-_FEW_OF_A_CLASS = 5
 _ROWS_TO_EXPECT_SIGNAL = 150
 _LEVEL_SHARE = 0.05  # of the label's variance: a smaller shift in level does not mislead
 
@@ -79,7 +79,9 @@ def label_warnings(
             found.append(Notice("no_signal", name, message))
             continue
         predicted = target.likelihood.mean(values[k] + summary.variation.intercepts)
-        if shift := _level_shift(problem, source, predicted, leveled[k], summary.uncertainty):
+        if len(source) and (
+            shift := _level_shift(problem, source, predicted, leveled[k], summary.uncertainty)
+        ):
             message = (
                 f"For rows like the target's, {name} {shift}. Our model corrects for that, but "
                 "plain concatenation would mislead: give this source an offset of its own."
@@ -91,12 +93,10 @@ def label_warnings(
     return found
 
 
-def few_labels(name: str, responses: Array) -> list[Notice]:
-    """A warning if the target has few rows, or few outside one class."""
-    rows = len(responses)
-    scarce = f"only {rows} labeled rows" if rows < _FEW_ROWS else None
-    if responses.shape[1] > 1 and (others := rows - int(responses.sum(0).max())) < _FEW_OF_A_CLASS:
-        scarce = f"only {others} row{'s' * (others > 1)} outside its commonest class"
+def few_labels(name: str, likelihood: Likelihood, labels: Array) -> list[Notice]:
+    """A warning if the target has few rows, few outside one class, or few events."""
+    few_rows = f"only {len(labels)} labeled rows" if len(labels) < _FEW_ROWS else None
+    scarce = likelihood.scarcity(labels) or few_rows
     message = f"{name} has {scarce}, so the scores and verdicts are rough."
     return [Notice("few_labels", name, message)] if scarce else []
 

@@ -41,7 +41,7 @@ def caveats(
             "share and what can be learned about it are both uncertain.",
         )
     if metric != "mse":
-        subject = "classes" if has_classes else "absolute error"
+        subject = "classes" if has_classes else "absolute error" if metric == "mae" else metric
         yield caveat(
             "not_squared_error",
             f"The theory is exact for the squared error of numbers. For {subject} it is a guide.",

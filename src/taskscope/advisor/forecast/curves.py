@@ -109,6 +109,16 @@ def belief(target: Profile, sources: Sequence[Profile]) -> Array:
     return np.asarray(softmax(target.log_evidence + np.log(prior)).ravel())
 
 
+def linear(sample: Sample) -> Array:
+    """The labels as the columns that a linear model would be fitted to."""
+    likelihood = sample.likelihood
+    return (
+        sample.reduced
+        if likelihood.width < likelihood.intercepts
+        else likelihood.linearize(sample.responses)
+    )
+
+
 def _some(sample: Sample, most: int, rng: np.random.Generator) -> Sample:
     return sample if len(sample) <= most else sample[np.sort(rng.permutation(len(sample))[:most])]
 
@@ -140,7 +150,7 @@ def _kernels(rows: Rows, sizes: Sequence[int]) -> list[Array]:
 
 def _profile(sample: Sample) -> Profile:
     """Marginal likelihood, with offset and noise integrated out. Classes are 0/1 columns."""
-    centered = sample.responses - sample.responses.mean(axis=0)
+    centered = linear(sample) - linear(sample).mean(axis=0)
     outputs, freedom = max(int(centered.any(axis=0).sum()) - 1, 1), max(len(sample) - 1, 1)
     evidence, noise = np.empty((2, *_PRIOR.shape))
     for k, kernel in enumerate(_kernels(sample.rows, [len(sample)])):

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from taskscope.advisor.forecast.caveats import caveats
-from taskscope.advisor.forecast.curves import all_shapes, belief, profiles, representatives
+from taskscope.advisor.forecast.curves import all_shapes, belief, linear, profiles, representatives
 from taskscope.advisor.forecast.result import Forecast
 from taskscope.advisor.forecast.scale import Scale
 from taskscope.advisor.forecast.sources import COLUMNS, SourceForecaster
@@ -50,7 +50,8 @@ def make_forecast(
     loss, low, high = np.maximum(measured, 0.5 / rows if metric.is_share else 1e-200)
     worst = {"auc": 0.5, "accuracy": 1.0}.get(metric.name, np.inf)  # an AUC below chance is luck
     loss = min(loss, worst)
-    scale = Scale.of(metric, loss, target.responses, advice.confidence)
+    rates = target.responses.mean(axis=0) if advice.kind == "classification" else None
+    scale = Scale.of(metric, loss, rates, advice.confidence)
     level, power = own.level(curves[:, 0]), metric.power
     peers = [power * np.log(other.level(curves[:, 0]) / level) for other in others if power]
     # A sample that missed the large errors also shows too small a spread, hence the floor.
@@ -71,9 +72,11 @@ def make_forecast(
         source = advice.sources.loc[name]
         if np.isfinite(source[["low", "pooled_low", "pooled_high"]].to_numpy(float)).all():
             noise = float(np.median((profile.noise / own.noise).ravel()[typical]))
-            units = target.responses.var(axis=0).sum() / usable[name].responses.var(axis=0).sum()
+            units = linear(target).var(axis=0).sum() / linear(usable[name]).var(axis=0).sum()
             effects[name] = forecaster.forecast(source, noise, noise * units)
-    agreement = level / loss if power == 1 and target.responses.shape[1] <= 2 else 1.0
+    agreement = (
+        level / loss if metric.name in ("mse", "brier") and target.likelihood.link != "log" else 1.0
+    )
     own_models = isinstance(advice.model, AveragedModel)
     return Forecast(
         metric=metric.name,

@@ -26,14 +26,14 @@ class Scale:
     confidence: float
 
     @staticmethod
-    def of(metric: Metric, loss: float, responses: Array, confidence: float) -> Scale:
-        """`loss` is today's; for AUC and accuracy it is 1 minus the metric."""
-        if not metric.blunder:
+    def of(metric: Metric, loss: float, rates: Array | None, confidence: float) -> Scale:
+        """`loss` is today's; for AUC and accuracy, 1 minus the metric. Classes have `rates`."""
+        if rates is None:
             ends = np.array([-_FAR, _FAR])
             return Scale(ends, ends / 2 if metric.name == "mae" else ends, confidence)
         squared, losses = (
             np.r_[values[0] - _FAR, values, values[-1] + _FAR]
-            for values in _class_link(metric, responses.mean(axis=0))
+            for values in _class_link(metric, rates)
         )
         today = np.interp(np.log(loss), losses, squared)
         return Scale(squared - today, losses - np.log(loss), confidence)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -32,6 +32,14 @@ class NormalPrior:
         slope_precision = np.full((1, len(slopes)), slope_spread**-2)
         return NormalPrior(intercepts[None], precision[None], slopes[None], slope_precision)
 
+    def scaled(self, factors: Array) -> NormalPrior:
+        """With each model's precisions multiplied by its factor."""
+        return replace(
+            self,
+            intercept_precision=self.intercept_precision * factors[:, None, None],
+            slope_precision=self.slope_precision * factors[:, None],
+        )
+
     def __getitem__(self, models: Array) -> NormalPrior:
         return NormalPrior(*(part[models] for part in vars(self).values()))
 
@@ -41,8 +49,14 @@ class GlmFit:
     intercepts: Array  # (models, tasks, intercepts)
     slopes: Array  # (models, predictors)
     scores: Array  # (models, rows, intercepts)
-    log_evidence: Array  # (models,)
+    log_posterior: Array  # (models,): at the mode, less the prior's constant
+    log_volume: Array  # the log determinant of the posterior's precision over the prior's
     slope_precision: Array  # (models, predictors, predictors): of the posterior
+
+    @property
+    def log_evidence(self) -> Array:
+        """Laplace's approximation."""
+        return np.asarray(self.log_posterior - self.log_volume / 2)
 
 
 def fit_glm(
@@ -61,7 +75,7 @@ def fit_glm(
     `predictors` is (models, k, rows, width), `base` is (rows, width), and `tasks` numbers the rows'
     tasks in rising order. Newton steps are halved until the posterior rises, and since it is log
     concave they converge. The Hessian has a block for each task, so the slopes are solved from its
-    Schur complement. The evidence is Laplace's approximation.
+    Schur complement.
     """
     tasks = np.zeros(len(labels), dtype=int) if tasks is None else tasks
     bounds = np.searchsorted(tasks, np.arange(tasks.max(initial=0) + 2))
@@ -109,7 +123,7 @@ def fit_glm(
     volume = np.linalg.slogdet(blocks)[1].sum(axis=1) + np.linalg.slogdet(corner)[1]
     volume -= len(parts) * np.linalg.slogdet(prior.intercept_precision)[1]
     volume -= np.log(prior.slope_precision).sum(axis=1)
-    return GlmFit(intercepts, slopes, scores, value - volume / 2, corner)
+    return GlmFit(intercepts, slopes, scores, value, volume, corner)
 
 
 def fit_intercepts(likelihood: Likelihood, labels: Array, weights: Array, values: Array) -> Array:
@@ -117,9 +131,17 @@ def fit_intercepts(likelihood: Likelihood, labels: Array, weights: Array, values
     count = len(values)
     if not count:
         return np.zeros((0, likelihood.intercepts))
+    if not likelihood.is_conjugate:
+        weights = weights / null_dispersion(likelihood, labels, weights)
     one = NormalPrior.single(likelihood.baseline(labels), 1.5, np.ones(1), 1e-30)
     prior = one[np.zeros(count, dtype=int)]
     return fit_glm(likelihood, labels, weights, values[:, None], prior).intercepts[:, 0]
+
+
+def null_dispersion(likelihood: Likelihood, labels: Array, weights: Array) -> float:
+    """That of a model without features."""
+    means = likelihood.mean(np.tile(likelihood.baseline(labels), (len(labels), 1)))
+    return float(likelihood.dispersion(labels, means, weights))
 
 
 def working_residuals(likelihood: Likelihood, labels: Array, scores: Array) -> tuple[Array, Array]:

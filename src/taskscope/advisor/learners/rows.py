@@ -53,6 +53,7 @@ class Rows:
     transformed: Matrix
     columns: int
     codes: Array  # (rows, categories of many levels); -1 for a level that is not known
+    external: Array | None = None  # (rows, fitted sources, width): their function values
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -60,7 +61,8 @@ class Rows:
     def __getitem__(self, index: Array | slice) -> Rows:
         standard = self.standard[index]
         transformed = standard if self.transformed is self.standard else self.transformed[index]
-        return Rows(standard, transformed, self.columns, self.codes[index])
+        external = None if self.external is None else self.external[index]
+        return Rows(standard, transformed, self.columns, self.codes[index], external)
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -91,4 +93,7 @@ class Rows:
         standard = stack([part.standard for part in parts])
         same = parts[0].transformed is parts[0].standard
         transformed = standard if same else stack([part.transformed for part in parts])
-        return Rows(standard, transformed, parts[0].columns, stack([part.codes for part in parts]))
+        known = [part.external for part in parts if part.external is not None]
+        codes = stack([part.codes for part in parts])
+        external = stack(known) if len(known) == len(parts) else None
+        return Rows(standard, transformed, parts[0].columns, codes, external)

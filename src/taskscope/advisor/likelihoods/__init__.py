@@ -7,13 +7,18 @@ from dataclasses import replace
 from taskscope.advisor.likelihoods.base import Likelihood
 from taskscope.advisor.likelihoods.bernoulli import Bernoulli
 from taskscope.advisor.likelihoods.categorical import Categorical
+from taskscope.advisor.likelihoods.count import Poisson
 from taskscope.advisor.likelihoods.normal import Normal
+from taskscope.advisor.likelihoods.ordinal import Ordinal
+from taskscope.advisor.likelihoods.positive import Gamma, Tweedie
+from taskscope.advisor.likelihoods.survival import Survival
 from taskscope.data.tasks import Task, TaskSet
 
 __all__ = ["LIKELIHOODS", "Likelihood", "choose_likelihood", "for_classes", "own_likelihood"]
 
 LIKELIHOODS: dict[str, type[Likelihood]] = {
-    likelihood.name: likelihood for likelihood in (Normal, Categorical, Bernoulli)
+    likelihood.name: likelihood
+    for likelihood in (Normal, Categorical, Bernoulli, Poisson, Tweedie, Gamma, Ordinal, Survival)
 }
 
 

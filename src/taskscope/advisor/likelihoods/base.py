@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -42,10 +42,11 @@ class Likelihood(ABC):
     has_dispersion: ClassVar[bool] = False  # the noise has a variance that must be estimated
     is_conjugate: ClassVar[bool] = False  # the evidence of a Gaussian process is in closed form
     is_recodable: ClassVar[bool] = False  # a source's labels may be reversed or permuted
+    free_shape: ClassVar[float] = 0.0  # how far intercepts may stray from `baseline`, one by one
 
     @classmethod
     @abstractmethod
-    def of(cls, tasks: TaskSet) -> Self:
+    def of(cls, tasks: TaskSet) -> Likelihood:
         """For the target of `tasks`, and the sources whose labels are comparable."""
 
     @abstractmethod
@@ -54,6 +55,10 @@ class Likelihood(ABC):
     @abstractmethod
     def mean(self, scores: Array) -> Array:
         """The expected responses: the inverse link."""
+
+    @abstractmethod
+    def scores_of(self, means: Array) -> Array:
+        """The link, for (rows, outputs) expected responses that may lie on their bounds."""
 
     @abstractmethod
     def log_density(self, labels: Array, scores: Array) -> Array:
@@ -100,6 +105,14 @@ class Likelihood(ABC):
         """(rows,): how much each row's responses count in least squares and in a metric."""
         return np.ones(len(labels))
 
+    def known(self, labels: Array) -> Array | None:
+        """(rows, outputs): a metric's weight on each response, if censoring hides some."""
+        return None
+
+    def scarcity(self, labels: Array) -> str | None:
+        """In words, what these labels have too little of, apart from rows."""
+        return None
+
     def strata(self, labels: Array) -> Array:
         """(rows,): codes that folds should spread evenly."""
         return np.zeros(len(labels), dtype=int)
@@ -119,9 +132,33 @@ class Likelihood(ABC):
         """Expected responses, kept within limits that the link does not enforce."""
         return means
 
-    def clip(self, responses: Array) -> Array:
-        """The nearest valid expectations, for those that a linear fit gave."""
-        return self.bound(responses)
+    def link_slope(self, responses: Array, error: float) -> float:
+        """The factor that takes a least-squares fit of the reduced responses to function values.
+        `error` is that fit's mean squared error."""
+        return 1.0
+
+    def link_floor(self, level: Array) -> Array:
+        """What `apply_link` adds to a forest's means, whose average is `level`."""
+        return np.asarray(0.1 * np.minimum(level, np.abs(1 - level)) + 1e-3)
+
+    def move(self, responses: Array, start: Array, end: Array) -> Array:
+        """Responses whose expectation is `end` in place of `start`."""
+        return np.asarray(responses + end - start)
+
+    def linearize(self, responses: Array) -> Array:
+        """One task's responses, on a scale where tasks that agree differ by a constant."""
+        return responses
+
+    def linearize_means(self, means: Array) -> Array:
+        return means
+
+    def restore(self, values: Array) -> Array:
+        """Valid expectations, for values that a linear fit gave on that scale."""
+        return self.bound(values)
+
+    def deviance(self, responses: Array, means: Array) -> Array:
+        """(..., rows)."""
+        return np.asarray(((responses - means) ** 2).sum(axis=-1))
 
     def variance(self, means: Array) -> Array:
         """Of each response at unit dispersion."""
@@ -137,12 +174,17 @@ class Likelihood(ABC):
             return np.ones(means.shape[:-2])
         responses = self.responses(labels)
         squares = ((responses - means) ** 2 / self.variance(means))[..., 0] * self.precision(labels)
-        least = 1e-12 * responses.var() + 1e-100  # labels without noise must not divide by zero
-        return np.asarray(np.maximum(squares @ weights / weights.sum(), least))
+        # Labels without noise must not divide by zero.
+        least = 1e-12 * responses.var() / self.variance(np.abs(responses).mean(axis=0) + 1e-30)[0]
+        return np.asarray(np.maximum(squares @ weights / weights.sum(), least + 1e-100))
 
     def from_estimator(self, predictions: Array) -> Array:
         """Responses, from an estimator's (rows, 1) numbers or (rows, classes) probabilities."""
         return predictions
+
+    def probabilities(self, means: Array) -> Array:
+        """(rows, classes), where the labels are classes or grades."""
+        return means
 
     def prediction(self, means: Array) -> Array:
         """(rows,): a number in the label's units, or the code of a class."""

@@ -35,6 +35,9 @@ class Bernoulli(Categorical):
         second = expit(scores)
         return np.concatenate([1 - second, second], axis=-1)
 
+    def scores_of(self, means: Array) -> Array:
+        return np.diff(super().scores_of(means), axis=1)
+
     def log_density(self, labels: Array, scores: Array) -> Array:
         return bernoulli_log_density(labels[:, 1], scores[..., 0])
 

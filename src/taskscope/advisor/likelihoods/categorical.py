@@ -40,6 +40,10 @@ class Categorical(Likelihood):
         odds = np.exp(_bounded(scores))
         return np.asarray(odds / self._total(odds)[..., None])
 
+    def scores_of(self, means: Array) -> Array:
+        logs = np.log(means + 1e-3 / self.classes)
+        return np.asarray(logs - logs.mean(axis=1, keepdims=True))
+
     def log_density(self, labels: Array, scores: Array) -> Array:
         scores = _bounded(scores)
         return np.asarray(self._total(labels * scores) - np.log(self._total(np.exp(scores))))
@@ -57,8 +61,17 @@ class Categorical(Likelihood):
     def recode(self, recoding: Array, level: Array) -> tuple[Array, Array]:
         return recoding, np.zeros_like(level)
 
-    def clip(self, responses: Array) -> Array:
-        positive = np.where(responses > 0, responses, 0.01 / self.classes)
+    def link_slope(self, responses: Array, error: float) -> float:
+        """That fit is linear discriminant analysis, whose logits have the slope 1 / variance."""
+        return self.degrees / max(error, 0.01)
+
+    def scarcity(self, labels: Array) -> str | None:
+        others = len(labels) - int(labels.sum(axis=0).max())
+        few = f"only {others} row{'s' * (others != 1)} outside its commonest class"
+        return few if others < 5 else None
+
+    def restore(self, values: Array) -> Array:
+        positive = np.where(values > 0, values, 0.01 / self.classes)
         return np.asarray(positive / self._total(positive)[..., None])
 
     def variance(self, means: Array) -> Array:

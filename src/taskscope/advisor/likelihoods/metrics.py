@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from taskscope.advisor.likelihoods import LIKELIHOODS, Likelihood
+from taskscope.advisor.likelihoods.log_link import tweedie_deviance
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, suggest
 
@@ -22,6 +23,8 @@ class Scenarios:
     means: Array  # (scenarios, rows, outputs), or (1, rows, outputs) if they are all the same
     shares: Array  # (scenarios, rows), summing to 1
     noise: Array  # (scenarios,): the responses' total variance around their means
+    deviance_ratio: float = 0.0  # the deviance that a unit of that variance brings
+    known: Array | None = None  # (rows, outputs): weights that make up for censored responses
 
     @staticmethod
     def certain(means: Array, noise: float = 0.0, weights: Array | None = None) -> Scenarios:
@@ -85,6 +88,33 @@ def _brier(predictions: Array, truth: Scenarios) -> Array:
     return np.asarray(1 + squares - 2 * truth.inner(predictions))
 
 
+def _threshold_brier(predictions: Array, truth: Scenarios) -> Array:
+    """The Brier score of passing each threshold, averaged over the thresholds."""
+    known = np.ones(predictions.shape[1:]) if truth.known is None else truth.known
+    squares = (known * predictions**2).sum(axis=2) @ truth.shares.T
+    total = squares + truth.inner(known * (1 - 2 * predictions))
+    return np.asarray(np.maximum(total, 0) / predictions.shape[2])
+
+
+def _deviance(predictions: Array, truth: Scenarios, power: float) -> Array:
+    """Its expectation is the deviance from the labels' means, plus theirs from the labels.
+
+    A drawn mean can be negative. It is raised in the part that is the same for all predictors.
+    """
+    means, shares = truth.means[..., 0], truth.shares
+    raised = np.maximum(means, 0.05 * np.abs(means).mean(axis=0))
+    losses = np.empty((len(predictions), len(shares)))
+    for k, prediction in enumerate(predictions[..., 0]):
+        losses[k] = (shares * tweedie_deviance(raised, prediction, power)).sum(axis=1)
+    level = raised.mean(axis=0, keepdims=True)[..., None] + 1e-30
+    tilt = replace(truth, means=(raised - means)[..., None]).inner(
+        2 * np.log(predictions / level)
+        if power == 1
+        else 2 * (predictions ** (1 - power) - level ** (1 - power)) / (1 - power)
+    )
+    return np.asarray(losses + tilt + truth.noise * truth.deviance_ratio)
+
+
 def _log_loss(predictions: Array, truth: Scenarios) -> Array:
     return -truth.inner(np.log(np.maximum(predictions, _LEAST_PROBABILITY)))
 
@@ -128,6 +158,11 @@ METRICS = {
         Metric("log_loss", _log_loss, blunder=2.0),
         Metric("auc", _discordance, is_share=True, blunder=1.0),
         Metric("accuracy", _error_rate, is_share=True, blunder=1.0),
+        Metric("poisson_deviance", partial(_deviance, power=1.0), power=1.0),
+        Metric("tweedie_deviance", partial(_deviance, power=1.5), power=1.0),
+        Metric("gamma_deviance", partial(_deviance, power=2.0), power=1.0),
+        Metric("rps", _threshold_brier, blunder=0.4, power=1.0),
+        Metric("integrated_brier", _threshold_brier, blunder=0.4, power=1.0),
     )
 }
 
@@ -141,6 +176,8 @@ def choose_metric(name: str | None, likelihood: Likelihood) -> Metric:
         raise InputError(f"There is no metric {name!r}. {suggest(name, suitable)}")
     if name not in suitable:
         kind = next(other.kind for other in LIKELIHOODS.values() if name in other.metrics)
+        if kind == likelihood.kind:
+            raise InputError(f"The metric {name!r} cannot score zeros. Choose from {suitable}.")
         raise InputError(
             f"The metric {name!r} is for {kind}, but the labels were read as "
             f"{likelihood.kind}. Choose from {suitable}, or set kind={kind!r}."

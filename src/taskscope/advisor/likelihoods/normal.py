@@ -27,15 +27,20 @@ class Normal(Likelihood):
 
     @classmethod
     def of(cls, tasks: TaskSet) -> Self:
-        every = [task.labels for task in (tasks.target, *tasks.sources) if task.comparable]
-        labeled = [labels for labels in every if len(labels)]
-        return cls(float(np.median(labeled[0])), all(labels.min() >= 0 for labels in labeled))
+        labeled = [task.labels for task in tasks.labeled]
+        if not labeled:
+            return cls()
+        middle = np.sort(labeled[0])[len(labeled[0]) // 4 : len(labeled[0]) - len(labeled[0]) // 4]
+        return cls(float(middle.mean()), all(labels.min() >= 0 for labels in labeled))
 
     def labels(self, task: Task) -> Array:
         return np.asarray(task.labels[:, None] - self.origin)
 
     def mean(self, scores: Array) -> Array:
         return scores
+
+    def scores_of(self, means: Array) -> Array:
+        return means
 
     def log_density(self, labels: Array, scores: Array) -> Array:
         return np.asarray(-0.5 * (labels[:, 0] - scores[..., 0]) ** 2)

@@ -40,6 +40,8 @@ def screen(
     target, own = tasks.target, encoded[0]
     kept = [np.ones(len(task.labels), dtype=bool) for task in (target, *tasks.sources)]
     groups = [task.groups for task in (target, *tasks.sources)]
+    if not len(target.labels):
+        return Screening(tuple(kept), tuple(groups), ())
     person, warnings = target.groups, []
     if person is None:
         person = _repeats(target, own, columns)
@@ -115,7 +117,7 @@ def label_leaks(target: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -
             X[:, places[0]] if numeric else np.nan_to_num(X[:, places]) @ (1 + np.array(places))
         )
         known = ~np.isnan(values)
-        if known.sum() >= 10 and _copies(values[known], labels[known], target.kind, numeric):
+        if known.sum() >= 10 and _copies(values[known], labels[known], numeric):
             message = (
                 f"The column {name!r} all but copies the label. If it is not known when you "
                 f"predict, every score here is too good: leave it out with ignore={name!r}."
@@ -138,11 +140,11 @@ def _by_name(columns: Sequence[EncodedColumn]) -> dict[str, list[int]]:
     return places
 
 
-def _copies(values: Array, labels: Array, kind: str, numeric: bool) -> bool:
+def _copies(values: Array, labels: Array, numeric: bool) -> bool:
     levels, codes = np.unique(values, return_inverse=True)
     if len(levels) < 2 or not np.ptp(labels):
         return False
-    if kind == "regression" and numeric:
+    if labels.dtype.kind == "f" and numeric:
         pairs = (values, labels), (codes, np.unique(labels, return_inverse=True)[1])
         return bool(max(abs(np.corrcoef(a, b)[0, 1]) for a, b in pairs) > _COPY_CORRELATION)
     classes, counts = np.unique(labels, return_counts=True)

@@ -12,7 +12,7 @@ from taskscope.advisor.learners.statistics import SufficientStatistics
 from taskscope.advisor.likelihoods import Likelihood
 from taskscope.advisor.preparation.leakage import screen
 from taskscope.advisor.preparation.outliers import without_outliers
-from taskscope.advisor.preparation.sample import Sample
+from taskscope.advisor.preparation.sample import Sample, row_weights
 from taskscope.advisor.preparation.scaling import Scaler
 from taskscope.core.arrays import Array
 from taskscope.core.errors import Notice
@@ -60,6 +60,7 @@ class _Reducer:
     likelihood: Likelihood
     target: Encoded
     comparable: dict[str, bool]
+    mean_weights: dict[str, float]
     reserve_rate: float
 
     def __call__(self, part: Remainder) -> tuple[dict[str, StreamedRows], list[Notice]]:
@@ -82,7 +83,8 @@ class _Reducer:
                 stream.add(StreamedRows(len(kept), int((~kept).sum())))
                 if not (source.comparable and self.comparable[source.name]):
                     continue
-                labels, weights = self.likelihood.labels(source), np.ones(len(kept))
+                labels = self.likelihood.labels(source)
+                weights = row_weights(source, self.mean_weights.get(source.name))
                 usable = kept & self.likelihood.usable(labels) & ~outlying[k]
                 stream.runs += _as_run(source.positions[usable])
                 # No fold can take a row out of the sums again, so one tied to the target stays out.
@@ -117,7 +119,8 @@ def stream_remainders(
     streams, warnings = {name: StreamedRows() for name in comparable}, dict[object, Notice]()
     room = min(_RESERVE_CELLS / (len(encoder.columns) + likelihood.outputs), _MOST_RESERVE_ROWS)
     rate = min(room / tasks.input_rows, 1.0)
-    reduce = _Reducer(encoder, scaler, likelihood, target, comparable, rate)
+    means = {s.name: float(s.weights.mean()) for s in tasks.sources if s.weights is not None}
+    reduce = _Reducer(encoder, scaler, likelihood, target, comparable, means, rate)
     for held in (False, True):
         # Sending rows to a cluster would cost more than summing them here.
         parts = [part for part in tasks.remainders if part.is_held == held]

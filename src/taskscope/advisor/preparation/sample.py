@@ -10,7 +10,29 @@ import numpy as np
 from taskscope.advisor.learners.rows import Rows
 from taskscope.advisor.learners.statistics import SufficientStatistics
 from taskscope.advisor.likelihoods import Likelihood
+from taskscope.advisor.preparation.external import FitFacts
 from taskscope.core.arrays import Array
+from taskscope.data.tasks import Task
+
+
+def row_weights(task: Task, mean: float | None = None) -> Array:
+    """The user's weights, in units of their `mean`, which by default is their own."""
+    if task.weights is None or not len(task.labels):
+        return np.ones(len(task.labels))
+    return np.asarray(task.weights / (mean or task.weights.mean()))
+
+
+@dataclass(frozen=True, eq=False)
+class Known:
+    """What stands in for the rows of a source that came as a fitted model."""
+
+    place: int  # in `Rows.external`
+    facts: FitFacts
+    probe: Rows  # some of the target's rows, labeled or not
+    intercepts: Array
+    noise: float
+    dispersion: float
+    importance: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +48,7 @@ class Sample:
     # as many as boosting can use, in single precision.
     beyond: SufficientStatistics | None = None
     reserve: Sample | None = None
+    known: Known | None = None
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -68,7 +68,9 @@ class Scaler:
         by_chance = 3.5 * np.sqrt(6 / len(usual))  # the most skew that some normal column shows
         skewed = np.flatnonzero(numbers & (np.abs(skew) > max(_SKEW_TO_TRANSFORM, by_chance)))
         low, high = np.quantile(usual[:, skewed], [0.01, 0.99], axis=0)
-        knee = np.asarray(np.where(skew[skewed] > 0, low, high))
+        # A summary holds the knee and the limit, so they are rounded away from any row's value.
+        grain, zero = 2.0 ** np.floor(np.log2(0.05 * spread[skewed])), (-center / scale)[skewed]
+        knee = zero + grain * np.round((np.where(skew[skewed] > 0, low, high) - zero) / grain)
         bend = np.maximum(np.abs(mean[skewed] - knee) / 2, 0.05 * spread[skewed])
         transformed = [np.arcsinh((part[:, skewed] - knee) / bend) for part in standard]
         skewed_center, skewed_scale = _center_and_scale(transformed, leeway)
@@ -76,7 +78,9 @@ class Scaler:
         # Columns that go missing together need one flag between them.
         patterns = {gaps[:, column].tobytes(): column for column in incomplete[::-1]}
         flagged = np.array(sorted(patterns.values()), dtype=int)
-        limit = max(_STANDARD_LIMIT, 2 * float(np.abs(pooled[~gaps]).max(initial=0)))
+        limit = max(
+            _STANDARD_LIMIT, 2 ** np.ceil(np.log2(2 * np.abs(pooled[~gaps]).max(initial=1)))
+        )
         transform = skewed, knee, bend, skewed_center, skewed_scale
         return Scaler(center, scale, flagged, *transform, _ngrams(tasks), limit)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,17 @@ class Expert:
     effects: tuple[Array, ...] = ()  # (levels, width) for each category of many levels
     boosted: Trees | None = None
     forest: LinkedForest | None = None
+    external: Array | None = None  # a factor on each source that came as a fitted model
+
+    def scaled(self, factor: float) -> Expert:
+        return Expert(
+            self.view,
+            factor * self.coefficients,
+            tuple(factor * table for table in self.effects),
+            self.boosted and self.boosted.scaled(factor),
+            self.forest and replace(self.forest, weight=factor * self.forest.weight),
+            None if self.external is None else factor * self.external,
+        )
 
     def predict(self, rows: Rows) -> Array:
         """(rows, width) function values, without an intercept."""
@@ -41,4 +52,6 @@ class Expert:
             values += self.boosted.predict(rows.for_trees)
         if self.forest is not None:
             values += self.forest.predict(rows)
+        if self.external is not None:
+            values += self.external @ rows.external
         return np.asarray(values)

@@ -17,8 +17,9 @@ from taskscope.advisor.learners.glm import NormalPrior, fit_glm, working_residua
 from taskscope.advisor.learners.library_boosting import fit_library_boosted
 from taskscope.advisor.learners.random_effects import fit_random_effects
 from taskscope.advisor.learners.ridge import fit_ridge, task_means
-from taskscope.advisor.learners.rows import WIDE
+from taskscope.advisor.learners.rows import WIDE, Matrix
 from taskscope.advisor.learners.trees import Trees, TreesFit
+from taskscope.advisor.likelihoods import Likelihood
 from taskscope.advisor.likelihoods.base import apply_link
 from taskscope.advisor.preparation.sample import Sample
 from taskscope.advisor.sources.expert import Expert, LinkedForest
@@ -28,7 +29,6 @@ FOREST_ROWS = 60
 BOOSTING_ROWS = 300
 TREES, LEAF = 24, 4
 STACKING_SPREAD = 0.25
-IRLS = True
 _BOOSTING_COLUMNS = 16
 _MOST_TREE_ROWS = 24_000
 MOST_TREE_OUTPUTS = 40  # a tree's time and memory grow with the classes
@@ -97,8 +97,10 @@ class ExpertFit:
         return np.asarray(self.held_out + self.intercepts[self.pooled.tasks])
 
 
-def fit_expert(samples: Sequence[Sample], trust: Array, rng: np.random.Generator) -> ExpertFit:
-    """`trust` is a factor on the weights of each source's rows."""
+def fit_expert(
+    samples: Sequence[Sample], trust: Array, rng: np.random.Generator, leaf: int = 0
+) -> ExpertFit:
+    """`trust` is a factor on the weights of each source's rows, and `leaf` a least leaf size."""
     tasks = np.repeat(np.arange(len(samples)), [len(sample) for sample in samples])
     trust = trust / trust[tasks].mean()
     sample = Sample.stack(samples)
@@ -117,7 +119,7 @@ def fit_expert(samples: Sequence[Sample], trust: Array, rng: np.random.Generator
         used = np.union1d(rng.permutation(len(tasks))[:_MOST_TREE_ROWS], lasts)
         linear = replace(linear, pooled=pooled[used], held_out=linear.held_out[used])
         effects = effects[used]
-    return _add_trees(linear, effects, samples, trust, rng)
+    return _add_trees(linear, effects, samples, trust, rng, max(leaf, LEAF))
 
 
 def correlation(a: Array, b: Array) -> float:
@@ -127,7 +129,7 @@ def correlation(a: Array, b: Array) -> float:
 
 
 def _fit_linear(pooled: Pooled, samples: Sequence[Sample], trust: Array) -> tuple[ExpertFit, Array]:
-    """Least squares on the responses, then one step of reweighted least squares under the
+    """Least squares on the responses, then reweighted least squares under the
     likelihood, beside the effects of levels. Also returns those effects, held out."""
     sample, tasks = pooled.sample, pooled.tasks
     likelihood, rows, Y, weights = (
@@ -146,15 +148,16 @@ def _fit_linear(pooled: Pooled, samples: Sequence[Sample], trust: Array) -> tupl
     view = min(fits, key=lambda name: fits[name].error)
     ridge, X = fits[view], rows.view(view)
     match = _match(pooled, ridge.held_out)
-    slope = _link_slope(pooled, ridge.error)
+    slope = likelihood.link_slope(sample.responses, ridge.error)
     tables, effects = tuple[Array, ...](), np.zeros_like(Y)
     (factor,), intercepts = pooled.stack([slope * ridge.held_out], effects)
     factor *= slope
-    reweigh = IRLS and not likelihood.is_conjugate and likelihood.width == 1 and X.shape[1] <= WIDE
     if rows.codes.shape[1]:
         scores = factor * ridge.held_out + intercepts[tasks]
         tables, effects = fit_random_effects(rows.codes, *pooled.residuals(scores))
-    if (reweigh or tables) and not beyond:
+    for _ in range(
+        max(_reweighting_steps(likelihood, X, bool(beyond)), bool(tables and not beyond))
+    ):
         fitted = factor * (X @ ridge.coefficients)
         residuals, weights = pooled.residuals(fitted + effects + intercepts[tasks])
         ridge = fit_ridge(X, fitted + residuals, tasks, weights)
@@ -174,15 +177,12 @@ def _fit_linear(pooled: Pooled, samples: Sequence[Sample], trust: Array) -> tupl
     return fit, effects
 
 
-def _link_slope(pooled: Pooled, error: float) -> float:
-    """The factor from a least-squares fit of the responses to scores. For classes that fit is
-    linear discriminant analysis, whose logits have the slope 1 / residual variance."""
-    likelihood = pooled.sample.likelihood
-    if likelihood.link == "identity":
-        return 1.0
-    if likelihood.has_dispersion:
-        return 1 / float(pooled.sample.reduced.mean())
-    return likelihood.degrees / max(error, 0.01)
+def _reweighting_steps(likelihood: Likelihood, X: Matrix, summed: bool) -> int:
+    """Least squares is exact for normal labels and close for classes, but not under a log link.
+    There the steps are worth more than the rows that only sums hold."""
+    if likelihood.is_conjugate or likelihood.width > 1 or X.shape[1] > WIDE:
+        return 0
+    return 3 if likelihood.has_dispersion else int(not summed)
 
 
 def _add_trees(
@@ -191,16 +191,17 @@ def _add_trees(
     samples: Sequence[Sample],
     trust: Array,
     rng: np.random.Generator,
+    leaf: int,
 ) -> ExpertFit:
     pooled, sample = linear.pooled, linear.pooled.sample
     likelihood, table, line = sample.likelihood, sample.rows.for_trees, linear.held_out - effects
     # The forest cannot tell the tasks or levels apart, so their effects are taken out for it.
     common = np.average(linear.intercepts[pooled.tasks], axis=0, weights=sample.weights)
-    shift = likelihood.mean(linear.scores) - likelihood.mean(line + common)
-    leveled = sample.reduced - shift @ likelihood.reduction
+    ends = likelihood.mean(linear.scores), likelihood.mean(line + common)
+    leveled = likelihood.move(sample.responses, *ends) @ likelihood.reduction
     weights = sample.response_weights / sample.response_weights.mean()
-    forest, explained = fit_forest(table, leveled, weights, count=TREES, leaf=LEAF, rng=rng)
-    floor = 0.1 * np.minimum(mean := sample.reduced.mean(axis=0), np.abs(1 - mean)) + 1e-3
+    forest, explained = fit_forest(table, leveled, weights, count=TREES, leaf=leaf, rng=rng)
+    floor = likelihood.link_floor(sample.reduced.mean(axis=0))
     predictors = [line, apply_link(likelihood.link, forest.held_out, floor)]
     boosted = None
     if len(table) >= BOOSTING_ROWS:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from taskscope.advisor.learners.ridge import fit_ridge
 from taskscope.advisor.preparation.sample import Sample
 from taskscope.advisor.sources.clusters import Cluster, find_clusters
 from taskscope.advisor.sources.expert import Expert
+from taskscope.advisor.sources.external import summarize_known
 from taskscope.advisor.sources.fitting import ExpertFit, fit_expert
-from taskscope.advisor.sources.summary import SourceSummary
+from taskscope.advisor.sources.summary import ClusterSummary, SourceSummaries, SourceSummary
 from taskscope.core.arrays import Array
 from taskscope.core.parallel import run_jobs
 from taskscope.core.seeds import Seed, generator
@@ -22,32 +23,9 @@ OTHER_UNITS = 2.5  # a ratio of the labels' spreads
 _ROWS_KEPT = 300
 
 
-@dataclass(frozen=True, eq=False)
-class ClusterSummary:
-    cluster: Cluster
-    summary: SourceSummary
-    # For each member, some of its rows in the cluster's coding, and the expert's held-out values.
-    held_out: dict[int, tuple[Sample, Array]]
-
-
-@dataclass(frozen=True, eq=False)
-class SourceSummaries:
-    """A source with nothing to learn from has None."""
-
-    each: tuple[SourceSummary | None, ...]
-    comparable: tuple[bool, ...]
-    clusters: tuple[ClusterSummary, ...] = ()
-
-    @property
-    def uninformative(self) -> Array:
-        """The sources whose labels neither their own rows nor other sources predict."""
-        found = np.array([not (s and s.informative) for s in self.each], dtype=bool)
-        for summary in self.clusters:
-            found[list(summary.cluster.trusted)] = False
-        return found
-
-
 def summarize(source: Sample, seed: Seed) -> SourceSummary | None:
+    if source.known:
+        return summarize_known(source, source.known)
     if not source.varies:
         return None
     return SourceSummary.of(fit_expert([source], np.ones(1), generator(seed)), source.all_rows)
@@ -55,7 +33,19 @@ def summarize(source: Sample, seed: Seed) -> SourceSummary | None:
 
 def summarize_all(sources: Sequence[Sample], *, seed: Seed, jobs: int | None) -> SourceSummaries:
     each = run_jobs(lambda s: summarize(s, seed), sources, "Summarizing sources", jobs=jobs)
-    usable = {k: summary for k, summary in enumerate(each) if summary and sources[k].comparable}
+    comparable = tuple(source.comparable for source in sources)
+    return with_clusters(SourceSummaries(tuple(each), comparable), sources, seed)
+
+
+def with_clusters(
+    summaries: SourceSummaries, sources: Sequence[Sample], seed: Seed
+) -> SourceSummaries:
+    """Find and fit the clusters among the sources that have rows and a summary."""
+    usable = {
+        k: one
+        for k, one in enumerate(summaries.each)
+        if one and sources[k].comparable and len(sources[k])
+    }
     places, correlations = list(usable), np.array([s.correlation for s in usable.values()])
     clusters = []
     for found in find_clusters([sources[k] for k in places], correlations):
@@ -64,7 +54,7 @@ def summarize_all(sources: Sequence[Sample], *, seed: Seed, jobs: int | None) ->
         summary = SourceSummary.of(fit, sum(sources[k].all_rows for k in members))
         if summary.informative:
             clusters.append(ClusterSummary(cluster, summary, _held_out(members, fit, sources)))
-    return SourceSummaries(tuple(each), tuple(s.comparable for s in sources), tuple(clusters))
+    return replace(summaries, clusters=tuple(clusters))
 
 
 def refit(

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from taskscope.advisor.likelihoods import Likelihood
+from taskscope.advisor.preparation.sample import Sample
+from taskscope.advisor.sources.clusters import Cluster
 from taskscope.advisor.sources.expert import Expert
 from taskscope.advisor.sources.fitting import ExpertFit
 from taskscope.advisor.sources.variation import Variation, estimate_variation
@@ -52,3 +54,28 @@ class SourceSummary:
             label_spread=float(fit.pooled.centered(sample.reduced).std()),
             varied=np.ptp(sample.reduced, axis=0) > 0,
         )
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterSummary:
+    cluster: Cluster
+    summary: SourceSummary
+    # For each member, some of its rows in the cluster's coding, and the expert's held-out values.
+    held_out: dict[int, tuple[Sample, Array]]
+
+
+@dataclass(frozen=True, eq=False)
+class SourceSummaries:
+    """A source with nothing to learn from has None."""
+
+    each: tuple[SourceSummary | None, ...]
+    comparable: tuple[bool, ...]
+    clusters: tuple[ClusterSummary, ...] = ()
+
+    @property
+    def uninformative(self) -> Array:
+        """The sources whose labels neither their own rows nor other sources predict."""
+        found = np.array([not (s and s.informative) for s in self.each], dtype=bool)
+        for summary in self.clusters:
+            found[list(summary.cluster.trusted)] = False
+        return found

@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from taskscope.advisor.storage.model_file import DESCRIPTION, MODEL_FILE, model_bytes
+from taskscope.advisor.storage.model_file import MODEL_FILE, is_model, model_bytes
 from taskscope.core.atomic import write_together
 from taskscope.core.errors import InputError
 
@@ -20,7 +20,9 @@ _REPORT_FILE = "report.html"
 NETWORK_FILE = "network.safetensors"
 
 
-def save_advice(advice: Advice, folder: str | os.PathLike[str], *, network: bytes = b"") -> Path:
+def save_advice(
+    advice: Advice, folder: str | os.PathLike[str], *, network: bytes = b"", shareable: bool = False
+) -> Path:
     """`network` is the file of a neural model, which then stands beside the model's own."""
     from taskscope.report.writing import html
 
@@ -28,7 +30,7 @@ def save_advice(advice: Advice, folder: str | os.PathLike[str], *, network: byte
     files: dict[str, bytes | str] = {
         _REPORT_FILE: html(advice),
         _ADVICE_FILE: json.dumps(advice.to_dict(), indent=2, allow_nan=False) + "\n",
-        MODEL_FILE: model_bytes(advice.model, network=bool(network)),
+        MODEL_FILE: model_bytes(advice.model, network=bool(network), shareable=shareable),
     }
     if network:
         files[NETWORK_FILE] = network
@@ -87,8 +89,5 @@ def _is_network(path: Path) -> bool:
 
 
 def _is_model(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return f"{DESCRIPTION}.npy" in archive.namelist()
-    except (OSError, zipfile.BadZipFile):
-        return _is_advice(path.with_name(_ADVICE_FILE))  # ours, but damaged
+    damaged = not zipfile.is_zipfile(path) and _is_advice(path.with_name(_ADVICE_FILE))
+    return is_model(path) or damaged

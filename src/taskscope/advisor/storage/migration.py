@@ -42,6 +42,7 @@ def from_format_1(old: Document) -> Document:
         "likelihood_parameters": {"classes": classes} if classes else {},
         "functions": functions,
         "forests": forests,
+        "fitted_sources": [],
     }
 
 
@@ -58,6 +59,7 @@ def _function(part: Document) -> Document:
                 "features": _VIEWS[expert["view"]],
                 "coefficients": expert["coefficients"],
                 "level_effects": [],
+                "fitted_sources": None,
                 "boosted_trees": expert["boosted"]
                 and _trees(expert["boosted"], expert["boosted_weight"]),
                 "forest": forest

@@ -20,6 +20,7 @@ import scipy.sparse
 from taskscope.advisor.model import AveragedModel, Model
 from taskscope.advisor.storage.migration import from_format_1
 from taskscope.advisor.storage.schema import Document, read_model, write_model
+from taskscope.advisor.storage.shareable import without_rows
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError
 
@@ -39,19 +40,32 @@ DAMAGE = (
     ValueError,
 )
 CANNOT_STORE = (
-    "A model built on your own estimator cannot be stored without pickle, so `save` writes only "
-    "the advice and the report. In Python, pickle `advice.model` yourself."
+    "A model built on your own estimator or fitted model cannot be stored without pickle, so "
+    "`save` writes only the advice and the report. In Python, pickle `advice.model` yourself."
 )
 
 
-def model_bytes(model: Model, *, network: bool = False) -> bytes:
+def model_bytes(model: Model, *, network: bool = False, shareable: bool = False) -> bytes:
     """The content of the model's file. For a user's estimator it says only that it is not there."""
     document: Document = {"format": MODEL_FORMAT, "stored": False}
     if network:
         document["network"] = True
-    if isinstance(model, AveragedModel):
-        document |= {"stored": True, **write_model(model)}
+    if isinstance(model, AveragedModel) and can_store(model):
+        document |= {"stored": True, **write_model(without_rows(model) if shareable else model)}
     return archive_bytes(DESCRIPTION, document)
+
+
+def can_store(model: object) -> bool:
+    """Whether the model is ours throughout."""
+    return isinstance(model, AveragedModel) and all(can_store(s.model) for s in model._fitted if s)
+
+
+def is_model(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return f"{DESCRIPTION}.npy" in archive.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def load_model(folder: str | os.PathLike[str]) -> Model:

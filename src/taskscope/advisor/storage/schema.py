@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from taskscope.advisor.learners.kernels import Kernel, KernelSum
 from taskscope.advisor.learners.trees import Trees
 from taskscope.advisor.likelihoods import LIKELIHOODS
 from taskscope.advisor.model import AveragedModel
+from taskscope.advisor.preparation.external import FitFacts, FittedSource
 from taskscope.advisor.preparation.scaling import Scaler
 from taskscope.advisor.sources.expert import Expert, LinkedForest
 from taskscope.data.encoding import Encoded, Encoder
@@ -56,6 +58,30 @@ _KERNEL = {
     "mean_squared_distance": "spread",
     "same_level": "levels",
 }
+_FACTS = {
+    "rows": "rows",
+    "signal": "signal",
+    "correlation": "correlation",
+    "uncertainty": "uncertainty",
+    "noise": "noise",
+    "dispersion": "dispersion",
+    "label_spread": "label_spread",
+}
+
+
+def write_facts(facts: FitFacts) -> Document:
+    return _write(facts, _FACTS) | {"importance": list(facts.importance.items())}
+
+
+def read_facts(document: Document) -> FitFacts:
+    numbers = {field: float(value) for field, value in _fields(document, _FACTS).items()}
+    if not (
+        np.isfinite(list(numbers.values())).all()
+        and min(numbers["rows"], numbers["noise"], numbers["dispersion"]) > 0
+    ):
+        raise ValueError("a figure of the fit is out of range")
+    importance = {str(name): abs(float(share)) for name, share in document["importance"]}
+    return FitFacts(rows=int(numbers.pop("rows")), importance=importance, **numbers)
 
 
 def write_model(model: AveragedModel) -> Document:
@@ -70,6 +96,9 @@ def write_model(model: AveragedModel) -> Document:
         "likelihood_parameters": vars(predictor.likelihood),
         "functions": [{"share": s, **_write_function(one)} for s, one in predictor.functions],
         "forests": [{"share": s, "trees": _write(one, _TREES)} for s, one in predictor.forests],
+        "fitted_sources": [
+            one and {"name": one.name, "model": write_model(one.model)} for one in model._fitted
+        ],
     }
 
 
@@ -86,11 +115,16 @@ def read_model(document: Document) -> AveragedModel:
     text = scipy.sparse.csr_array((1, scaler.ngrams.max() + 1)) if len(scaler.ngrams) else None
     codes = np.zeros((1, len(encoder.coded)), dtype=np.int32)
     row = Encoded(np.zeros((1, len(encoder.columns))), text, codes=codes)
-    trial = predictor.predict(scaler.transform(row))
+    fitted = tuple(
+        one and FittedSource(one["name"], read_model(one["model"]))
+        for one in document["fitted_sources"]
+    )
+    external = np.zeros((1, len(fitted), likelihood.width))
+    trial = predictor.predict(replace(scaler.transform(row), external=external))
     if trial.shape != (1, likelihood.outputs) or not np.isfinite(trial).all():
         raise ValueError("the parts do not fit together")
     classes = tuple(_read_label(label) for label in document["classes"])
-    return AveragedModel(encoder, classes, scaler, predictor)
+    return AveragedModel(encoder, classes, scaler, predictor, fitted)
 
 
 def _write(part: object, keys: Mapping[str, str]) -> Document:
@@ -136,6 +170,7 @@ def _write_expert(expert: Expert) -> Document:
         "features": expert.view,
         "coefficients": expert.coefficients,
         "level_effects": expert.effects,
+        "fitted_sources": expert.external,
         "boosted_trees": expert.boosted and _write(expert.boosted, _TREES),
         "forest": forest
         and {
@@ -158,6 +193,7 @@ def _read_expert(node: Document) -> Expert:
         and LinkedForest(
             _read_trees(forest["trees"]), forest["link"], forest["floor"], forest["weight"]
         ),
+        node["fitted_sources"],
     )
 
 

@@ -28,7 +28,8 @@ class Family:
 
 
 def can_be_target(task: Task) -> bool:
-    return len(task.labels) >= MIN_TARGET_ROWS and bool(np.ptp(task.labels))
+    observed = task.events is None or bool(task.events.any())
+    return len(task.labels) >= MIN_TARGET_ROWS and bool(np.ptp(task.labels)) and observed
 
 
 def read_families(data: Any, *, options: DataOptions, **roles: Any) -> Iterator[Family]:

@@ -16,9 +16,10 @@ from taskscope.advisor.likelihoods import choose_likelihood, own_likelihood
 from taskscope.advisor.likelihoods.metrics import Metric
 from taskscope.advisor.preparation.leakage import fingerprints, label_leaks, screen
 from taskscope.advisor.preparation.outliers import without_outliers
-from taskscope.advisor.preparation.sample import Sample
+from taskscope.advisor.preparation.sample import Sample, row_weights
 from taskscope.advisor.preparation.scaling import Scaler
-from taskscope.advisor.sources.summaries import SourceSummaries, summarize
+from taskscope.advisor.sources.summaries import summarize
+from taskscope.advisor.sources.summary import SourceSummaries
 from taskscope.advisor.survey.structure import likeness
 from taskscope.advisor.validation.cross_validation import validate
 from taskscope.core.arrays import Array, Mask
@@ -63,7 +64,7 @@ class Summaries:
             own = self.likelihood if task.comparable else own_likelihood(task, tasks)
             labels = own.labels(task)
             self.samples.append(
-                Sample(scaler.transform(rows), labels, own, np.ones(len(labels)), task.comparable)
+                Sample(scaler.transform(rows), labels, own, row_weights(task), task.comparable)
             )
             self.usable.append(own.usable(labels) & ~far)
         self.sources = [

@@ -39,6 +39,10 @@ def survey(
     label: str,
     task: str | None = None,
     kind: Kind | None = None,
+    exposure: str | None = None,
+    event: str | None = None,
+    order: Sequence[Any] | None = None,
+    row_weight: str | None = None,
     group: str | None = None,
     time: str | None = None,
     ignore: str | Sequence[str] = (),
@@ -63,13 +67,16 @@ def survey(
         The column to predict.
     task
         The column that names the tasks.
-    kind, group, time, ignore, metric, confidence, margin, seed, jobs, scheduler, **options
+    kind, exposure, event, order, row_weight
+        What the labels are, as for `advise`.
+    group, time, ignore, metric, confidence, margin, seed, jobs, scheduler, **options
         As for `advise`. With `time`, or with groups that several tasks share, sources must be
         summarized anew for each target and fold, which is much slower.
     """
     check_settings(confidence=confidence, margin=margin, seed=seed, jobs=jobs)
     roles = {"label": label, "task": task, "kind": kind, "group": group, "time": time}
-    families = list(read_families(data, options=options, ignore=ignore, **roles))
+    outcome = {"exposure": exposure, "event": event, "order": order, "row_weight": row_weight}
+    families = list(read_families(data, options=options, ignore=ignore, **roles, **outcome))
     first = families[0].tasks
     sizes = {found.name: len(found.labels) for found in (first.target, *first.sources)}
     names = sorted(sizes, key=_natural_order)

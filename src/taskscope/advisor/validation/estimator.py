@@ -24,19 +24,32 @@ from taskscope.advisor.validation.boosters import BoosterInput, library_of, unfi
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError, Notice
 from taskscope.data.options import ReadOptions
-from taskscope.data.tasks import Kind
+from taskscope.data.tasks import Kind, TaskSet
+from taskscope.data.tasks.request import MIN_TARGET_ROWS
 
 _MOST_REWEIGHTING = 10.0
 _CHANCE_GAP = 2.0  # standard errors: a smaller gap between two tasks' levels is left alone
 
 
+def check_suits_estimator(tasks: TaskSet, *, fitted_sources: bool) -> None:
+    obstacles = {
+        "event=": tasks.target.events is not None,
+        "exposure=": tasks.exposure is not None,
+        "a source that is a summary or a fitted model": fitted_sources,
+        f"under {MIN_TARGET_ROWS} labels": len(tasks.target.labels) < MIN_TARGET_ROWS,
+    }
+    if obstacle := next(filter(obstacles.get, obstacles), None):
+        raise InputError(f"estimator= cannot go with {obstacle}. Leave it out to get our model.")
+
+
 def check_estimator(estimator: Any, kind: Kind) -> None:
+    has_classes = kind in ("classification", "ordinal")
     if isinstance(estimator, type) or not hasattr(estimator, "__sklearn_tags__"):
         raise InputError(
             f"estimator={estimator!r} is not a scikit-learn estimator. Pass an instance, such as "
             "Ridge() or a Pipeline."
         )
-    if not (is_regressor(estimator) if kind == "regression" else is_classifier(estimator)):
+    if not (is_classifier(estimator) if has_classes else is_regressor(estimator)):
         raise InputError(
             f"The labels were read as {kind}, which {type(estimator).__name__} does not do. Pass "
             "another estimator, or set kind=."
@@ -78,6 +91,11 @@ class EstimatorModel(Model):
     """The user's estimator, fitted with the advised weights."""
 
     _fitted: Fitted
+    _kind: Kind | None = None  # pickles of the first release have none
+
+    @property
+    def kind(self) -> Kind:
+        return self._kind or super().kind
 
     @property
     def estimator(self) -> Any:
@@ -224,12 +242,11 @@ def _request_weights(estimator: Any) -> None:
 def _level_gap(source: Sample, target: Sample) -> Array:
     """The target's mean responses, less what the source expects of such rows; shrunk toward 0 by
     as much as chance explains."""
-    gaps = target.responses - source.responses.mean(axis=0)
+    theirs, ours = (one.likelihood.probabilities(one.responses) for one in (source, target))
+    gaps = ours - theirs.mean(axis=0)
     if source.varies:
         X = source.rows.transformed
-        slopes = fit_ridge(
-            X, source.responses, np.zeros(len(source), int), source.weights
-        ).coefficients
+        slopes = fit_ridge(X, theirs, np.zeros(len(source), int), source.weights).coefficients
         gaps -= target.rows.transformed @ slopes - X.mean(axis=0) @ slopes
     gap = gaps.mean(axis=0)
     chance = _CHANCE_GAP**2 * gaps.var(axis=0).sum() / len(gaps)
@@ -244,6 +261,7 @@ def _shifted(labels: Array, gap: float, least: float) -> Array:
 
 def _class_factors(source: Sample, target: Sample) -> Array:
     """Weights of the classes that bring the source's rates to the target's."""
-    rates = (target.responses.sum(axis=0) + 1) / (len(target) + target.likelihood.outputs)
+    counts = target.likelihood.probabilities(target.responses).sum(axis=0) + 1
+    rates = counts / counts.sum()
     expected = np.maximum(rates - _level_gap(source, target), 1e-3)
     return np.asarray(np.clip(rates / expected, 1 / _MOST_REWEIGHTING, _MOST_REWEIGHTING))

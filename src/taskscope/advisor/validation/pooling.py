@@ -121,7 +121,7 @@ class Pool:
     def _predict(self, sums: Array, penalty: Array) -> Array:
         """One fit for each row of packed sums."""
         xx, xy, rest, total = self._unpack(sums)
-        return self.likelihood.clip(
+        return self.likelihood.restore(
             self.held_out @ ridge(xx, xy, penalty) + rest / total[:, None, None]
         )
 
@@ -142,14 +142,17 @@ def make_pools(
     axes = _principal_components([target, *sources], seed)
     own = target.rows.transformed @ axes
     shape = (axes.shape[1], target.likelihood.outputs)
+    likelihood = target.likelihood
     projected = [s.rows.transformed @ axes if s.comparable else None for s in sources]
 
     def statistics(X: Array | None, sample: Sample, rows: Array) -> SufficientStatistics:
-        if X is None:
+        Y, weights = sample.responses[rows], sample.response_weights[rows]
+        if X is None or not len(Y):
             return SufficientStatistics.of(own[:0], target.responses[:0])
-        found = SufficientStatistics.of(
-            X[rows], sample.responses[rows], sample.response_weights[rows]
-        )
+        linear = likelihood.linearize(Y)
+        if linear is not Y:  # the sums of a large source are of its responses as they are
+            return SufficientStatistics.of(X[rows], linear, weights * sample.all_rows / len(sample))
+        found = SufficientStatistics.of(X[rows], Y, weights)
         return found + (sample.beyond and sample.beyond.projected(axes))
 
     pools, summary = [], None
@@ -207,6 +210,7 @@ def _pool(
     penalties: Array,
 ) -> Pool:
     design, train, test = fit.averages.design, fit.fold.train, fit.fold.test
+    linearize = design.target.likelihood.linearize_means
     held_out = own[test] - moments.x_mean[0]
     own_penalty = choose_penalty(moments.xx, moments.xy, moments.yy, moments.rows - 1)
     joint_penalty = choose_penalty(
@@ -224,8 +228,9 @@ def _pool(
         pair_penalties=penalties,
         joint_penalty=float(joint_penalty[0]),
         joint_share=1 - moments.rows[0] / (moments.rows[0] + sources.rows @ usable),
-        own_rest=fit.models[0] - held_out @ ridge(moments.xx, moments.xy, own_penalty)[0],
-        rests=design.leveled_experts(train, test) - held_out @ slopes,
+        own_rest=linearize(fit.models[0])
+        - held_out @ ridge(moments.xx, moments.xy, own_penalty)[0],
+        rests=linearize(design.leveled_experts(train, test)) - held_out @ slopes,
     )
 
 

@@ -26,9 +26,11 @@ def stacked_predictions(
     """
     likelihood = target.likelihood
     if target.groups is None and target.times is None and len(target) <= _MOST_ROWS:
-        scores = _fit(target, sources, seed).scores[np.concatenate([fold.test for fold in folds])]
+        scores = fit_stacked(target, sources, seed).scores[
+            np.concatenate([fold.test for fold in folds])
+        ]
     else:
-        fits = [_fit(target[fold.train], fold.sources(sources), seed) for fold in folds]
+        fits = [fit_stacked(target[fold.train], fold.sources(sources), seed) for fold in folds]
         parts = zip(fits, folds, strict=True)
         scores = np.concatenate(
             [f.expert.predict(target.rows[g.test]) + f.intercepts for f, g in parts]
@@ -36,13 +38,13 @@ def stacked_predictions(
     return likelihood.bound(likelihood.mean(scores))
 
 
-def _fit(target: Sample, sources: Sequence[Sample], seed: Seed) -> ExpertFit:
+def fit_stacked(target: Sample, sources: Sequence[Sample], seed: Seed) -> ExpertFit:
     sources = [source for source in sources if source.comparable and len(source)]
     share = min(_MOST_ROWS / max(sum(source.all_rows for source in sources), 1), 1)
     parts = []
     for task, most in [(target, _MOST_ROWS), *((s, int(share * s.all_rows) + 1) for s in sources)]:
-        drawn = task.spaced(most)
-        parts.append(replace(drawn, weights=drawn.weights * task.all_rows / len(drawn)))
+        if len(drawn := task.spaced(most)):
+            parts.append(replace(drawn, weights=drawn.weights * task.all_rows / len(drawn)))
     stacked = Sample.stack(parts)
     stacked = replace(stacked, weights=stacked.weights / stacked.weights.mean())
     return fit_expert([stacked], np.ones(1), generator(seed))

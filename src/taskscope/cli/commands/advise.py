@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from taskscope.cli.advising import hand_over
+from taskscope.cli.labels import LabelFlags, MetricName
 from taskscope.cli.output import Flag, check_out
 from taskscope.cli.reading import DataFlags, keywords
 from taskscope.core.errors import InputError
@@ -24,8 +25,9 @@ def advise(
     weights: Path | None = None,
     json: Flag = False,
     forecast: Flag = False,
-    kind: Literal["regression", "classification"] | None = None,
-    metric: Literal["mse", "mae", "brier", "log_loss", "auc", "accuracy"] | None = None,
+    shareable: Flag = False,
+    unlabeled: Flag = False,
+    metric: MetricName | None = None,
     group: str | None = None,
     time: str | None = None,
     ignore: list[str] | None = None,
@@ -35,6 +37,7 @@ def advise(
     seed: int = 0,
     jobs: Annotated[int | None, Parameter(allow_leading_hyphen=True)] = None,
     scheduler: str | None = None,
+    labels: LabelFlags | None = None,
     reading: DataFlags | None = None,
 ) -> None:
     """Say which sources help a target and how much of each to use, and fit the model.
@@ -49,7 +52,7 @@ def advise(
     data
         The target's table, or with --task, the table of all tasks.
     sources
-        The related tables: files, or folders of Parquet files. Each is named by its stem.
+        Related files, Parquet folders, summaries or saved models. Each is named by its stem.
     label
         The column to predict.
     task
@@ -64,10 +67,12 @@ def advise(
         Print advice.json in place of the summary.
     forecast
         Also forecast the error with more target labels, or with larger sources.
-    kind
-        Whether the label is a number or a class. Guessed if absent.
+    shareable
+        Save a model that holds no row of any table.
+    unlabeled
+        The target has no labels yet, and may lack their column.
     metric
-        How to measure error. The default is mse for numbers and brier for classes.
+        How to measure error. Each kind of label has its default: mse, brier, a deviance, and so on.
     group
         A column that ties rows together, such as a patient's ID. They are never split.
     time
@@ -105,7 +110,6 @@ def advise(
         label=label,
         task=task,
         target=target,
-        kind=kind,
         metric=metric,
         group=group,
         time=time,
@@ -114,10 +118,12 @@ def advise(
         confidence=confidence,
         margin=margin,
         forecast=forecast,
+        unlabeled=unlabeled,
         seed=seed,
         jobs=jobs,
         scheduler=scheduler,
+        **(labels or LabelFlags()).keywords(),
         **keywords(reading),
     )
     tables = {weights: pd.DataFrame({"sample_weight": advice.sample_weight})} if weights else {}
-    hand_over(advice, out=out, tables=tables, json=json)
+    hand_over(advice, out=out, tables=tables, json=json, shareable=shareable)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
+from taskscope.cli.labels import LabelFlags, MetricName
 from taskscope.cli.output import Flag, check_out, emit
 from taskscope.cli.reading import DataFlags, keywords
 
@@ -19,8 +20,7 @@ def survey(
     task: str | None = None,
     out: Path | None = None,
     json: Flag = False,
-    kind: Literal["regression", "classification"] | None = None,
-    metric: Literal["mse", "mae", "brier", "log_loss", "auc", "accuracy"] | None = None,
+    metric: MetricName | None = None,
     group: str | None = None,
     time: str | None = None,
     ignore: list[str] | None = None,
@@ -29,6 +29,7 @@ def survey(
     seed: int = 0,
     jobs: Annotated[int | None, Parameter(allow_leading_hyphen=True)] = None,
     scheduler: str | None = None,
+    labels: LabelFlags | None = None,
     reading: DataFlags | None = None,
 ) -> None:
     """Say what every task gains from every other, and which to train together.
@@ -52,10 +53,8 @@ def survey(
         Write the report (.html), all numbers (.json) or the matrix of gains (.csv) to this file.
     json
         Print the result as JSON, and nothing else.
-    kind
-        Whether the label is a number or a class. Guessed if absent.
     metric
-        How to measure error. The default is mse for numbers and brier for classes.
+        How to measure error. Each kind of label has its default: mse, brier, a deviance, and so on.
     group
         A column that ties rows together, such as a patient's ID. They are never split.
     time
@@ -81,7 +80,6 @@ def survey(
         [data, *others] if others else data,
         label=label,
         task=task,
-        kind=kind,
         metric=metric,
         group=group,
         time=time,
@@ -91,6 +89,7 @@ def survey(
         seed=seed,
         jobs=jobs,
         scheduler=scheduler,
+        **(labels or LabelFlags()).keywords(),
         **keywords(reading),
     )
     table = result.gains.reset_index(allow_duplicates=True)

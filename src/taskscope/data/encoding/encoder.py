@@ -16,11 +16,16 @@ from taskscope.core.errors import InputError, Notice
 from taskscope.data import limits
 from taskscope.data.columns.reading import is_folder, is_path, open_batches
 from taskscope.data.encoding.levels import Levels, choose_levels, fill_levels
-from taskscope.data.encoding.new_rows import NewRowNotices, feature_chunks, match_columns
+from taskscope.data.encoding.new_rows import (
+    NewRowNotices,
+    feature_chunks,
+    match_columns,
+    read_exposure,
+)
 from taskscope.data.encoding.ngrams import MAX_WIDTH, Ngrams, count_ngrams, unit_rows
 from taskscope.data.encoding.pretrained import Pretrained
 from taskscope.data.names import sort_key
-from taskscope.data.options import ReadOptions, settle
+from taskscope.data.options import ReadOptions, as_names, settle
 from taskscope.data.tasks.features import Part, read_features, untouched_features
 from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, Column, TaskSet
 from taskscope.data.values.cells import factorized
@@ -47,9 +52,11 @@ class Encoded:
     notices: tuple[Notice, ...] = ()  # what was guessed or not known while reading new rows
     # (n, len(Encoder.coded)) int32: the place of each row's level, or -1 if unseen or missing
     codes: Array | None = None
+    exposure: Array | None = None  # of new rows, if the model is of counts with an exposure
+    untouched: pd.DataFrame | None = None  # new rows as `Task.untouched`, if they were asked for
 
     def take(self, rows: Array | slice) -> Encoded:
-        """These rows."""
+        """The features of these rows."""
         return Encoded(
             self.dense[rows],
             None if self.sparse is None else self.sparse[rows],
@@ -70,6 +77,7 @@ class Encoder:
     models: dict[str, Pretrained] = field(default_factory=dict)
     # All levels of each category that has too many for a column each, in the order of the codes.
     coded: dict[str, list[str]] = field(default_factory=dict)
+    exposure: str | None = None  # the column
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update({"coded": {}} | state)  # pickles of the first release have none
@@ -77,7 +85,7 @@ class Encoder:
     @classmethod
     def fit(cls, tasks: TaskSet) -> Encoder:
         """Learn from the features of the target and of all sources."""
-        encoder = cls(tasks.schema, tasks.conventions)
+        encoder = cls(tasks.schema, tasks.conventions, exposure=tasks.exposure)
         others = [column for column in encoder._ordered if column.form not in NUMERIC_FORMS]
         if not others:
             return encoder
@@ -151,12 +159,31 @@ class Encoder:
 
     def encode_chunks(self, data: Any, /, **options: Unpack[ReadOptions]) -> Iterator[Encoded]:
         """The same in chunks of bounded size. Each has the notices about all rows so far."""
+        return self.chunks(data, options)
+
+    def chunks(
+        self, data: Any, options: ReadOptions, *, untouched: bool = False
+    ) -> Iterator[Encoded]:
+        """Those chunks, if asked with their `untouched` rows."""
         rows = max(_CHUNK_CELLS // max(len(self.columns), 100), 1)
         noticed = self._notebook(data)
         for part in self._open(data, options):
+            exposure, end = (
+                None if self.exposure is None else read_exposure(part.table, self.exposure),
+                0,
+            )
             for features in feature_chunks(part, self.schema, rows):
-                notices = noticed.after(part.table, features)
-                yield replace(self._encode(features, []), notices=notices)
+                own = slice(end, end := end + len(features))
+                yield replace(
+                    self._encode(features, []),
+                    notices=noticed.after(part.table, features),
+                    exposure=None if exposure is None else exposure[own],
+                    untouched=untouched_features(
+                        replace(part, rows=part.rows[own]), self.schema, features
+                    )
+                    if untouched
+                    else None,
+                )
 
     def untouched_new(self, data: Any, /, **options: Unpack[ReadOptions]) -> pd.DataFrame:
         """New rows in the form of `Task.untouched`, for a user's own estimator."""
@@ -190,7 +217,8 @@ class Encoder:
                 arrays[f"buckets_{place}"] = self.ngrams[name].buckets
                 arrays[f"weights_{place}"] = self.ngrams[name].weights
             described.append(entry)
-        return {"format": FORMAT, "columns": described, "conventions": self.conventions}, arrays
+        meta = {"format": FORMAT, "columns": described, "conventions": self.conventions}
+        return meta | ({"exposure": self.exposure} if self.exposure else {}), arrays
 
     @classmethod
     def from_state(cls, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Encoder:
@@ -215,7 +243,16 @@ class Encoder:
             schema.append(Column(name, form, tuple(entry.get("strays", ())), encoder))
         conventions = {key: dict(meta["conventions"][key]) for key in ("given", "learned")}
         coded = {name: coded[name] for name in sorted(coded, key=sort_key)}
-        return cls(tuple(schema), conventions, levels, frozenset(blank), ngrams, models, coded)
+        return cls(
+            tuple(schema),
+            conventions,
+            levels,
+            frozenset(blank),
+            ngrams,
+            models,
+            coded,
+            meta.get("exposure"),
+        )
 
     @cached_property
     def _known(self) -> dict[str, Levels]:
@@ -233,7 +270,7 @@ class Encoder:
         if is_folder(data) and self.schema[0].form == "image":
             settings = replace(settings, rename={"image": wanted[0]})
         assumed = self.conventions.get("learned", {})
-        for table in open_batches(self._named(data), settings, wanted):
+        for table in open_batches(self._named(data), settings, [*wanted, *as_names(self.exposure)]):
             table.assumed = assumed
             yield match_columns(table, wanted)
             assumed = assumed | table.learned

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.data.columns.table import Table, is_numeric
 from taskscope.data.encoding.levels import Levels
@@ -16,6 +17,7 @@ from taskscope.data.names import match_names
 from taskscope.data.remarks import Remarks, counted, quoted
 from taskscope.data.tasks import NUMERIC_FORMS, Column
 from taskscope.data.tasks.features import Part, read_features
+from taskscope.data.tasks.outcomes import read_amounts
 
 _ROWS_LEFT_OUT = ("footer", "empty_rows")
 
@@ -61,6 +63,18 @@ def match_columns(table: Table, wanted: Sequence[str]) -> Part:
         if f"{name}_2" not in names:
             table.require(name, "to predict from")
     return Part(table, np.arange(len(table.frame)), names)
+
+
+def read_exposure(table: Table, name: str) -> Array:
+    """Each row's exposure, or 1 where it has none."""
+    own = table.find(name)
+    values = read_amounts(table, own, "exposures") if own else np.full(len(table.frame), np.nan)
+    if (lacking := np.isnan(values)).any():
+        where = "is empty in some rows" if own else "is not in this table"
+        table.remarks.add(
+            "exposure_lacking", f"{where}, so those counts are for an exposure of 1.", name
+        )
+    return np.where(lacking, 1.0, values)
 
 
 def feature_chunks(part: Part, schema: Sequence[Column], rows: int) -> Iterator[pd.DataFrame]:

@@ -20,6 +20,10 @@ from taskscope.data.tasks.labels import Given, LabelReader, Labels
 from taskscope.data.tasks.outcomes import check_range
 from taskscope.data.tasks.request import MIN_TARGET_ROWS, Request
 from taskscope.data.tasks.taskset import Kind
+from taskscope.data.values.cells import spell, value_key
+
+# With a fifth of the rows in a second class, this many are all alike once in a hundred.
+_ROWS_THAT_NEED_TWO_LABELS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,13 +68,16 @@ def decide_coding(target: Given, sources: Sequence[Given], request: Request) -> 
         raise _too_few(target, f"at least {request.fewest_labels} are needed")
     if count:
         _has_labels(target)
-    first, few = target, count < MIN_TARGET_ROWS or len(target.distinct) < 2
+    alike = len(target.distinct) < 2 and count < _ROWS_THAT_NEED_TWO_LABELS
+    first, few = target, count < MIN_TARGET_ROWS or alike
     if request.kind == "ordinal" or few:
         sources = [_mapped(source, maps, set()) for source in sources if source.present.any()]
     if few and request.fewest_labels < MIN_TARGET_ROWS and sources:
         first = reading.joined(_typical(target, sources), target)
-    elif not count:
-        raise _too_few(target, "no source has any")
+    elif few and request.fitted_classes is not None:
+        return _coding_of_models(target, request.fitted_classes, request)
+    elif count < MIN_TARGET_ROWS:
+        raise _too_few(target, f"without a labeled source at least {MIN_TARGET_ROWS} are needed")
     kind = request.kind or guess_kind(first, sources)
     if request.kind is None:
         suggest_kind(first)
@@ -122,6 +129,19 @@ def auxiliary_labels(inputs: Sequence[Input], columns: list[str]) -> list[tuple[
         if _has_labels(given):
             labeled.append((replace(target, name=name), reading.unrelated(given)))
     return labeled
+
+
+def _coding_of_models(target: Given, classes: Sequence[Any], request: Request) -> Coding:
+    """For a target of few labels whose sources are all fitted models."""
+    words = target.present.any() and not target.numeric
+    kind = request.kind or ("classification" if classes or words else "regression")
+    if kind not in ("classification", "ordinal"):
+        return Coding(kind, {}, {})
+    case = request.settings.match_case
+    keyed = {value_key(spell(one), match_case=case): one for one in request.order or classes}
+    if len(keyed := keyed or reading.target_classes(target)) < 2:
+        raise _too_few(target, "no source says what the classes are")
+    return Coding(kind, keyed, {})
 
 
 def _mapped(given: Given, maps: dict[str | None, dict[str, Any]], classes: set[str]) -> Given:

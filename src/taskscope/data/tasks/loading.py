@@ -80,7 +80,10 @@ def plan_tasks(
     if plan is None:
         unused = {first.find(name) for name in aside}
         names = [name for name in first.dtypes if name not in unused]
-        plan = Plan(coding, tuple(infer_schema(inputs, names, _rows_by_table(labeled))))
+        teaching, modeled = _rows_by_table(labeled), request.fitted_classes is not None
+        if modeled:  # a fitted model knows columns that no labeled row shows or varies
+            teaching[first] = np.union1d(teaching[first], inputs[0].rows)
+        plan = Plan(coding, tuple(infer_schema(inputs, names, teaching, keep_constant=modeled)))
     own, waiting = labeled[0][1], inputs[0].rows[~given[0].present]
     if len(waiting):
         labeled.insert(1, (inputs[0], replace(own, rows=waiting, values=own.values[:0])))
@@ -107,6 +110,7 @@ def plan_tasks(
         schema=schema,
         conventions={"given": conventions, "learned": first.shown_conventions()},
         unlabeled=unlabeled,
+        exposure=request.exposure,
     )
     return aligned, plan
 
@@ -156,7 +160,8 @@ def _check_events(labeled: Sequence[tuple[Input, Labels]], events: Array, reques
     """A few censored rows are a fair start if a source has events."""
     seen = [bool(events[found.offset + labels.rows].any()) for found, labels in labeled]
     few = request.fewest_labels < MIN_TARGET_ROWS
-    if seen[0] or (few and any(seen) and len(labeled[0][1].rows) < _ROWS_THAT_NEED_AN_EVENT):
+    elsewhere = any(seen) or request.fitted_classes is not None
+    if seen[0] or (few and elsewhere and len(labeled[0][1].rows) < _ROWS_THAT_NEED_AN_EVENT):
         return
     found, labels = next(task for task in labeled if len(task[1].rows))
     column = found.table.require(str(request.event), "to take the events from")

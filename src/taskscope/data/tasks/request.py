@@ -35,6 +35,8 @@ class Request:
     order: tuple[Any, ...] = ()
     unlabeled: bool = False
     fewest_labels: int = MIN_TARGET_ROWS
+    # The classes that the sources which are fitted models predict. None if there is no such source.
+    fitted_classes: tuple[Any, ...] | None = None
 
     @staticmethod
     def of(

@@ -75,7 +75,11 @@ class _Candidate:
 
 
 def infer_schema(
-    inputs: Sequence[Input], names: Sequence[str], labeled: Mapping[Table, Array]
+    inputs: Sequence[Input],
+    names: Sequence[str],
+    labeled: Mapping[Table, Array],
+    *,
+    keep_constant: bool = False,
 ) -> list[Column]:
     """The features among the target's columns `names`. `labeled` are the rows that teach."""
     target, settings = inputs[0].table, inputs[0].table.settings
@@ -96,7 +100,8 @@ def infer_schema(
             columns.append(Column(name, form))
             continue
         own_names = {table: own[name] for table, own in matched.items() if name in own}
-        columns += _guess(_Candidate(name, inputs, own_names), labeled, alone=len(names) == 1)
+        candidate = _Candidate(name, inputs, own_names)
+        columns += _guess(candidate, labeled, alone=len(names) == 1, keep_constant=keep_constant)
     if not columns:
         raise InputError(
             f"{target.origin} has no column to predict from, once the label, identifiers, empty "
@@ -108,7 +113,9 @@ def infer_schema(
     return [replace(c, encoder=encoders[c.form]) if c.form in encoders else c for c in columns]
 
 
-def _guess(column: _Candidate, labeled: Mapping[Table, Array], *, alone: bool) -> list[Column]:
+def _guess(
+    column: _Candidate, labeled: Mapping[Table, Array], *, alone: bool, keep_constant: bool
+) -> list[Column]:
     """The features that the column gives, or none after saying why."""
     name, look = column.name, _look_in_all_tables(column)
     if look == "empty":
@@ -123,7 +130,7 @@ def _guess(column: _Candidate, labeled: Mapping[Table, Array], *, alone: bool) -
         column.say("column_unusable", text)
         return []
     if look == "words":
-        return _guess_words(column, alone=alone)
+        return _guess_words(column, alone=alone, keep_constant=keep_constant)
     if look == "number" and (_IDENTIFIER.fullmatch(name) or _POSTCODE.fullmatch(name)):
         return _guess_numbered(column)
     if look == "number" and _DATED.search(name) and _are_day_numbers(column):
@@ -219,10 +226,10 @@ def _identifies_rows(column: _Candidate) -> bool:
     return len(words) >= 0.9 * words.total() or not column.repeats_within_a_task()
 
 
-def _guess_words(column: _Candidate, *, alone: bool) -> list[Column]:
+def _guess_words(column: _Candidate, *, alone: bool, keep_constant: bool) -> list[Column]:
     name, target = column.name, column.target
     words, filled = list(column.words), column.words.total()
-    if len(words) <= 1 and not alone and (target.cells(name).codes >= 0).all():
+    if len(words) <= 1 and not (alone or keep_constant) and (target.cells(name).codes >= 0).all():
         column.say("constant_column", "left out, being the same in every row.")
         return []
     if are_pairs(words, np.array(list(column.words.values()))):

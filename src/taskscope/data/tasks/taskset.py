@@ -98,6 +98,12 @@ class TaskSet:
     # The target's rows without a label. Its `labels` are empty, it has no `events`, and its
     # weights and exposures are NaN where the table has none.
     unlabeled: Task | None = None
+    exposure: str | None = None  # the column's name
+
+    @property
+    def labeled(self) -> list[Task]:
+        """The tasks that have labels of the target's sort, the target first."""
+        return [t for t in (self.target, *self.sources) if t.comparable and len(t.labels)]
 
 
 class Remainder(Protocol):

@@ -80,8 +80,11 @@ class MixtureAdvice(Advice):
         own = {"steps": self.steps, "held_out_rows": self.held_out_rows, "runs": runs}
         return {**super().to_dict(), **plain(own)}
 
-    def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write the advice, its report and the network, which `ts.neural.load` opens."""
+    def save(self, folder: str | os.PathLike[str], *, shareable: bool = False) -> Path:
+        """Write the advice, its report and the network, which `ts.neural.load` opens.
+
+        A network holds no row, so `shareable` changes nothing.
+        """
         return save_advice(self, folder, network=self.model._bytes())
 
     def __repr__(self) -> str:

@@ -33,8 +33,11 @@ class NetworkAdvice(Advice):
 
     model: SharedNetwork  # type: ignore[assignment]
 
-    def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write the advice, its report and the network, which `ts.neural.load` opens."""
+    def save(self, folder: str | os.PathLike[str], *, shareable: bool = False) -> Path:
+        """Write the advice, its report and the network, which `ts.neural.load` opens.
+
+        A network holds no row, so `shareable` changes nothing.
+        """
         return save_advice(self, folder, network=self.model._bytes())
 
 
@@ -69,7 +72,7 @@ def advise_by_folds(
         label=str(label),
         kind=likelihood.kind,
         sample_weight=np.repeat([1.0, *held_out.weights], sizes),
-        warnings=(*warnings, *model.warnings, *few_labels(own.name, own.responses)),
+        warnings=(*warnings, *model.warnings, *few_labels(own.name, likelihood, own.responses)),
         notes=tuple(_label_notes(own, others)),
         model=model,
     )

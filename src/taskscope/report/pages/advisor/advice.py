@@ -27,6 +27,7 @@ from taskscope.report.blocks import (
 from taskscope.report.numbers import count, gain, number, percent, span
 from taskscope.report.pages.advisor import forecast
 from taskscope.report.pages.advisor.advice_decisions import ACTION_TONES, decisions_section
+from taskscope.report.pages.advisor.advice_shift import shift_section
 from taskscope.report.pages.advisor.advice_sources import amounts_section, gains_section, tone_of
 from taskscope.report.terminal import shorten
 
@@ -45,6 +46,12 @@ _ERRORS = {
     "log_loss": "The log loss, which is large when what happened was predicted to be unlikely.",
     "auc": "1 minus the AUC: how often two cases of different classes are ranked the wrong way.",
     "accuracy": "1 minus the accuracy: the share of wrong predictions.",
+    "poisson_deviance": "The Poisson deviance: a squared gap that allows more for larger counts.",
+    "tweedie_deviance": "The Tweedie deviance: a squared gap that allows more for larger amounts.",
+    "gamma_deviance": "The gamma deviance: about the squared gap as a share of the prediction.",
+    "rps": "The ranked probability score: the Brier score of passing each grade, averaged.",
+    "integrated_brier": "The Brier score of having no event, averaged over time, with weights "
+    "that make up for censored rows.",
 }
 
 
@@ -52,7 +59,8 @@ def page(advice: Advice) -> Page:
     top = overview(advice)
     notes = Section("What was read and aligned", [Notices(advice.notes, tone="neutral")])
     ahead = forecast.sections(advice.forecast) if advice.forecast else []
-    sections = [*top.sections, amounts_section(advice), *ahead, _guide(advice), notes]
+    amounts = [amounts_section(advice)] if advice.confirmed else []
+    sections = [*top.sections, *amounts, *ahead, shift_section(advice), _guide(advice), notes]
     return dataclasses.replace(top, sections=sections)
 
 
@@ -78,7 +86,7 @@ def overview(advice: Advice) -> Page:
             decisions_section(advice),
             Section("Check before you rely on this", [Notices(warnings)]),
             _scores(advice),
-            gains_section(advice),
+            *([gains_section(advice)] if advice.confirmed else []),
             Section("Before you pool the tables yourself", [Notices(offsets)]),
         ],
     )
@@ -87,21 +95,31 @@ def overview(advice: Advice) -> Page:
 def _key_figures(advice: Advice) -> KeyFigures:
     if advice.sources.empty:
         return KeyFigures([])
+    kept = advice.sources["action"] != "drop"
+    keep = KeyFigure(
+        "Sources to keep", f"{kept.sum():,} of {len(kept):,}", words.action_tally(advice.sources)
+    )
+    if not advice.confirmed:
+        value, low, high = advice.scores.loc["advised"]
+        note = "no range can be given" if math.isnan(low) else f"{span(low, high)} at a new site"
+        expected = KeyFigure(f"Expected {words.metric_name(advice)}", number(value), note)
+        return KeyFigures(
+            [
+                expected,
+                keep,
+                KeyFigure("Confirmed by the target", "No", count(advice.rows, "label"), "caution"),
+            ]
+        )
     value, low, high = advice.gain
     advised = KeyFigure("As advised", "Target alone", "no source is used")
     if advice.uses_sources:
         note = f"a gain of {span(low, high, gain)}"
         advised = KeyFigure("As advised", words.error_change(value), note, tone_of(low, high))
     pooled = words.error_change(words.model_gain(advice, "pooled"))
-    kept = advice.sources["action"] != "drop"
     figures = [
         advised,
         KeyFigure("Everything pooled", pooled, "compared with the target alone"),
-        KeyFigure(
-            "Sources to keep",
-            f"{kept.sum():,} of {len(kept):,}",
-            words.action_tally(advice.sources),
-        ),
+        keep,
     ]
     if advice.uses_sources and advice.worth >= 1:
         worth = words.label_count(advice.worth)
@@ -111,6 +129,8 @@ def _key_figures(advice: Advice) -> KeyFigures:
 
 
 def _scores(advice: Advice) -> Section:
+    if advice.scores.isna().any(axis=None):
+        return Section("", [])
     # A pooled model can be so far off that an axis with room for it would flatten the other two.
     ends = advice.scores.stack().loc[lambda values: values.map(math.isfinite)]
     near = ends.drop("pooled", level=0, errors="ignore")
@@ -119,7 +139,9 @@ def _scores(advice: Advice) -> Section:
     tones: dict[str, Tone] = {"advised": tone_of(*advice.gain[1:])}
     rows: list[list[Cell]] = [
         [
-            Noted(words.MODELS[score.Index], _MODEL_NOTES[score.Index]),
+            Noted(words.MODELS[score.Index], _MODEL_NOTES[score.Index])
+            if advice.confirmed or score.Index != "alone"
+            else Noted("A constant", "the sources' average label"),
             Whisker(
                 score.value,
                 score.low,
@@ -141,12 +163,14 @@ def _scores(advice: Advice) -> Section:
     header = [
         "Model",
         f"{metric[0].upper()}{metric[1:]} ({words.direction(advice)})",
-        "Against the target alone",
+        f"Against {words.baseline(advice)}",
     ]
     caption = (
         "Each model is scored on target rows that it did not see. Since all three face the same "
         "rows, a difference can be clear even where their intervals overlap."
     )
+    if not advice.confirmed:
+        caption = "Each source in turn stood in for the target. The ranges are for a further site."
     return Section("How good is the model?", [Table(header, rows, caption, cards=True)])
 
 

@@ -27,6 +27,8 @@ def decisions_section(advice: Advice) -> Section:
     clusters = [_cluster_row(advice, cluster) for cluster in advice.clusters.itertuples()]
     sources = [_source_row(advice, source) for source in shown.itertuples()]
     caption = f"The chance is that of a fall in error of over {100 * advice.margin:g}%."
+    if not advice.confirmed:
+        caption += " Gains are over a constant prediction, on the other sources."
     if clusters:
         caption += " Sources that agree can be certain together where none is alone."
     if hidden := len(listed) - len(shown):
