@@ -165,7 +165,7 @@ def test_a_target_may_lack_the_columns_of_its_outcome_if_it_says_so():
     assert Encoder.fit(tasks).encode_tasks(tasks)[0].dense.shape == (0, 6)
     with pytest.raises(InputError, match="unlabeled=True"):
         load_tasks(target, sources, label="y", fewest_labels=0)
-    with pytest.raises(InputError, match="no source has any"):
+    with pytest.raises(InputError, match="has no labels, and without a labeled source"):
         load_tasks(target, label="y", unlabeled=True)
 
 

@@ -109,7 +109,8 @@ def _without_copies(table: pd.DataFrame) -> pd.DataFrame:
     """Copies of a row become one row of their total weight, as scikit-learn's contract has it.
     Equal rows are taken for copies only if some measurement tells all other rows apart."""
     columns = list(table.columns.drop(_WEIGHT))
-    measured = table[columns].drop(columns=_LABEL).select_dtypes("float").nunique()
+    numbers = table[columns].drop(columns=_LABEL).select_dtypes("float")
+    measured = numbers.nunique()[(numbers % 1 > 0).any()]
     if measured.empty or measured.max() == len(table):
         return table
     codes = table.groupby(columns, dropna=False, sort=False, observed=True).ngroup().to_numpy()
