@@ -182,6 +182,16 @@ def test_a_stream_can_be_a_source_and_be_opened_twice():
         assert_frame_equal(load_tasks(table, stream, label="y").sources[0].features, table[["x"]])
 
 
+def test_a_generator_of_record_batches_is_a_table_and_no_other_generator_is():
+    table = labeled(x=np.sin(np.arange(9)))
+    batches = (batch for batch in pa.Table.from_pandas(table).to_batches(2))
+    for _ in range(2):
+        assert_frame_equal(load_tasks(batches, label="y").target.features, table[["x"]])
+    assert len(load_tasks(table, (table for _ in range(3)), label="y").sources) == 3
+    with pytest.raises(InputError, match="yields no Arrow record batches"):
+        read_table(row for row in table.to_numpy())
+
+
 def test_a_polars_frame_needs_no_pyarrow():
     script = """
 import sys; sys.modules["pyarrow"] = None

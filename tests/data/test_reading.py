@@ -50,6 +50,7 @@ def test_a_table_written_in_a_random_dialect_reads_back(seed, saved):
         (f"person,measured,measured\n{TEXT}", "title"),
         (f"name,age,mass\n,years,kg\n{BODY}", "title"),
         (f"{TEXT}Total,103,148.75\n", "footer"),
+        (f"```csv\n{TEXT}```\n", "footer"),
         (f"{TEXT}\nFigures are provisional,,\n(3 rows)\n", "footer"),
         (TEXT.replace("bo,", "name,age,mass\nbo,"), "comments"),
         (TEXT.replace("bo,", ",,\n\nbo,"), "empty_rows"),

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from itertools import chain
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import pandas as pd
 
+from taskscope.core.errors import InputError
 from taskscope.core.extras import require
 from taskscope.data import limits
 from taskscope.data.formats.unpacking import damage_explained
@@ -15,7 +17,7 @@ from taskscope.data.formats.unpacking import damage_explained
 PARQUET_STARTS = (b"PAR1\x15", b"PAR1\x19", b"PAR1\x26")
 _FILE_START, _STREAM_START = b"ARROW1\x00", b"\xff\xff\xff\xff"
 STARTS = (*PARQUET_STARTS, _FILE_START, _STREAM_START)
-# A reader gives its batches once, and some callers open a table several times.
+# A reader or generator gives its batches once, and some callers open a table several times.
 _READ: WeakKeyDictionary[Any, pd.DataFrame] = WeakKeyDictionary()
 
 
@@ -35,14 +37,29 @@ def read_arrow(content: bytes, origin: str) -> pd.DataFrame:
 
 
 def is_arrow(data: Any) -> bool:
-    """Whether this is a table, batch, stream or data set of Arrow's, or a list of batches."""
+    """Whether this is a table, batch, stream or data set of Arrow's, or a list of batches.
+
+    A generator, as from `ParquetFile.iter_batches`, cannot be looked into without using it up.
+    """
     if isinstance(data, list):
-        return bool(data) and type(data[0]).__name__ == "RecordBatch"
+        return bool(data) and all(type(one).__name__ == "RecordBatch" for one in data)
+    if isinstance(data, Generator):
+        return True
     return hasattr(data, "__arrow_c_stream__") or hasattr(data, "to_batches")
 
 
 def from_arrow(data: Any, origin: str) -> pd.DataFrame:
     """Whatever `is_arrow` accepts."""
+    if isinstance(data, Generator):
+        if data not in _READ:
+            first: Any = next(data, None)
+            if not is_arrow([first]):
+                raise InputError(
+                    f"{origin} is a generator that yields no Arrow record batches, or was used "
+                    "up. Give a new one, or join its parts into one frame."
+                )
+            _READ[data] = _collected(chain([first], data), first.schema, origin)
+        return _READ[data]
     arrow = require("pyarrow", extra="parquet")
     if isinstance(data, list) or not hasattr(data, "__arrow_c_stream__"):
         batches = data if isinstance(data, list) else data.to_batches()

@@ -20,7 +20,7 @@ _SUMMARY = re.compile(
     re.IGNORECASE,
 )
 _REMARK = re.compile(
-    r"[#*©]|(sources?|notes?|quelle)\s*:|(generated|exported|printed|created) (on|by|at)\b"
+    r"[#*©]|```$|(sources?|notes?|quelle)\s*:|(generated|exported|printed|created) (on|by|at)\b"
     r"|\(?\d+ (rows?|records?)\b|end of (report|file|data)|page \d+|total( rows| records)?:? ?\d",
     re.IGNORECASE,
 )

@@ -56,8 +56,8 @@ def inferred(values: pd.Series) -> pd.Series:
     kind = pd.api.types.infer_dtype(values)
     if kind == "integer" and max(values.dropna().map(abs)) > 2**53:
         return values
-    if kind in ("integer", "floating", "mixed-integer-float") and values.hasnans:
-        return values.where(values.notna(), np.nan).astype(float)
+    if kind in ("floating", "mixed-integer-float") or (kind == "integer" and values.hasnans):
+        return pd.Series(values.to_numpy(float, na_value=np.nan), values.index, name=values.name)
     return values.infer_objects()
 
 

@@ -6,7 +6,6 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
-from statistics import median
 
 import numpy as np
 
@@ -109,7 +108,7 @@ class _Body:
     def __init__(self, rows: list[list[str]]) -> None:
         self.rows = rows
         self.width = max(Counter(map(len, rows)).items(), key=lambda pair: pair[::-1])[0]
-        self.fill = median(map(filled, rows))
+        self.fill = float(np.median([filled(row) for row in rows]))
         whole = [self._ends(row) for row in rows if len(row) == self.width]
         # For each column of numbers or dates: its kind, and whether no word strays into it.
         self.typed: dict[int, tuple[str, bool]] = {}

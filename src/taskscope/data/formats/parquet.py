@@ -97,6 +97,7 @@ class Dataset:
 
     @property
     def rows(self) -> int:
+        """In all pieces, from the files' metadata."""
         return sum(piece.rows for piece in self.pieces)
 
     def frames(self) -> Iterator[pd.DataFrame]:

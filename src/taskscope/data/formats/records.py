@@ -17,6 +17,7 @@ from taskscope.data import limits
 from taskscope.data.formats.frames import as_frame, from_objects
 from taskscope.data.formats.unpacking import damage_explained
 
+_NEXT_VALUE = re.compile(r"[^ \t\r\n,\x1e]")
 _ATTRIBUTE = r"""(?im)^[ \t]*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)"""
 # What Weka, KEEL and the specification allow, as liac-arff takes it.
 _ARFF_SPELLINGS = {
@@ -35,25 +36,21 @@ def read_json(text: str, origin: str, expected: Collection[str]) -> pd.DataFrame
     limits.enforce("rows", text.count("{") if len(text) > limits.limit("rows") else 0, origin)
     decoder, records, place = json.JSONDecoder(strict=False), [], 0
     try:
-        while True:
-            while place < len(text) and text[place] in " \t\r\n,\x1e":
-                place += 1
-            if place == len(text):
-                break
-            value, place = decoder.raw_decode(text, place)
+        while start := _NEXT_VALUE.search(text, place):
+            value, place = decoder.raw_decode(text, start.start())
             records += value if isinstance(value, list) else [value]
         if len(records) == 1 and isinstance(records[0], dict):
             records = _rows_within(records[0], expected)
         if not records or not all(isinstance(record, dict) for record in records):
             raise InputError(f"{origin} holds no rows. Write one JSON object for each row.")
-        records = [flat_record(record) for record in records]
+        records = [flat_record(row) if dict in map(type, row.values()) else row for row in records]
     except InputError:
         raise
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"{origin} is not valid JSON Lines: {error}. Write one whole JSON object on each line."
         ) from error
-    limits.enforce_shape(len(records), len({key for row in records for key in row}), origin)
+    limits.enforce_shape(len(records), len(set().union(*records)), origin)
     with damage_explained(origin, "JSON Lines file"):
         return from_objects(pd.DataFrame(records, dtype=object))
 
