@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -55,7 +54,7 @@ def write_together(folder: Path, files: Mapping[str, bytes | str]) -> None:
 
 @contextlib.contextmanager
 def _draft_folder(parent: Path, destination: Path) -> Iterator[Path]:
-    drafts = parent / f".taskscope-{secrets.token_hex(6)}.partial"
+    drafts = parent / f".taskscope-{os.urandom(6).hex()}.partial"
     try:
         drafts.mkdir(parents=True)
         yield drafts

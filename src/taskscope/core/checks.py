@@ -43,6 +43,7 @@ def number(
 
 
 def count(name: str, value: Any, *, low: int = 1, high: float = math.inf) -> int:
+    """`value` as a whole number from `low` to `high`."""
     whole = number(name, value, low=low, high=high)
     if not whole.is_integer():
         raise InputError(f"{name} must be a whole number, but got {whole:g}.")
@@ -50,6 +51,7 @@ def count(name: str, value: Any, *, low: int = 1, high: float = math.inf) -> int
 
 
 def choice(name: str, value: str, choices: Sequence[str]) -> str:
+    """`value`, which must be one of `choices`."""
     if value not in choices:
         raise InputError(f"{name} cannot be {value!r}. {suggest(value, choices)}")
     return value

@@ -17,4 +17,5 @@ def child(seed: Seed, step: str) -> np.random.SeedSequence:
 
 
 def generator(seed: Seed) -> np.random.Generator:
+    """The random stream of one step's seed."""
     return np.random.default_rng(seed)

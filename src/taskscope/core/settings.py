@@ -9,6 +9,7 @@ from taskscope.core.errors import InputError
 
 
 def check_settings(*, confidence: Any, seed: Any, jobs: Any, margin: Any = 0.0) -> None:
+    """Raise an InputError for the first setting that is out of range."""
     if not (isinstance(confidence, numbers.Real) and 0.5 <= float(confidence) < 1):
         raise InputError(f"confidence={confidence!r} must be from 0.5 to below 1, such as 0.95.")
     if not (isinstance(margin, numbers.Real) and 0 <= float(margin) < 1):

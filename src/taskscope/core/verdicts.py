@@ -15,6 +15,7 @@ class Interval(NamedTuple):
     high: float
 
     def within(self, margin: float) -> bool:
+        """Whether the whole interval lies from -`margin` to `margin`."""
         return -margin <= self.low and self.high <= margin
 
 

@@ -48,11 +48,13 @@ class MatrixEncoder:
         return cls(encoder, ngrams, mean, mean * standardize, scale)
 
     def matrix(self, encoded: Encoded) -> Array:
+        """(x - origin) / scale, with `fill` for a missing x: (rows, columns)."""
         values = _joined(encoded, self.ngrams)
         filled = np.where(np.isnan(values), self.fill, values)
         return np.asarray((filled - self.origin) / self.scale)
 
     def target_matrix(self, tasks: TaskSet) -> Array:
+        """The `matrix` of all the target's rows."""
         return self.matrix(self.encoder.encode(tasks.target.features))
 
     def state(self) -> dict[str, Any]:
@@ -63,6 +65,7 @@ class MatrixEncoder:
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> MatrixEncoder:
+        """The encoder whose `state` this is."""
         encoder = Encoder.from_state(state["encoder"], _unlisted(state["encoder_arrays"]))
         return cls(encoder, **_unlisted(state["arrays"]))
 

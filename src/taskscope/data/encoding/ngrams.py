@@ -30,7 +30,10 @@ class Ngrams:
 
     @classmethod
     def fit(cls, counts: sparse.csr_array, width: int) -> Ngrams:
-        """Keep at most `width` buckets, of those that several texts share."""
+        """Keep at most `width` buckets, of those that several texts share.
+
+        `counts` is (texts, buckets). A bucket in d of n texts weighs 1 + log((1 + n) / (1 + d)).
+        """
         texts = np.bincount(counts.indices, minlength=counts.shape[1])
         shared = np.flatnonzero(texts >= _MIN_TEXTS)
         buckets = np.sort(shared[np.argsort(-texts[shared], kind="stable")[:width]])
@@ -39,7 +42,7 @@ class Ngrams:
         return cls(buckets.astype(np.int32), weights.astype(np.float32))
 
     def weigh(self, counts: sparse.csr_array) -> sparse.csr_array:
-        """Sublinear tf-idf, with words and characters each scaled to unit length."""
+        """(1 + log count) x weight, with words and characters each scaled to unit length."""
         values = counts[:, self.buckets].astype(np.float64)
         values.data = (1 + np.log(values.data)) * self.weights[values.indices]
         words = int(np.searchsorted(self.buckets, _BUCKETS))

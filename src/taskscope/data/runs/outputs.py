@@ -12,6 +12,7 @@ from taskscope.core.errors import InputError
 
 
 def is_network(model: Any) -> bool:
+    """Whether this is a PyTorch module, without importing PyTorch."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(model, torch.nn.Module)
 

@@ -178,6 +178,7 @@ def checkpoint_files(folder: Path) -> dict[int, Path]:
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
+    """A recording's numbers of samples and classes, and what identifies its inputs and labels."""
     path = folder / MANIFEST
     try:
         stored = json.loads(path.read_bytes())

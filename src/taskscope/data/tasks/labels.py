@@ -280,6 +280,7 @@ def remapped(given: Given, mapping: dict[str, Any], spare: set[str] | None = Non
 
 
 def strays_among_numbers(given: Given) -> bool:
+    """Whether the labels are mostly numbers, and too many to be codes of classes."""
     words = [word for word in pd.unique(given.values) if isinstance(word, str)]
     numbers = int((~np.isnan(parse_numbers(words).values)).sum())
     return numbers > MOST_CODED_CLASSES and numbers > 2 * (len(words) - numbers)
@@ -334,6 +335,7 @@ def _coded(given: Given, cells: Cells, codes: dict[str, int], *, comparable: boo
 
 
 def unrelated_text(given: Given, found: str, wanted: str) -> str:
+    """The message for a source whose labels cannot be matched with the target's."""
     return (
         f"{given.task!r} has {found} for labels and the target has {wanted}, so it only teaches "
         "about the features. If they mean the same, say how with label_map= (--label-map OLD=NEW)."

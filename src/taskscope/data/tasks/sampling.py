@@ -58,6 +58,7 @@ class HeldRemainder:
     is_held = True
 
     def chunks(self) -> Iterator[TaskSet]:
+        """The rows outside the sample, a bounded number of cells at a time."""
         step = max(_CHUNK_CELLS // len(self.tasks.schema), 1)
         for start in range(0, len(self.rows), step):
             chunk = _take(self.tasks.sources[0], self.rows[start : start + step])

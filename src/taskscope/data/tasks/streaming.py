@@ -123,6 +123,7 @@ class Stream:
     is_held = False
 
     def chunks(self) -> Iterator[TaskSet]:
+        """The piece's rows outside the sample, a batch at a time."""
         for start, frame in self.piece.frames():
             numbers = start + np.arange(len(frame))
             origin = f"{self.piece.path} (among the rows that were streamed)"

@@ -40,6 +40,7 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
+        """Whether adapting helps, by the rule that judges a source."""
         return verdict(self.gain, self.gain, margin=NEGLIGIBLE)
 
 

@@ -27,6 +27,7 @@ class Ranking:
 
     @classmethod
     def of(cls, positive: Mask, scores: Array) -> Ranking:
+        """`positive` and `scores` are (rows,). Costs O(rows log rows)."""
         return cls(positive, scores, np.argsort(scores))
 
 
@@ -46,6 +47,7 @@ class Aucs(Estimates):
         return cls(np.mean(values, axis=0), rarest, np.where(rarest > 1, variance, np.nan))
 
     def ends(self, level: float) -> tuple[Array, Array]:
+        """expit(logit(AUC) +- z sqrt(variance of the logit)), widened to hold the AUC itself."""
         logit, variance = self._logits()
         half = -special.ndtri(level / 2) * np.sqrt(variance)
         low = np.minimum(special.expit(logit - half), self.value)
@@ -53,6 +55,7 @@ class Aucs(Estimates):
         return np.nan_to_num(low, nan=0.0), np.nan_to_num(high, nan=1.0)
 
     def p_value(self) -> float:
+        """Of Cochran's Q on the logits, among the groups that are large enough."""
         known = self.select(self.sizes >= LEAST_TESTED)
         return heterogeneity(*known._logits())[1] if len(known.sizes) > 1 else math.nan
 

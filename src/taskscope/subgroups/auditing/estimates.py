@@ -36,6 +36,7 @@ class Estimates(ABC):
         """Of the hypothesis that all groups have one value; NaN if no two can be tested."""
 
     def select(self, groups: Mask) -> Self:
+        """The same estimates for some of the groups."""
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         arrays = {name: one[groups] for name, one in fields.items() if isinstance(one, np.ndarray)}
         return dataclasses.replace(self, **arrays)
@@ -70,6 +71,7 @@ class Shares(Estimates):
         return np.clip(low, 0, share), np.clip(high, share, 1)
 
     def p_value(self) -> float:
+        """By chi-square, or exactly where counts are small."""
         known = self.select(self.sizes > 0)
         if len(known.sizes) < 2:
             return math.nan
@@ -114,6 +116,7 @@ class Means(Estimates):
         return self.value / factor, np.where(half < 50, self.value * factor, np.inf)
 
     def p_value(self) -> float:
+        """By Welch's analysis of variance, among the groups that are large enough."""
         known = self.select(self.sizes >= LEAST_TESTED)
         if len(known.sizes) < 2:
             return math.nan

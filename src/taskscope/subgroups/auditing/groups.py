@@ -44,6 +44,7 @@ class Split:
     def of(
         cls, predictions: Predictions, rankings: list[Ranking], attribute: Attribute, min_rows: int
     ) -> Split:
+        """Count and estimate in each group. Those under `min_rows` are not compared."""
         partition = predictions.partition(attribute.codes, len(attribute.names))
         rows, people = np.bincount(attribute.codes), partition.people()
         classes = range(len(predictions.classes))
@@ -64,6 +65,7 @@ class Split:
         return cls(attribute, metrics, rows, people, by_class, rows >= min_rows, effective, caveats)
 
     def gap(self, measure: str, level: float) -> dict[str, Any]:
+        """The range and ratio of `measure` among the groups that are compared."""
         names = [self.attribute.names[code] for code in np.flatnonzero(self.compared)]
         return compare(self._parts(measure), names, level, signed=MEASURES[measure].best == "zero")
 

@@ -25,6 +25,7 @@ class Partition:
     def of(
         cls, codes: Array, size: int, people: Array | None, row_weights: Array | None = None
     ) -> Partition:
+        """`people` numbers each row's person, or is None if every row is one."""
         members = None if people is None else pd.factorize(people * size + codes)[0]
         return cls(codes, size, members, row_weights)
 

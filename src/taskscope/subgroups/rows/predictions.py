@@ -34,6 +34,7 @@ class Predictions:
 
     @property
     def is_binary(self) -> bool:
+        """Whether there are two classes, and so one score a row."""
         return len(self.classes) == 2
 
     @cached_property
@@ -45,6 +46,7 @@ class Predictions:
         return np.asarray(self.scores.argmax(axis=1))
 
     def select(self, rows: Mask | Array) -> Predictions:
+        """The same for some of the rows."""
         columns = {name: getattr(self, name) for name in ("labels", "scores", "people", "weights")}
         return replace(
             self, **{name: own[rows] for name, own in columns.items() if own is not None}

@@ -45,7 +45,7 @@ def page(audit: Audit) -> b.Page:
     verdicts = set(audit._gaps["verdict"])
     worst = next(one for one in ("gap", "too_little_data", "within_margin") if one in verdicts)
     return b.Page(
-        title=f"Whom do the predictions of “{shorten(audit.label, 60)}” fail?",
+        title=f"How well is “{shorten(audit.label, 60)}” predicted in each group?",
         lead=audit.finding,
         tone=words.VERDICTS[worst][1],
         facts=_facts(audit),
