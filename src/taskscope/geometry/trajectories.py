@@ -117,6 +117,7 @@ def mean_separations(runs: Sequence[IndexedRun]) -> Array:
 
 
 def _on_common_levels(runs: Sequence[Any], labels: Any) -> tuple[list[IndexedRun], Array]:
+    """The runs indexed by progress, and the levels of progress that all of them cover."""
     tables = [as_numbers(run, name=f"Run {k}", axes=3) for k, run in enumerate(runs)]
     if len(shapes := {run.shape[1:] for run in tables}) != 1:
         raise InputError(

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from taskscope.core.atomic import write_atomically
+from taskscope.core.display import Form
 from taskscope.core.errors import InputError
 from taskscope.report.blocks import Block, Chart, Columns, Details, Embed, Page
 from taskscope.report.terminal import attributed, fold, printable
@@ -27,14 +28,26 @@ def write_report(result: object, path: str | os.PathLike[str]) -> Path:
 
 
 def html(result: object) -> str:
-    """The report of `result`, as built by `page` in the module `pages.<result._page>`."""
+    return rendered(result, "html")
+
+
+def rendered(result: object, form: Form) -> str:
+    """`result` in that form, by the module `pages.<result._page>`.
+
+    Its `page` builds the report, its `summary` the text, and its `overview` a notebook's fragment.
+    """
     name = getattr(type(result), "_page", None)
     if name is None:
         raise InputError(
             f"There is no report for a {type(result).__name__}. "
             "Pass a result of taskscope, such as what `advise` returns."
         )
-    return render(importlib.import_module(f"taskscope.report.pages.{name}").page(result))
+    module = importlib.import_module(f"taskscope.report.pages.{name}")
+    if form == "text":
+        return str(module.summary(result))
+    if form == "notebook":
+        return render(module.overview(result), fragment=True)
+    return render(module.page(result))
 
 
 def render(page: Page, *, fragment: bool = False) -> str:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
+from taskscope.core.display import display
 from taskscope.core.errors import Notice
 from taskscope.core.plain import plain
 from taskscope.data.tasks import Kind
@@ -101,9 +102,7 @@ class Audit:
         return content
 
     def __repr__(self) -> str:
-        from taskscope.report.pages.subgroups.audit_words import summary
-
-        return summary(self)
+        return display(self, "text")
 
     def _shown(self, table: pd.DataFrame) -> pd.DataFrame:
         return table.droplevel("attribute") if len(self.attributes) == 1 else table.copy()

@@ -92,6 +92,8 @@ def coin_prior(
 
 @dataclass(frozen=True)
 class _Coin:
+    """Binomial data: `tosses` to learn from, after `given` earlier ones."""
+
     tosses: int
     given: int
     discount: float

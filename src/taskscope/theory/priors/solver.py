@@ -18,6 +18,8 @@ _BARRIER_FALL = 0.05
 
 
 class Solution(NamedTuple):
+    """The prior's masses, and bounds on the largest information that certify them."""
+
     masses: Array
     bounds: Array  # (steps + 1, 2): the lower and upper bound at the start and after each step
     updates: int  # of Blahut-Arimoto; any further steps are rounds of Newton's method

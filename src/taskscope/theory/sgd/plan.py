@@ -23,6 +23,8 @@ _MOST_BYTES = 16e9
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Plan:
+    """How a curve is solved, and the `fallback` if the solves of this plan disagree."""
+
     method: Literal["adjoint", "whitened"]
     paths: int
     mirrored: bool  # paths come in opposite pairs, which keeps the symmetry of three clusters

@@ -18,6 +18,8 @@ from taskscope.theory.sgd.whitened import Whitened
 
 
 class Solution(NamedTuple):
+    """One solve of the mean-field equations: the order parameters and the training scores."""
+
     magnetization: Array  # (steps + 1,)
     norm: Array
     loss: Array  # (steps + 1, tasks)

@@ -38,6 +38,8 @@ class Sweep:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class SharingStudy:
+    """The risk against the source's rows, against its weight, and over distances and sizes."""
+
     _page: ClassVar[str] = "theory.sharing"
 
     settings: dict[str, Any]

@@ -46,6 +46,8 @@ class Phase:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TeacherStudy:
+    """Exact curves with their simulations, the phase diagram, and the claims on finite data."""
+
     _page: ClassVar[str] = "theory.teacher"
 
     settings: dict[str, Any]

@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 from taskscope.cli.output import Flag, check_out, emit
 from taskscope.cli.sweeps import read_sweeps
+from taskscope.core.display import display
 from taskscope.core.errors import InputError
 
 PerTask = Annotated[list[float] | None, Parameter(consume_multiple=True)]
@@ -192,10 +193,8 @@ def _one_or_more(values: list[float]) -> float | list[float]:
 
 
 def _hand_over(result: Any, *, out: Path | None, json: bool) -> None:
-    import importlib
-
     import pandas as pd
 
-    summary = importlib.import_module(f"taskscope.report.pages.{result._page}").summary(result)
+    summary = display(result, "text")
     table = pd.DataFrame(result.columns()) if out and out.suffix.lower() == ".csv" else None
     emit(result, summary, out=out, json=json, table=table, warnings=getattr(result, "warnings", ()))

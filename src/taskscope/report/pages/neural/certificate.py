@@ -20,7 +20,7 @@ from taskscope.report.blocks import (
     Tone,
 )
 from taskscope.report.numbers import count, number
-from taskscope.report.pages.neural.spectrum import share
+from taskscope.report.pages.theory.spectrum_parts import share
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

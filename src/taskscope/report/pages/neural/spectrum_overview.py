@@ -12,6 +12,7 @@ from taskscope.report.blocks import Notices, Page, Paragraph, Section
 from taskscope.report.numbers import number
 from taskscope.report.pages.neural import spectrum
 from taskscope.report.pages.theory import redundancy, spectrum_inputs
+from taskscope.report.pages.theory.spectrum_parts import share
 
 if TYPE_CHECKING:
     from taskscope.neural import Spectrum
@@ -66,7 +67,7 @@ def summary(result: Overview) -> str:
             (
                 probe.band,
                 f"{probe.dimensions:,}",
-                spectrum.share(probe.variance_share),
+                share(probe.variance_share),
                 redundancy.score(probes, probe.score),
             )
             for probe in map(probes.probe, ("top", "middle", "bottom", "random", "all"))

@@ -10,6 +10,7 @@ from taskscope.report import blocks as b
 from taskscope.report.numbers import MISSING, count, gain, number, percent, span
 from taskscope.report.pages.subgroups import audit_words as words
 from taskscope.report.pages.subgroups.audit_charts import calibration_chart, distribution_chart
+from taskscope.report.pages.subgroups.audit_words import summary as summary
 from taskscope.report.terminal import shorten
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from taskscope.report.blocks import Block, Chart, Details, Page, Paragraph, Section, Table
 from taskscope.report.numbers import count, percent, span
-from taskscope.report.pages.neural.spectrum import share
+from taskscope.report.pages.theory.spectrum_parts import share
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from taskscope.report.blocks import Block, Details, KeyFigure, KeyFigures, Notices, Page, Section
 from taskscope.report.numbers import count, number
-from taskscope.report.pages.neural.spectrum import chart, definitions
+from taskscope.report.pages.theory.spectrum_parts import chart, definitions
 
 if TYPE_CHECKING:
     from taskscope.theory.spectra import InputSpectrum
