@@ -44,6 +44,7 @@ nav:
       - forecast.md
   - Tasks, groups and models:
       - survey.md
+      - exploration.md
       - subgroups.md
       - maps.md
   - Neural networks:
@@ -60,6 +61,7 @@ nav:
   - Theory:
       - sharing.md
       - sgd.md
+      - Ising problems: ising.md
       - reference-priors.md
   - Reference:
       - api.md

@@ -14,12 +14,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
 
 import taskscope as ts
 from taskscope.theory.design.routes import Agent, two_opt
 
-FIELDS = {"orange": (155, 24), "coffee": (400, 30)}  # sites, and runs for each year
+FIELDS = {"orange": (155, 16), "coffee": (400, 16)}  # sites, and runs for each year
 BUDGET, READING = 2.5, 0.06
 
 
@@ -37,6 +38,10 @@ def tour(agent, points, sites):
 
 
 def fits(agent, points, sites):
+    # No tour is shorter than a spanning tree, which rules most grids out quickly.
+    path = agent.path(points[sites])[1:]
+    if minimum_spanning_tree(cdist(path, path)).sum() + READING * len(sites) > agent.budget:
+        return False
     return agent.cost(points[tour(agent, points, sites)]) <= agent.budget
 
 

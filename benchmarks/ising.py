@@ -71,30 +71,26 @@ def against_hybrid(folder, calls=200, sweeps=100):
     """Both call dwave-samplers' annealer once a block, and keep the lowest energy seen."""
     import hybrid
 
-    def theirs(traversal):
-        def solve(couplings, seed):
-            model = as_model(couplings)
-            start = np.random.default_rng(seed).choice([-1, 1], len(model))
-            state = hybrid.State.from_sample(dict(enumerate(start)), model)
-            step = (
-                hybrid.EnergyImpactDecomposer(size=48, rolling_history=1, traversal=traversal)
-                | hybrid.SimulatedAnnealingSubproblemSampler(num_reads=1, num_sweeps=sweeps)
-                | hybrid.SplatComposer()
-            )
-            energies = []
-            for _ in range(calls):
-                state = state.updated(subsamples=None)  # those of the last block
-                state = step.run(state, executor=hybrid.immediate_executor).result()
-                energies.append(state.samples.first.energy)
-            return min(energies)
-
-        return solve
+    def theirs(couplings, seed):
+        model = as_model(couplings)
+        start = np.random.default_rng(seed).choice([-1, 1], len(model))
+        state = hybrid.State.from_sample(dict(enumerate(start)), model)
+        step = (
+            hybrid.EnergyImpactDecomposer(size=48, rolling_history=1, traversal="bfs")
+            | hybrid.SimulatedAnnealingSubproblemSampler(num_reads=1, num_sweeps=sweeps)
+            | hybrid.SplatComposer()
+        )
+        energies = []
+        for _ in range(calls):
+            state = state.updated(subsamples=None)  # those of the last block
+            state = step.run(state, executor=hybrid.immediate_executor).result()
+            energies.append(state.samples.first.energy)
+        return min(energies)
 
     same = {"sampler": SimulatedAnnealingSampler(), "sampler_options": {"num_sweeps": sweeps}}
     ways = {
         "ours": (10, ours(calls=calls, **same)),
-        "dwave-hybrid, breadth-first blocks": (3, theirs("bfs")),
-        "dwave-hybrid, blocks by energy": (3, theirs("energy")),
+        "dwave-hybrid, breadth-first blocks": (3, theirs),
     }
     compare(folder, ways)
 

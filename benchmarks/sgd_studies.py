@@ -1,6 +1,6 @@
 """The studies of docs/sgd.md that compare several simulations.
 
-python -m benchmarks.sgd_studies minima anisotropy layers
+python -m benchmarks.sgd_studies batch minima anisotropy layers
 """
 
 import sys
@@ -21,20 +21,43 @@ def show(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def minima(dimension=50, runs=100, epochs=100, lr=1.0):
+def batch(dimension=100, runs=32, epochs=10):
+    """The loss is summed, so at one lr the rate on the mean loss grows in step with the batch."""
+    rows, sizes = 2 * dimension, (200, 50, 10, 1)
+    show("lr", *sizes)
+    for lr in (0.1, 0.5, 2):
+        cells = []
+        for size in sizes:
+            settings = TWO | {"ridge": 0.1 * size / rows, "lr": lr, "steps": epochs * rows // size}
+            found = ts.theory.sgd_simulation(
+                **settings, dimension=dimension, runs=runs, batch_size=size, jobs=1
+            )
+            cells.append(f"{found.test_error[-1]:.4f} ± {found.stderr.test_error[-1]:.4f}")
+        show(lr, *cells)
+
+
+def minima():
+    for ridge in (0.01, 0.001):
+        print(f"ridge {ridge}")
+        minima_at(ridge)
+
+
+def minima_at(ridge, dimension=50, runs=100, epochs=100, lr=1.0):
     """Every batch size sees the same data, start and objective, for equally many epochs."""
     rows = round(THREE["samples_per_feature"] * dimension)
-    show("batch", "another minimum", "aligned", "objective", "sharpness", "test error", "change")
-    for size in (rows, rows // 2, rows // 5, rows // 20):
+    show(
+        "batch", "another minimum", "a lower one", "objective", "sharpness", "test error", "change"
+    )
+    for size in (rows, rows // 2, rows // 10):
         share = size / rows
-        settings = THREE | {"ridge": 0.01 * share, "lr": lr, "steps": round(epochs / share)}
+        settings = THREE | {"ridge": ridge * share, "lr": lr, "steps": round(epochs / share)}
         found = ts.theory.sgd_simulation(
             **settings, dimension=dimension, runs=runs, batch_size=size, minima=True, jobs=1
         ).minima
         if size == rows:
             full = found
         other = ~np.isclose(found.objective, full.objective, rtol=1e-6)
-        shares = f"{other.mean():.0%}", f"{np.mean(found.magnetization > 1):.0%}"
+        shares = f"{other.mean():.0%}", f"{np.mean(other & (found.objective < full.objective)):.0%}"
         measures = found.objective, found.sharpness, found.test_error
         show(size, *shares, *map(mean, (*measures, found.test_error - full.test_error)))
     within = np.corrcoef(full.sharpness, full.test_error)[0, 1]
@@ -71,4 +94,4 @@ def layers():
 
 if __name__ == "__main__":
     for part in sys.argv[1:]:
-        {"minima": minima, "anisotropy": anisotropy, "layers": layers}[part]()
+        {"batch": batch, "minima": minima, "anisotropy": anisotropy, "layers": layers}[part]()
