@@ -21,7 +21,8 @@ from benchmarks.neural.protocol import RESULTS
 from taskscope.neural.mixtures.deciding import spend
 from taskscope.neural.mixtures.runs import MixtureRuns
 from taskscope.neural.mixtures.search import default_runs
-from taskscope.neural.training import mean_loss
+from taskscope.neural.training.gathering import as_rows
+from taskscope.neural.training.scoring import Scorer
 
 LANGUAGE_MODEL, ENCODER = "distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2"
 TOKENS, CORPUS_ROWS, TEST_ROWS = 24, 900, 600
@@ -29,7 +30,7 @@ TOKENS, CORPUS_ROWS, TEST_ROWS = 24, 900, 600
 LANGUAGE_CASES = [("imdb", ["MR", "TREC"], "SST")]
 CLASSIFIER_CASES = [
     ("yelp", ["amazon", "MPQA"], "MR"),
-    ("MR", ["SST", "MPQA"], "CR"),
+    ("MR", ["imdb", "MPQA"], "CR"),
     ("amazon", ["CR", "MR"], "yelp"),
     ("imdb", ["MR", "yelp"], "SST"),
     ("SST", ["imdb", "CR"], "MPQA"),
@@ -108,7 +109,7 @@ def language_case(folder, case):
         task_type="CAUSAL_LM",
     )
     torch.manual_seed(0)
-    return data, peft.get_peft_model(upper.bfloat16(), adapter), {"steps": 48, "batch_size": 8}
+    return data, peft.get_peft_model(upper, adapter), {"steps": 48, "batch_size": 8}
 
 
 class LastLayer(nn.Module):
@@ -179,8 +180,13 @@ def measure(data, model, settings, checkpoint):
     for name, searched in (("advised", ours), ("five times", long)):
         arms[name] = searched.choice.mixture, searched.choice.stop
     gains = ours.halves.gains(ours.search.losses[0], runs.metric, 0.95)
+    batches = list(as_rows(test, "test").batches())
+    score = Scorer(model, batches[0])
+    scores = {name: score(runs.final(*arm)[0].module, batches) for name, arm in arms.items()}
     return {
-        "losses": {name: mean_loss(runs.final(*arm)[0].module, test) for name, arm in arms.items()},
+        "losses": {name: one.mean for name, one in scores.items()},
+        "errors": {name: one.error_against(scores["advised"]) for name, one in scores.items()},
+        "steps": {name: stop for name, (_, stop) in arms.items()},
         "mixture": dict(zip(data, ours.choice.mixture.round(2).tolist(), strict=True)),
         "claimed gain": gains.observed_gain(ours.choice.losses),
     }
@@ -190,14 +196,13 @@ def main(folder):
     transformers.logging.set_verbosity_error()
     RESULTS.mkdir(parents=True, exist_ok=True)
     for make, cases in (
-        (language_case, LANGUAGE_CASES),
         (head_case, CLASSIFIER_CASES),
+        (language_case, LANGUAGE_CASES),
         (last_layer_case, CLASSIFIER_CASES[:1]),
     ):
         for case in cases:
             kept, start = RESULTS / f"mixture-{make.__name__}-{case[0]}.json", time.process_time()
             if not kept.exists():
-                with torch.autocast("cpu", torch.bfloat16):
-                    found = measure(*make(folder, case), kept.with_suffix(".safetensors"))
+                found = measure(*make(folder, case), kept.with_suffix(".safetensors"))
                 kept.write_text(json.dumps(found | {"seconds": round(time.process_time() - start)}))
             print(make.__name__, case, kept.read_text(), flush=True)
