@@ -108,7 +108,7 @@ def advise(
         "weight_decay": weight_decay,
         "device": device,
     }
-    judging: dict[str, Any] = {"confidence": confidence, "margin": margin, "label": label}
+    deciding: dict[str, Any] = {"confidence": confidence, "margin": margin, "label": label}
     if model is not None:
         _refuse(
             "is for a trunk with a head per task, and model= shares the whole network",
@@ -125,7 +125,7 @@ def advise(
         made = MixtureRuns(given, model, **data, checkpoint=checkpoint, seed=seed, **training)
         length = f"{made.settings.steps:,} steps at a rate of {made.settings.lr:.2g}"
         announce(max(budget - len(made.finished), 1), length, made.seconds())
-        return advise_mixture(made, budget, **judging, seed=seed)
+        return advise_mixture(made, budget, **deciding, seed=seed)
 
     _refuse("needs a whole network, given as model", loss=loss, validation=validation)
     tasks, layout = read_tasks(target, sources, name, kind, seed)
@@ -136,11 +136,11 @@ def advise(
     if runs is None:
         most = len(splits) * 4 * len(tasks) + 1
         paired = PairedRuns(recipe, tasks, splits, seed, checkpoint, most)
-        return advise_by_folds(paired, layout, codes, warnings, metric=metric, **judging)
-    _refuse("cannot be chosen with runs=, which judges by the squared error", metric=metric)
+        return advise_by_folds(paired, layout, codes, warnings, metric=metric, **deciding)
+    _refuse("cannot be chosen with runs=, which compares by the squared error", metric=metric)
     budget = budget_of(runs, len(tasks))
     paired = PairedRuns(recipe, tasks, splits, seed, checkpoint, budget)
-    return advise_mixture(HeadRuns(paired, layout, codes, warnings), budget, **judging, seed=seed)
+    return advise_mixture(HeadRuns(paired, layout, codes, warnings), budget, **deciding, seed=seed)
 
 
 def _refuse(reason: str, **given: object) -> None:

@@ -103,8 +103,8 @@ class RecordingCallback(_Recording):
             self._record(given["model"], state.global_step, writes=state.is_world_process_zero)
 
     def on_train_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        # The Trainer may by now have gone back to its best checkpoint, which is of another step.
         """Record the final network."""
+        # The Trainer may by now have gone back to its best checkpoint, which is of another step.
         if not args.load_best_model_at_end:
             self._record(given["model"], state.global_step, writes=state.is_world_process_zero)
 

@@ -11,9 +11,9 @@ import taskscope as ts
 from taskscope.advisor.likelihoods.metrics import METRICS
 from taskscope.advisor.validation.folds import Fold
 from taskscope.neural import SharedNetwork, advise
-from taskscope.neural.sharing.judging import network_predictions
 from taskscope.neural.sharing.recipe import Recipe
 from taskscope.neural.sharing.runs import in_terms_of
+from taskscope.neural.sharing.selection import network_predictions
 from taskscope.neural.sharing.splits import split_tasks
 from taskscope.neural.training.tasks import read_task
 from tests.neural.sharing.related import narrow, task

@@ -35,6 +35,7 @@ def trained_perceptron(
 
 
 def default_method(network: nn.Module, matrix: str) -> Method:
+    """Exact for a small network; else Kronecker factors where they apply, and else Lanczos."""
     if matrix != "activations" and sum(w.numel() for w in network.parameters()) <= _EXACT_SIDE:
         return "exact"
     factored = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)

@@ -105,6 +105,10 @@ def _root_rows(problem: Problem, matrix: Matrix, side: int) -> Iterator[Tensor]:
 
 
 def _gram(problem: Problem, matrix: Matrix, side: int, gram_side: int) -> tuple[Tensor, Lift]:
+    """R R', which has the nonzero eigenvalues of the matrix R'R, and the map u -> R'u.
+
+    R is (gram_side, side). That map turns an eigenvector of R R' into one of R'R, up to its length.
+    """
     if matrix.name not in OF_FEATURES:
         layers = plain_layers(problem.model, problem.sample)
         dense = {name: layers[name] for name in row_wise(problem.model, layers, problem.sample)}

@@ -40,7 +40,11 @@ class Factors:
 def kronecker_factors(
     problem: Problem, layers: Mapping[str, Layer], matrix: Matrix, *, widest: int | None = None
 ) -> dict[str, Factors]:
-    """The factors of `layers`, in double precision, from one pass over the data."""
+    """The factors of `layers`, in double precision, from one pass over the data.
+
+    For a layer's inputs a and the gradients g at its outputs, the block mean (g g') (x) (a a') is
+    approximated by mean(g g') (x) mean(a a'). A factor wider than `widest` keeps only its diagonal.
+    """
     if widest is None:
         widest = math.isqrt(int(problem.memory / (32 * max(len(layers), 1))))
     inputs: dict[str, Tensor] = {}

@@ -24,6 +24,8 @@ _FLOOR = 8
 
 @dataclass(frozen=True)
 class Eigenpairs:
+    """The top of a symmetric matrix's spectrum."""
+
     values: Array  # largest first
     vectors: Tensor  # (count, dimension)
     residuals: Array  # |A v - value v|: a true eigenvalue lies this close to each value

@@ -52,6 +52,7 @@ def working_copy(
 
 
 def mode_notices(model: nn.Module) -> list[Notice]:
+    """A warning if dropout or batch norm was in training mode."""
     if not any(isinstance(module, _MODAL) and module.training for module in model.modules()):
         return []
     message = (

@@ -181,10 +181,10 @@ def as_density(
     )
     # A Gauss rule's count is right to within the nodes on either side of the threshold
     # (Chebyshev, Markov and Stieltjes).
-    doubt = 0.0
+    uncertain = 0.0
     for points, masses in rules:
         crossings = np.flatnonzero(np.diff(np.abs(points) >= scale.threshold))
-        doubt += float(masses[np.union1d(crossings, crossings + 1)].sum()) * side / probes
+        uncertain += float(masses[np.union1d(crossings, crossings + 1)].sum()) * side / probes
     rough = (
         f"{steps} Lanczos steps do not resolve eigenvalues near {scale.threshold:.2g}, where "
         "stiffness begins, so the effective dimension is rough. Raise steps, or use "
@@ -195,5 +195,5 @@ def as_density(
         "counts": counts,
         "trace": float(nodes @ counts),
         "sloppiness": measured,
-        "warnings": [Notice("unresolved", None, rough)] if doubt > stiff else [],
+        "warnings": [Notice("unresolved", None, rough)] if uncertain > stiff else [],
     }

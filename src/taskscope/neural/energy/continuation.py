@@ -10,7 +10,7 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from taskscope.neural.energy.control import Controller, Trial
+from taskscope.neural.energy.control import Controller, Measurement
 from taskscope.neural.energy.objective import Mixture, Relaxation, accuracy, label_loss, measure
 from taskscope.neural.energy.representation import Representation
 from taskscope.neural.energy.tasks import Task
@@ -42,7 +42,7 @@ class Stage:
 
 
 class _Round(NamedTuple):
-    trial: Trial
+    measured: Measurement
     state: dict[str, Tensor]
 
 
@@ -83,7 +83,7 @@ class Continuation:
                 self.relax(model, mixture, (weight, control.weight), self.steps, stage, attempt + 1)
                 updates += self.steps
             rounds.append(self._observe(control.weight, progress))
-            before, now = rounds[max(attempt - 1, 0)].trial, rounds[-1].trial
+            before, now = rounds[max(attempt - 1, 0)].measured, rounds[-1].measured
             control.learn(before, now)
             if control.status(now.loss) == "held":
                 break
@@ -94,7 +94,7 @@ class Continuation:
             stuck = not control.correct(now)
             if stuck and attempt and control.miss(now.loss) > 0.98 * control.miss(before.loss):
                 break
-        kept, state = min(rounds, key=lambda one: control.miss(one.trial.loss))
+        kept, state = min(rounds, key=lambda one: control.miss(one.measured.loss))
         model.load_state_dict(state, strict=False)
         control.correct(kept)  # a head start for the next stage
         rate, distortion, _ = measure(model, mixed(self.steering, progress))
@@ -110,7 +110,7 @@ class Continuation:
             accuracy=accuracy(model, self.steering[-1]),
             updates=updates,
         )
-        limited = any(one.trial.weight in (control.lowest, control.highest) for one in rounds)
+        limited = any(one.measured.weight in (control.lowest, control.highest) for one in rounds)
         overfits = record.status == "above" and control.status(record.train_loss) != "above"
         return record, record.status == "held" or not (limited or overfits)
 
@@ -118,7 +118,7 @@ class Continuation:
         loss = self.loss(progress)
         with self.model.classifier.register_forward_hook(lambda _, __, out: _SHRINKAGE * out):
             overfits = self.loss(progress) < _OVERFIT_RATIO * loss
-        return _Round(Trial(weight, loss, overfits), snapshot(self.model))
+        return _Round(Measurement(weight, loss, overfits), snapshot(self.model))
 
     def _between(self, first: _Round, second: _Round, level: float, progress: float) -> _Round:
         """The model that meets the level, on the line between two rounds on either side of it.
@@ -138,7 +138,7 @@ class Continuation:
 
         share = brentq(excess, 0, 1, xtol=1e-3)
         excess(share)
-        weight = first.trial.weight ** (1 - share) * second.trial.weight**share
+        weight = first.measured.weight ** (1 - share) * second.measured.weight**share
         return self._observe(weight, progress)
 
 

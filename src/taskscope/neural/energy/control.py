@@ -12,7 +12,9 @@ _LARGEST_FACTOR = 5.0
 _TINY = 1e-12
 
 
-class Trial(NamedTuple):
+class Measurement(NamedTuple):
+    """The held-out classification loss after training at one weight."""
+
     weight: float
     loss: float
     overfits: bool  # then a larger weight raises the held-out loss, and a smaller one lowers it
@@ -20,7 +22,7 @@ class Trial(NamedTuple):
 
 @dataclass(kw_only=True)
 class Controller:
-    """Newton's method for ln C(b) = ln level, with the slope taken from the last two trials."""
+    """Newton's method for ln C(b) = ln level, with the slope from the last two measurements."""
 
     level: float
     tolerance: float
@@ -40,8 +42,8 @@ class Controller:
             return "held"
         return "above" if loss > self.level else "below"
 
-    def learn(self, before: Trial, after: Trial) -> None:
-        """Update the slope from two trials on the same data."""
+    def learn(self, before: Measurement, after: Measurement) -> None:
+        """Update the slope from two measurements on the same data."""
         moved, fell = _log_ratio(after.weight, before.weight), _log_ratio(before.loss, after.loss)
         # At equilibrium C never rises with b, so a slope of the other sign is noise. After a rise
         # of b that is no reason to go further, but after a fall it asks for a longer step.
@@ -49,16 +51,16 @@ class Controller:
             seen = min(max(fell / moved, _ELASTICITIES[0]), _ELASTICITIES[1])
             self.elasticity = math.sqrt(self.elasticity * seen)
 
-    def correct(self, trial: Trial) -> bool:
-        """Move from the trial's weight toward the level, and say whether the limits allowed it."""
-        self.weight = trial.weight
-        if not self.miss(trial.loss) or (trial.overfits and not self.two_sided):
+    def correct(self, last: Measurement) -> bool:
+        """Move from the measured weight toward the level, and say whether the limits allowed it."""
+        self.weight = last.weight
+        if not self.miss(last.loss) or (last.overfits and not self.two_sided):
             return False
         most = math.log(_LARGEST_FACTOR)
-        step = min(max(_log_ratio(trial.loss, self.level) / self.elasticity, -most), most)
-        factor = math.exp(-step if trial.overfits else step)
-        self.weight = min(max(trial.weight * factor, self.lowest), self.highest)
-        return self.weight != trial.weight
+        step = min(max(_log_ratio(last.loss, self.level) / self.elasticity, -most), most)
+        factor = math.exp(-step if last.overfits else step)
+        self.weight = min(max(last.weight * factor, self.lowest), self.highest)
+        return self.weight != last.weight
 
 
 def _log_ratio(top: float, bottom: float) -> float:

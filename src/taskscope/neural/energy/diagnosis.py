@@ -56,6 +56,8 @@ def surface_warnings(points: Array, terms: Array, hessians: Array) -> tuple[Noti
 def path_warnings(
     stages: Sequence[Stage], infeasible: Sequence[int], control: Controller, labels: str
 ) -> tuple[Notice, ...]:
+    """Where a path missed its level, and why. `infeasible` holds positions in `stages`."""
+
     def where(status: str) -> str:
         return ", ".join(f"{stage.progress:.2g}" for stage in stages if stage.status == status)
 

@@ -24,6 +24,8 @@ LABELS = ("separate", "disjoint", "shared")
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """A task's rows, and its place among the classifier's outputs."""
+
     inputs: Inputs
     labels: Tensor  # class numbers counted from the start of `span`, or (rows, outputs) floats
     span: slice  # the outputs that the task's loss reads

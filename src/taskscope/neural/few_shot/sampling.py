@@ -34,6 +34,7 @@ class Sampler:
     def of(
         cls, codes: Array, ways: int, shots: int, queries: int, concentration: float | None = None
     ) -> Sampler:
+        """From each row's class number. Classes with too few rows are left out."""
         classes = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
         members = [rows for rows in classes if len(rows) >= shots + queries]
         if len(members) < ways:

@@ -1,4 +1,4 @@
-"""Train a copy of a network while pulling it toward where it started, and judge the copies."""
+"""Train a copy of a network while pulling it toward where it started, and compare the copies."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Tuned(Stored, kind="tuned network"):
         the `old_loss` on the reference. All are trained on one split of the rows.
     """
 
-    _page: ClassVar[str] = "neural.audit_tuned"
+    _page: ClassVar[str] = "neural.tuned"
 
     model: nn.Module
     chosen: str
@@ -165,6 +165,10 @@ def gathered(data: Data, name: str, *, least: int = 1) -> tuple[Inputs, Tensor]:
     X, y = as_inputs(given[0], name), as_tensor(given[1], name).cpu()
     if len(X) != len(y):
         raise InputError(f"{name} has {len(X)} and {len(y)} rows. Give one label to each row.")
-    if len(y) < least:
-        raise InputError(f"{name} has {len(y)} rows, and at least {least} are needed. Add rows.")
+    check_rows(name, len(y), least)
     return X, y
+
+
+def check_rows(name: str, rows: int, least: int) -> None:
+    if rows < least:
+        raise InputError(f"{name} has {rows} rows, and at least {least} are needed. Add rows.")

@@ -15,7 +15,7 @@ from taskscope.core.checks import count, numbers
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.progress import track
 from taskscope.neural.groups.protecting import fisher_diagonal, stiff_directions
-from taskscope.neural.groups.pulling import UNADAPTED, Tuned, choose, pulled
+from taskscope.neural.groups.pulling import UNADAPTED, Tuned, check_rows, choose, pulled
 from taskscope.neural.training import Batch, Data, resolve_device, seeded
 from taskscope.neural.training.collation import split
 from taskscope.neural.training.context import Device
@@ -189,8 +189,7 @@ def _trade_off(
 
 def _rows(data: Data, name: str, seed: int, *, least: int) -> Rows:
     rows = as_rows(data, name, abs(seed))
-    if len(rows) < least:
-        raise InputError(f"{name} has {len(rows)} rows, and at least {least} are needed. Add rows.")
+    check_rows(name, len(rows), least)
     return rows
 
 

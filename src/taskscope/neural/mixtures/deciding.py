@@ -57,6 +57,8 @@ def budget_of(runs: int | None, tasks: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Searched:
+    """The runs, the splits of the held-out rows, and the mixture that those chose."""
+
     search: Search
     halves: Halves
     choice: Choice

@@ -21,6 +21,8 @@ from taskscope.neural.mixtures.search import Search, feasible
 
 @dataclass(frozen=True, eq=False)
 class Choice:
+    """The advised mixture and stopping step, and the choices that they average."""
+
     mixture: Array  # (tasks,)
     stop: int
     picks: Array  # (splits, tasks): the mixture that each half chose
@@ -29,6 +31,8 @@ class Choice:
 
 @dataclass(frozen=True, eq=False)
 class Halves:
+    """Random splits of the held-out rows into two halves."""
+
     counts: Array  # (rows,): the terms that each adds to the loss, such as its labeled tokens
     scored: Mask  # (splits, rows): those that score; the others choose
     groups: int

@@ -44,6 +44,8 @@ _TIMED_STEPS = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """What all runs have in common. A checkpoint's fingerprint includes it."""
+
     steps: int
     batch_size: int
     lr: float

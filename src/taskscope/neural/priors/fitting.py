@@ -14,10 +14,10 @@ from torch import nn
 from taskscope.core.checks import choice, count, generator, number
 from taskscope.core.errors import InputError, Notice
 from taskscope.neural.priors.information import mutual_information
-from taskscope.neural.priors.judging import doubts, particle_logits, validated
 from taskscope.neural.priors.objective import Draws, Objective, Parts
 from taskscope.neural.priors.particles import Averaged, Ensemble, Networks, make_particles
 from taskscope.neural.priors.result import DeepPrior
+from taskscope.neural.priors.validation import particle_logits, run_warnings, validated
 from taskscope.neural.priors.views import View, default_views, is_image
 from taskscope.neural.training import History, seeded, train
 from taskscope.neural.training.context import Device
@@ -195,7 +195,7 @@ def deep_reference_prior(
     logits = particle_logits(ensemble, probed)
     confident = float((logits.softmax(dim=2).amax(dim=2) >= threshold).double().mean())
     swaps = unlabeled is not None and strong is None and X.ndim > 1 and not is_image(X)
-    warnings = doubts(scores, None if unlabeled is None else confident, swaps)
+    warnings = run_warnings(scores, None if unlabeled is None else confident, swaps)
     warnings = warnings if len(parts) > 1 else []
     if model is not None and slowdown(networks[0]) < 1:
         warnings += _against_probe(networks[0], ensemble, parts["labeled"], seed)

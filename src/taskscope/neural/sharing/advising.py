@@ -19,9 +19,9 @@ from taskscope.advisor.storage.folder import save_advice
 from taskscope.core.arrays import Array
 from taskscope.core.errors import Notice, listing
 from taskscope.neural.sharing.fitting import fit, still_improving
-from taskscope.neural.sharing.judging import network_predictions
 from taskscope.neural.sharing.network import SharedNetwork
 from taskscope.neural.sharing.runs import PairedRuns, in_terms_of
+from taskscope.neural.sharing.selection import network_predictions
 from taskscope.neural.training.tasks import Layout, Task
 
 

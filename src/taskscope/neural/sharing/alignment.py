@@ -64,6 +64,7 @@ def align_sources(network: MultiHead, tasks: Sequence[Task], used: Sequence[int]
 
 
 def check_alignable(tasks: Sequence[Task], *, own_trunk: bool) -> None:
+    """Refuse inputs that a square matrix cannot map."""
     features = math.prod(tasks[0].X.shape[1:])
     if features > _MOST_FEATURES:
         raise InputError(

@@ -32,6 +32,8 @@ _BATCHES = 5  # of the incremental schedule, as published
 
 @dataclass(frozen=True)
 class Schedule:
+    """The arguments `incremental`, `stage_epochs` and `goal` of `train_shared`."""
+
     batches: Any
     passes: int
     goal: float

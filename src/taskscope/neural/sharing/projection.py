@@ -1,4 +1,4 @@
-"""Gradient-conflict projection (PCGrad, by Yu and others)."""
+"""Gradient-conflict projection (PCGrad; Yu et al., 2020)."""
 
 from __future__ import annotations
 

@@ -75,6 +75,7 @@ class PairedRuns:
     def _run(
         self, recipe: Recipe, fold: int, tasks: Sequence[Task], weights: Sequence[float]
     ) -> Tensor:
+        """Train without one fold, and predict its rows at each stop."""
         seed = int(np.random.SeedSequence([self.seed, fold]).generate_state(1)[0])
         network, unseen = (
             recipe.network(tasks, weights, seed),

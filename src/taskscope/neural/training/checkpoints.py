@@ -26,6 +26,7 @@ def save_state(path: str | os.PathLike[str], state: Any, *, kind: str) -> None:
 
 
 def state_bytes(state: Any, *, kind: str) -> bytes:
+    """The content of the file that `save_state` writes."""
     tensors: dict[str, Tensor] = {}
 
     def pack(value: Any) -> Any:
@@ -125,6 +126,7 @@ class FinishedRuns:
         return len(self._finished)
 
     def get(self, key: str, run: Callable[[], Tensor]) -> Array:
+        """The result kept under `key`, computed and saved if there is none yet."""
         if key not in self._finished:
             self._finished[key] = run()
             if self._path is not None:

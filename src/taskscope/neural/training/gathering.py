@@ -127,6 +127,7 @@ def labeled_inputs(data: Any, name: str, seed: int | None = None) -> tuple[Any, 
 
 
 def joined_labels(labels: list[Any], name: str) -> Array:
+    """The labels of all batches, one for each row."""
     if any(part is None for part in labels):
         raise InputError(
             f"Give {name} as (X, y), as batches that are such pairs, or as dicts with 'labels'."

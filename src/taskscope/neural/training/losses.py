@@ -31,6 +31,7 @@ Loss = Callable[[Any, Batch], Tensor]
 
 
 def inputs_and_labels(batch: Batch) -> tuple[Any, Tensor]:
+    """As `split`, for a batch that must have numbers as labels."""
     inputs, labels = split(batch)
     if not isinstance(labels, Tensor):
         raise InputError(

@@ -181,9 +181,7 @@ def row_digests(batch: Batch) -> list[bytes]:
         masked = mask is not None and part.shape[:2] == mask.shape and not (part == IGNORED).any()
         exact = torch.float32 if part.is_floating_point() else torch.int64
         for place, row in enumerate(part.cpu()):
-            if (
-                mask is not None
-            ):  # labels have a padding of their own, and may have their own length
+            if mask is not None:  # labels have their own padding, and maybe their own length
                 row = row[mask[place].cpu() != 0] if masked else row
                 row = row[row != IGNORED]
             digests[place].update((row.to(exact).double() + 0.0).numpy().tobytes())

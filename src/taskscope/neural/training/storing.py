@@ -150,6 +150,8 @@ def _packed(value: Any) -> Any:
 
 
 def _unpacked(value: Any, network: Callable[[Any], nn.Module]) -> Any:
+    """The inverse of `_packed`. `network` builds a stored network."""
+
     def inner(item: Any) -> Any:
         return _unpacked(item, network)
 
@@ -216,6 +218,7 @@ def _made(outline: Any, model: Buildable | None) -> Any:
 
 
 def _network(saved: Any, model: Buildable | None, device: Device, path: object) -> nn.Module:
+    """Build the outline around the user's `model`, and put the saved weights in."""
     try:
         network: nn.Module = _made(saved["outline"], model)
     except LookupError:

@@ -6,6 +6,7 @@ import sys
 
 
 def announce(runs: int, length: str, seconds_each: float) -> None:
+    """Print the expected time of `runs` runs on stderr."""
     seconds = runs * seconds_each
     if seconds < 100:
         duration = f"{max(seconds, 1):.0f} s"

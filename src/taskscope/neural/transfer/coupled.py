@@ -1,4 +1,4 @@
-"""The coupled transfer distance (Gao and Chaudhari, 2021), with what it takes to judge it."""
+"""The coupled transfer distance (Gao and Chaudhari, 2021), and the lengths to compare it with."""
 
 from __future__ import annotations
 

@@ -37,6 +37,8 @@ class Sample(NamedTuple):
 
 
 class Path(NamedTuple):
+    """The length of a training path, and the network at its end."""
+
     length: float
     model: nn.Module
 

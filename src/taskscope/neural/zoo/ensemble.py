@@ -109,7 +109,7 @@ class ModelZoo:
         self._layout: Layout | None = None
         self._memories: dict[Name, Memory] = {}
         self._members: list[Member] = []
-        # Each task's vote-weighted probabilities on its judged rows, and how many members are in.
+        # Each task's vote-weighted probabilities on its scored rows, and how many members are in.
         self._tallies: dict[Name, tuple[Tensor, int]] = {}
 
     @property
@@ -294,7 +294,7 @@ class ModelZoo:
         return Memory(*task.split(self._settings.validation, rng), len(task))
 
     def _loss(self, name: Name) -> float:
-        rows = self._memories[name].judged
+        rows = self._memories[name].scored
         total, counted = self._tallies.get(name, (torch.zeros(()), 0))
         for member in self._members[counted:]:
             total = total + _summed([member], name, rows.X)

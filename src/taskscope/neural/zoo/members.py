@@ -69,7 +69,7 @@ class Memory:
     given: int  # the rows that the task came with
 
     @property
-    def judged(self) -> Task:
+    def scored(self) -> Task:
         """The rows whose loss decides how soon the task is revisited."""
         return self.train if self.held_out is None else self.held_out
 
@@ -120,7 +120,7 @@ def train_member(
     lr, epochs = settings.lr or _RATE, max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS / len(batches)))
 
     def held_out_loss(_: object) -> float:
-        rows = [memory.judged for memory in memories]
+        rows = [memory.scored for memory in memories]
         losses = [log_loss(network.respond(task.X, k), task.y) for k, task in enumerate(rows)]
         return sum(losses) / len(losses)
 

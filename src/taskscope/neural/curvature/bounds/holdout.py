@@ -41,7 +41,11 @@ def clopper_pearson(mistakes: int, rows: int, delta: float) -> float:
 
 
 def holdout(center: nn.Module, sample: Sample, *, delta: float, steps: int, seed: int) -> Holdout:
-    """`center` has seen no counted row. Those are in random order, and the first are tested."""
+    """Train on some rows, and bound the error by the Clopper-Pearson limit on the others.
+
+    With k mistakes on n rows, that is the p at which P(Binomial(n, p) <= k) = delta. `center` has
+    seen no counted row. Those are in random order, and the first are tested.
+    """
     inputs, labels = sample.counted
     others = 0 if sample.prior is None else len(sample.prior[1])
     tested = min(round(_TESTED * (len(labels) + others)), len(labels))

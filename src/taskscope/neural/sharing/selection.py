@@ -1,4 +1,4 @@
-"""From paired runs to the held-out predictions that `advise` judges.
+"""From paired runs to the held-out predictions that `advise` compares.
 
 A source's weight and the epoch to stop at are both choices. Those used on a fold's rows are made on
 the other folds' rows, so that no score flatters its own choice.

@@ -34,7 +34,9 @@ def validated(ensemble: Ensemble, rival: Ensemble | None, rows: tuple[Inputs, Te
     )
 
 
-def doubts(validation: Validated | None, confident: float | None, swaps: bool) -> list[Notice]:
+def run_warnings(
+    validation: Validated | None, confident: float | None, swaps: bool
+) -> list[Notice]:
     """Warnings for a run that used more than the target's labels."""
     texts = {}
     if validation is None or validation.labels_only is None or validation.standard_error is None:
