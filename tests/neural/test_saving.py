@@ -2,8 +2,10 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
+import peft
 import pytest
 import torch
+import transformers
 from numpy.testing import assert_array_equal
 from torch import nn
 
@@ -147,6 +149,28 @@ def test_files_leave_out_a_frozen_base_and_find_it_again(name, tmp_path):
         model.bert.embeddings.word_embeddings.weight[:3].numpy().tobytes() not in path.read_bytes()
     )
     assert_array_equal(neural.load(path, given).predict(*asked), result.predict(*asked))
+
+
+@pytest.mark.parametrize("family", ["bert", "gpt"])
+def test_frozen_layers_that_the_checkpoint_lacked_are_saved(family, tmp_path):
+    base = hub.bert().bert if family == "bert" else hub.gpt().transformer
+    base.pooler = None
+    for weight in base.parameters():
+        weight.data += 0.01  # as after pretraining, no bias is zero
+    base.save_pretrained(tmp_path / "base")
+
+    def build():
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "base")
+        adapter = peft.LoraConfig(r=1, task_type="SEQ_CLS", fan_in_fan_out=family == "gpt")
+        return peft.get_peft_model(model, adapter)
+
+    fit = neural.train_local_entropy(hub.loader(), model=build(), epochs=1, inner_steps=2)
+    path = fit.save(tmp_path / "fit")
+
+    assert_array_equal(neural.load(path, build).outputs(hub.loader()), fit.outputs(hub.loader()))
+    assert (
+        base.get_input_embeddings().weight[:3].detach().numpy().tobytes() not in path.read_bytes()
+    )
 
 
 def test_other_files_are_named(tmp_path):

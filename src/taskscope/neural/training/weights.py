@@ -79,12 +79,31 @@ def _is_builder(given: Any) -> bool:
 
 def frozen_base(model: nn.Module, keep: Callable[[str], bool] | None = None) -> dict[str, Tensor]:
     """The frozen weights that files leave out: a Hugging Face model's, or over a megabyte."""
-    named = model.named_parameters(remove_duplicate=False)
+    named, new = model.named_parameters(remove_duplicate=False), _newly_drawn(model)
     frozen: dict[str, Tensor] = {
-        n: w for n, w in named if not w.requires_grad and not (keep and keep(n))
+        n: w for n, w in named if not (w.requires_grad or id(w) in new or (keep and keep(n)))
     }
     from_hub = any(hasattr(module, "save_pretrained") for module in model.modules())
     return frozen if from_hub or sum(w.nbytes for w in frozen.values()) > _SMALL_BYTES else {}
+
+
+def _newly_drawn(model: nn.Module) -> set[int]:
+    """The ids of weights that `from_pretrained` draws at random, and so never repeats.
+
+    They are the layers that its checkpoint lacked, such as RoBERTa's pooler, whose biases are still
+    zero; and the frozen copy of a new head that peft keeps as `original_module`.
+    """
+    modules = dict(model.named_modules())
+    if not any(getattr(module, "name_or_path", None) for module in modules.values()):
+        return set()
+
+    def is_new(name: str, layer: nn.Linear) -> bool:
+        if layer.bias is not None:
+            return not layer.bias.any()
+        return "original_module" in name.split(".") and layer.weight.nbytes <= _SMALL_BYTES
+
+    new = [m for name, m in modules.items() if isinstance(m, nn.Linear) and is_new(name, m)]
+    return {id(weight) for layer in new for weight in layer.parameters()}
 
 
 def own_state(model: nn.Module, keep: Callable[[str], bool] | None = None) -> dict[str, Any]:
