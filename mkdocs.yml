@@ -48,7 +48,8 @@ nav:
       - subgroups.md
       - maps.md
   - Neural networks:
-      - Training: neural-training.md
+      - Mixing corpora: mixtures.md
+      - Data and training: neural-training.md
       - Shared trunks: shared-trunks.md
       - Fine-tuning: fine-tuning.md
       - Model Zoo: model-zoo.md

@@ -166,18 +166,20 @@ def head_case(folder, case):
     return data, nn.Linear(384, 2), {"steps": 64, "batch_size": 32, "lr": 0.006}
 
 
-def measure(data, model, settings, checkpoint):
+def measure(data, model, settings, checkpoint, *, compare_search):
     """Test losses. Each mixture is trained on all target rows, and stopped at its best step."""
     test, budget = data.pop("test"), default_runs(len(data) - 1)
     runs = MixtureRuns(data, model, checkpoint=checkpoint, **settings)
-    ours, long = (spend(runs, allowed, 0.95, 0) for allowed in (budget, 5 * budget))
+    searches = {"advised": (ours := spend(runs, budget, 0.95, 0))}
+    if compare_search:
+        searches["five times"] = spend(runs, 5 * budget, 0.95, 0)
     fixed = {
         "alone": np.eye(len(data))[0],
         "uniform": np.full(len(data), 1 / len(data)),
         "proportional": runs.sizes / runs.sizes.sum(),
     }
     arms = {n: (m, int(runs.stops[runs.losses(m).sum(axis=1).argmin()])) for n, m in fixed.items()}
-    for name, searched in (("advised", ours), ("five times", long)):
+    for name, searched in searches.items():
         arms[name] = searched.choice.mixture, searched.choice.stop
     gains = ours.halves.gains(ours.search.losses[0], runs.metric, 0.95)
     batches = list(as_rows(test, "test").batches())
@@ -203,6 +205,7 @@ def main(folder):
         for case in cases:
             kept, start = RESULTS / f"mixture-{make.__name__}-{case[0]}.json", time.process_time()
             if not kept.exists():
-                found = measure(*make(folder, case), kept.with_suffix(".safetensors"))
+                runs, compare = kept.with_suffix(".safetensors"), make is not last_layer_case
+                found = measure(*make(folder, case), runs, compare_search=compare)
                 kept.write_text(json.dumps(found | {"seconds": round(time.process_time() - start)}))
             print(make.__name__, case, kept.read_text(), flush=True)
