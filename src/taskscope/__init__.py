@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         load_model,
     )
     from taskscope.advisor.exploration import explore
+    from taskscope.advisor.labeling.choosing import choose_labels
     from taskscope.advisor.sharing.summarizing import summarize
     from taskscope.advisor.sharing.summary import load_summary
     from taskscope.advisor.survey.surveying import survey
@@ -36,6 +37,7 @@ __all__ = [
     "TransferClassifier",
     "TransferRegressor",
     "advise",
+    "choose_labels",
     "explore",
     "geometry",
     "load_model",
@@ -52,6 +54,7 @@ __all__ = [
 _PACKAGES = ("geometry", "neural", "subgroups", "theory")
 _HOMES = {
     "Recorder": "data.runs.recorder",
+    "choose_labels": "advisor.labeling.choosing",
     "explore": "advisor.exploration",
     "load_summary": "advisor.sharing.summary",
     "map_runs": "data.runs.reading",

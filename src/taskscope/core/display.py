@@ -2,11 +2,11 @@
 
 from typing import Literal
 
-Form = Literal["text", "html", "notebook"]
+Form = Literal["text", "html", "notebook", "csv"]
 
 
 def display(result: object, form: Form) -> str:
-    """`result` as terminal text, as a whole report, or as a fragment for a notebook."""
+    """`result` as terminal text, a whole report, a fragment for a notebook, or a frame's CSV."""
     from taskscope.report.writing import rendered
 
     return rendered(result, form)

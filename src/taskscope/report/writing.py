@@ -16,6 +16,7 @@ from taskscope.core.atomic import write_atomically
 from taskscope.core.display import Form
 from taskscope.core.errors import InputError
 from taskscope.report.blocks import Block, Chart, Columns, Details, Embed, Page
+from taskscope.report.spreadsheet import csv_text
 from taskscope.report.terminal import attributed, fold, printable
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ def rendered(result: object, form: Form) -> str:
 
     Its `page` builds the report, its `summary` the text, and its `overview` a notebook's fragment.
     """
+    if form == "csv":
+        return csv_text(result)
     name = getattr(type(result), "_page", None)
     if name is None:
         raise InputError(

@@ -22,7 +22,7 @@ from taskscope.data.formats.parquet import Dataset, Piece, find_dataset, stacked
 from taskscope.data.formats.raw import RawTable
 from taskscope.data.names import loose, match_names
 from taskscope.data.remarks import Remarks
-from taskscope.data.tasks.inputs import Input, rows_by_task, task_key
+from taskscope.data.tasks.inputs import Input, Opener, rows_by_task, task_key
 from taskscope.data.tasks.loading import Plan, Request, align_tasks, plan_tasks
 from taskscope.data.tasks.sampling import drawn, sampling_rate, thin, why_not_summed
 from taskscope.data.tasks.taskset import Task, TaskSet
@@ -74,6 +74,11 @@ def load_sampled(
         "advice is about a random sample of each, and all other rows get weight 0."
     )
     return replace(tasks, warnings=(*tasks.warnings, Notice("sampled", None, message)))
+
+
+def sampling_opener(request: Request, seed: int, jobs: int | None) -> Opener:
+    """Opens a large Parquet source as a sample of its rows, for a job that needs no more."""
+    return _Sampler(request, seed, jobs).open
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""Which of the target's rows to label next."""
