@@ -42,6 +42,7 @@ nav:
       - text-and-images.md
       - scale.md
       - forecast.md
+      - choosing-labels.md
   - Tasks, groups and models:
       - survey.md
       - exploration.md
