@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from taskscope.advisor.learners.kernels import KernelSum
-from taskscope.advisor.learners.rows import Rows
+from taskscope.advisor.learners.rows import Rows, View
+from taskscope.advisor.learners.tree_sums import TreeSums
 from taskscope.advisor.learners.trees import Trees
 from taskscope.advisor.likelihoods import Likelihood
+from taskscope.advisor.likelihoods.base import apply_link
 from taskscope.advisor.sources.expert import Expert
 from taskscope.core.arrays import Array
 
@@ -21,12 +24,42 @@ class ScoreFunction:
     corrections: tuple[KernelSum, ...]
 
     def predict(self, rows: Rows) -> Array:
-        scores = np.tile(self.intercepts, (len(rows), 1))
-        for expert, matrix in self.experts:
-            scores += expert.predict(rows) @ matrix
+        """(rows, intercepts). All linear terms take one product, and all trees one call."""
+        values = sum(rows.view(view) @ slopes for view, slopes in self._slopes.items())
+        for expert, matrix in self._others:
+            values = values + expert.predict(rows) @ matrix
         for correction in self.corrections:
-            scores += correction.predict(rows)
-        return scores
+            values = values + correction.beyond_linear(rows)
+        sums = iter(self._trees.predict(rows.for_trees) if self._trees.parts else ())
+        for expert, matrix in self.experts:
+            if expert.boosted:
+                values = values + next(sums) @ matrix
+            if forest := expert.forest:
+                linked = apply_link(forest.link, next(sums), forest.floor)
+                values = values + linked @ (forest.weight * matrix)
+        return np.asarray(np.zeros((len(rows), 1)) + values + self.intercepts)
+
+    @cached_property
+    def _slopes(self) -> dict[View, Array]:
+        terms = [(expert.view, expert.coefficients @ matrix) for expert, matrix in self.experts]
+        slopes: dict[View, Array] = {}
+        for view, own in [*terms, *((one.kernel.view, one.slopes) for one in self.corrections)]:
+            slopes[view] = slopes.get(view, 0) + own
+        return slopes
+
+    @cached_property
+    def _others(self) -> list[tuple[Expert, Array]]:
+        """The experts' effects of levels and of fitted sources."""
+        return [
+            (replace(one, coefficients=0 * one.coefficients, boosted=None, forest=None), matrix)
+            for one, matrix in self.experts
+            if one.effects or one.external is not None
+        ]
+
+    @cached_property
+    def _trees(self) -> TreeSums:
+        every = [(one.boosted, one.forest and one.forest.trees) for one, _ in self.experts]
+        return TreeSums(tuple(trees for pair in every for trees in pair if trees))
 
 
 @dataclass(frozen=True, eq=False)

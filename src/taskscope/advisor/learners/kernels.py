@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import scipy.linalg
 
+from taskscope.advisor.learners.random_effects import level_effects
 from taskscope.advisor.learners.rows import Matrix, Rows, View, beside, dense
 from taskscope.core.arrays import Array
 
 LARGE_TARGET = 5000  # rows
 _LEAST_LANDMARK_SHARE = 1 / 3
 _ROWS_AT_ONCE = 2048
+_PAIRS_AT_ONCE = 32_768  # of a row and an anchor, which then stay in the processor's cache
 _LANDMARKS = 600
 _LANDMARKS_IF_WIDE = 1500  # rows wider than that are not spanned by a few of them
 
@@ -50,7 +53,6 @@ class Kernel:
         linear = dense(points @ (others * (2 / self.spread)).T)
         if not self.matern:
             return linear
-        # In place, since a long prediction spends half of its time here.
         distance = _squares(points)[:, None] / self.spread - linear
         distance += _squares(others) / self.spread
         np.sqrt(np.maximum(distance, 0, out=distance), out=distance)
@@ -72,12 +74,52 @@ class KernelSum:
     weights: Array  # (anchors, width)
 
     def predict(self, rows: Rows) -> Array:
+        return np.asarray(rows.view(self.kernel.view) @ self.slopes + self.beyond_linear(rows))
+
+    @cached_property
+    def slopes(self) -> Array:
+        """(columns, width): the kernel's linear term, as coefficients on its view's columns."""
         kernel = self.kernel
-        if not (kernel.matern or kernel.levels):
-            slopes = self.anchors.T @ self.weights * (2 / kernel.spread)
-            return np.asarray(kernel.points(rows) @ slopes)
-        similarity = kernel.between(kernel.points(rows), rows.codes, self.anchors, self.codes)
-        return np.asarray(similarity @ self.weights)
+        slopes = dense(self.anchors.T @ self.weights) * (2 * (1 - kernel.matern) / kernel.spread)
+        if kernel.projection is not None:
+            inside, outside = np.split(slopes, [kernel.projection.shape[1]])
+            slopes = kernel.projection @ inside + (kernel.rest * outside if kernel.rest else 0)
+        return (
+            slopes if kernel.relevance is None else slopes * np.reshape(kernel.relevance, (-1, 1))
+        )
+
+    def beyond_linear(self, rows: Rows) -> Array | float:
+        """(rows, width): the Matern term and that of the levels."""
+        if not self.kernel.matern:
+            return level_effects(self._effects, rows.codes)
+        points, (across, squares, factor) = self.kernel.points(rows), self._scaled_anchors
+        values = np.empty((len(rows), self.weights.shape[1]))
+        step = max(_PAIRS_AT_ONCE // max(len(squares), 1), 256)
+        for start in range(0, len(rows), step):
+            part = points[start : start + step] if len(rows) > step else points
+            r = dense(part @ across)
+            r += squares
+            r += factor * _squares(part)[:, None]
+            np.sqrt(np.abs(r, out=r), out=r)  # rounding can leave a square just below 0
+            decay = np.exp(np.negative(r, out=r))
+            values[start : start + step] = decay @ self.weights
+            values[start : start + step] -= np.multiply(decay, r, out=r) @ self.weights
+        return self.kernel.matern * values + level_effects(self._effects, rows.codes)
+
+    @cached_property
+    def _scaled_anchors(self) -> tuple[Matrix, Array, float]:
+        """A, b and c with r^2 = x A + b + c |x|^2."""
+        factor = 3 / (self.kernel.length**2 * self.kernel.spread)
+        return (-2 * factor * self.anchors).T, factor * _squares(self.anchors), factor
+
+    @cached_property
+    def _effects(self) -> tuple[Array, ...]:
+        """(levels, width) for each category of many levels."""
+        tables = []
+        for codes in self.codes.T if self.kernel.levels else ():
+            tables.append(np.zeros((codes.max(initial=0) + 1, self.weights.shape[1])))
+            np.add.at(tables[-1], codes[codes >= 0], self.kernel.levels * self.weights[codes >= 0])
+        return tuple(tables)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,4 +174,6 @@ def principal_axes(centered: Array) -> tuple[Array, Array, Array]:
 
 
 def _squares(points: Matrix) -> Array:
+    if isinstance(points, np.ndarray):
+        return np.asarray(np.einsum("ij,ij->i", points, points))
     return np.asarray((points * points).sum(axis=1))

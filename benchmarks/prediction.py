@@ -1,0 +1,70 @@
+"""The CPU time of `predict` over that of a default LightGBM model of the same pooled rows.
+
+OMP_NUM_THREADS=1 python -m benchmarks.prediction FOLDER [PROBLEM ...]
+
+Both get the same frame. Each time is the least of several, taken in turns.
+"""
+
+import sys
+import time
+import warnings
+from unittest.mock import patch
+
+import lightgbm
+import pandas as pd
+
+from benchmarks import scale
+from benchmarks.yardstick.score import advise_on, suite
+
+ROWS = 100_000
+
+
+def least_times(works, calls: int, turns: int) -> list[float]:
+    def seconds(work) -> float:
+        start = time.process_time()
+        for _ in range(calls):
+            work()
+        return (time.process_time() - start) / calls
+
+    return [min(own) for own in zip(*([*map(seconds, works)] for _ in range(turns)), strict=True)]
+
+
+def compare(model, X, y, new) -> dict[str, float]:
+    words = dict.fromkeys(X.columns.difference(X.select_dtypes("number").columns), "category")
+    rival = lightgbm.LGBMRegressor if model.kind == "regression" else lightgbm.LGBMClassifier
+    rival = rival(verbose=-1, n_jobs=1).fit(X.astype(words), y)
+    many = new.astype(words).sample(ROWS, replace=True, random_state=0).reset_index(drop=True)
+    one = many.iloc[:1].copy()
+
+    def without_numba():
+        with patch("taskscope.advisor.learners.tree_sums.find_spec", return_value=None):
+            model.predict(many)
+
+    ours, plain, theirs = least_times(
+        [lambda: model.predict(many), without_numba, lambda: rival.predict(many)], 1, 2
+    )
+    row, their_row = least_times([lambda: model.predict(one), lambda: rival.predict(one)], 30, 5)
+    return {
+        "seconds": ours,
+        "ratio": ours / theirs,
+        "without numba": plain / theirs,
+        "one row, ms": 1000 * row,
+        "one row, ratio": row / their_row,
+    }
+
+
+def main(folder: str, *problems: str) -> None:
+    warnings.simplefilter("ignore", UserWarning)
+    data = scale.table(20_000, 10)
+    X = data.drop(columns=["y", "site"])
+    found = {"simulated": compare(scale.advise(data).model, X, data["y"], X)}
+    for case in suite(folder, problems):
+        if case.problem not in found and case.test.shape[1] < 200:  # wider ones take a gigabyte
+            X, y = case.train.drop(columns=["label", "task"]), case.train["label"]
+            found[case.problem] = compare(advise_on(case).model, X, y, case.test[X.columns])
+    table = pd.DataFrame(found).T
+    print(pd.concat([table, table.median().to_frame("median").T]).round(2).to_string())
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
