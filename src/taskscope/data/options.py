@@ -80,6 +80,7 @@ class Settings:
     text_encoder: str | None = None
     label_map: Any = None
     match_case: bool = False
+    verbatim: tuple[str, ...] = ()  # no option: columns of a text file that are to stay text
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"database": None}  # a cluster's workers have no use for it

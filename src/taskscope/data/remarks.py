@@ -18,6 +18,7 @@ WARNING_CODES = frozenset(
         "no_groups",
         "not_numbers",
         "one_class",
+        "out_of_range",
         "row_counter",
         "rows_dropped",
         "short_rows",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,11 +19,15 @@ from taskscope.data.columns.reading import is_folder, is_path, open_batches
 from taskscope.data.encoding.levels import Levels, choose_levels, fill_levels
 from taskscope.data.encoding.new_rows import (
     NewRowNotices,
+    as_record,
     feature_chunks,
     match_columns,
+    name_columns,
     read_exposure,
+    read_kept,
 )
 from taskscope.data.encoding.ngrams import MAX_WIDTH, Ngrams, count_ngrams, unit_rows
+from taskscope.data.encoding.plain_rows import PlainRows
 from taskscope.data.encoding.pretrained import Pretrained
 from taskscope.data.names import sort_key
 from taskscope.data.options import ReadOptions, as_names, settle
@@ -54,6 +59,7 @@ class Encoded:
     codes: Array | None = None
     exposure: Array | None = None  # of new rows, if the model is of counts with an exposure
     untouched: pd.DataFrame | None = None  # new rows as `Task.untouched`, if they were asked for
+    kept: pd.DataFrame | None = None  # further columns of new rows that were asked for, as given
 
     def take(self, rows: Array | slice) -> Encoded:
         """The features of these rows."""
@@ -78,9 +84,11 @@ class Encoder:
     # All levels of each category that has too many for a column each, in the order of the codes.
     coded: dict[str, list[str]] = field(default_factory=dict)
     exposure: str | None = None  # the column
+    # A new row's number outside these limits draws a warning.
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({"coded": {}} | state)  # pickles of the first release have none
+        self.__dict__.update({"coded": {}, "ranges": {}} | state)  # not in pickles of release 1
 
     @classmethod
     def fit(cls, tasks: TaskSet) -> Encoder:
@@ -133,9 +141,30 @@ class Encoder:
                 others += [EncodedColumn(name, "embedding")] * self.models[name].width
         return (*numbers, *others)
 
+    def with_ranges(self, fitted: Sequence[Array]) -> Encoder:
+        """One that warns of a number outside the range of these dense rows by over its length.
+
+        The limits are rounded outward, so that they give away no row's value.
+        """
+        blocks = [dense[:, : len(self._numeric)] for dense in fitted if len(dense)]
+        if not blocks:
+            return self
+        low = np.fmin.reduce([np.fmin.reduce(block) for block in blocks])
+        high = np.fmax.reduce([np.fmax.reduce(block) for block in blocks])
+        forms, ranges = {column.name: column.form for column in self.schema}, {}
+        for name, least, most in zip(self._numeric, low.tolist(), high.tolist(), strict=True):
+            if forms[name] in ("number", "date") and 1e-300 < (span := most - least) < 1e300:
+                grain = 2.0 ** math.floor(math.log2(span / 2))
+                ranges[name] = (least - span) // grain * grain, -((-most - span) // grain) * grain
+        return replace(self, ranges=ranges)
+
     def encode(self, features: pd.DataFrame) -> Encoded:
         """Encode one task's features. A category that it lacks throughout is NaN."""
         return self._encode(features, [0, len(features)])
+
+    def encode_as_new(self, features: pd.DataFrame) -> Encoded:
+        """Encode features as those of new rows, each of which is independent of the others."""
+        return self._encode(features, [])
 
     def encode_tasks(self, tasks: TaskSet) -> list[Encoded]:
         """Encode the target and then each source."""
@@ -162,22 +191,26 @@ class Encoder:
         return self.chunks(data, options)
 
     def chunks(
-        self, data: Any, options: ReadOptions, *, untouched: bool = False
+        self, data: Any, options: ReadOptions, *, untouched: bool = False, keep: Sequence[str] = ()
     ) -> Iterator[Encoded]:
-        """Those chunks, if asked with their `untouched` rows."""
+        """Those chunks, if asked with their `untouched` rows, or with columns to `keep`."""
+        data = self._named(data, options)
+        if not (options or untouched or keep) and (plain := self._plain.encode(data)):
+            yield Encoded(plain[0], None, codes=plain[1], exposure=plain[2])
+            return
         rows = max(_CHUNK_CELLS // max(len(self.columns), 100), 1)
         noticed = self._notebook(data)
-        for part in self._open(data, options):
-            exposure, end = (
-                None if self.exposure is None else read_exposure(part.table, self.exposure),
-                0,
-            )
+        for part in self._open(data, options, keep):
+            table, end = part.table, 0
+            exposure = None if self.exposure is None else read_exposure(table, self.exposure)
+            kept = read_kept(table, keep) if keep else None
             for features in feature_chunks(part, self.schema, rows):
                 own = slice(end, end := end + len(features))
                 yield replace(
-                    self._encode(features, []),
+                    self.encode_as_new(features),
                     notices=noticed.after(part.table, features),
                     exposure=None if exposure is None else exposure[own],
+                    kept=None if kept is None else kept.iloc[own],
                     untouched=untouched_features(
                         replace(part, rows=part.rows[own]), self.schema, features
                     )
@@ -185,16 +218,12 @@ class Encoder:
                     else None,
                 )
 
-    def untouched_new(self, data: Any, /, **options: Unpack[ReadOptions]) -> pd.DataFrame:
-        """New rows in the form of `Task.untouched`, for a user's own estimator."""
-        return self.read_untouched(data, **options)[0]
-
     def read_untouched(
         self, data: Any, /, **options: Unpack[ReadOptions]
     ) -> tuple[pd.DataFrame, tuple[Notice, ...]]:
-        """The same, and the notices about them."""
+        """New rows in the form of `Task.untouched`, for a user's own estimator, and notices."""
         frames, noticed = [], self._notebook(data)
-        for part in self._open(data, options):
+        for part in self._open(self._named(data, options), options):
             features = read_features([part], self.schema, new=True)
             frames.append(untouched_features(part, self.schema, features))
             notices = noticed.after(part.table, features)
@@ -208,6 +237,8 @@ class Encoder:
             entry: dict[str, Any] = {"name": name, "form": column.form}
             if column.strays:
                 entry["strays"] = list(column.strays)
+            if name in self.ranges:
+                entry["range"] = list(self.ranges[name])
             if name in self.levels:
                 entry |= {"levels": self.levels[name], "blank": name in self.blank_in_target}
                 entry |= {"coded": self.coded[name]} if name in self.coded else {}
@@ -252,36 +283,56 @@ class Encoder:
             models,
             coded,
             meta.get("exposure"),
+            {
+                entry["name"]: (float(entry["range"][0]), float(entry["range"][1]))
+                for entry in meta["columns"]
+                if "range" in entry
+            },
         )
 
     @cached_property
     def _known(self) -> dict[str, Levels]:
         return {name: Levels(self.coded.get(name, own)) for name, own in self.levels.items()}
 
-    def _notebook(self, data: Any) -> NewRowNotices:
-        return NewRowNotices(str(data) if is_path(data) else "The table", self._known)
+    @cached_property
+    def _plain(self) -> PlainRows:
+        return PlainRows(self)
 
-    def _open(self, data: Any, options: Mapping[str, Any]) -> Iterator[Part]:
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The columns that new rows have, in the order that a bare array must have them."""
+        return [*(column.name for column in self.schema), *as_names(self.exposure)]
+
+    def _notebook(self, data: Any) -> NewRowNotices:
+        return NewRowNotices(str(data) if is_path(data) else "The table", self._known, self.ranges)
+
+    def _open(
+        self, data: Any, options: Mapping[str, Any], keep: Sequence[str] = ()
+    ) -> Iterator[Part]:
         settle(options, ReadOptions.__annotations__)
         given = self.conventions.get("given", {})
         given = given | {key: value for key, value in options.items() if value is not None}
-        settings = settle(given, given)
+        settings = replace(settle(given, given), verbatim=tuple(keep))
         wanted = [column.name for column in self.schema]
         if is_folder(data) and self.schema[0].form == "image":
             settings = replace(settings, rename={"image": wanted[0]})
         assumed = self.conventions.get("learned", {})
-        for table in open_batches(self._named(data), settings, [*wanted, *as_names(self.exposure)]):
+        for table in open_batches(data, settings, [*self.inputs, *keep]):
             table.assumed = assumed
             yield match_columns(table, wanted)
             assumed = assumed | table.learned
 
-    def _named(self, data: Any) -> Any:
-        """Name a bare list of texts, or array of vectors, after the model's only column."""
-        names = {column.name for column in self.columns} | self.ngrams.keys()
-        if len(names) > 1 or not isinstance(data, list | np.ndarray) or not len(data):
+    def _named(self, data: Any, options: Mapping[str, Any]) -> Any:
+        """A single row as a list of one record, and a bare array with the model's names."""
+        if isinstance(data, Mapping | pd.Series):
+            vectors = {c.name.rpartition("[")[0] for c in self.schema if c.form == "vector"}
+            return [row] if (row := as_record(data, self.inputs, vectors)) else data
+        if not isinstance(data, list | np.ndarray) or not len(data) or isinstance(data[0], Mapping):
             return data
-        fits = np.ndim(data) == 1 + (self.schema[0].form == "vector")
-        return {names.pop(): data} if fits and not isinstance(data[0], Mapping) else data
+        names = {column.name for column in self.columns} | self.ngrams.keys()
+        if len(names) == 1 and np.ndim(data) == 1 + (self.schema[0].form == "vector"):
+            return {names.pop(): data}
+        return data if options.get("rename") else name_columns(data, self.inputs, len(self.schema))
 
     def _encode(self, features: pd.DataFrame, bounds: Sequence[int]) -> Encoded:
         """Encode stacked tasks, which start and end at `bounds`; new rows have none."""

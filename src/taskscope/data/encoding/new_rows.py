@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.data.columns.table import Table, is_numeric
 from taskscope.data.encoding.levels import Levels
+from taskscope.data.formats.frames import from_objects
 from taskscope.data.names import match_names
 from taskscope.data.remarks import Remarks, counted, quoted
 from taskscope.data.tasks import NUMERIC_FORMS, Column
@@ -23,11 +25,15 @@ _ROWS_LEFT_OUT = ("footer", "empty_rows")
 
 
 class NewRowNotices:
-    """Gathers what reading guessed, and the categories that a model has not seen, over chunks."""
+    """Gathers over chunks what reading guessed, and the values that are new to a model."""
 
-    def __init__(self, origin: str, levels: Mapping[str, Levels]) -> None:
+    def __init__(
+        self, origin: str, levels: Mapping[str, Levels], ranges: Mapping[str, tuple[float, float]]
+    ) -> None:
         self._read, self._levels = Remarks(origin), levels
         self._unseen: dict[str, Counter[str]] = {name: Counter() for name in levels}
+        self._ranged, self._limits = list(ranges), np.reshape(list(ranges.values()), (-1, 2)).T
+        self._far, self._first_far, self._rows = Counter[str](), dict[str, int](), 0
 
     def after(self, table: Table, features: pd.DataFrame) -> tuple[Notice, ...]:
         """The notices about all rows up to these `features`, which are some of `table`'s."""
@@ -41,12 +47,64 @@ class NewRowNotices:
                     f"({counted(counts.total(), 'row')}), and took that for none of its categories."
                 )
                 unseen.add("unseen_category", text, name)
+        self._count_far(features)
+        for name, count in self._far.items():
+            text = (
+                f"has values far outside those that the model was fitted on "
+                f"({counted(count, 'row')}, first in row {self._first_far[name]:,}). Check the "
+                "unit; such predictions are extrapolated."
+            )
+            unseen.add("out_of_range", text, name)
         # A row that is left out shifts every later prediction, so that is a warning here.
         read = [
             replace(notice, code="rows_dropped") if notice.code in _ROWS_LEFT_OUT else notice
             for notice in self._read.notices()
         ]
         return (*read, *unseen.notices())
+
+    def _count_far(self, features: pd.DataFrame) -> None:
+        values = features[self._ranged].to_numpy(float)
+        far = (values < self._limits[0]) | (values > self._limits[1])
+        for place in np.flatnonzero(far.any(axis=0)).tolist() if far.any() else ():
+            name = self._ranged[place]
+            self._far[name] += int(far[:, place].sum())
+            self._first_far.setdefault(name, self._rows + int(far[:, place].argmax()) + 1)
+        self._rows += len(features)
+
+
+def as_record(
+    data: Mapping[Any, Any] | pd.Series, wanted: Sequence[str], vectors: Collection[str]
+) -> dict[Any, Any] | None:
+    """The one row that a dict or Series holds, or None if it holds columns."""
+    if isinstance(data, pd.Series):
+        names = [name for name in data.index.tolist() if isinstance(name, str)]
+        needed = [*wanted, *vectors]
+        if data.name in needed or not ({*needed} & {*names} or match_names(needed, names)):
+            return None
+        return dict(zip(data.index.tolist(), data.tolist(), strict=True))
+    for name, value in data.items():
+        listed = not isinstance(value, str | float | int) and pd.api.types.is_list_like(value)
+        if listed and not (name in vectors and np.ndim(value) == 1):
+            return None
+    return dict(data)
+
+
+def name_columns(array: Any, names: Sequence[str], needed: int) -> Any:
+    """A bare two-dimensional array has the first `needed` of `names`, or all, in their order."""
+    array = np.array(array, dtype=object) if isinstance(array, list) else array
+    if array.ndim != 2:
+        return array
+    width = array.shape[1]
+    # A model that was fitted on a bare array may have left out some of its columns.
+    if needed < width and {*names} <= {f"x{place}" for place in range(width)}:
+        return array
+    if width not in (needed, len(names)):
+        raise InputError(
+            f"The array has {counted(width, 'column')}, and the model needs {len(names):,}: "
+            f"{listing(names)}. Give a frame, or the columns `model.feature_names_in_` in order."
+        )
+    frame = pd.DataFrame(array, columns=names[:width], copy=False)
+    return from_objects(frame) if array.dtype == object else frame
 
 
 def match_columns(table: Table, wanted: Sequence[str]) -> Part:
@@ -75,6 +133,11 @@ def read_exposure(table: Table, name: str) -> Array:
             "exposure_lacking", f"{where}, so those counts are for an exposure of 1.", name
         )
     return np.where(lacking, 1.0, values)
+
+
+def read_kept(table: Table, names: Sequence[str]) -> pd.DataFrame:
+    """Columns as they are written. Whole numbers stay whole, even beside gaps."""
+    return table.frame[[table.require(name, "to keep") for name in names]].convert_dtypes()
 
 
 def feature_chunks(part: Part, schema: Sequence[Column], rows: int) -> Iterator[pd.DataFrame]:

@@ -11,6 +11,7 @@ from taskscope.data import limits
 from taskscope.data.formats import dialects
 from taskscope.data.formats.layout import body_frame, find_layout
 from taskscope.data.formats.splitting import split
+from taskscope.data.names import match_names
 from taskscope.data.options import Settings
 from taskscope.data.remarks import Remarks, quoted
 from taskscope.data.values.cells import MISSING
@@ -31,6 +32,9 @@ def read_delimited(
     head = dialects.head_of(text, dialect, remarks.origin, beyond=settings.header or 0)
     layout = find_layout(head, settings, remarks, expected)
     numeric = _measurements(layout.sample, len(layout.names), settings, dialect.separator)
+    verbatim = [*settings.verbatim, *settings.old_names(settings.verbatim)]
+    for name in match_names(verbatim, layout.names).values() if verbatim else ():
+        numeric.pop(layout.names.index(name), None)
     width = max([len(layout.names), *map(len, layout.sample)])
     text, line = text[dialects.line_start(text, layout.start) :], layout.start
     while True:
