@@ -12,6 +12,8 @@ from threadpoolctl import threadpool_limits
 
 from taskscope.advisor.averaging.few_labels import prior_predictor
 from taskscope.advisor.averaging.fitting import learn_sources
+from taskscope.advisor.card.building import CardEvidence
+from taskscope.advisor.card.provenance import input_hashes, provenance
 from taskscope.advisor.decision.advice import Advice
 from taskscope.advisor.decision.building import build_advice, decide
 from taskscope.advisor.decision.engine import engine_predictions
@@ -41,6 +43,8 @@ from taskscope.data.options import DataOptions
 from taskscope.data.tasks import Kind
 from taskscope.data.tasks.loading import MIN_TARGET_ROWS, Request, align_tasks
 from taskscope.data.tasks.streaming import load_sampled
+
+_NOT_OPTIONS = ("data", "sources", "seed", "jobs", "scheduler", "options")  # in the provenance
 
 
 @takes_scheduler
@@ -131,6 +135,7 @@ def advise(
     InputError
         For any mistake in the input.
     """
+    given = {name: value for name, value in locals().items() if name not in _NOT_OPTIONS}
     if label is None:
         hint = f" Did you mean label={target!r}?" if task is None and target is not None else ""
         raise InputError(f"Name the column to predict with label=.{hint}")
@@ -152,6 +157,7 @@ def advise(
         fewest_labels=0 if estimator is None else MIN_TARGET_ROWS,
         **options,
     )
+    origin = provenance(seed, given | options)
     sources, fitted, request = split_sources(sources, request)
     if estimator is None:
         tasks = load_sampled(data, sources, request, seed=seed, jobs=jobs)
@@ -164,7 +170,8 @@ def advise(
     with threadpool_limits(1, "blas"):
         problem = prepare(tasks, jobs, fitted)
         scoring = choose_metric(metric, problem.likelihood)
-        advice = _advise(problem, scoring, estimator, confidence, margin, seed, jobs)
+        origin["inputs"] = input_hashes(tasks, problem)
+        advice = _advise(problem, scoring, estimator, confidence, margin, seed, jobs, origin)
         if forecast and advice.confirmed:
             ahead = make_forecast(
                 advice, problem.target, problem.sources, seed=child(seed, "forecast")
@@ -181,9 +188,11 @@ def _advise(
     margin: float,
     seed: int,
     jobs: int | None,
+    origin: dict[str, Any],
 ) -> Advice:
     tasks, target, sources = problem.tasks, problem.target, problem.sources
     model: Model
+    fold_models: Sequence[Model]
     if problem.can_validate or estimator is not None:
         # AUC needs pairs of rows in a fold, and an estimator is refitted for each pair of folds.
         folds = 5 if metric.name == "auc" or estimator is not None else None
@@ -192,16 +201,19 @@ def _advise(
         if estimator is None:
             held_out = engine_predictions(validation, sources, reversed_, metric, confidence, seed)
             model = AveragedModel.of(problem, validation.final.predictor(-1))
+            fold_models = [AveragedModel.of(problem, one) for one in validation.predictors()]
         else:
-            held_out, model = estimator_predictions(
+            held_out, model, fold_models = estimator_predictions(
                 estimator, problem, validation, metric, confidence, seed, jobs
             )
         comparable = np.array([source.comparable for source in sources], dtype=bool)
         decision = decide(held_out, problem.names, problem.sizes, comparable, reversed_, margin)
+        evidence = CardEvidence.validated(problem, validation, held_out.advised, fold_models, seed)
         verdicts = list(decision.sources["verdict"])
         warnings = [
             *label_warnings(problem, validation.design, reversed_, verdicts),
             *few_labels(tasks.target.name, target.likelihood, target.labels),
+            *evidence.warnings(tasks.target.name),
         ]
     else:
         summaries, learned = learn_sources(sources, seed, jobs)
@@ -218,9 +230,11 @@ def _advise(
             confidence,
             margin,
         )
+        evidence = CardEvidence.unconfirmed(problem, seed)
         warnings = [
             unconfirmed_warning(tasks.target.name, len(target), len(losses.advised), decision)
         ]
+    model = evidence.equip(model, problem, decision.sources["action"].to_numpy() != "drop", origin)
     shift, shifted, nearest = find_shift(problem)
     return build_advice(
         Advice,
@@ -231,6 +245,8 @@ def _advise(
         label=tasks.label,
         kind=tasks.target.kind,
         model=model,
+        provenance=origin,
+        _evidence=evidence,
         shift=shift,
         sample_weight=_sample_weight(problem, decision.sources["weight"].to_numpy()),
         warnings=(

@@ -4,42 +4,49 @@ from __future__ import annotations
 
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from numbers import Real
+from typing import Any, NoReturn, Unpack
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from taskscope.advisor.averaging.predictor import Predictor
-from taskscope.advisor.learners.rows import Rows
+from taskscope.advisor.intervals import ErrorQuantiles
+from taskscope.advisor.likelihoods.concordance import concordance
 from taskscope.advisor.likelihoods.survival import Survival
 from taskscope.advisor.preparation.external import FittedSource, external_values
 from taskscope.advisor.preparation.problem import Problem
 from taskscope.advisor.preparation.scaling import Scaler
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, Notice
+from taskscope.core.errors import InputError, Notice, listing
 from taskscope.core.progress import track
 from taskscope.data.encoding import Encoded, Encoder
 from taskscope.data.options import ReadOptions
 from taskscope.data.remarks import WARNING_CODES
 from taskscope.data.tasks import Kind
 
-_CHUNK_ROWS = 1024
+_ROWS_FOR_ONE_THREAD = 1024
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+# Not frozen, since SHAP's KernelExplainer sets `feature_names_in_` on its copy.
+@dataclass(eq=False, repr=False)
 class Model(ABC):
-    """Predicts the target's label for new rows, given as a frame or a file.
+    """Predicts the target's label for new rows: a frame, a file, or one row as a dict or Series.
 
-    Columns are matched by name, and others are ignored. Missing values are allowed. An unseen
-    category, or a word among numbers, draws a warning.
+    Columns are matched by name, and others are ignored. A bare array has the columns
+    `feature_names_in_`. Missing values are allowed. An unseen category, a word among numbers, or a
+    number far outside those that were fitted draws a warning. `provenance` is that of the advice.
     """
 
     _encoder: Encoder
     _classes: tuple[Any, ...]
+    _errors: ErrorQuantiles | None = field(default=None, kw_only=True)
+    provenance: dict[str, Any] | None = field(default=None, kw_only=True)
 
     @property
     def kind(self) -> Kind:
@@ -52,6 +59,15 @@ class Model(ABC):
             raise AttributeError(f"A {self.kind} model has no classes_.")
         uniform = len({type(label) for label in self._classes}) == 1
         return np.array(self._classes, dtype=None if uniform else object)
+
+    @cached_property
+    def feature_names_in_(self) -> Array:
+        """The columns that the model reads, in the target's order, and last any exposure."""
+        return np.array(self._encoder.inputs, dtype=object)
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._encoder.inputs)
 
     def predict(self, data: Any, /, **options: Unpack[ReadOptions]) -> Array:
         """For each row: the mean, the likeliest class, the median grade, or for survival the mean
@@ -74,6 +90,59 @@ class Model(ABC):
             "advice again with event=."
         )
 
+    def predict_interval(
+        self, data: Any, /, confidence: float = 0.9, **options: Unpack[ReadOptions]
+    ) -> Array:
+        """(rows, 2): a range that holds a new label with this probability, on average over rows.
+
+        It is in the label's units, or two grades, or two times of the event.
+        """
+        self._check_interval(confidence)
+        return self._interval(self._responses(data, options), confidence)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy or R^2, as in scikit-learn. For survival it is the concordance, and `y` has
+        two columns: the time and the event."""
+        from sklearn.metrics import accuracy_score, r2_score
+
+        if self.kind != "survival":
+            metric = accuracy_score if self._classes else r2_score
+            return float(metric(y, self.predict(X), sample_weight=sample_weight))
+        if np.shape(y)[1:] != (2,):
+            raise InputError("A survival model is scored on two columns. Give time and event as y.")
+        times, events = np.asarray(y, dtype=float).T
+        weights = np.ones(len(times)) if sample_weight is None else np.asarray(sample_weight, float)
+        return float(concordance(times, events > 0, self.predict(X), weights[None])[0])
+
+    def fit(self, *args: Any, **keywords: Any) -> NoReturn:
+        """Always refuses. scikit-learn takes nothing for a model that lacks this method."""
+        raise InputError(
+            "The model of a piece of advice cannot be fitted again. Call advise, use "
+            "TransferRegressor or TransferClassifier, or wrap it in scikit-learn's FrozenEstimator."
+        )
+
+    def __call__(self, data: Any) -> Array:
+        """Probabilities for classes, and else predictions: what an explainer explains."""
+        responses = self._responses(data, {})
+        return self._probabilities(responses) if self._classes else self._decide(responses)
+
+    def __sklearn_clone__(self) -> NoReturn:
+        self.fit()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import ClassifierTags, InputTags, RegressorTags, Tags, TargetTags
+
+        return Tags(
+            estimator_type="classifier" if self._classes else "regressor",
+            target_tags=TargetTags(required=True),
+            classifier_tags=ClassifierTags() if self._classes else None,
+            regressor_tags=None if self._classes else RegressorTags(),
+            input_tags=InputTags(allow_nan=True, string=True, categorical=True),
+        )
+
     def __repr__(self) -> str:
         return f"<taskscope {self.kind} model of {len(self._encoder.schema)} columns>"
 
@@ -88,12 +157,30 @@ class Model(ABC):
     def _decide(self, responses: Array) -> Array:
         return self.classes_[responses.argmax(axis=1)] if self._classes else responses[:, 0]
 
+    def _check_interval(self, confidence: float) -> None:
+        if not (isinstance(confidence, Real) and 0 < confidence < 1):
+            raise InputError(f"confidence={confidence!r} must lie between 0 and 1, such as 0.9.")
+        if self.kind == "classification":
+            raise InputError("Classes have no order, so no interval. Use their probabilities.")
+        if self._errors is None and self.kind != "survival":
+            raise InputError(
+                "This model has no held-out errors to make an interval from: it was saved by the "
+                "first release, or its target had under 5 labels. Ask for the advice again, with "
+                "at least 5 labels."
+            )
+
+    def _interval(self, responses: Array, confidence: float) -> Array:
+        assert self._errors is not None
+        if self._classes:
+            return self.classes_[self._errors.grades(self._probabilities(responses), confidence)]
+        return self._errors.around(self._decide(responses), confidence)
+
     @abstractmethod
     def _respond(self, data: Any, options: ReadOptions) -> tuple[Array, tuple[Notice, ...]]:
         """(rows, 1) numbers or (rows, classes) probabilities, and what reading had to guess."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class AveragedModel(Model):
     """The engine's own model."""
 
@@ -120,54 +207,69 @@ class AveragedModel(Model):
 
     def predict_survival(self, data: Any, times: Any, /, **options: Unpack[ReadOptions]) -> Array:
         """(rows, times): each row's probability of no event until each of `times`."""
-        likelihood, function = self._predictor.likelihood, self._predictor.functions[0][1]
-        if not isinstance(likelihood, Survival):
-            return super().predict_survival(data, times)
+        at = self._check_times(times)
+        return self._curves(self._responses(data, options), at)
+
+    def _check_times(self, times: Any) -> Array:
+        if self.kind != "survival":
+            super().predict_survival(None, times)
         at = np.ravel(pd.to_numeric(np.ravel(times), errors="coerce")).astype(float)
         if not (np.isfinite(at) & (at >= 0)).all():
             raise InputError("The times of a survival curve are numbers from 0 up. Correct them.")
-        scores, notices = self._apply(function.predict, data, options)
-        _warn(notices, stacklevel=3)
-        return likelihood.survival(scores, at)
+        return at
+
+    def _curves(self, responses: Array, times: Array) -> Array:
+        likelihood = self._predictor.likelihood
+        assert isinstance(likelihood, Survival)
+        return likelihood.survival(responses, times)
+
+    def _interval(self, responses: Array, confidence: float) -> Array:
+        if isinstance(likelihood := self._predictor.likelihood, Survival):
+            return likelihood.quantiles(responses, np.array([1 - confidence, 1 + confidence]) / 2)
+        return super()._interval(responses, confidence)
 
     def _respond(self, data: Any, options: ReadOptions) -> tuple[Array, tuple[Notice, ...]]:
-        return self._apply(self._predictor.predict, data, options)
+        return self._respond_keeping(data, options, ())[:2]
+
+    def _respond_keeping(
+        self, data: Any, options: ReadOptions, keep: Sequence[str]
+    ) -> tuple[Array, tuple[Notice, ...], list[pd.DataFrame]]:
+        found, kept = [], []
+        chunks = self._encoder.chunks(data, options, untouched=bool(self._fitted), keep=keep)
+        for rows in track(chunks, "Predicting"):
+            values = self._evaluate(rows)
+            found.append(values if rows.exposure is None else values * rows.exposure[:, None])
+            kept += [] if rows.kept is None else [rows.kept]
+        return np.concatenate(found), rows.notices, kept
+
+    def _evaluate(self, encoded: Encoded) -> Array:
+        """The expected responses; for survival the scores, which give the curve at any time."""
+        predictor, rows = self._predictor, self._scaler.transform(encoded)
+        if encoded.untouched is not None:
+            external = external_values(
+                self._fitted, encoded.untouched, predictor.likelihood, self._classes
+            )
+            rows = replace(rows, external=external)
+        # Between our small products, further threads would only spin. Limiting them takes time too.
+        with _blas().limit(limits=1) if len(rows) > _ROWS_FOR_ONE_THREAD else nullcontext():
+            return (predictor.functions[0][1] if self.kind == "survival" else predictor).predict(
+                rows
+            )
+
+    def _means(self, responses: Array) -> Array:
+        return self._predictor.likelihood.mean(responses) if self.kind == "survival" else responses
 
     def _decide(self, responses: Array) -> Array:
-        predictions = self._predictor.likelihood.prediction(responses)
+        predictions = self._predictor.likelihood.prediction(self._means(responses))
         return self.classes_[predictions] if self._classes else predictions
 
     def _probabilities(self, responses: Array) -> Array:
         return self._predictor.likelihood.probabilities(responses)
 
-    def _apply(
-        self, function: Callable[[Rows], Array], data: Any, options: ReadOptions
-    ) -> tuple[Array, tuple[Notice, ...]]:
-        found = []
-        for rows in track(
-            self._encoder.chunks(data, options, untouched=bool(self._fitted)), "Predicting"
-        ):
-            values = self._score(function, rows)
-            found.append(values if rows.exposure is None else values * rows.exposure[:, None])
-        return np.concatenate(found), rows.notices
 
-    def _score(self, function: Callable[[Rows], Array], rows: Encoded) -> Array:
-        found, count, external = [], len(rows.dense), None
-        if rows.untouched is not None:
-            external = external_values(
-                self._fitted, rows.untouched, self._predictor.likelihood, self._classes
-            )
-        # Between our small products, further threads would only spin. Limiting them takes time too.
-        with threadpool_limits(1, "blas") if count > _CHUNK_ROWS else nullcontext():
-            for start in range(0, max(count, 1), _CHUNK_ROWS):
-                part = slice(start, start + _CHUNK_ROWS)
-                scaled = self._scaler.transform(rows.take(part))
-                found.append(
-                    function(
-                        scaled if external is None else replace(scaled, external=external[part])
-                    )
-                )
-        return np.concatenate(found)
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _warn(notices: Sequence[Notice], stacklevel: int) -> None:
@@ -177,14 +279,34 @@ def _warn(notices: Sequence[Notice], stacklevel: int) -> None:
 
 
 def prediction_table(
-    model: Model, data: Any, /, **options: Unpack[ReadOptions]
+    model: AveragedModel,
+    data: Any,
+    /,
+    *,
+    confidence: float | None = None,
+    times: Sequence[float] = (),
+    keep: Sequence[str] = (),
+    **options: Unpack[ReadOptions],
 ) -> tuple[pd.DataFrame, tuple[Notice, ...]]:
-    """`prediction` and a probability per class from one reading of `data`, and its guesses."""
-    responses, notices = model._respond(data, options)
-    table = pd.DataFrame({"prediction": model._decide(responses)})
+    """The columns to `keep` and the predictions, from one reading of `data`; and its guesses."""
+    if confidence is not None:
+        model._check_interval(confidence)
+    at = model._check_times(times) if times else None
+    responses, notices, kept = model._respond_keeping(data, options, list(dict.fromkeys(keep)))
+    columns = {"prediction": model._decide(responses)}
+    if confidence is not None:
+        columns["low"], columns["high"] = model._interval(responses, confidence).T
     if model._classes:
         names = [f"probability_{name}" for name in model.classes_]
-        table = pd.concat(
-            [table, pd.DataFrame(model._probabilities(responses), columns=names)], axis=1
+        columns |= zip(names, model._probabilities(responses).T, strict=True)
+    if at is not None:
+        names = [f"survival_{time:.12g}" for time in at]
+        columns |= zip(names, model._curves(responses, at).T, strict=True)
+    table = pd.DataFrame(columns)
+    if not kept:
+        return table, notices
+    if clashes := [name for name in kept[0].columns if name in columns]:
+        raise InputError(
+            f"The output has its own column {listing(clashes)}. Rename yours with rename=."
         )
-    return table, notices
+    return pd.concat([pd.concat(kept, ignore_index=True), table], axis=1), notices

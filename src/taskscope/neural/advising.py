@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from taskscope.advisor.card.provenance import provenance
 from taskscope.advisor.decision.advice import Advice
 from taskscope.core.checks import count
 from taskscope.core.errors import InputError
@@ -17,6 +19,7 @@ from taskscope.neural.sharing.advising import advise_by_folds
 from taskscope.neural.sharing.recipe import Recipe, named_tasks, read_tasks
 from taskscope.neural.sharing.runs import PairedRuns
 from taskscope.neural.sharing.splits import split_tasks
+from taskscope.neural.training.batches import fingerprint
 from taskscope.neural.training.context import Device
 from taskscope.neural.training.heads import Trunk
 from taskscope.neural.training.keywords import also_spelled
@@ -25,6 +28,12 @@ from taskscope.neural.training.timing import announce
 from taskscope.neural.training.weights import Buildable
 
 _EPOCHS, _FOLDS = 50, 5
+# Left out of the provenance's options: data, code, and where the work is done.
+_NOT_OPTIONS = {
+    *("target", "sources", "validation", "group"),
+    *("model", "trunk", "loss"),
+    *("checkpoint", "device", "seed"),
+}
 
 
 @also_spelled(groups="group")
@@ -99,6 +108,9 @@ def advise(
     checkpoint
         A safetensors file that keeps each finished run. The same call resumes from it.
     """
+    origin = provenance(
+        seed, {key: one for key, one in locals().items() if key not in _NOT_OPTIONS}
+    )
     check_settings(confidence=confidence, margin=margin, seed=seed, jobs=None)
     training: dict[str, Any] = {
         "epochs": epochs,
@@ -125,22 +137,26 @@ def advise(
         made = MixtureRuns(given, model, **data, checkpoint=checkpoint, seed=seed, **training)
         length = f"{made.settings.steps:,} steps at a rate of {made.settings.lr:.2g}"
         announce(max(budget - len(made.finished), 1), length, made.seconds())
-        return advise_mixture(made, budget, **deciding, seed=seed)
+        origin["inputs"] = made.hashes()
+        return replace(advise_mixture(made, budget, **deciding, seed=seed), provenance=origin)
 
     _refuse("needs a whole network, given as model", loss=loss, validation=validation)
     tasks, layout = read_tasks(target, sources, name, kind, seed)
     sharing: dict[str, Any] = {"trunk": trunk, "project": project, "align": align}
     recipe = Recipe.of(tasks[0], default_epochs=_EPOCHS, **sharing, **training)
     recipe.check(tasks)
+    origin["inputs"] = {task.name: fingerprint([task.X, task.y], task.classes) for task in tasks}
     splits, codes, warnings = split_tasks(tasks, group, count("folds", folds, low=2), seed)
     if runs is None:
         most = len(splits) * 4 * len(tasks) + 1
         paired = PairedRuns(recipe, tasks, splits, seed, checkpoint, most)
-        return advise_by_folds(paired, layout, codes, warnings, metric=metric, **deciding)
+        advice = advise_by_folds(paired, layout, codes, warnings, metric=metric, **deciding)
+        return replace(advice, provenance=origin)
     _refuse("cannot be chosen with runs=, which compares by the squared error", metric=metric)
     budget = budget_of(runs, len(tasks))
     paired = PairedRuns(recipe, tasks, splits, seed, checkpoint, budget)
-    return advise_mixture(HeadRuns(paired, layout, codes, warnings), budget, **deciding, seed=seed)
+    heads = HeadRuns(paired, layout, codes, warnings)
+    return replace(advise_mixture(heads, budget, **deciding, seed=seed), provenance=origin)
 
 
 def _refuse(reason: str, **given: object) -> None:

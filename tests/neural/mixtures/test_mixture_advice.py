@@ -63,6 +63,9 @@ def test_it_prints_saves_and_loads(advice, tmp_path, run_cli):
     assert "<flipped>" in repr(advice)
     assert "&lt;flipped&gt;" in advice._repr_html_()
     assert "All runs" in (folder / "report.html").read_text("utf-8")
+    assert saved["provenance"]["options"]["lr"] == QUICK["lr"]
+    assert len({saved["provenance"]["inputs"][name] for name in advice.mixture.index}) == 3
+    assert saved["card"]["metrics"][advice.metric]["value"] == advice.scores["value"]["advised"]
     assert saved["mixture"] == advice.mixture.to_dict()
     assert saved["runs"]["losses"] == advice.run_losses.to_numpy().tolist()
     assert_array_equal(neural.load(folder).predict_proba(X), advice.model.predict_proba(X))
@@ -180,6 +183,7 @@ def test_a_budget_also_serves_a_trunk_with_a_head_for_each_task(capsys):
 
     assert capsys.readouterr().err.startswith("Up to 6 runs of 12 epochs")
     assert advice.sources.loc["good", "action"] == "use"
+    assert list(advice.provenance["inputs"]) == ["target", "good", "rival"]
     assert advice.model.weights["good"] == pytest.approx(advice.sources.loc["good", "weight"])
     assert (advice.model.predict(X) == y).mean() > 0.9
 

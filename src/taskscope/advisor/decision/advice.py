@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -16,6 +17,8 @@ from taskscope.core.plain import plain
 from taskscope.data.tasks import Kind
 
 if TYPE_CHECKING:
+    from taskscope.advisor.card.building import CardEvidence
+    from taskscope.advisor.card.result import ModelCard
     from taskscope.advisor.diagnostics.shift import Shift
     from taskscope.advisor.forecast.result import Forecast
 
@@ -73,6 +76,8 @@ class Advice:
         What may change your mind; and what was guessed, aligned or left out on the way in.
     forecast
         With `forecast=True`, the loss to expect from more labels or larger sources.
+    provenance
+        The `version` of taskscope, the `seed`, the `options`, and a hash of each of the `inputs`.
     """
 
     _page: ClassVar[str] = "advisor.advice"
@@ -101,9 +106,22 @@ class Advice:
     forecast: Forecast | None = None
     confirmed: bool = True
     shift: Shift | None = None
+    provenance: dict[str, Any] = field(default_factory=dict)
+    _evidence: CardEvidence | None = None
+
+    @cached_property
+    def card(self) -> ModelCard | None:
+        """The model's metrics, calibration, importance and more. Computed when first used."""
+        return self._evidence.card(self) if self._evidence else None
+
+    @cached_property
+    def held_out(self) -> pd.DataFrame:
+        """A row for each labeled target row, by its place in its table: `label`, `prediction` by a
+        model that did not see it, probabilities or a 90% interval, and its `fold`."""
+        return self._evidence.held_out() if self._evidence else pd.DataFrame()
 
     def to_dict(self) -> dict[str, Any]:
-        """The content of `advice.json`: everything but the model and the row weights."""
+        """The content of `advice.json`: everything but the model and what is given by row."""
         simple = "recommendation target label kind metric confidence margin rows uses_sources worth"
         content: dict[str, Any] = plain(
             {
@@ -123,6 +141,8 @@ class Advice:
                 "warnings": self.warnings,
                 "notes": self.notes,
                 "forecast": self.forecast and self.forecast.to_dict(),
+                "card": self.card and self.card.to_dict(),
+                "provenance": self.provenance,
             }
         )
         return content

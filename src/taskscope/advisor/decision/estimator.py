@@ -20,7 +20,7 @@ from taskscope.advisor.diagnostics.labels import find_reversed
 from taskscope.advisor.likelihoods.metrics import Metric
 from taskscope.advisor.preparation.problem import Problem
 from taskscope.advisor.validation.cross_validation import Validation
-from taskscope.advisor.validation.estimator import EstimatorModel, WeightedEstimator
+from taskscope.advisor.validation.estimator import EstimatorModel, Fitted, WeightedEstimator
 from taskscope.advisor.validation.folds import Fold
 from taskscope.core.arrays import Array
 from taskscope.core.parallel import run_jobs
@@ -39,13 +39,16 @@ def estimator_predictions(
     confidence: float,
     seed: Seed,
     jobs: int | None,
-) -> tuple[HeldOutPredictions, EstimatorModel]:
+) -> tuple[HeldOutPredictions, EstimatorModel, list[EstimatorModel]]:
+    """With the model of all rows, and the folds' models behind the advised predictions."""
     own_seed = int(generator(child(seed, "estimator")).integers(2**31))
     learner, target = WeightedEstimator(estimator, problem, own_seed), problem.target
     folds, count = [fit.fold for fit in validation.fits], len(problem.sources)
 
     def predict(fold: Fold, weights: Array, offsets: bool = True) -> Array:
-        fitted = learner.fit(fold.train, fold.allowed, weights, offsets=offsets)
+        return respond(learner.fit(fold.train, fold.allowed, weights, offsets=offsets), fold)
+
+    def respond(fitted: Fitted, fold: Fold) -> Array:
         found = fitted.respond(learner.frame.iloc[fold.test], ranks_suffice=metric.name == "auc")
         return target.likelihood.from_estimator(found)
 
@@ -81,7 +84,9 @@ def estimator_predictions(
         table[each, np.searchsorted(WEIGHTS, chosen)][:, rows]
         for (table, rows), chosen in zip(outer, inner, strict=True)
     ]
-    alone, joint = held_out([np.zeros(count)] * len(folds)), held_out([weights] * len(folds))
+    advised = [learner.fit(fold.train, fold.allowed, np.zeros(count)) for fold in folds]
+    alone = np.concatenate(list(map(respond, advised, folds)))
+    joint = held_out([weights] * len(folds))
     labels = posterior_draws(validation, seed)
     gains = GainEstimator(
         metric.by_fold([len(fold.test) for fold in folds]), labels, alone, confidence
@@ -109,9 +114,11 @@ def estimator_predictions(
     weight_losses = gains.relative_loss(variations)
     weight_losses[weights == 0, 1:] = np.inf
     clusters = [found.cluster.agreeing for found in validation.design.summaries.clusters]
+    if used:
+        advised = [learner.fit(f.train, f.allowed, w) for f, w in zip(folds, inner, strict=True)]
     found = HeldOutPredictions(
         gains=gains,
-        advised=held_out(inner) if used else alone,
+        advised=np.concatenate(list(map(respond, advised, folds))) if used else alone,
         concatenated=held_out([np.ones(count)] * len(folds), offsets=False),
         with_each=np.concatenate(with_each, axis=1),
         without_any=alone,
@@ -127,9 +134,11 @@ def estimator_predictions(
     )
     allowed = [np.ones(len(source), dtype=bool) for source in problem.sources]
     fitted = learner.fit(np.arange(len(target)), allowed, weights)
-    return found, EstimatorModel(
-        problem.encoder, problem.tasks.classes, fitted, target.likelihood.kind
+    model, *fold_models = (
+        EstimatorModel(problem.encoder, problem.tasks.classes, one, target.likelihood.kind)
+        for one in (fitted, *advised)
     )
+    return found, model, fold_models
 
 
 def _choose(

@@ -81,6 +81,13 @@ class Survival(Sequential):
         """(..., rows, times): the chance of no event until each."""
         return np.asarray(np.exp(-np.minimum(_hazard(scores) @ self._at_risk(times).T, 500)))
 
+    def quantiles(self, scores: Array, levels: Array) -> Array:
+        """(rows, levels): the times by which the event has these probabilities."""
+        hazards = _hazard(scores) / self.horizon + 1e-300
+        reached = _hazard(scores) @ self._at_risk(self.starts).T  # the cumulative hazard
+        needed = (-np.log1p(-levels)[:, None, None] - reached) / hazards
+        return np.asarray(np.clip(needed, 0, np.diff(self.starts, append=np.inf)).sum(axis=2).T)
+
     def mean(self, scores: Array) -> Array:
         return self.survival(scores, self.times)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,6 +28,8 @@ def save_advice(
     from taskscope.report.writing import html
 
     check_folder(folder, network=bool(network))
+    if shareable and advice._evidence:
+        advice = replace(advice, _evidence=replace(advice._evidence, shareable=True))
     files: dict[str, bytes | str] = {
         _REPORT_FILE: html(advice),
         _ADVICE_FILE: json.dumps(advice.to_dict(), indent=2, allow_nan=False) + "\n",

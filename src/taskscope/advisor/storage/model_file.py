@@ -68,7 +68,7 @@ def is_model(path: Path) -> bool:
         return False
 
 
-def load_model(folder: str | os.PathLike[str]) -> Model:
+def load_model(folder: str | os.PathLike[str]) -> AveragedModel:
     """Open the model that `Advice.save` or `taskscope advise --out` wrote. No code is run."""
     path = Path(folder) if Path(folder).is_file() else Path(folder) / MODEL_FILE
     if not path.is_file():
@@ -132,7 +132,7 @@ def _resolve(node: Document, arrays: Mapping[str, Array]) -> Any:
     return node
 
 
-def _read(document: Document, path: Path) -> Model:
+def _read(document: Document, path: Path) -> AveragedModel:
     if document.get("network"):
         raise InputError(
             f"The model in {path.parent} is a neural network. In Python, "

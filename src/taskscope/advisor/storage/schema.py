@@ -7,6 +7,7 @@ field of the code leaves the format as it is.
 from __future__ import annotations
 
 import datetime
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ import pandas as pd
 import scipy.sparse
 
 from taskscope.advisor.averaging.predictor import Predictor, ScoreFunction
+from taskscope.advisor.intervals import LEVELS, ErrorQuantiles
 from taskscope.advisor.learners.kernels import Kernel, KernelSum
 from taskscope.advisor.learners.trees import Trees
 from taskscope.advisor.likelihoods import LIKELIHOODS
@@ -58,6 +60,13 @@ _KERNEL = {
     "mean_squared_distance": "spread",
     "same_level": "levels",
 }
+_ERRORS = {
+    "quantiles": "quantiles",
+    "power": "power",
+    "floor": "floor",
+    "nonnegative": "nonnegative",
+    "whole_numbers": "whole",
+}
 _FACTS = {
     "rows": "rows",
     "signal": "signal",
@@ -99,6 +108,8 @@ def write_model(model: AveragedModel) -> Document:
         "fitted_sources": [
             one and {"name": one.name, "model": write_model(one.model)} for one in model._fitted
         ],
+        "errors": model._errors and _write(model._errors, _ERRORS),
+        "provenance": model.provenance and json.dumps(model.provenance),
     }
 
 
@@ -124,7 +135,14 @@ def read_model(document: Document) -> AveragedModel:
     if trial.shape != (1, likelihood.outputs) or not np.isfinite(trial).all():
         raise ValueError("the parts do not fit together")
     classes = tuple(_read_label(label) for label in document["classes"])
-    return AveragedModel(encoder, classes, scaler, predictor, fitted)
+    errors = document.get("errors") and ErrorQuantiles(**_fields(document["errors"], _ERRORS))
+    if errors and errors.quantiles.shape != LEVELS.shape:
+        raise ValueError("the errors have other levels")
+    # As text, since its keys are the user's own words, and could pass for those of an array.
+    provenance = json.loads(document.get("provenance") or "null")
+    return AveragedModel(
+        encoder, classes, scaler, predictor, fitted, _errors=errors, provenance=provenance
+    )
 
 
 def _write(part: object, keys: Mapping[str, str]) -> Document:
@@ -136,7 +154,19 @@ def _fields(node: Document, keys: Mapping[str, str]) -> Document:
 
 
 def _read_trees(node: Document) -> Trees:
-    return Trees(**_fields(node, _TREES))
+    trees = Trees(**_fields(node, _TREES))
+    nodes, own = len(trees.column), np.arange(len(trees.column))[:, None]
+    # Compiled code trusts the indexes, and walks until it meets a leaf.
+    leaves, descends = (trees.children == own).all(axis=1), (trees.children > own).all(axis=1)
+    if not (
+        trees.threshold.shape == trees.value.shape[:1] == trees.column.shape
+        and trees.children.shape == (nodes, 2)
+        and (leaves | descends).all()
+        and min(trees.roots.min(), trees.column.min()) >= 0
+        and max(trees.roots.max(), trees.children.max()) < nodes
+    ):
+        raise ValueError("the nodes do not form trees")
+    return trees
 
 
 def _write_function(function: ScoreFunction) -> Document:

@@ -10,6 +10,7 @@ import numpy as np
 
 from taskscope.advisor.averaging.design import ModelAverages, TargetDesign
 from taskscope.advisor.averaging.fitting import learn_design
+from taskscope.advisor.averaging.predictor import Predictor
 from taskscope.advisor.preparation.sample import Sample
 from taskscope.advisor.validation.folds import Fold, make_folds
 from taskscope.core.arrays import Array
@@ -55,6 +56,10 @@ class Validation:
     def advised(self) -> Array:
         """The held-out responses of the model that is handed over."""
         return np.asarray(self.models[0 if self.final.falls_back[-1] else -1])
+
+    def predictors(self) -> list[Predictor]:
+        """Each fold's function behind `advised`."""
+        return [fit.averages.predictor(0 if self.final.falls_back[-1] else -1) for fit in self.fits]
 
     @property
     def shares_summaries(self) -> bool:

@@ -86,7 +86,7 @@ class Fitted:
         return np.reshape(estimator.predict(frame), (-1, 1)) == estimator.classes_
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class EstimatorModel(Model):
     """The user's estimator, fitted with the advised weights."""
 

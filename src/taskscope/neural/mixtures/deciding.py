@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from taskscope.advisor.card.building import CardEvidence
 from taskscope.advisor.decision.building import build_advice
 from taskscope.advisor.decision.held_out import HeldOutPredictions
 from taskscope.core.arrays import Array
@@ -29,6 +30,10 @@ from taskscope.neural.mixtures.search import (
 )
 
 _CURVE_WEIGHTS = np.array([0, 0.01, 0.03, 0.1, 0.3, 1])
+_NOT_IN_CARD = (
+    "A search over mixtures keeps each held-out row's loss and not its prediction, so the card has "
+    "that loss alone, and `held_out` is empty. A trunk without runs= gives metrics and calibration."
+)
 
 
 class Runs(Protocol):
@@ -109,6 +114,7 @@ def advise_mixture(
         warnings=tuple(warnings),
         notes=tuple(notes),
         model=model,
+        _evidence=CardEvidence(seed=seed, lacking=_NOT_IN_CARD),
         runs=pd.DataFrame(found.mixtures, index, list(runs.names)),
         run_losses=pd.DataFrame(
             found.losses.sum(axis=2) / runs.counts.sum(), index, pd.Index(runs.stops, name="step")

@@ -195,11 +195,18 @@ class MixtureRuns:
         )
         return model
 
+    def hashes(self) -> dict[str, str]:
+        """Of each corpus its size and some rows, since a whole one may take long to read."""
+        pairs = zip(self._corpora.whole, self._first_rows(), strict=True)
+        return {one.name: fingerprint([], len(one), row_digests(rows)) for one, rows in pairs}
+
+    def _first_rows(self) -> list[Any]:
+        with seeded(0):
+            return [one.reader((0,), 8).take(8) for one in self._corpora.whole]
+
     def _fingerprint(self) -> str:
         """Of each corpus its size and some rows; of the network its shapes and its frozen base."""
-        with seeded(0):
-            some = [one.reader((0,), 8).take(8) for one in self._corpora.whole]
-        rows = [row_digests(batch) for batch in (*some, *self._held_out)]
+        rows = [row_digests(batch) for batch in (*self._first_rows(), *self._held_out)]
         shapes = [(n, tuple(w.shape), w.requires_grad) for n, w in self._start.named_parameters()]
         sizes = [(one.name, one.size) for one in self._corpora.searched]
         base = frozen_samples(self._start).values()

@@ -10,6 +10,8 @@ from typing import ClassVar
 
 import numpy as np
 
+from taskscope.advisor.card.building import CardEvidence
+from taskscope.advisor.card.rows import HeldOutRows
 from taskscope.advisor.decision.advice import Advice
 from taskscope.advisor.decision.building import build_advice
 from taskscope.advisor.diagnostics.labels import few_labels
@@ -23,6 +25,10 @@ from taskscope.neural.sharing.network import SharedNetwork
 from taskscope.neural.sharing.runs import PairedRuns, in_terms_of
 from taskscope.neural.sharing.selection import network_predictions
 from taskscope.neural.training.tasks import Layout, Task
+
+_NOT_IN_CARD = (
+    "A network takes tensors and not named columns, so there is no importance, effect or formula."
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -62,6 +68,17 @@ def advise_by_folds(
     if best_epochs == recipe.epochs:
         warnings.append(still_improving(own.name, recipe.epochs))
     sizes = np.array([len(task) for task in tasks])
+    labels = own.y.numpy()
+    rows = HeldOutRows.of(
+        likelihood,
+        runs.folds,
+        held_out.advised,
+        labels=labels,
+        encoded=own.responses,
+        classes=own.classes,
+        groups=codes,
+    )
+    warnings += rows.warnings(own.name)
     # With a head of its own, any source is comparable, and none can run the wrong way.
     return build_advice(
         NetworkAdvice,
@@ -75,6 +92,7 @@ def advise_by_folds(
         warnings=(*warnings, *model.warnings, *few_labels(own.name, likelihood, own.responses)),
         notes=tuple(_label_notes(own, others)),
         model=model,
+        _evidence=CardEvidence(seed=seed, labels=labels, rows=rows, lacking=_NOT_IN_CARD),
     )
 
 

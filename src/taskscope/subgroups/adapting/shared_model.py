@@ -31,7 +31,7 @@ _ROWS_FOR_ONE_SPLIT = 3000
 _ROWS_FOR_TREES = 100
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(eq=False, repr=False)
 class SharedModel(Model):
     """One model for all groups: a scikit-learn estimator behind our encoder."""
 

@@ -25,7 +25,7 @@ from taskscope.report.blocks import (
     Whisker,
 )
 from taskscope.report.numbers import count, gain, number, percent, span
-from taskscope.report.pages.advisor import forecast
+from taskscope.report.pages.advisor import card, forecast
 from taskscope.report.pages.advisor.advice_decisions import ACTION_TONES, decisions_section
 from taskscope.report.pages.advisor.advice_shift import shift_section
 from taskscope.report.pages.advisor.advice_sources import amounts_section, gains_section, tone_of
@@ -60,7 +60,8 @@ def page(advice: Advice) -> Page:
     notes = Section("What was read and aligned", [Notices(advice.notes, tone="neutral")])
     ahead = forecast.sections(advice.forecast) if advice.forecast else []
     amounts = [amounts_section(advice)] if advice.confirmed else []
-    sections = [*top.sections, *amounts, *ahead, shift_section(advice), _guide(advice), notes]
+    sections = [*top.sections, *amounts, *ahead, *card.sections(advice), shift_section(advice)]
+    sections += [_guide(advice), notes, card.provenance(advice)]
     return dataclasses.replace(top, sections=sections)
 
 
@@ -129,7 +130,7 @@ def _key_figures(advice: Advice) -> KeyFigures:
 
 
 def _scores(advice: Advice) -> Section:
-    if advice.scores.isna().any(axis=None):
+    if advice.scores["value"].isna().all():
         return Section("", [])
     # A pooled model can be so far off that an axis with room for it would flatten the other two.
     ends = advice.scores.stack().loc[lambda values: values.map(math.isfinite)]

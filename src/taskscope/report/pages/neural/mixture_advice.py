@@ -24,6 +24,7 @@ from taskscope.report.blocks import (
     Table,
 )
 from taskscope.report.numbers import MISSING, count, gain, number, percent, span
+from taskscope.report.pages.advisor import card
 from taskscope.report.pages.advisor.advice_decisions import ACTION_TONES
 from taskscope.report.pages.advisor.advice_sources import tone_of
 from taskscope.report.terminal import notices, shorten, table, wrap
@@ -40,7 +41,9 @@ _MOST_SOURCES = 12
 def page(advice: MixtureAdvice) -> Page:
     top = _overview(advice)
     notes = Section("What was read", [Notices(advice.notes, tone="neutral")])
-    return dataclasses.replace(top, sections=[*top.sections, _runs(advice), notes])
+    return dataclasses.replace(
+        top, sections=[*top.sections, _runs(advice), notes, card.provenance(advice)]
+    )
 
 
 def notebook_html(advice: MixtureAdvice) -> str:

@@ -1,0 +1,65 @@
+"""What a piece of advice was made from: the version, the seed, the options and the inputs."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from taskscope.advisor.preparation.problem import Problem
+from taskscope.core.arrays import Array
+from taskscope.core.plain import plain
+from taskscope.data.tasks import NUMERIC_FORMS, Task, TaskSet
+
+
+def provenance(seed: int, options: Mapping[str, Any]) -> dict[str, Any]:
+    """All but the inputs. It lists no absent option, nor a database, whose URL may be secret."""
+    from taskscope import __version__
+
+    given = {
+        name: value
+        for name, value in options.items()
+        if name != "database" and value is not None and plain(value) != []
+    }
+    return dict(plain({"version": __version__, "seed": seed, "options": given}))
+
+
+def input_hashes(tasks: TaskSet, problem: Problem) -> dict[str, str]:
+    """By task, the SHA-256 of its values as they were read, so a file and its frame agree.
+
+    A source that is only sampled adds the sums over its other rows. A fitted model has no rows,
+    so its hash is of what it predicts for the target's.
+    """
+    parts = [list(_values(task, tasks)) for task in (tasks.target, *tasks.sources)]
+    parts[0] += _values(tasks.unlabeled, tasks) if tasks.unlabeled else []
+    for own, stream in zip(parts[1:], problem.streams, strict=True):
+        if sums := stream.statistics:
+            own += [one.astype(np.float32) for one in (sums.x_mean, sums.y_mean, sums.xy)]
+    for source in problem.sources[len(tasks.sources) :]:
+        assert source.known is not None
+        predicted = np.asarray(source.known.probe.external)[:, source.known.place]
+        parts.append([predicted.astype(np.float32)])
+    return dict(zip([tasks.target.name, *problem.names], map(digest, parts), strict=True))
+
+
+def digest(parts: Iterable[Array | Iterable[Any]]) -> str:
+    """Of arrays of numbers, and of lists of anything that has a spelling."""
+    found = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            found.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            found.update("\0".join(map(str, part)).encode(errors="backslashreplace") + b"\1")
+    return found.hexdigest()
+
+
+def _values(task: Task, tasks: TaskSet) -> Iterable[Array | Iterable[Any]]:
+    features = task.features
+    words = [column.name for column in tasks.schema if column.form not in NUMERIC_FORMS]
+    yield [*features.columns.tolist(), *tasks.classes]
+    yield (features.drop(columns=words) if words else features).to_numpy(float)
+    yield from (features[name].tolist() for name in words)
+    more = task.labels, task.events, task.exposure, task.weights, task.times, task.groups
+    yield from (np.asarray(one, dtype=float) for one in more if one is not None)

@@ -1,0 +1,168 @@
+"""The model card's charts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from taskscope.report.blocks import Block, Chart, Columns
+from taskscope.report.numbers import number
+from taskscope.report.terminal import shorten
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from taskscope.advisor.card.result import ModelCard
+    from taskscope.advisor.decision.advice import Advice
+
+_MOST_CURVES = 6
+_GUIDE: dict[str, Any] = {"color": "#6b7683", "linewidth": 1, "linestyle": "--", "zorder": 1}
+
+
+def checks(advice: Advice, card: ModelCard) -> list[Block]:
+    """Calibration, and beside it what suits the kind of label."""
+    if card.reliability.empty:
+        return []
+    found = [_calibration(advice, card)]
+    if len(card.roc):
+        found += _ranking(advice, card)
+    elif len(card.residuals):
+        found.append(_residuals(card))
+    elif len(card.risk_groups):
+        found.append(_risk_groups(advice, card))
+    return _in_pairs(found)
+
+
+def effects(card: ModelCard) -> list[Block]:
+    if card.effects.empty:
+        return []
+    values = card.effects["prediction"]
+    room = 0.08 * (values.max() - values.min()) or 1
+    limits = values.min() - room, values.max() + room
+    curves = card.effects.groupby("column", sort=False)
+    return _in_pairs([_effect(shorten(name, 30), own, limits) for name, own in curves])
+
+
+def positive(advice: Advice) -> str:
+    return f"“{shorten(str(advice.model.classes_[1]), 30)}”"
+
+
+def _chart(draw: Callable[[Axes], None], caption: str, height: float = 3.0) -> Chart:
+    def framed(figure: Figure) -> None:
+        # Fixed margins and few ticks: a fitted layout would double the time of saving.
+        figure.set_layout_engine("none")
+        margins = {"left": 0.18, "right": 0.97, "bottom": 0.5 / height, "top": 1 - 0.27 / height}
+        axes = figure.subplots(gridspec_kw=margins)
+        axes.locator_params(nbins=5)
+        axes.ticklabel_format(scilimits=(-3, 5))
+        draw(axes)
+
+    return Chart(framed, caption, width=4.2, height=height)
+
+
+def _in_pairs(charts: list[Chart]) -> list[Block]:
+    return [Columns(charts[start : start + 2]) for start in range(0, len(charts), 2)]
+
+
+def _calibration(advice: Advice, card: ModelCard) -> Chart:
+    bins, what = card.reliability, f"mean of {shorten(advice.label, 30)}"
+    numbers = advice.kind in ("regression", "count", "positive")
+    if len(card.roc):
+        what = f"probability of {positive(advice)}"
+    elif len(card.risk_groups):
+        times = card.risk_groups["time"].unique()
+        what = f"probability of the event by {number(times[len(times) // 2])}"
+    elif advice.kind == "ordinal":
+        what = "probability of passing a grade"
+    elif advice.kind == "classification":
+        what = "probability that the likeliest class is right"
+
+    def draw(axes: Axes) -> None:
+        ends = [bins["predicted"].min(), bins["predicted"].max()]
+        ends = ends if numbers else [0, min(1.1 * ends[1], 1)]
+        axes.plot(ends, ends, **_GUIDE)
+        axes.vlines(bins["predicted"], bins["low"], bins["high"], linewidth=1.2)
+        axes.plot(bins["predicted"], bins["observed"], "o")
+        axes.set(title="Calibration", xlabel="Predicted", ylabel="Observed")
+
+    return _chart(draw, f"The {what}, in bins of the prediction. Points should lie on the line.")
+
+
+def _ranking(advice: Advice, card: ModelCard) -> list[Chart]:
+    roc, table = card.roc, card.thresholds
+
+    def receiver(axes: Axes) -> None:
+        axes.plot([0, 1], [0, 1], **_GUIDE)
+        axes.plot([0, *roc["false_positive_rate"]], [0, *roc["recall"]])
+        axes.set(title="ROC", xlabel="False positive rate", ylabel="Recall")
+
+    def precision(axes: Axes) -> None:
+        axes.axhline(roc["precision"].iloc[-1], **_GUIDE)
+        axes.step([0, *roc["recall"]], [roc["precision"].iloc[0], *roc["precision"]], where="pre")
+        axes.set(title="Precision and recall", xlabel="Recall", ylabel="Precision", ylim=(0, 1.03))
+
+    def benefit(axes: Axes) -> None:
+        top = 1.1 * roc["precision"].iloc[-1] or 1
+        axes.plot(table["net_benefit"], label="This model")
+        axes.plot(table["net_benefit_of_all"], label="Flag all")
+        axes.axhline(0, label="Flag none", **_GUIDE)
+        axes.set(title="Net benefit", xlabel="Threshold", ylim=(-0.25 * top, top))
+        axes.legend(loc="upper right")
+
+    return [
+        _chart(receiver, f"Finding {positive(advice)}, at every threshold. The line is chance."),
+        _chart(precision, "Of the flagged rows, the share that is right. The line is chance."),
+        _chart(benefit, "The model is worth using at thresholds where it lies above both others."),
+    ]
+
+
+def _residuals(card: ModelCard) -> Chart:
+    """From bins, since a point for each row would put the target's labels into the report."""
+    bins = card.residuals
+
+    def draw(axes: Axes) -> None:
+        axes.axhline(0, **_GUIDE)
+        axes.fill_between(bins["predicted"], bins["low"], bins["high"], alpha=0.2)
+        axes.plot(bins["predicted"], bins["median"], "o-")
+        axes.set(title="Residuals", xlabel="Predicted", ylabel="Label less prediction")
+
+    return _chart(draw, "The median error and its middle 90%, in bins of the prediction.")
+
+
+def _risk_groups(advice: Advice, card: ModelCard) -> Chart:
+    def draw(axes: Axes) -> None:
+        for name, own in card.risk_groups.groupby("group", sort=False):
+            times, label = [0, *own["time"]], f"{name} risk" if name != "all" else name
+            color = axes.plot(times, [1, *own["predicted"]], label=label)[0].get_color()
+            axes.plot(own["time"], own["observed"], "o", color=color, markersize=3)
+            axes.fill_between(own["time"], own["low"], own["high"], color=color, alpha=0.1, lw=0)
+        axes.set(title="Risk groups", xlabel=shorten(advice.label, 30), ylabel="Without the event")
+        axes.set_ylim(0, 1.03)
+        axes.legend()
+
+    return _chart(draw, "Lines are predicted. Dots and bands are the Kaplan-Meier estimate.")
+
+
+def _effect(name: str, curves: pd.DataFrame, limits: tuple[float, float]) -> Chart:
+    moves = curves.groupby("output", sort=False)["prediction"].std().nlargest(_MOST_CURVES)
+    worded = isinstance(curves["value"].iloc[0], str)
+
+    def draw(axes: Axes) -> None:
+        for output, own in curves[curves["output"].isin(moves.index)].groupby("output", sort=False):
+            places = range(len(own)) if worded else own["value"].astype(float)
+            style = "o" if worded else "o-" if len(own) < 6 else "-"
+            axes.plot(places, own["prediction"], style, label=shorten(output, 20))
+        if worded:
+            step = len(own) // 7 + 1
+            labels = [shorten(value, 14) for value in own["value"]]
+            axes.set_xticks(places[::step], labels[::step], rotation=20 * (len(own) > 3))
+            axes.set_xlim(-0.5, len(own) - 0.5)
+        axes.set(title=name, ylim=limits)
+        if len(moves) > 1:
+            axes.legend(fontsize=8, ncols=2)
+        else:
+            axes.set_ylabel(shorten(moves.index[0], 24))
+
+    return _chart(draw, f"The average prediction if every row had this {name}.", height=2.2)
