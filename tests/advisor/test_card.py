@@ -164,8 +164,28 @@ def test_every_kind_has_a_whole_card(kind):
 def test_the_report_shows_the_card(kind):
     page = html(advice_for(kind))
     shown = {"two": "Net benefit", "survival": "Kaplan-Meier", "ordinal": "passing a grade"}
-    for words in ("Trivial model", "linear formula", shown.get(kind, "likeliest class")):
+    for words in (
+        "On unseen rows",
+        "Trivial model",
+        "linear formula",
+        shown.get(kind, "likeliest class"),
+    ):
         assert words in page
+
+
+# With both exposure and weights, the scores divide the deviance by another total than scikit-learn.
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "count"])
+def test_the_card_and_the_scores_give_one_interval_for_one_figure(kind):
+    advice = advice_for(kind)
+    stated = advice.scores.loc["advised"].to_numpy()
+    found = advice.card.metrics.loc[advice.metric.replace("mse", "rmse")].to_numpy()[:3]
+    summed = {"numbers": found**2, "two": 2 * found, "estimator": 2 * found}
+    assert_allclose(summed.get(kind, found), stated)
+
+
+def test_a_column_that_is_constant_in_the_target_has_no_importance():
+    advice = ts.advise(table(60, 0).assign(x1=0.3), [table(300, 1)], label="y")
+    assert advice.card.importance.loc["x1"].tolist() == [0, 0, 0]
 
 
 def test_the_folds_models_give_the_held_out_predictions():

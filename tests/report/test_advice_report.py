@@ -6,13 +6,16 @@ import pytest
 
 import taskscope as ts
 from taskscope.report.advice_text import summary
+from taskscope.report.advice_words import error_range, gain_range
+from taskscope.report.numbers import compact
 from taskscope.report.writing import html
 from tests.report import made_up_advice as made_up
 from tests.report.browser import open_page
 
 HOSTILE = '</td><img src=x.png onerror="document.title=1">[b]$_a_$\x1b[2J'
 SHOWN = HOSTILE.replace("\x1b", r"\x1b")
-FIRST_CELLS = "[...document.querySelectorAll('tbody th')].map(cell => cell.firstChild.data)"
+FIRST_CELLS = """[...document.querySelectorAll('tbody th')]
+    .filter(cell => !cell.closest('details')).map(cell => cell.firstChild.data)"""
 
 
 @pytest.fixture(scope="module")
@@ -94,12 +97,39 @@ def test_the_first_table_of_many_sources_has_their_cluster_and_its_exceptions(vi
     page = visit(made_up.advice(rows, clusters=pd.DataFrame([together], columns=columns)))
 
     assert page.evaluate(FIRST_CELLS)[:4] == [
-        "100 sources together",
+        "Cluster of 100 sources",
         "apart",
         "school 7",
         "Target alone",
     ]
-    assert "use 99, drop 1 >99% very likely +20%" in " ".join(page.text.split())
+    text = " ".join(page.text.split())
+    assert "use pool each at weight 0.5 exceptions: drop 1 >99% very likely +20%" in text
+
+
+@pytest.mark.parametrize("clusters", [0, 1, 10])
+def test_the_first_screen_accounts_for_each_of_100_sources(visit, clusters):
+    rows = {f"site {i}": made_up.source(*((0.1, 0.1), (-0.02, -0.5))[i >= 60]) for i in range(100)}
+    names = list(rows)
+    together = [
+        [names[6 * k : 6 * k + 6], 1800, 0.2, 0.1, 0.3, 0.9, "helps"] for k in range(clusters)
+    ]
+    columns = ["sources", "rows", "gain", "low", "high", "chance", "verdict"]
+    page = visit(made_up.advice(rows, clusters=pd.DataFrame(together, columns=columns)))
+    first = "document.querySelector('table')"
+    told = re.findall(
+        r"(\d+) (?:separate )?sources.*?(use|drop)", page.evaluate(f"{first}.innerText"), re.DOTALL
+    )
+
+    assert sum(int(size) for size, action in told if action == "use") == 60
+    assert sum(int(size) for size, action in told if action == "drop") == 40
+    assert page.evaluate(f"{first}.getBoundingClientRect().bottom") < 800
+
+
+def test_advice_without_labels_does_not_claim_to_rest_on_them(visit):
+    text = visit(made_up.three(confirmed=False)).text
+
+    assert "estimated from the sources" in text
+    assert "Verdict" not in text
 
 
 def test_hostile_names_and_wild_numbers_leave_the_report_readable(visit):
@@ -120,6 +150,17 @@ def test_a_model_of_the_target_alone_claims_no_worth(visit, sources):
 
     assert "sources are worth" not in text + summary(advice)
     assert ("Which sources help?" in text) == ("no source is used" in text) == bool(sources)
+
+
+def test_large_losses_and_ranges_of_gains_are_put_in_words():
+    assert list(map(compact, [999_400, 999_600, -183_343_534, 1.1e9])) == [
+        "999,400",
+        "1.00M",
+        "-183M",
+        "1.10B",
+    ]
+    assert error_range(-0.02, 0.18) == "2.0% more to 18% less"
+    assert gain_range(-1e4, 0.5) == "at most +50%"
 
 
 def test_perfect_scores_and_missing_curves_divide_nothing_by_zero():

@@ -63,7 +63,7 @@ def _sources(advice: Advice) -> str:
             words.weight_text(source.weight),
             words.chance_text(source.chance),
             gain(source.gain),
-            span(source.low, source.high, gain),
+            words.gain_range(source.low, source.high),
             source.verdict,
         ]
         for source in shown.itertuples()
@@ -73,7 +73,7 @@ def _sources(advice: Advice) -> str:
         total = f"In all: {words.action_tally(advice.sources)}."
         lines.append(wrap(f"... and {hidden:,} more in the report. {total}"))
     for cluster in advice.clusters.itertuples():
-        found = f"{gain(cluster.gain)} ({span(cluster.low, cluster.high, gain)})"
+        found = f"{gain(cluster.gain)} ({words.gain_range(cluster.low, cluster.high)})"
         lines.append(
             wrap(
                 f"{words.member_names(cluster.sources)} agree. Together: chance "

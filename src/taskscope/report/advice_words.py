@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from taskscope.report.numbers import MISSING, percent
+from taskscope.report.numbers import MISSING, gain, percent, span
 from taskscope.report.terminal import shorten
 
 if TYPE_CHECKING:
@@ -97,6 +97,17 @@ def error_change(gain: float) -> str:
     return f"{percent(abs(gain))} {'less' if gain > 0 else 'more'} error"
 
 
+def error_range(low: float, high: float) -> str:
+    """An interval of gains in the same words: 2.0% more to 18% less."""
+    ends = (error_change(end).removesuffix(" error") for end in (low, high))
+    return " to ".join(end.replace("x the", "x as much") for end in ends)
+
+
+def gain_range(low: float, high: float) -> str:
+    """A lower end of over ten times the error says only that there is none."""
+    return f"at most {gain(high)}" if low < -10 < high else span(low, high, gain)
+
+
 def label_count(labels: float) -> str:
     """An estimated number of labels, to the two digits that it deserves."""
     if math.isnan(labels):
@@ -162,13 +173,13 @@ def member_names(names: Sequence[str]) -> str:
     return ", ".join(shown) + (f" and {more:,} more" if more else "")
 
 
-def exceptions(advice: Advice) -> pd.DataFrame:
-    """The sources in no cluster, and those whose action is not their cluster's usual one."""
+def exceptions(sources: pd.DataFrame, clusters: Sequence[Sequence[str]]) -> pd.DataFrame:
+    """The sources in none of these clusters, and those whose action is not their cluster's."""
     covered: list[str] = []
-    for cluster in advice.clusters.itertuples():
-        members = advice.sources.loc[list(cluster.sources)]
+    for names in clusters:
+        members = sources.loc[list(names)]
         covered += list(members.index[members["action"] == usual_action(members)])
-    return advice.sources.drop(covered)
+    return sources.drop(covered)
 
 
 def ranked(sources: pd.DataFrame) -> pd.DataFrame:

@@ -25,6 +25,14 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:,.{max(digits - 1 - exponent, 0)}f}"
 
 
+def compact(value: float) -> str:
+    """As `number`, but short from a million up: 183M, 1.10B."""
+    for unit, letter in ((1e12, "T"), (1e9, "B"), (1e6, "M")):
+        if 0.9995 <= abs(value) / unit < 999.5:
+            return number(value / unit) + letter
+    return number(value)
+
+
 def percent(share: float, *, signed: bool = False) -> str:
     """A share as a percentage, with one decimal below 10%: 4.2%, +37%, -2,000%."""
     if not math.isfinite(share):

@@ -158,8 +158,15 @@ class CardEvidence:
             parts = {
                 k: t[t["rows"] >= _FEWEST_ROWS] if "rows" in t else t for k, t in parts.items()
             }
+        metrics = metric_table(rows, confidence, child(self.seed, "bootstrap"))
+        # A figure that the advice states too gets the same interval, not that of other draws.
+        for name, stated in _stated_metric(advice).iterrows():
+            if name in metrics.index and np.isclose(
+                metrics["value"][name], stated["value"], atol=0
+            ):
+                metrics.loc[name, ["low", "high"]] = stated[["low", "high"]]
         return ModelCard(
-            metrics=metric_table(rows, confidence, child(self.seed, "bootstrap")),
+            metrics=metrics,
             calibration=calibration_table(rows, confidence),
             warnings=tuple(self.warnings(advice.target)),
             notes=notes,
@@ -198,7 +205,7 @@ class CardEvidence:
 
 
 def _stated_metric(advice: Advice) -> pd.DataFrame:
-    """The advice's own score, where there are no predictions to compute others from."""
+    """The advice's own score, under the card's name and in its units."""
     scores, name = advice.scores, advice.metric
     found = np.r_[scores.loc["advised"], np.nan if advice.confirmed else scores["value"]["alone"]]
     if name == "mse":

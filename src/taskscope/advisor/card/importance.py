@@ -58,6 +58,9 @@ def importance_table(
         for losses in (metric.losses(found, one) for one in (labels.observed, labels.resampled))
     )
     value, reach = value[:, 0], rows.student(confidence) * draws.std(axis=1)
+    # A column that moves no prediction would keep the rounding errors of the sums.
+    moved = np.abs(found[1:] - found[0]).reshape(len(names), -1).max(axis=1)
+    value, reach = np.where(moved > 1e-12 * np.abs(found[0]).max(), [value, reach], 0.0)
     table = pd.DataFrame({"value": value, "low": value - reach, "high": value + reach}, names)
     table = table.reindex(list(inputs.columns)).rename_axis("column")
     return table.sort_values("value", ascending=False, kind="stable")

@@ -24,7 +24,7 @@ from taskscope.report.blocks import (
     Tone,
     Whisker,
 )
-from taskscope.report.numbers import count, gain, number, percent, span
+from taskscope.report.numbers import compact, count, span
 from taskscope.report.pages.advisor import card, forecast
 from taskscope.report.pages.advisor.advice_decisions import ACTION_TONES, decisions_section
 from taskscope.report.pages.advisor.advice_shift import shift_section
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 _MODEL_NOTES = {
     "alone": "no other data",
     "pooled": "all tables simply stacked",
-    "advised": "the model that comes with this report",
+    "advised": "the model saved with this report",
 }
 _ERRORS = {
     "mse": "The mean squared error: the average squared gap between prediction and truth.",
@@ -102,8 +102,8 @@ def _key_figures(advice: Advice) -> KeyFigures:
     )
     if not advice.confirmed:
         value, low, high = advice.scores.loc["advised"]
-        note = "no range can be given" if math.isnan(low) else f"{span(low, high)} at a new site"
-        expected = KeyFigure(f"Expected {words.metric_name(advice)}", number(value), note)
+        note = "no range can be given" if math.isnan(low) else span(low, high, compact)
+        expected = KeyFigure(f"Expected {words.metric_name(advice)}", compact(value), note)
         return KeyFigures(
             [
                 expected,
@@ -114,7 +114,7 @@ def _key_figures(advice: Advice) -> KeyFigures:
     value, low, high = advice.gain
     advised = KeyFigure("As advised", "Target alone", "no source is used")
     if advice.uses_sources:
-        note = f"a gain of {span(low, high, gain)}"
+        note = f"range: {words.error_range(low, high)}"
         advised = KeyFigure("As advised", words.error_change(value), note, tone_of(low, high))
     pooled = words.error_change(words.model_gain(advice, "pooled"))
     figures = [
@@ -151,8 +151,8 @@ def _scores(advice: Advice) -> Section:
                 stop=stop,
                 reference=advice.scores.loc["alone", "value"],
                 tone=tones.get(score.Index, "neutral"),
-                text=number(score.value),
-                note=span(score.low, score.high),
+                text=compact(score.value),
+                note=span(score.low, score.high, compact),
             ),
             ""
             if score.Index == "alone"
@@ -176,7 +176,7 @@ def _scores(advice: Advice) -> Section:
 
 
 def _guide(advice: Advice) -> Section:
-    margin = percent(advice.margin)
+    margin = f"{100 * advice.margin:g}%"
     verdicts = {
         "helps": "Even the low end of its interval is a gain.",
         "hurts": "Pooling all its rows makes predictions worse, even at the hopeful end.",
@@ -191,7 +191,10 @@ def _guide(advice: Advice) -> Section:
     terms: list[tuple[str | Badge, str]] = [
         ("Target, source", "The data that you want predictions for, and a related data set."),
         ("Error", _ERRORS.get(advice.metric, words.metric_name(advice))),
-        ("Gain", "How much the error falls. +20% is a fifth less error than the target alone has."),
+        (
+            "Gain",
+            f"How much the error falls: +20% is a fifth less than {words.baseline(advice)} has.",
+        ),
         (
             "Interval",
             f"The range that the data leaves open, built to hold the truth {words.level(advice)} "
@@ -199,12 +202,15 @@ def _guide(advice: Advice) -> Section:
         ),
         ("Chance", f"The probability that a source lowers the error by more than {margin}."),
         *((Badge(action, ACTION_TONES[action]), text) for action, text in actions.items()),
-        ("Verdict", "What the labels prove, which is less than what is worth doing."),
-        *((Badge(verdict, VERDICT_TONES[verdict]), text) for verdict, text in verdicts.items()),
     ]
-    limits = Paragraph(
-        "All figures are estimated from the target's labeled rows, and hold for new rows only as "
-        "far as those resemble them.",
-        quiet=True,
-    )
+    basis = "the sources, and hold for the target only as far as it resembles them"
+    if advice.confirmed:
+        basis = (
+            "the target's labeled rows, and hold for new rows only as far as those resemble them"
+        )
+        terms += [
+            ("Verdict", "What the labels prove. A source can be worth using without that proof."),
+            *((Badge(verdict, VERDICT_TONES[verdict]), text) for verdict, text in verdicts.items()),
+        ]
+    limits = Paragraph(f"All figures are estimated from {basis}.", quiet=True)
     return Section("How to read this", [Definitions(terms), limits])

@@ -18,7 +18,7 @@ def shift_section(advice: Advice) -> Section:
     if (shift := advice.shift) is None:
         return Section("", [])
     columns = Table(
-        ["Column", "Target less sources"],
+        ["Column", "Target minus sources"],
         [
             [shorten(str(name), 40), f"{gap:+.2f}"]
             for name, gap in shift.columns[:_MOST_ROWS].items()
@@ -33,8 +33,9 @@ def shift_section(advice: Advice) -> Section:
         ],
         "The nearest sources. 0 means rows like the target's, and 1 rows wholly unlike them.",
     )
-    outside = count(len(shift.outside), "row") if len(shift.outside) else "no row"
-    text = f"This uses the target's unlabeled rows too. It has {outside} unlike any in the sources."
+    text = "Each of the target's rows, labeled or not, resembles some row of a source."
+    if outside := len(shift.outside):
+        text = f"The target has {count(outside, 'row')}, labeled or not, unlike any in the sources."
     return Section(
         "How do the target's rows differ?", [Paragraph(text), Columns([columns, sources])]
     )

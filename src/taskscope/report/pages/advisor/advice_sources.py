@@ -53,7 +53,7 @@ def gains_section(advice: Advice) -> Section:
     def whisker(value: float, low: float, high: float) -> Cell:
         if math.isnan(value):
             return MISSING
-        text, note = gain(value), span(low, high, gain)
+        text, note = gain(value), words.gain_range(low, high)
         tone = "neutral" if -advice.margin < value < 0 else tone_of(low, high)
         return Whisker(value, low, high, start=start, stop=stop, tone=tone, text=text, note=note)
 
@@ -66,14 +66,14 @@ def gains_section(advice: Advice) -> Section:
             whisker(source.pooled_gain, source.pooled_low, source.pooled_high),
         ]
 
-    header = ["Source", "Verdict", "Helps alone", "Adds to the rest", "If pooled whole"]
+    header = ["Source", "Verdict", "Gain alone", "Added to the rest", "If pooled whole"]
     pooling = "correcting only for its average level"
     if words.has_heads(advice):
         pooling = "in a network that gives it a last layer of its own"
     introduction = Paragraph(
         "The gain from each source: as the only source, used with care; on top of all the others; "
         f"and with all of its rows pooled, {pooling}. A source that helps alone but adds nothing "
-        "repeats what the others say."
+        "repeats what the others say. One that hurts when pooled whole may still gain with care."
     )
     caption = (
         f"Dots are estimates and bars are {words.level(advice)} intervals. Right of the line means "

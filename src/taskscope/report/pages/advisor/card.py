@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from taskscope.report import advice_words as words
 from taskscope.report.blocks import (
     Block,
     Cell,
@@ -16,7 +18,7 @@ from taskscope.report.blocks import (
     Table,
     Whisker,
 )
-from taskscope.report.numbers import count, number, percent, span
+from taskscope.report.numbers import compact, count, gain, number, percent, span
 from taskscope.report.pages.advisor import card_charts as charts
 from taskscope.report.terminal import shorten
 
@@ -26,16 +28,16 @@ if TYPE_CHECKING:
 
 _MOST_COLUMNS, _CLOSE = 12, 0.8
 _METRICS = {
-    "auc": ("AUC", "1 is best"),
-    "brier": ("Brier score", "0 is best"),
-    "accuracy": ("Accuracy", "1 is best"),
-    "rmse": ("Root mean squared error", "0 is best"),
-    "mse": ("Mean squared error", "0 is best"),
-    "mae": ("Mean absolute error", "0 is best"),
-    "r2": ("R²", "1 is best"),
-    "rps": ("Ranked probability score", "0 is best"),
-    "concordance": ("Concordance", "1 is best"),
-    "integrated_brier": ("Integrated Brier score", "0 is best"),
+    "auc": ("AUC", "how often two rows of different classes are ranked right; 1 is best"),
+    "brier": ("Brier score", "the squared error of the probabilities; 0 is best"),
+    "log_loss": ("Log loss", "large when what happened was called unlikely; 0 is best"),
+    "accuracy": ("Accuracy", "the share of right predictions; 1 is best"),
+    "rmse": ("Root mean squared error", "a typical miss, counting large ones more; 0 is best"),
+    "mae": ("Mean absolute error", "the average miss; 0 is best"),
+    "r2": ("R²", "the share of the variance that is explained; 1 is best"),
+    "rps": ("Ranked probability score", "counts a far grade as a worse miss; 0 is best"),
+    "concordance": ("Concordance", "how often two rows' events are ordered right; 1 is best"),
+    "integrated_brier": ("Integrated Brier score", "the squared error of the curves; 0 is best"),
 }
 _CALIBRATION = {
     "slope": ("Calibration slope", "1 is best; under 1, predictions are too extreme"),
@@ -47,14 +49,15 @@ def sections(advice: Advice) -> list[Section]:
     if (card := advice.card) is None:
         return []
     relies: list[Block] = [
-        _importance(card),
-        *charts.effects(card),
+        _importance(advice, card),
+        *charts.effects(advice, card),
         *(_formula(card.formula) if card.formula else []),
     ]
     return [
         Section(
             "Model card",
             [
+                *_in_brief(advice, card),
                 _metrics(advice, card),
                 *charts.checks(advice, card),
                 Details("What each threshold would do", [_thresholds(advice, card)]),
@@ -79,6 +82,24 @@ def _named(metric: str) -> tuple[str, str]:
     return _METRICS.get(metric, (metric.replace("_", " ").capitalize(), "0 is best"))
 
 
+def _in_brief(advice: Advice, card: ModelCard) -> list[Block]:
+    """The metric that is easiest to picture, in a sentence."""
+    unit = " grades" if advice.kind == "ordinal" else ""
+    sentences: dict[str, tuple[str, Callable[[float], str]]] = {
+        "mae": ("a prediction misses by {}" + unit + " on average", compact),
+        "concordance": ("the model tells whose event comes first in {} of pairs", percent),
+        "accuracy": ("the likeliest class is right {} of the time", percent),
+    }
+    for name, (text, show) in sentences.items():
+        if name in card.metrics.dropna().index:
+            ours, trivial = map(show, card.metrics.loc[name, ["value", "trivial"]])
+            found = f"On unseen rows, {text.format(ours)}."
+            return [
+                Paragraph(f"{found} A trivial model, which ignores every column, gets {trivial}.")
+            ]
+    return []
+
+
 def _metrics(advice: Advice, card: ModelCard) -> Table:
     def row(names: tuple[str, str], score: Any, trivial: str) -> list[Cell]:
         return [Noted(*names), Noted(number(score.value), span(score.low, score.high)), trivial]
@@ -86,13 +107,11 @@ def _metrics(advice: Advice, card: ModelCard) -> Table:
     scores = card.metrics.dropna(subset="value").itertuples()
     rows = [row(_named(one.Index), one, number(one.trivial)) for one in scores]
     rows += [row(_CALIBRATION[one.Index], one, "") for one in card.calibration.itertuples()]
-    caption = "The trivial model ignores every column. "
-    if advice.confirmed:
-        caption += "Both are scored on target rows that they did not see."
-    else:
-        caption += "Both are scored on sources that stood in for the target."
+    caption = f"Beneath each value is its {words.level(advice)} interval."
+    if not advice.confirmed:
+        caption += " The trivial model is a constant. Sources stood in for the target."
     if advice.metric == "brier" and len(getattr(advice.model, "classes_", ())) == 2:
-        caption += " This Brier score is of one class, so it is half of the sum over both above."
+        caption += " This Brier score counts one class, so it is half of the one further up."
     if "mae" in card.metrics.index and advice.kind == "ordinal":
         caption += " The absolute error counts grades."
     return Table(["Metric", "This model", "Trivial model"], rows, caption)
@@ -111,10 +130,13 @@ def _thresholds(advice: Advice, card: ModelCard) -> Table:
     return Table([*header, "Of flagging all"], rows, caption or "")
 
 
-def _importance(card: ModelCard) -> Table:
+def _importance(advice: Advice, card: ModelCard) -> Table:
     shown = card.importance.dropna().head(_MOST_COLUMNS)
     if shown.empty:
         return Table([], [])
+    show: Callable[[float], str] = compact
+    if (loss := _held_out_loss(advice, card)) > 0:
+        shown, show = shown / loss, gain
     start, stop = min(shown["low"].min(), 0), max(shown["high"].max(), 0)
     rows: list[list[Cell]] = [
         [
@@ -124,20 +146,27 @@ def _importance(card: ModelCard) -> Table:
                 start=start,
                 stop=stop,
                 tone="good" if one.low > 0 else "neutral",
-                text=number(one.value),
-                note=span(one.low, one.high),
+                text=show(one.value),
+                note=span(one.low, one.high, show),
             ),
         ]
         for one in shown.itertuples()
     ]
     caption = (
-        "How much worse held-out predictions get when the column is shuffled. Columns that carry "
-        "the same information can each look unimportant, and none need be a cause."
+        "How much worse predictions for unseen rows get when a column's values are shuffled. "
+        "Columns with the same information can each look unimportant, and none need be a cause."
     )
     if hidden := len(card.importance) - len(shown):
         caption += f" advice.json has {count(hidden, 'more column')}."
-    header = ["Column", f"{_named(card.importance_metric or '')[0]} rises by"]
-    return Table(header, rows, caption, cards=True)
+    return Table(["Column", "Rise in error when shuffled"], rows, caption, cards=True)
+
+
+def _held_out_loss(advice: Advice, card: ModelCard) -> float:
+    """In the units of the importance."""
+    values, name = card.metrics["value"], card.importance_metric
+    if name == "mse":
+        return float(values["rmse"] ** 2)
+    return float(values[name] * (2 if name == "brier" and len(advice.model.classes_) == 2 else 1))
 
 
 def _formula(formula: Formula) -> list[Block]:
