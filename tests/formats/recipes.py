@@ -163,6 +163,70 @@ def save_pickle(folder, label):
     _save_with_predictions(folder, label, save, estimator=pipeline)
 
 
+OUTCOMES = {
+    "numbers": {"label": "sales"},
+    "two-classes": {"label": "busy"},
+    "classes": {"label": "size"},
+    "ordinal": {"label": "size", "kind": "ordinal", "order": ["small", "middle", "large"]},
+    "count": {"label": "orders", "kind": "count", "exposure": "days"},
+    "gamma": {"label": "days", "kind": "positive"},
+    "tweedie": {"label": "orders", "kind": "positive"},
+    "survival": {"label": "days", "event": "busy"},
+}
+
+
+def outcomes(options):
+    """The stores with the label that `options` name, and none of the others."""
+    table = stores().drop(columns="note")
+    table["size"] = pd.cut(table["sales"], [-9, 0.5, 1.5, 9], labels=["small", "middle", "large"])
+    table["size"] = table["size"].astype(str)
+    table["days"] = np.exp(1 + table["sales"] / 3).round(2)
+    table["orders"] = np.random.default_rng(2).poisson(table["days"] * np.exp(table["a"] / 2) / 4)
+    unused = {"sales", "busy", "size", "days", "orders"} - set(map(str, options.values()))
+    return table.drop(columns=sorted(unused))
+
+
+def answers(model, rows):
+    """All that a model can say of these rows."""
+    found = {"predict": model.predict(rows)}
+    if hasattr(model, "classes_"):
+        found["predict_proba"] = model.predict_proba(rows)
+    if model.kind == "survival":
+        found["predict_survival"] = model.predict_survival(rows, [2, 5])
+    if model.kind != "classification":
+        found["predict_interval"] = model.predict_interval(rows)
+    return {name: values.tolist() for name, values in found.items()}
+
+
+def save_outcome(folder):
+    """Numbers get every part: trees, a summary as a source, and levels with effects."""
+    name = folder.name.removeprefix("model-2-")
+    options = OUTCOMES[name]
+    table = outcomes(options)
+    sites = {site: own.drop(columns="site") for site, own in table.groupby("site")}
+    target, sources = sites["bern"][:40], {"york": sites["york"]}
+    if name == "numbers":
+        target = sites["bern"]
+        sources = {"leeds": sites["leeds"], "york": ts.summarize(sites["york"], **options)}
+    advice = ts.advise(target, sources, **options)
+    advice.save(folder)
+    for unwanted in ("advice.json", "report.html"):
+        (folder / unwanted).unlink()
+    rows = sites["bern"][:6].drop(columns=options["label"])
+    rows.to_csv(folder / "rows.csv", index=False)
+    expected = {"answers": answers(advice.model, rows), "provenance": advice.provenance}
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
+def save_summary(folder):
+    table = outcomes(OUTCOMES["numbers"]).query("site == 'leeds'").drop(columns="site")
+    summary = ts.summarize(table, label="sales")
+    folder.mkdir()
+    summary.save(folder / "leeds.summary")
+    rows = table[:6].drop(columns="sales")
+    rows.assign(expected=summary._model.predict(rows)).to_csv(folder / "rows.csv", index=False)
+
+
 def save_subgroups(folder):
     x, z, noise = np.sin(np.arange(180.0) ** 2).reshape(3, 60).round(2)
     rows = pd.DataFrame({"site": ["a", "b"] * 30, "x": x, "z": z, "y": x + z + noise / 4})
@@ -206,6 +270,8 @@ if __name__ == "__main__":
         "model-1-two-classes": lambda path: save_model(path, "busy"),
         "estimator-1-numbers": lambda path: save_pickle(path, "sales"),
         "estimator-1-classes": lambda path: save_pickle(path, "busy"),
+        **{f"model-2-{name}": save_outcome for name in OUTCOMES},
+        "summary-1": save_summary,
         "subgroups-1": save_subgroups,
         "recording-1": save_recording,
         "certificate-1-network": save_certificate,

@@ -49,6 +49,7 @@ def test_a_saved_folder_predicts_what_it_did(run_cli):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.filterwarnings("ignore:.*the model has not seen")
 @pytest.mark.parametrize(
     "name", ["model-1-trees", "model-1-two-classes", "estimator-1-numbers", "estimator-1-classes"]
 )
@@ -61,6 +62,29 @@ def test_a_saved_or_pickled_model_predicts_what_it_did(name):
     found = model.predict(rows) if model.kind == "regression" else model.predict_proba(rows)[:, 1]
 
     assert_allclose(found, rows["expected"], rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*the model has not seen")
+@pytest.mark.parametrize("name", recipes.OUTCOMES)
+def test_a_model_of_each_kind_gives_the_answers_that_it_did(name):
+    folder = FIXTURES / f"model-2-{name}"
+    model, expected = ts.load_model(folder), json.loads((folder / "expected.json").read_text())
+    found = recipes.answers(model, pd.read_csv(folder / "rows.csv"))
+
+    assert model.provenance == expected["provenance"]
+    for method, values in expected["answers"].items():
+        assert np.ravel(found[method]).tolist() == pytest.approx(np.ravel(values).tolist()), method
+
+
+@pytest.mark.filterwarnings("ignore:.*the model has not seen")
+def test_a_summary_predicts_what_it_did_and_serves_as_a_source():
+    path = FIXTURES / "summary-1" / "leeds.summary"
+    summary, rows = ts.load_summary(path), pd.read_csv(path.with_name("rows.csv"))
+    target = recipes.outcomes({"label": "sales"}).query("site == 'york'").drop(columns="site")
+
+    assert (summary.label, summary.rows, summary.min_rows) == ("sales", 330, 10)
+    assert_allclose(summary._model.predict(rows), rows["expected"], rtol=1e-6)
+    assert ts.advise(target[:40], [path], label="sales").sources["gain"].item() > 0.1
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
