@@ -82,13 +82,14 @@ def test_intervals_of_amounts_grow_with_the_prediction():
 
 
 @pytest.mark.parametrize("rows", [8, 30])
-def test_few_errors_still_cover_at_their_level(rows):
+def test_few_errors_cover_half_a_rank_above_their_level(rows):
     rng, covered = np.random.default_rng(0), []
     for errors in rng.laplace(size=(1500, rows)):
         found = ErrorQuantiles.of_numbers(
             errors, np.zeros(rows), np.ones(rows), rows, nonnegative=False, whole=False
         )
-        covered.append(1 - np.exp(-found.around(np.zeros(1), 0.9)[0, 1]))
+        reach = found.around(np.zeros(1), 0.9 - 0.5 / (rows + 1))[0, 1]
+        covered.append(1 - np.exp(-reach))
     assert np.mean(covered) == pytest.approx(0.9, abs=0.01)
 
 
