@@ -163,6 +163,16 @@ def save_pickle(folder, label):
     _save_with_predictions(folder, label, save, estimator=pipeline)
 
 
+def save_transfer_classifier(folder):
+    table = stores().query("site in ['bern', 'york']")[::3]
+    X = table[["a", "b", "c"]]
+    fitted = ts.TransferClassifier("bern", random_state=0).fit(X, table["busy"], table["site"])
+    folder.mkdir()
+    (folder / "model.pickle").write_bytes(pickle.dumps(fitted))
+    rows = X[::7]
+    rows.assign(expected=fitted.predict_proba(rows)[:, 1]).to_csv(folder / "rows.csv", index=False)
+
+
 OUTCOMES = {
     "numbers": {"label": "sales"},
     "two-classes": {"label": "busy"},
@@ -272,6 +282,7 @@ if __name__ == "__main__":
         "estimator-1-classes": lambda path: save_pickle(path, "busy"),
         **{f"model-2-{name}": save_outcome for name in OUTCOMES},
         "summary-1": save_summary,
+        "transfer-classifier-1": save_transfer_classifier,
         "subgroups-1": save_subgroups,
         "recording-1": save_recording,
         "certificate-1-network": save_certificate,

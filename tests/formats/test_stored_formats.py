@@ -88,6 +88,15 @@ def test_a_summary_predicts_what_it_did_and_serves_as_a_source():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_pickled_scikit_learn_estimator_predicts_what_it_did():
+    folder = FIXTURES / "transfer-classifier-1"
+    fitted = pickle.loads((folder / "model.pickle").read_bytes())
+    rows = pd.read_csv(folder / "rows.csv")
+
+    assert_allclose(fitted.predict_proba(rows[["a", "b", "c"]])[:, 1], rows["expected"], rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_a_pickled_harmonizer_and_audit_still_work():
     harmonizer, audit = pickle.loads((FIXTURES / "subgroups-1" / "objects.pickle").read_bytes())
     rows = pd.read_csv(FIXTURES / "subgroups-1" / "rows.csv")

@@ -188,6 +188,10 @@ class AveragedModel(Model):
     _predictor: Predictor
     _fitted: tuple[FittedSource | None, ...] = ()  # None for one that the predictor does not use
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        predictor = state["_predictor"]  # of another class in pickles of the first release
+        vars(self).update(state if isinstance(predictor, Predictor) else predictor.migrated(state))
+
     @staticmethod
     def of(problem: Problem, predictor: Predictor) -> AveragedModel:
         experts = [expert for _, one in predictor.functions for expert, _ in one.experts]
