@@ -80,10 +80,13 @@ def _source_row(advice: Advice, source: Any) -> list[Cell]:
         source.Index in cluster.sources and source.chance < 0.5 <= cluster.chance
         for cluster in advice.clusters.itertuples()
     )
+    note = "doubtful alone, but its cluster is likelier to help" if carried else ""
+    if source.action == "use" and source.verdict == "hurts":
+        note = "no more than that: at full weight it hurts"
     return [
         Noted(shorten(source.Index, _LONGEST_NAME), count(source.rows, "row")),
         _badge(source.action),
-        Noted(how, "doubtful alone, but its cluster is likelier to help") if carried else how,
+        Noted(how, note) if note else how,
         *_evidence(source),
     ]
 
