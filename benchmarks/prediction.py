@@ -5,9 +5,11 @@ OMP_NUM_THREADS=1 python -m benchmarks.prediction FOLDER [PROBLEM ...]
 Both get the same frame. Each time is the least of several, taken in turns.
 """
 
+import re
 import sys
 import time
 import warnings
+from dataclasses import replace
 from unittest.mock import patch
 
 import lightgbm
@@ -60,8 +62,12 @@ def main(folder: str, *problems: str) -> None:
     found = {"simulated": compare(scale.advise(data).model, X, data["y"], X)}
     for case in suite(folder, problems):
         if case.problem not in found and case.test.shape[1] < 200:  # wider ones take a gigabyte
-            X, y = case.train.drop(columns=["label", "task"]), case.train["label"]
-            found[case.problem] = compare(advise_on(case).model, X, y, case.test[X.columns])
+            # LightGBM refuses some characters in names.
+            plain = {name: re.sub(r"\W", "_", name) for name in case.test}
+            train, test = (rows.rename(columns=plain) for rows in (case.train, case.test))
+            X, y = train.drop(columns=["label", "task"]), train["label"]
+            model = advise_on(replace(case, train=train)).model
+            found[case.problem] = compare(model, X, y, test[X.columns])
     table = pd.DataFrame(found).T
     print(pd.concat([table, table.median().to_frame("median").T]).round(2).to_string())
 
