@@ -66,7 +66,7 @@ def gains_section(advice: Advice) -> Section:
             whisker(source.pooled_gain, source.pooled_low, source.pooled_high),
         ]
 
-    header = ["Source", "Verdict", "Gain alone", "Added to the rest", "If pooled whole"]
+    header = ["Source", "Verdict", "Helps alone", "Adds to the rest", "If pooled whole"]
     pooling = "correcting only for its average level"
     if words.has_heads(advice):
         pooling = "in a network that gives it a last layer of its own"
