@@ -37,6 +37,7 @@ nav:
       - tutorial.md
   - The main job:
       - advise.md
+      - Model card: model-card.md
       - method.md
       - data.md
       - text-and-images.md
