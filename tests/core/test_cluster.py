@@ -11,13 +11,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from sklearn.linear_model import LinearRegression
 
 import taskscope as ts
 from taskscope.cli.app import main
 from taskscope.core import cluster
+from taskscope.core.parallel import run_jobs
 from taskscope.data.formats import parquet
 from taskscope.data.tasks import sampling
-from tests.advisor.made import SLOPES, table
+from tests.advisor.made import OUTCOMES, SLOPES, outcome, table
 
 distributed = pytest.importorskip("distributed")
 
@@ -55,6 +57,36 @@ def test_workers_read_the_sources_and_give_the_same_advice(client, folder, monke
     assert found.to_dict() == expected.to_dict()
     assert_array_equal(found.sample_weight, expected.sample_weight)
     assert_array_equal(*(advice.model.predict(table(50, 9)) for advice in (found, expected)))
+
+
+@pytest.mark.parametrize("kind", OUTCOMES)
+def test_every_kind_of_label_streams_to_the_same_advice(client, kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(sampling, "_ROWS_OF_ALL_SOURCES", 600)
+    outcome(kind, 1500, 1).to_parquet(tmp_path / "old.parquet", index=False)
+    here, there = (
+        ts.advise(
+            outcome(kind, 40, 0), [tmp_path / "old.parquet"], label="y", **OUTCOMES[kind], **where
+        )
+        for where in ({}, {"scheduler": client})
+    )
+    assert "sampled" in {note.code for note in there.notes}
+    assert there.to_dict() == here.to_dict()
+
+
+@pytest.mark.parametrize("labels", [0, 40])
+def test_summaries_and_fitted_models_travel_beside_tables(client, labels):
+    target, old = table(40, 0), table(200, 4)
+    target["y"] = target["y"].where(target.index < labels)
+    line = LinearRegression().fit(old.drop(columns="y"), old["y"])
+    sources = [table(200, 1), table(200, 2), ts.summarize(table(200, 3), label="y"), line]
+    found = ts.advise(target, sources, label="y", scheduler=client)
+    assert found.to_dict() == ts.advise(target, sources, label="y").to_dict()
+
+
+def test_a_users_estimator_is_fitted_on_the_workers(client):
+    tasks = table(30, 0), [table(100, 1)]
+    found = ts.advise(*tasks, label="y", estimator=LinearRegression(), scheduler=client)
+    assert found.to_dict() == ts.advise(*tasks, label="y", estimator=LinearRegression()).to_dict()
 
 
 def test_the_survey_and_the_sweeps_are_the_same(client):
@@ -110,6 +142,27 @@ def test_a_killed_worker_costs_only_time(client, folder):
         killer.join()
     assert killed
     assert found.to_dict() == expected.to_dict()
+
+
+@pytest.mark.parametrize(
+    "preload",
+    [
+        "import taskscope\ntaskscope.__version__ = '0.0.1'",
+        "import sys\nsys.modules['taskscope'] = None",
+    ],
+    ids=["another version", "none"],
+)
+def test_a_worker_that_joins_late_needs_our_version(preload):
+    @cluster.takes_scheduler
+    def job(*, scheduler):
+        scheduler.scale(1)  # only now that the client is connected
+        return run_jobs(abs, [-1], "Working")
+
+    with (
+        distributed.LocalCluster(n_workers=0, preload=[preload], **LOOPBACK) as local,
+        pytest.raises(ts.InputError, match=f"worker tcp://.* lacks taskscope {ts.__version__}"),
+    ):
+        job(scheduler=local)
 
 
 def test_an_unreachable_scheduler_gets_a_clear_error(monkeypatch):

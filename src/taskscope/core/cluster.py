@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import importlib.metadata
+import importlib
 import pickle
 import time
 import warnings
@@ -46,17 +46,33 @@ def on_cluster(client: Any, work: Callable[[T], R], items: Sequence[T]) -> Itera
     """Each item's result, in order."""
     dumps = require("cloudpickle", extra="cluster").dumps
     size = -(-len(items) // (_BATCHES_PER_THREAD * max(sum(client.nthreads().values()), 1))) or 1
+    ours = importlib.import_module("taskscope").__version__
+
+    # Workers may join at any time, so every batch checks its own. A nested function is pickled by
+    # value and its arguments are bytes, so nothing of taskscope is needed to get that far.
+    def run(job: bytes, batch: bytes) -> bytes | str:
+        """The pickled results, or the address of a worker that lacks our version."""
+        try:
+            theirs = importlib.import_module("taskscope").__version__
+        except ImportError:
+            theirs = None
+        if theirs != ours:
+            return str(importlib.import_module("distributed").get_worker().address)
+        return bytes(pickle.loads(job)(batch))
+
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         # Scattered data dies with its worker, while a task is simply run again.
-        shared = client.submit(pickle.loads, dumps(work), pure=False)
+        shared = client.submit(bytes, dumps(functools.partial(_run_batch, work)), pure=False)
         waiting = [
-            client.submit(_run_batch, shared, dumps(list(items[k : k + size])), pure=False)
+            client.submit(run, shared, dumps(list(items[k : k + size])), pure=False)
             for k in range(0, len(items), size)
         ]
     try:
         while waiting:
             results = _result(client, waiting[0])
+            if isinstance(results, str):
+                raise InputError(f"The worker {results} lacks taskscope {ours}. Install it there.")
             waiting.pop(0).release()
             yield from pickle.loads(results)
     finally:
@@ -81,13 +97,6 @@ def _connect(scheduler: Any, stack: ExitStack) -> Any:
         stack.callback(client.close)
     if client.status != "running":
         raise InputError("The Dask client given as scheduler= is closed. Connect a new one.")
-    ours = importlib.metadata.version("taskscope")
-    for worker, theirs in client.run(
-        importlib.metadata.version, "taskscope", on_error="return"
-    ).items():
-        # A worker that died just now is the scheduler's to replace.
-        if theirs != ours and isinstance(theirs, str | ImportError):
-            raise InputError(f"The worker {worker} lacks taskscope {ours}. Install it there.")
     return client
 
 
