@@ -126,14 +126,19 @@ def predict():
                 report(f"predict {rows:,} rows, {kind}", scoring, folder, kind)
 
 
-def stream():
+def write_partitions(folder, rows):
+    """A target of 100 rows and 100 sources, each in a folder of its own."""
     rng = np.random.default_rng(1)
+    for k in range(-1, 100):
+        site = f"s{k}" if k >= 0 else "target"
+        part = task_rows(site, rows // 100 if k >= 0 else 100, 50, rng, k % 4 < 3 or k < 0)
+        (own := Path(folder, f"site={site}")).mkdir(parents=True)
+        part.drop(columns="site").to_parquet(own / "part.parquet", use_dictionary=False)
+
+
+def stream():
     with tempfile.TemporaryDirectory() as name:
-        for k in range(-1, 100):
-            site = f"s{k}" if k >= 0 else "target"
-            rows = task_rows(site, 200_000 if k >= 0 else 100, 50, rng, k % 4 < 3 or k < 0)
-            (folder := Path(name, f"site={site}")).mkdir()
-            rows.drop(columns="site").to_parquet(folder / "part.parquet", use_dictionary=False)
+        write_partitions(name, 20_000_000)
         report("20,000,000 x 50 in a partitioned folder", on_files, name)
 
 

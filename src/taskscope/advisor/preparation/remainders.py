@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -35,9 +36,9 @@ class StreamedRows:
     copies: int = 0  # of the target's rows
     statistics: SufficientStatistics | None = None
     reserve: list[Sample] = field(default_factory=list)
-    # The positions of the rows that may be used, as a first one and the steps to the others,
-    # which mostly take a byte each.
-    runs: list[tuple[int, Array]] = field(default_factory=list)
+    # The positions of the rows that may be used, as compressed steps from each to the next.
+    # Workers send them back, and unlike the sums and the reserve they grow with the rows.
+    runs: list[bytes] = field(default_factory=list)
 
     def add(self, other: StreamedRows) -> None:
         self.rows += other.rows
@@ -48,7 +49,7 @@ class StreamedRows:
         self.runs += other.runs
 
     def positions(self) -> Iterator[Array]:
-        return (first + steps.cumsum(dtype=np.int64) for first, steps in self.runs)
+        return (np.frombuffer(zlib.decompress(run), np.int64).cumsum() for run in self.runs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +87,7 @@ class _Reducer:
                 labels = self.likelihood.labels(source)
                 weights = row_weights(source, self.mean_weights.get(source.name))
                 usable = kept & self.likelihood.usable(labels) & ~outlying[k]
-                stream.runs += _as_run(source.positions[usable])
+                stream.runs.append(_compressed(source.positions[usable]))
                 # No fold can take a row out of the sums again, so one tied to the target stays out.
                 if groups is not None and target.groups is not None:
                     usable = usable & ~np.isin(groups, target.groups)
@@ -149,8 +150,5 @@ def sampling_notes(streams: Sequence[StreamedRows]) -> list[Notice]:
     return [Notice("sampled", None, message)] if count else []
 
 
-def _as_run(positions: Array) -> list[tuple[int, Array]]:
-    if not len(positions):
-        return []
-    steps = np.diff(positions, prepend=positions[0])
-    return [(int(positions[0]), steps.astype(np.min_scalar_type(steps.max())))]
+def _compressed(positions: Array) -> bytes:
+    return zlib.compress(np.diff(positions, prepend=0).astype(np.int64).tobytes(), 1)
