@@ -200,11 +200,16 @@ def test_all_rows_keeps_the_labels_so_far_and_values_that_need_the_whole_file(tm
     assert days[order[0]].strftime("%Y-%m-%d") in (tmp_path / "all.csv").read_text()
 
 
-def test_the_summary_and_the_report_give_the_gain(tmp_path):
-    choice = ts.choose_labels(hidden(table(60, 0), 10), label="y")
+def test_the_summary_and_the_report_give_the_gain_and_the_rows(tmp_path):
+    target = hidden(table(60, 0), 10)
+    target.insert(0, "ward", ["<b>east", None] * 30)
+    choice = ts.choose_labels(target, label="y")
     said = f"lower the loss by about {choice.gain:.0%}"
     assert said in repr(choice)
-    assert said in ts.write_report(choice, tmp_path / "r.html").read_text()
+    report = ts.write_report(choice, tmp_path / "r.html").read_text()
+    assert said in report
+    assert f"{target['x0'][choice.rows[0]]:.6g}" in report
+    assert "&lt;b&gt;east" in report
 
 
 @pytest.mark.parametrize(

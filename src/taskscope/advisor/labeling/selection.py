@@ -25,28 +25,27 @@ def select(
     belief: Belief, weights: Array, count: int, random: int, rng: np.random.Generator
 ) -> Selection:
     """`count` rows, `random` of them drawn, to lower the mean loss under the rows' `weights`."""
-
-    def design_for(covariance: Array) -> Design:
-        cross = np.sqrt(weights * belief.sensitivity)[:, None] * covariance
-        return Design(covariance.__getitem__, covariance.diagonal(), cross, belief.noise)
-
+    weighted = np.sqrt(weights * belief.sensitivity)[:, None]
+    guarded = belief.covariance + _miscalibration(belief)
+    design = Design(guarded.__getitem__, guarded.diagonal(), weighted * guarded, belief.noise)
     # The random rows are drawn first, so that they are a fair sample and the others complete them.
     drawn = rng.permutation(len(weights))[:random]
-    guarded = _measured(design_for(belief.covariance + _miscalibration(belief)), drawn)
-    rows = np.r_[choose([guarded], count - random)[0], drawn]
-
-    start = design_for(belief.covariance)
-    today = weights @ (belief.irreducible + belief.sensitivity * start.variances)
-    others = [rng.permutation(len(weights))[:count] for _ in range(_RANDOM_SETS)]
-    gain, *by_chance = (_measured(start, some).reduction / today for some in (rows, *others))
-    return Selection(rows, float(gain), float(np.mean(by_chance)))
-
-
-def _measured(design: Design, rows: Array) -> Design:
-    design = design.copy()
-    for row in rows:
+    for row in drawn:
         design.measure(row)
-    return design
+    rows = np.r_[choose([design], count - random)[0], drawn]
+
+    others = [rng.permutation(len(weights))[:count] for _ in range(_RANDOM_SETS)]
+    gain, *by_chance = (_gain(belief, weights, some) for some in (rows, *others))
+    return Selection(rows, gain, float(np.mean(by_chance)))
+
+
+def _gain(belief: Belief, weights: Array, rows: Array) -> float:
+    """Labels at the rows S lower row i's variance by C_iS (C_SS + diag(noise_S))^-1 C_Si."""
+    cross = belief.covariance[rows]
+    joint = cross[:, rows] + np.diag(belief.noise[rows])
+    lowered = (cross * np.linalg.solve(joint, cross)).sum(axis=0)
+    today = belief.irreducible + belief.sensitivity * belief.covariance.diagonal()
+    return float(weights @ (belief.sensitivity * lowered) / (weights @ today))
 
 
 def _miscalibration(belief: Belief) -> Array:

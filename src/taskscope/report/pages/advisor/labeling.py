@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 from taskscope.report.blocks import Details, Notices, Page, Section, Table
 from taskscope.report.numbers import count, percent
-from taskscope.report.terminal import wrap
+from taskscope.report.terminal import shorten, wrap
 
 if TYPE_CHECKING:
     from taskscope.advisor.labeling.result import Choice
 
-_ROWS_NAMED = 30
+_ROWS_NAMED, _COLUMNS_SHOWN, _CELL_WIDTH = 30, 6, 40
 
 
 def summary(choice: Choice) -> str:
@@ -23,18 +25,32 @@ def summary(choice: Choice) -> str:
 
 
 def page(choice: Choice) -> Page:
-    pairs = zip(choice.rows, choice.random, strict=True)
-    rows = [[str(row), "at random" if drawn else "for its gain"] for row, drawn in pairs]
+    features = choice.table().drop(columns=choice.label)
+    shown = features.iloc[:, :_COLUMNS_SHOWN]
+    rows = [
+        [str(row), "at random" if drawn else "for its gain", *map(_cell, values)]
+        for (row, *values), drawn in zip(shown.itertuples(), choice.random, strict=True)
+    ]
+    caption = f"The first {_COLUMNS_SHOWN} of {features.shape[1]:,} columns."
+    table = Table(
+        ["Position, from 0", "Chosen", *shown], rows, caption * (shown.shape != features.shape)
+    )
     return Page(
         title="Which rows to label next",
         lead=f"{_chosen(choice)} {_gain(choice)}",
         facts=[count(choice.labeled, "label") + " so far"],
         sections=[
             Section("", [Notices(choice.warnings)]),
-            Section("The rows, best first", [Table(["Position, from 0", "Chosen"], rows)]),
+            Section("The rows, best first", [table]),
             Section("", [Details("Notes", [Notices(choice.notes, tone="neutral")])]),
         ],
     )
+
+
+def _cell(value: object) -> str:
+    if pd.isna(value) is True:
+        return ""
+    return f"{value:.6g}" if isinstance(value, float) else shorten(value, _CELL_WIDTH)
 
 
 def _chosen(choice: Choice) -> str:

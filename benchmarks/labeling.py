@@ -1,0 +1,236 @@
+"""Do chosen rows beat random ones, and can `advise` be trusted on them?
+
+    python -m benchmarks.labeling loss LABELS_SO_FAR FOLDER ...
+    python -m benchmarks.labeling coverage FOLDER ...
+    python -m benchmarks.labeling kinds
+    python -m benchmarks.labeling speed
+
+Each folder lists its real tables in suite.json. `loss` fits a target's sources once, and refits
+only the target's part; its columns are scaled, and its classes known, from all of the target's
+rows. `coverage` goes through the public functions, with three small sources, and so does
+`kinds`, on simulated tables.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+import warnings
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import sem
+from sklearn.metrics import mean_tweedie_deviance
+
+import taskscope as ts
+from benchmarks.yardstick.cases import Case
+from benchmarks.yardstick.families import FAMILIES, simulate
+from benchmarks.yardstick.score import advise_on, unseen_loss
+from taskscope.advisor.averaging.design import make_design
+from taskscope.advisor.averaging.few_labels import prior_predictor
+from taskscope.advisor.averaging.fitting import learn_design, learn_sources
+from taskscope.advisor.labeling.pool import Pool
+from taskscope.advisor.labeling.selection import select
+from taskscope.advisor.model import AveragedModel
+from taskscope.advisor.preparation.problem import prepare
+from taskscope.data.tasks.loading import load_tasks
+
+COUNT, RANDOM, POOL, POOLS = 20, 4, 200, 4
+KINDS = {"count": {}, "positive": {}, "ordinal": {"order": range(4)}, "survival": {"event": "died"}}
+
+
+def targets(folders, each: int, least: int, sources: int, rows: int) -> Iterator[tuple]:
+    """Name, keywords, the target's shuffled rows and the sources' rows."""
+    for folder in map(Path, folders):
+        for entry in json.loads((folder / "suite.json").read_text()):
+            if entry["modality"] != "table":
+                continue
+            table = pd.read_csv(folder / entry["file"], dtype={"task": str}).dropna(subset="label")
+            rng = np.random.default_rng(zlib.crc32(f"labeling/{entry['name']}".encode()))
+            sizes = table["task"].value_counts().sort_index()
+            eligible = sizes.index[sizes >= (least or min(120, sizes.nlargest(3).min()))]
+            kind = "regression" if entry["kind"] == "regression" else "classification"
+            for target in np.resize(rng.permutation(eligible), each * bool(len(eligible))):
+                own = table[table["task"] == target].sample(frac=1, random_state=rng)[:1200]
+                others = table[
+                    table["task"].isin(rng.permutation(sizes.index.drop(target))[:sources])
+                ]
+                others = others.sample(min(len(others), rows), random_state=rng)
+                keywords = {"label": "label", "task": "task", "target": target, "kind": kind}
+                yield (folder.name, entry["name"]), keywords, own, others
+
+
+def trials(table: pd.DataFrame, keywords: dict, labeled: int) -> Iterator[dict]:
+    """Squared errors or Brier scores on rows outside the pool, over the labels' variance."""
+    problem = prepare(load_tasks(table, **keywords))
+    target, sources = replace(problem.target, groups=None), problem.sources
+    learned = learn_sources(sources, 0)
+
+    def loss(rows, test) -> float:
+        train = target[rows]
+        if len(train) > 4 and train.varies:
+            model = make_design(*learned, train, sources, 0).fit(np.arange(len(rows))).predictor(-1)
+        else:
+            model = prior_predictor(*learned, train)
+        errors = (model.predict(test.rows) - test.responses) ** 2
+        return float(errors.mean() / target.responses.var(axis=0).mean())
+
+    for repeat in range(POOLS):
+        rng = np.random.default_rng([repeat, len(table)])
+        ends = [labeled, min(POOL, len(target) * 3 // 5)]
+        known, free, rest = np.split(rng.permutation(len(target)), ends)
+        pool, test = Pool(target[known], target[free], sources, target[known].varies), target[rest]
+        found = select(pool.belief(*learned, 0), pool.waiting.weights, COUNT, RANDOM, rng)
+        drawn = [np.r_[known, rng.permutation(free)[:COUNT]] for _ in range(2)]
+        today = loss(known, test)
+        yield {
+            "chosen": loss(np.r_[known, free[found.rows]], test),
+            "random": np.mean([loss(rows, test) for rows in drawn]),
+            "pool": loss(np.r_[known, free], test) if repeat == 0 and not labeled else np.nan,
+            "today": today,
+            "expected": today * (1 - found.gain),
+        }
+
+
+def losses(labeled: str, *folders: str) -> None:
+    found = pd.DataFrame(
+        {"set": name[0], "table": name[1], **trial}
+        for name, keywords, own, others in targets(folders, 8, 0, 12, 2000)
+        for trial in trials(pd.concat([own, others]), keywords, int(labeled))
+    )
+    keys = ["set", "table"]
+    means = found.groupby(keys, sort=False).mean()
+    first = found.dropna().groupby(keys).mean()
+    gaps = (found["chosen"] - found["random"]).groupby([found[key] for key in keys])
+    figures = pd.DataFrame(
+        {
+            "chosen / random": means["chosen"] / means["random"],
+            "error": gaps.sem() / means["random"],
+            "pool / random": first["pool"] / first["random"],
+            "expected gain": 1 - means["expected"] / means["today"],
+            "real gain": 1 - means["chosen"] / means["today"],
+        }
+    )
+    print(figures.round(3).to_string())
+    logs = np.log(figures[["chosen / random", "pool / random"]])
+    print(np.exp(logs.groupby("set").mean()).round(3), np.exp(logs.mean()).round(3), sep="\n")
+    gap = figures["expected gain"] - figures["real gain"]
+    agreement = figures["expected gain"].corr(figures["real gain"])
+    print(f"gain: correlation {agreement:.2f}, median gap {gap.median():+.3f}, ", end="")
+    print(f"median size of the gap {gap.abs().median():.3f}")
+
+
+def covered(case: Case, keywords: dict) -> dict:
+    """Whether the intervals of the score and of the gains hold the unseen rows' values."""
+    advice = advise_on(case)
+    loss, score = unseen_loss(case, advice.model), advice.scores.loc["advised"]
+    problem = prepare(load_tasks(case.train, **keywords))
+    fit = learn_design(problem.target, problem.sources, 0).fit(np.arange(len(problem.target)))
+    alone, *aided = (
+        unseen_loss(case, AveragedModel.of(problem, fit.predictor(model)))
+        for model in range(len(problem.sources) + 1)
+    )
+    gains = advice.sources.loc[problem.names].assign(truth=1 - np.array(aided) / alone)
+    gains = gains.drop([w.source for w in advice.warnings if w.code == "reversed"])
+    return {
+        "score covered": score["low"] <= loss <= score["high"],
+        "score too good": loss > score["high"],
+        "log score / loss": np.log(score["value"] / loss),
+        "gains covered": gains["truth"].between(gains["low"], gains["high"]).mean(),
+        "wrongly helps": ((gains["verdict"] == "helps") & (gains["truth"] <= 0)).mean(),
+        "log loss": np.log(loss),
+    }
+
+
+def coverage(*folders: str) -> None:
+    found = []
+    for number, (_, keywords, own, others) in enumerate(targets(folders, 4, POOL + 250, 3, 600)):
+        pool, test = own[:POOL], own[POOL:].drop(columns="task")
+        hidden, arms = pd.concat([pool.assign(label=np.nan), others]), {"random": np.arange(30)}
+        for share in (0.2, 0.0):
+            arms[f"random_share={share}"] = ts.choose_labels(
+                hidden, count=30, random_share=share, **keywords
+            ).rows
+        if any(pool["label"].iloc[rows].nunique() < 2 for rows in arms.values()):
+            continue
+        for arm, rows in arms.items():
+            train = pd.concat([pool.iloc[rows], others])
+            case = Case("", "", keywords["kind"], keywords["target"], train, test, ())
+            found.append({"case": number, "kind": case.kind, "rows": arm} | covered(case, keywords))
+    table = pd.DataFrame(found)
+    table["log loss"] -= table.groupby("case")["log loss"].transform("first")
+    print(table.groupby("kind")["case"].nunique().to_dict())
+    for by in (["kind", "rows"], ["rows"]):
+        print(table.drop(columns="case").groupby(by).mean(numeric_only=True).round(3).to_string())
+
+
+def simulated(kind: str, rows: int, slopes: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+    X = rng.normal(size=(rows, len(slopes)))
+    score, table = X @ slopes, pd.DataFrame(X).add_prefix("x")
+    if kind == "count":
+        return table.assign(y=rng.poisson(2 * np.exp(score)))
+    if kind == "positive":
+        return table.assign(y=np.exp(score) * rng.gamma(4, size=rows))
+    if kind == "ordinal":
+        return table.assign(y=np.digitize(2 * score + rng.logistic(size=rows), [-2, 0, 2]))
+    times, ends = rng.weibull(2, rows) / np.exp(score), rng.uniform(0, 6, rows)
+    return table.assign(y=np.minimum(times, ends), died=times <= ends, uncensored=times)
+
+
+def kind_loss(kind: str, model, test: pd.DataFrame) -> float:
+    """The deviance, the ranked probability score, or the Brier score at three times."""
+    if kind in ("count", "positive"):
+        return mean_tweedie_deviance(test["y"], model.predict(test), power=1 + (kind != "count"))
+    if kind == "ordinal":
+        below = model.predict_proba(test).cumsum(axis=1)
+        return float(((below - (test[["y"]].to_numpy() <= model.classes_)) ** 2).mean())
+    alive = test[["uncensored"]].to_numpy() > (times := np.array([0.5, 1, 1.5]))
+    return float(((model.predict_survival(test, times) - alive) ** 2).mean())
+
+
+def kinds() -> None:
+    """Eight features, and two sources whose slopes differ from the target's by half their size."""
+    for kind, more in KINDS.items():
+        logs, keywords = [], {"label": "y", "kind": kind, **more}
+        for seed in range(20):
+            rng = np.random.default_rng(seed)
+            slopes = 0.3 * (rng.normal(size=8) + 0.5 * rng.normal(size=(3, 8)))
+            test = simulated(kind, 2000, slopes[0], rng)
+            pool, *sources = (
+                simulated(kind, POOL, own, rng).drop(columns="uncensored", errors="ignore")
+                for own in slopes
+            )
+            hidden = pool.drop(columns=["y", "died"], errors="ignore")
+            chosen = ts.choose_labels(hidden, sources, count=COUNT, **keywords).rows
+            models = (
+                ts.advise(pool.iloc[rows], sources, **keywords).model
+                for rows in (chosen, np.arange(COUNT))
+            )
+            logs.append(np.subtract(*np.log([kind_loss(kind, model, test) for model in models])))
+        print(f"{kind}: chosen / random {np.exp(np.mean(logs)):.3f} +- {sem(logs):.3f}", flush=True)
+
+
+def speed() -> None:
+    table, _ = simulate(FAMILIES["mixed"], 100_000, 0, test_rows=0)
+    table.loc[(table["task"] == "t") & (table.index >= 30), "label"] = np.nan
+    keywords = {"label": "label", "task": "task", "target": "t"}
+    ts.advise(table.dropna(), **keywords)  # imports and compiles
+    for name, job in [
+        ("advise on the 30 labeled rows", lambda: ts.advise(table.dropna(), **keywords)),
+        ("choose 20 of 100,000", lambda: ts.choose_labels(table, count=20, **keywords)),
+        ("choose 1,000 of 100,000", lambda: ts.choose_labels(table, count=1000, **keywords)),
+    ]:
+        start = time.process_time()
+        job()
+        print(f"{name}: {time.process_time() - start:.1f} CPU s")
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", category=UserWarning)  # of levels that 30 rows never showed
+    parts = {"loss": losses, "coverage": coverage, "kinds": kinds, "speed": speed}
+    parts[sys.argv[1]](*sys.argv[2:])
