@@ -76,7 +76,7 @@ def test_a_copy_of_a_target_with_random_labels_earns_nothing():
     target = task(40, 0, "noise")
     advice = advise(target, {"copy": target}, **QUICK | {"trunk": None, "lr": 0.01, "epochs": 6})
 
-    assert [warning.code for warning in advice.warnings] == ["overlap"]
+    assert [warning.code for warning in advice.warnings] == ["overlap", "no_skill"]
     assert advice.sources.loc["copy", "verdict"] != "helps"
     assert advice.scores.loc["pooled", "value"] > 0.4
 
