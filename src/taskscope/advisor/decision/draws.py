@@ -81,7 +81,7 @@ def posterior_draws(validation: Validation, seed: Seed) -> PosteriorDraws:
     if n > _MOST_MODELED_ROWS or Y.size > _MOST_MODELED_CELLS:
         return paired
 
-    rng, share = generator(child(seed, "draws")), n / (n + ROWS_FOR_HALF_SHARE)
+    rng, share = generator(child(seed, "draws")), 1 / (1 + (ROWS_FOR_HALF_SHARE / n) ** 2)
     drawn = _draw_models(validation.final, rng)
     predictions = likelihood.bound(likelihood.mean(validation.candidates()[drawn[:, 2]]))
     axes = {k: _axes(design.bases[k].features[tested]) for k in np.unique(drawn[:, 0])}
