@@ -32,19 +32,37 @@ def cases(folder, rows=LABELS[-1]):
     for entry in json.loads((Path(folder) / "suite.json").read_text()):
         if entry["modality"] != "table" or entry["name"] == "office_caltech":
             continue
-        table = pd.read_csv(Path(folder) / entry["file"]).dropna(subset="label").astype({"task": str})
-        rng, sizes = np.random.default_rng(zlib.crc32(entry["name"].encode())), table["task"].value_counts().sort_index()
+        table = (
+            pd.read_csv(Path(folder) / entry["file"]).dropna(subset="label").astype({"task": str})
+        )
+        rng, sizes = (
+            np.random.default_rng(zlib.crc32(entry["name"].encode())),
+            table["task"].value_counts().sort_index(),
+        )
         for target in rng.permutation(sizes.index[sizes >= LABELS[-1] + TEST_ROWS[0]])[:TARGETS]:
             table = table.sample(frac=1, random_state=rng)
             own = table[table["task"] == target]
             others = table[table["task"].isin(rng.permutation(sizes.index.drop(target))[:SOURCES])]
             test = own[LABELS[-1] :][: TEST_ROWS[1]].drop(columns="task")
-            yield Case(f"{entry['name']}/{target}", entry["name"], entry["kind"], target, pd.concat([own[:rows], others[:SOURCE_ROWS]], ignore_index=True), test, ())
+            yield Case(
+                f"{entry['name']}/{target}",
+                entry["name"],
+                entry["kind"],
+                target,
+                pd.concat([own[:rows], others[:SOURCE_ROWS]], ignore_index=True),
+                test,
+                (),
+            )
 
 
 def with_labels(case, count):
     hidden = (case.train["task"] == case.target) & (case.train.index >= count)
-    return replace(case, train=case.train.assign(label=case.train["label"].astype(object).mask(hidden).infer_objects()))
+    return replace(
+        case,
+        train=case.train.assign(
+            label=case.train["label"].astype(object).mask(hidden).infer_objects()
+        ),
+    )
 
 
 def pooled_loss(case):
@@ -64,16 +82,31 @@ def curve(folder, chart=None):
         advice = {count: advise_on(with_labels(case, count)) for count in LABELS}
         losses = {count: unseen_loss(case, one.model) for count, one in advice.items()}
         ours.append({"table": case.problem, **losses})
-        pooled.append({"table": case.problem, **{count: pooled_loss(with_labels(case, count)) for count in LABELS}})
+        pooled.append(
+            {
+                "table": case.problem,
+                **{count: pooled_loss(with_labels(case, count)) for count in LABELS},
+            }
+        )
         ends = {count: one.scores.loc["advised", ["low", "high"]] for count, one in advice.items()}
-        covered.append({count: np.nan if np.isnan(low) else float(low <= losses[count] <= high) for count, (low, high) in ends.items()})
+        covered.append(
+            {
+                count: np.nan if np.isnan(low) else float(low <= losses[count] <= high)
+                for count, (low, high) in ends.items()
+            }
+        )
     ours, pooled = by_table(pd.DataFrame(ours)), by_table(pd.DataFrame(pooled))
     ours, pooled = ours.sub(pooled[0], axis=0), pooled.sub(pooled[0], axis=0)
     print("Loss over that of pooling with no label", np.exp(ours).round(3).to_string(), sep="\n")
     means = pd.DataFrame({"advised": np.exp(ours.mean()), "pooled": np.exp(pooled.mean())})
     print(means.assign(covered=pd.DataFrame(covered).mean()).round(3).T.to_string())
     if chart:
-        axes = means.set_axis(map(str, LABELS)).plot(marker="o", figsize=(5.5, 3), xlabel="Target labels", ylabel="Loss over pooling with no label")
+        axes = means.set_axis(map(str, LABELS)).plot(
+            marker="o",
+            figsize=(5.5, 3),
+            xlabel="Target labels",
+            ylabel="Loss over pooling with no label",
+        )
         axes.figure.savefig(chart, dpi=110, bbox_inches="tight")
 
 
@@ -86,8 +119,13 @@ def reweighting(folder):
         odds = np.exp(LogisticRegression(C=0.05).fit(X, own).decision_function(X))
         found = {"table": case.problem, "plain": unseen_loss(case, advise_on(case).model)}
         for power in (0.5, 1.0):
-            weighted = replace(case, train=case.train.assign(weight=np.minimum(odds / odds.mean(), 10) ** power + 1e-6))
-            found[f"odds^{power}"] = unseen_loss(case, advise_on(weighted, row_weight="weight").model)
+            weighted = replace(
+                case,
+                train=case.train.assign(weight=np.minimum(odds / odds.mean(), 10) ** power + 1e-6),
+            )
+            found[f"odds^{power}"] = unseen_loss(
+                case, advise_on(weighted, row_weight="weight").model
+            )
         rows.append(found)
     show(rows, "plain")
 
@@ -104,11 +142,18 @@ def sharing(folder):
             except ts.InputError:  # too few rows of some class
                 del tables[name]
         if target["label"].nunique() > 1 and tables:
-            advice, blind = (ts.advise(target, s, label="label", kind=kind) for s in (tables, summaries))
+            advice, blind = (
+                ts.advise(target, s, label="label", kind=kind) for s in (tables, summaries)
+            )
             with tempfile.TemporaryDirectory() as name:
                 shared = ts.load_model(advice.save(name, shareable=True))
             models = {"rows": advice.model, "summaries": blind.model, "shareable": shared}
-            rows.append({"table": case.problem, **{arm: unseen_loss(case, model) for arm, model in models.items()}})
+            rows.append(
+                {
+                    "table": case.problem,
+                    **{arm: unseen_loss(case, model) for arm, model in models.items()},
+                }
+            )
     show(rows, "rows")
 
 

@@ -199,7 +199,7 @@ def test_a_held_out_prediction_equals_a_fit_that_never_had_the_rows_labels(class
     design, fit = validation.design, validation.fits[0]
     design.target.labels[fit.fold.test] = np.nan
     averages = design.fit(fit.fold.train)
-    assert_allclose(averages.candidate_scores(fit.fold.test), fit.candidates)
+    assert_allclose(averages.responses(averages.candidate_scores(fit.fold.test)), fit.models)
     collapsed = averages.predictor(-1).predict(problem.target.rows[fit.fold.test])
     assert_allclose(collapsed, fit.models[-1], atol=1e-6)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -24,6 +25,7 @@ from taskscope.core.arrays import Array, Mask
 from taskscope.core.seeds import Seed, child, generator
 
 _CROSS_FITS = 3
+_SPARED_AT_ONCE = 0.15  # of a source's rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,8 @@ class TargetDesign:
         sample, values = self.target[rows], self.values[:, rows]
         posterior = fit_candidates(self.candidates, sample, values, self.features(rows))
         weights, falls_back = model_weights(posterior, sample)
-        posterior = replace(posterior, leave_one_out=np.zeros(0))  # large, and no longer needed
+        if len(rows) < len(self.target):  # large, and of no further use in a fold
+            posterior = replace(posterior, leave_one_out=np.zeros(0))
         return ModelAverages(self, posterior, weights, falls_back)
 
 
@@ -121,7 +124,7 @@ def make_design(
     points = [kernel.points(rows) for kernel in candidates.kernels]
     rng = generator(child(seed, "design"))
     shared = rng.permutation(_shared_groups(target, sources))
-    for part in np.array_split(shared, min(_CROSS_FITS, len(shared))) if len(shared) else ():
+    for part in _cross_fits(shared, sources):
         assert target.groups is not None
         kept = [s if s.groups is None else s[~np.isin(s.groups, part)] for s in sources]
         changed = {k for k, source in enumerate(sources) if len(kept[k]) < len(source)}
@@ -142,6 +145,13 @@ def make_design(
     ]
     values = candidates.values(by_expert, (len(target), likelihood.width))
     return TargetDesign(target, summaries, candidates, tuple(by_expert), values, tuple(bases))
+
+
+def _cross_fits(shared: Array, sources: Sequence[Sample]) -> list[Array]:
+    """The shared people, in as few parts as the sources can spare."""
+    shares = [np.isin(s.groups, shared).mean() for s in sources if s.groups is not None and len(s)]
+    count = min(math.ceil(np.mean(shares or [0]) / _SPARED_AT_ONCE), _CROSS_FITS, len(shared))
+    return np.array_split(shared, count) if count else []
 
 
 def _shared_groups(target: Sample, sources: Sequence[Sample]) -> Array:

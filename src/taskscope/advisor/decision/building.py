@@ -92,7 +92,8 @@ def decide(
     """`names` are the sources', and `sizes` start with the target."""
     gains = held_out.gains
     sources = source_table(held_out, names, sizes, comparable, reversed_, margin)
-    gain = gains.observed_gain(held_out.advised)
+    with_all = held_out.advised if held_out.with_all is None else held_out.with_all
+    gain = gains.overall_gain(held_out.advised, with_all, held_out.without_any)
     curves = np.where(comparable[:, None], gains.relative_loss(held_out.pooled_each), np.nan)
     return Decision(
         metric=gains.metric.name,

@@ -2,12 +2,13 @@
 
 A paired test on held-out losses is weak at 30 rows, because most of each loss is label noise.
 So the labels are replaced by posterior draws of their means, from the model of the target and
-all the sources. For a Gaussian process with hat matrix H and held-out prediction h,
+all the sources. For a Gaussian process with hat matrix H and leave-one-out prediction h,
 
     mean ~ N(h + diag(H) (y - h), noise H).
 
 The model can be wrong, so H is replaced by (1 - s) H + s I. The labels' share s grows with the
-rows, and at 1 they are taken as they are. Rows get Bayesian bootstrap weights in either case.
+rows, as n^2 / (n^2 + 600^2), and at 1 they are taken as they are. Rows get Bayesian bootstrap
+weights in either case.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from taskscope.core.arrays import Array
 from taskscope.core.seeds import Seed, child, generator
 
 DRAWS = 400
-ROWS_FOR_HALF_SHARE = 300
+ROWS_FOR_HALF_SHARE = 600
 _FEWEST_DRAWS, _MOST_SHARES = 100, 6_000_000
 _MODELS_DRAWN = 40
 _MOST_MODELED_ROWS, _MOST_MODELED_CELLS = 600, 20_000
@@ -74,16 +75,16 @@ def posterior_draws(validation: Validation, seed: Seed) -> PosteriorDraws:
     Y, n, weights = sample.responses, len(tested), sample.response_weights
     known = likelihood.known(sample.labels)
     paired = bootstrap_draws(Y, sample.groups, child(seed, "bootstrap"), weights, known)
-    # The posterior takes rows as independent, and needs the same candidates in every fold.
+    # The posterior takes rows as independent.
     repeats = sample.groups is not None and len(np.unique(sample.groups)) < 0.9 * n
-    if repeats or sample.times is not None or not validation.shares_summaries:
+    if repeats or sample.times is not None:
         return paired
     if n > _MOST_MODELED_ROWS or Y.size > _MOST_MODELED_CELLS:
         return paired
 
     rng, share = generator(child(seed, "draws")), 1 / (1 + (ROWS_FOR_HALF_SHARE / n) ** 2)
     drawn = _draw_models(validation.final, rng)
-    predictions = likelihood.bound(likelihood.mean(validation.candidates()[drawn[:, 2]]))
+    predictions = likelihood.bound(likelihood.mean(validation.leave_one_out[drawn[:, 2]]))
     axes = {k: _axes(design.bases[k].features[tested]) for k in np.unique(drawn[:, 0])}
     means, noise, centers = np.empty((DRAWS, *Y.shape)), np.empty(DRAWS), []
     batches = np.array_split(np.arange(DRAWS), _MODELS_DRAWN)

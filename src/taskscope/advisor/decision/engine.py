@@ -28,17 +28,18 @@ _RELIED_ON = 0.1  # of the advised model's weight
 def source_models(
     validation: Validation, metric: Metric, confidence: float, seed: Seed
 ) -> tuple[GainEstimator, Array]:
-    """An estimator of gains, and the predictions to give it: alone, then with each source."""
+    """An estimator of gains, and the predictions to give it: alone, with each source, with
+    each cluster, and with all."""
     metric = metric.by_fold([len(fit.fold.test) for fit in validation.fits])
     models = validation.models
     gains = GainEstimator(metric, posterior_draws(validation, seed), models[0], confidence)
     # A posterior may judge the models as they are finally weighted; the labels alone may not.
     if gains.labels.is_modeled:
-        return gains, validation.final.responses(validation.candidates())[:-1]
+        return gains, validation.final.responses(validation.leave_one_out)
     clusters = [
         validation.with_cluster(c.cluster.members) for c in validation.design.summaries.clusters
     ]
-    return gains, np.array([*models[:-1], *clusters])
+    return gains, np.array([*models[:-1], *clusters, validation.advised])
 
 
 def engine_predictions(
@@ -51,7 +52,7 @@ def engine_predictions(
 ) -> HeldOutPredictions:
     final, summaries, count = validation.final, validation.design.summaries, len(sources)
     gains, models = source_models(validation, metric, confidence, seed)
-    saved = gains.relative_loss(models[0]) - gains.relative_loss(models[1:])
+    saved = gains.relative_loss(models[0]) - gains.relative_loss(models[1:-1])
     members = [found.cluster.agreeing for found in summaries.clusters]
     kept = _worth_keeping(validation, saved, reversed_)
     tables = np.array([source.comparable and not source.known for source in sources], dtype=bool)
@@ -78,7 +79,7 @@ def engine_predictions(
         stacked = stacked_predictions(target, sources, folds, child(seed, "stacked"))
     clusters = [
         ClusterPredictions(own, model, _joint(pools, np.isin(np.arange(count), own).astype(float)))
-        for own, model in zip(members, models[count + 1 :], strict=True)
+        for own, model in zip(members, models[count + 1 : -1], strict=True)
         if len(own) > 1 and not reversed_[list(own)].any()
     ]
     found = HeldOutPredictions(
@@ -87,6 +88,7 @@ def engine_predictions(
         concatenated=stacked,
         with_each=models[1 : count + 1],
         without_any=models[0],
+        with_all=models[-1],
         alone_with=final.falls_back[1 : count + 1] | ~kept,
         grid=WEIGHTS,
         pooled_each=pooled_each,

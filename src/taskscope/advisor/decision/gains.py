@@ -13,9 +13,11 @@ from taskscope.core.arrays import Array
 from taskscope.core.verdicts import Interval
 
 _QUANTILE = 0.975  # further out, the draws' quantiles are too noisy, and are extrapolated
+_ONE_SIDED = 0.95
 # A posterior cannot see what a model gets right beyond all that the posterior itself knows.
-UPSIDE = 0.4
-REFIT_ERROR = 0.4  # over the rows: how much the gains of two fits of one model differ
+UPSIDE = 0.8
+# The gains of two fits of one model differ by this over the rows, and by this share of the gain.
+REFIT_ERROR, REFIT_SHARE = 0.4, 0.1
 LEAST_VARIATION = 1.5  # of a row's squared error, as a share of the mean; sqrt(2) if normal
 
 
@@ -41,11 +43,7 @@ class GainEstimator:
         The gain is over the target alone, or else over the matching predictions in `over`.
         """
         over = self.alone[None] if over is None else over
-        value = self.relative_loss(over) - self.relative_loss(predictions)
-        draws = self.labels.draws
-        alone = self.metric.losses(self.alone[None], draws)
-        saved = self.metric.losses(over, draws) - self.metric.losses(predictions, draws)
-        saved /= np.maximum(alone, max(0.25 * alone.mean(), self._floor()))
+        value, saved = self._saved(predictions, over)
         if saved.shape[1] < DRAWS:  # so many rows that draws are dear, and close to normal
             errors = np.tile(saved.std(axis=1, ddof=1), (2, 1))
         else:
@@ -60,22 +58,33 @@ class GainEstimator:
 
     def refitted(self, gains: Array) -> Array:
         """Widened for a model that is fitted again, with another seed and another scaling."""
-        least = self._normal() * (0.001 + REFIT_ERROR / len(self.alone))
-        value, arms = gains[:, 0], np.hypot(np.diff(gains[:, [1, 0, 2]]), least)
+        value = gains[:, 0]
+        arms = np.hypot(np.diff(gains[:, [1, 0, 2]]), self._normal() * self._refit_error(value))
         return np.asarray(np.c_[value, value - arms[:, 0], np.minimum(value + arms[:, 1], 1)])
 
-    def chances(self, gains: Array, margin: float) -> Array:
-        """The probability of a gain over `margin`, from the split normal with these intervals."""
-        value, low, high = gains.T
-        arm = np.where(value > margin, value - low, high - value)
-        return np.asarray(ndtr(self._normal() * (value - margin) / np.maximum(arm, 1e-12)))
+    def chances(
+        self, predictions: Array, over: Array, margin: float, stated: Array | None = None
+    ) -> Array:
+        """The probability of a gain over `margin`. The draws move down to a lower `stated` gain."""
+        value, saved = self._saved(predictions, over)
+        widening = 1 if self.labels.is_modeled else self._student() / self._normal()
+        gains = (value if stated is None else stated)[:, None] + widening * (saved - value[:, None])
+        return np.asarray(ndtr((gains - margin) / self._refit_error(value)).mean(axis=1))
 
-    def observed_gain(self, predictions: Array) -> Interval:
-        """The gain that the two scores show, in an interval that also holds the model's view."""
-        alone, loss = self._separately(np.array([self.alone, predictions]), self.labels.observed)
-        value = float((alone - loss)[0] / max(alone[0], self._floor()))
-        _, low, high = self.gains(predictions[None])[0].tolist()
-        return Interval(value, min(low, value), max(high, value))
+    def overall_gain(self, advised: Array, with_all: Array, without_any: Array) -> Interval:
+        """The gain that the two scores show, in an interval that also holds the posterior's view.
+
+        The question here is whether to use the sources at all, and the upper arm is already long.
+        So the posterior's lower end is the one-sided bound.
+        """
+        alone, loss = self._separately(np.array([self.alone, advised]), self.labels.observed)
+        shown = float((alone - loss)[0] / max(alone[0], self._floor()))
+        value, low, high = self.gains(with_all[None], without_any[None])[0].tolist()
+        if self.labels.is_modeled and low < high:
+            end = np.quantile(self._saved(with_all[None], without_any[None])[1], 1 - _ONE_SIDED)
+            error = np.hypot(max(value - end, 0) / ndtri(_ONE_SIDED), REFIT_SHARE * value)
+            low = value - error * ndtri(self.confidence)
+        return Interval(shown, min(float(low), shown), max(high, shown))
 
     def scores(self, predictions: Array) -> Array:
         """(predictors, 3): the metric on the labels as they are, with low and high."""
@@ -97,6 +106,18 @@ class GainEstimator:
         center, half = value + z**2 / (2 * n), z * np.sqrt(spread / n + (z / n / 2) ** 2)
         low, high = np.clip(np.array([center - half, center + half]) / (1 + z**2 / n), 0, 1)
         return np.asarray(np.c_[value, np.minimum(low, value), np.maximum(high, value)])
+
+    def _saved(self, predictions: Array, over: Array) -> tuple[Array, Array]:
+        """The expected gains, and their (predictors, draws) draws."""
+        draws = self.labels.draws
+        alone = self.metric.losses(self.alone[None], draws)
+        saved = self.metric.losses(over, draws) - self.metric.losses(predictions, draws)
+        saved /= np.maximum(alone, max(0.25 * alone.mean(), self._floor()))
+        return self.relative_loss(over) - self.relative_loss(predictions), saved
+
+    def _refit_error(self, gains: Array) -> Array:
+        share = REFIT_SHARE * np.minimum(np.abs(gains), 1)[:, None]
+        return np.asarray(np.hypot(0.001 + REFIT_ERROR / len(self.alone), share))
 
     def _separately(self, predictions: Array, scenarios: Scenarios) -> Array:
         """Losses whose rounding is the same for equal predictions, wherever they stand."""

@@ -31,6 +31,7 @@ class HeldOutPredictions:
     joint: Array  # all sources pooled at `weights`
     without_each: Array  # (sources,): the same, less one
     weight_losses: Array  # (sources, grid): relative loss as one source's weight is varied
+    with_all: Array | None = None  # the advised model as `with_each` has it, if not as `advised`
     adapted: Mask | None = None  # the sources that the model draws on, whatever their weight
     clusters: tuple[ClusterPredictions, ...] = ()
     # The share of the best model's error that is its own uncertainty. Half, unless it can tell.

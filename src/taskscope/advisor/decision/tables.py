@@ -69,7 +69,9 @@ def source_table(
         "worth": np.where(gains[:, 0] > 0, worth(held_out, held_out.with_each, target_rows), 0.0),
         "labels_needed": np.where(np.array(verdicts, dtype=str) == "unclear", needed, np.nan),
         "action": pd.array(actions, dtype="str"),
-        "chance": estimator.chances(gains, margin),
+        "chance": estimator.chances(
+            held_out.with_each, held_out.without_any[None], margin, gains[:, 0]
+        ),
     }
     return pd.DataFrame(columns, index=pd.Index(names, name="source", dtype="str"))[SOURCE_COLUMNS]
 
@@ -85,7 +87,9 @@ def cluster_table(
             gain = np.minimum(gain, [0, 0, np.inf])
         gain, pooled = estimator.refitted(gain), Interval(*estimator.gains(cluster.pooled[None])[0])
         chance, said = (
-            estimator.chances(gain, margin)[0],
+            estimator.chances(cluster.model[None], held_out.without_any[None], margin, gain[:, 0])[
+                0
+            ],
             verdict(Interval(*gain[0]), pooled, margin=margin),
         )
         rows.append([tuple(members.index), members["rows"].sum(), *gain[0], chance, said])

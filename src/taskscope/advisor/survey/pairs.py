@@ -126,8 +126,8 @@ class Summaries:
         except InputError as error:  # too few groups, or no later rows, to hold out
             return TargetGains(gains, turned, obstacle=str(error))
         estimator, models = source_models(validation, metric, confidence, self.seed)
-        found = estimator.refitted(estimator.gains(models[1:], models[:1]))
-        gains[others] = np.c_[found, estimator.chances(found, margin)]
+        found = estimator.refitted(estimator.gains(models[1:-1], models[:1]))
+        gains[others] = np.c_[found, estimator.chances(models[1:-1], models[:1], margin)]
         turned[others] = find_reversed(validation.final)
         shared = [str(notice.source) for notice in screening.warnings if notice.code == "overlap"]
         return TargetGains(gains, turned, tuple(shared))

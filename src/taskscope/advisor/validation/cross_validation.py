@@ -24,7 +24,6 @@ class FoldFit:
 
     fold: Fold
     averages: ModelAverages
-    candidates: Array  # (candidates, rows, intercepts) scores
     models: Array  # (models, rows, outputs) responses
 
 
@@ -66,9 +65,10 @@ class Validation:
         """Whether every fold has the same experts and candidates."""
         return all(fit.averages.design is self.design for fit in self.fits)
 
-    def candidates(self) -> Array:
-        """Each candidate's held-out scores, where the folds share them."""
-        return np.concatenate([fit.candidates for fit in self.fits], axis=1)
+    @cached_property
+    def leave_one_out(self) -> Array:
+        """Each candidate's scores in the final fit, as if the row had been left out of it."""
+        return self.final.posterior.leave_one_out[:, self.tested]
 
     def with_cluster(self, members: Sequence[int]) -> Array:
         """The held-out responses of each fold's cluster that has most of these sources."""
@@ -93,13 +93,13 @@ def validate(
     """`design` spares the summaries of `sources` where they have been made already."""
     folds = make_folds(target, sources, seed=child(seed, "folds"), count=fold_count)
     whole = design or learn_design(target, sources, seed, jobs)
-    share_summaries = all(fold.allows_all for fold in folds)
+    # A design already predicts each person without their source rows, so only time needs more.
+    share_summaries = target.times is None or all(fold.allows_all for fold in folds)
 
     def run(fold: Fold) -> FoldFit:
         own = whole if share_summaries else learn_design(target, fold.sources(sources), seed)
         averages = own.fit(fold.train)
-        scores = averages.candidate_scores(fold.test)
-        return FoldFit(fold, averages, scores, averages.responses(scores))
+        return FoldFit(fold, averages, averages.responses(averages.candidate_scores(fold.test)))
 
     fits = run_jobs(run, folds, "Validating on the target", jobs=jobs, local=True)
     return Validation(whole.fit(np.arange(len(target))), tuple(fits))

@@ -158,7 +158,7 @@ def make_pools(
     pools, summary = [], None
     for fit in validation.fits:
         moments = Moments.of([statistics(own, target, fit.fold.train)], *shape)
-        if summary is None or not validation.shares_summaries:
+        if summary is None or not all(f.fold.allows_all for f in validation.fits):
             tasks = list(map(statistics, projected, sources, fit.fold.allowed))
             summary = _summarize(Moments.of(tasks, *shape), moments)
         pools.append(_pool(fit, own, moments, usable, *summary))
