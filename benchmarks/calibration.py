@@ -1,119 +1,109 @@
-"""Are the intervals and verdicts right as often as they claim?
+"""Are the intervals, actions and warnings right as often as they claim?
 
-    python -m benchmarks.calibration coverage simulated|FOLDER [REPEATS]
-    python -m benchmarks.calibration alarms [RUNS]
-
-The truth for a source is the gain, on unseen target rows, of the model that `advise` returns
-for the target and that one source, over `alone` in that same call. That model knows from the
-source's features which columns have long tails, so coverage is also given against a call with no
-sources at all.
+python -m benchmarks.calibration coverage FOLDER [SIZE ...]    from 6 labels up
+python -m benchmarks.calibration estimator FOLDER [SIZE ...]   the same with a linear estimator=
+python -m benchmarks.calibration faults FOLDER                 false alarms, and planted faults
+python -m benchmarks.calibration alarms [RUNS]                 verdicts on simulated sources
 """
 
 from __future__ import annotations
 
-import json
 import sys
-import zlib
-from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from benchmarks.yardstick.cases import MAX_SOURCE_ROWS, Case
-from benchmarks.yardstick.families import FAMILIES, Family, simulate, simulated_cases
-from benchmarks.yardstick.score import RESULTS, advise_on, unseen_loss
-from taskscope.advisor.model import AveragedModel
-from taskscope.advisor.preparation.problem import prepare
-from taskscope.advisor.validation.cross_validation import validate
-from taskscope.data.tasks.loading import load_tasks
+from benchmarks.yardstick.cases import Case, _rng
+from benchmarks.yardstick.families import FAMILIES, Family, simulate
+from benchmarks.yardstick.natural import decisions, measure, sound_cases
+from benchmarks.yardstick.score import advise_on
 
-SOURCES_CHECKED = 3
-UNSEEN_ROWS = 250  # fewer, and the truth is as uncertain as the estimate
-
-
-def real_cases(folder: str, repeats: int) -> Iterator[Case]:
-    for entry in json.loads((Path(folder) / "suite.json").read_text()):
-        if entry["modality"] != "table":
-            continue
-        table = pd.read_csv(Path(folder) / entry["file"]).dropna(subset=["label"])
-        table["task"] = table["task"].astype(str)
-        sizes = table["task"].value_counts().sort_index()
-        for size in (30, 100):
-            eligible = sizes.index[sizes >= size + UNSEEN_ROWS]
-            for repeat in range(repeats if len(eligible) else 0):
-                key = f"{entry['name']}/{repeat}/{size}/clean"
-                rng = np.random.default_rng(zlib.crc32(f"calibration/{key}".encode()))
-                target = rng.choice(eligible)
-                own = table[table["task"] == target].sample(frac=1, random_state=rng)
-                if own["label"][:size].nunique() < 2:
-                    continue
-                others = table[table["task"] != target]
-                others = others.sample(min(len(others), MAX_SOURCE_ROWS), random_state=rng)
-                train, test = pd.concat([own[:size], others]), own[size : size + 2000]
-                yield Case(
-                    key, entry["name"], entry["kind"], target, train, test.drop(columns="task"), ()
-                )
+SIZES = (6, 10, 30, 100)
+CODES = ("reversed", "units", "offset", "outlier", "missing_code", "no_signal", "effect_differs")
 
 
-def check(case: Case) -> Iterator[dict]:
-    """A row for each source checked, with the figures of the whole advice repeated."""
-
-    advice, (unaided, _) = advise_on(case), model_losses(case)
-    advised, score = unseen_loss(case, advice.model), advice.scores.loc["advised"]
-    whole = {
-        "problem": case.problem,
-        "rows": advice.rows,
-        "score covered": score["low"] <= advised <= score["high"],
-        "score bias": score["value"] / advised - 1,
+def coverage(folder: str, *sizes: str, **options) -> None:
+    cases = sound_cases(folder, sizes=tuple(map(int, sizes)) or SIZES)
+    cases = [case for case in cases if case.kind == "regression" or not options]
+    rows, sources = measure(cases, follow=False, **options)
+    found = {
+        size: decisions(part, sources[sources["size"] == size]) | {"cases": part["gain"].count()}
+        for size, part in rows.groupby("size", sort=False)
     }
-    for name, row in advice.sources.sample(frac=1, random_state=0)[:SOURCES_CHECKED].iterrows():
-        # A reversed source's gain is for its labels as they are, but its model turns them round.
-        if any(w.code == "reversed" and w.source == name for w in advice.warnings):
-            continue
-        alone, aided = model_losses(case, name)
-        truth, helps = 1 - aided / alone, row["verdict"] == "helps"
-        yield whole | {
-            **row[["gain", "low", "high"]],
-            "truth": truth,
-            "gain covered": row["low"] <= truth <= row["high"],
-            "against no sources": row["low"] <= 1 - aided / unaided <= row["high"],
-            "helps": helps,
-            "wrongly": helps and truth <= 0,
-        }
+    print(pd.DataFrame(found | {"all": decisions(rows, sources)}).round(3).to_string())
 
 
-def model_losses(case: Case, *sources: str) -> list[float]:
-    """On unseen rows: `alone`, and the advised model, as `advise` fits them given these sources."""
-    train = case.train[case.train["task"].isin([case.target, *sources])]
-    kind = "regression" if case.kind == "regression" else "classification"
-    problem = prepare(load_tasks(train, label="label", task="task", target=case.target, kind=kind))
-    validation = validate(problem.target, problem.sources, seed=0)
-    parts = (problem.encoder, problem.tasks.classes, problem.scaler)
-    return [
-        unseen_loss(case, AveragedModel(*parts, validation.final.predictor(m))) for m in (0, -1)
-    ]
-
-
-def coverage(folder: str, repeats: str = "3") -> None:
-    simulated = folder == "simulated"
-    cases = (
-        simulated_cases(repeats=int(repeats), salt="calibration")
-        if simulated
-        else real_cases(folder, int(repeats))
+def estimator(folder: str, *sizes: str) -> None:
+    columns = make_column_transformer(
+        (
+            make_pipeline(SimpleImputer(), StandardScaler()),
+            make_column_selector(dtype_include="number"),
+        ),
+        remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
     )
-    rows = pd.DataFrame(row for case in cases for row in check(case))
-    RESULTS.mkdir(exist_ok=True)
-    rows.to_csv(RESULTS / f"coverage-{Path(folder).name}.csv", index=False)
-    figures = rows.drop(columns=["problem", "rows", "gain", "low", "high", "truth"]).astype(float)
-    for by in ("problem", "rows"):
-        print(figures.groupby(rows[by]).mean().round(3).to_string(), end="\n\n")
-    bias = rows.drop_duplicates("score bias")["score bias"]
-    print(
-        f"score bias: mean {bias.mean():.3f} (error {bias.sem():.3f}), median {bias.median():.3f}"
+    coverage(folder, *sizes, estimator=make_pipeline(columns, Ridge(10.0)))
+
+
+def planted(case: Case, name: str, fault: str) -> Case | None:
+    """The case with this fault in the source `name`, if its table allows."""
+    train, rng = case.train.copy(), _rng(case.key, fault)
+    inside = (train["task"] == name).to_numpy()
+    labels, numbers = (
+        train.loc[inside, "label"],
+        train.drop(columns="label").select_dtypes("number"),
     )
-    print(f"{len(rows)} sources:", figures.mean().round(3).to_dict())
+    numbers = numbers.columns[numbers[inside].nunique() > 20]
+    if case.kind == "regression":
+        train["label"] = train["label"].astype(float)
+    if fault == "no_signal":
+        train.loc[inside, "label"] = rng.permutation(labels.to_numpy())
+    elif fault == "reversed" and case.kind == "regression":
+        train.loc[inside, "label"] = 2 * labels.mean() - labels
+    elif fault == "reversed":
+        levels = sorted(labels.unique())
+        train.loc[inside, "label"] = labels.map(dict(zip(levels, np.roll(levels, 1), strict=True)))
+    elif fault == "offset" and case.kind == "regression":
+        train.loc[inside, "label"] = labels + 1.5 * labels.std()
+    elif fault in ("units", "outlier", "missing_code") and len(numbers):
+        values = train[column := rng.choice(numbers)].to_numpy(float, copy=True)
+        rows = rng.permutation(np.flatnonzero(inside))
+        if fault == "units":
+            values[rows] *= rng.choice([2.54, 12, 1000])
+        elif fault == "outlier":
+            values[rows[0]] = np.nanmean(values) + 100 * np.nanstd(values)
+        else:
+            values[rows[: len(rows) // 10]] = -9999
+        train[column] = values
+    else:
+        return None
+    return replace(case, train=train)
+
+
+def faults(folder: str) -> None:
+    """A fault goes into one of the three largest sources. Either warning may name a code."""
+    sound, found = [], []
+    for case in sound_cases(folder, sizes=(30, 100)):
+        advice = advise_on(case)
+        for name in advice.sources.index:
+            said = {warning.code for warning in advice.warnings if warning.source == name}
+            sound.append({"problem": case.problem, **{code: code in said for code in CODES}})
+        name = str(_rng(case.key).choice(advice.sources["rows"].nlargest(3).index))
+        for fault in CODES:
+            if faulty := planted(case, name, fault):
+                advice = advise_on(faulty)
+                said = {warning.code for warning in advice.warnings if warning.source == name}
+                named = fault in said or (fault == "missing_code" and "outlier" in said)
+                dropped = advice.sources.loc[name, "action"] == "drop"
+                found.append({"fault": fault, "named": named, "dropped": dropped})
+    table = pd.DataFrame(found).groupby("fault").mean()
+    alarms = pd.DataFrame(sound).groupby("problem").mean().mean().rename("on sound sources")
+    print(pd.concat([alarms, table], axis=1).round(3).to_string())
 
 
 def verdicts(family: Family, rows: int, runs: int, *, shuffled: float = 0.0) -> pd.DataFrame:
@@ -153,4 +143,6 @@ def alarms(runs: str = "40") -> None:
 
 
 if __name__ == "__main__":
-    {"coverage": coverage, "alarms": alarms}[sys.argv[1]](*sys.argv[2:])
+    {part.__name__: part for part in (coverage, estimator, faults, alarms)}[sys.argv[1]](
+        *sys.argv[2:]
+    )

@@ -18,23 +18,24 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.yardstick.baselines import STRATEGIES, baseline_losses
-from benchmarks.yardstick.cases import Case, cases, loss
+from benchmarks.yardstick.cases import TARGET_SIZES, Case, cases, loss
 from benchmarks.yardstick.families import simulated_cases
 
 RESULTS = Path(__file__).resolve().parents[1] / "results"
 BASELINES = [*STRATEGIES, "picked", "shapley"]
 
 
-def suite(folder: str, problems: Iterable[str] = ()) -> Iterator[Case]:
+def suite(
+    folder: str, problems: Iterable[str] = (), sizes: tuple[int, ...] = TARGET_SIZES
+) -> Iterator[Case]:
     wanted = set(problems)
     if folder == "simulated":
         yield from (case for case in simulated_cases() if not wanted or case.problem in wanted)
         return
     for entry in json.loads((Path(folder) / "suite.json").read_text()):
         if entry["modality"] == "table" and (not wanted or entry["name"] in wanted):
-            yield from cases(
-                entry["name"], entry["kind"], pd.read_csv(Path(folder) / entry["file"])
-            )
+            table = pd.read_csv(Path(folder) / entry["file"])
+            yield from cases(entry["name"], entry["kind"], table, sizes)
 
 
 def stored(name: str, all_cases: list[Case], losses: Callable[[Case], dict]) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from taskscope.data.encoding import Encoded, EncodedColumn
 
 _ROWS_SAMPLED, _CELLS_SAMPLED = 20_000, 4_000_000
 _ROWS_TO_SCALE_ALONE = 80
-_SKEW_TO_TRANSFORM = 1.0
+SKEW_TO_TRANSFORM = 1.0
 _TRANSFORMED_LIMIT = 5.0  # standard deviations
 _STANDARD_LIMIT = 50.0
 _LEVEL_SCALE = 0.5**0.5  # an even yes/no column then counts as much as one number
@@ -66,7 +66,7 @@ class Scaler:
         deviations = (usual - mean) / np.where(spread > 0, spread, 1)
         skew = (deviations * deviations * deviations).mean(axis=0)
         by_chance = 3.5 * np.sqrt(6 / len(usual))  # the most skew that some normal column shows
-        skewed = np.flatnonzero(numbers & (np.abs(skew) > max(_SKEW_TO_TRANSFORM, by_chance)))
+        skewed = np.flatnonzero(numbers & (np.abs(skew) > max(SKEW_TO_TRANSFORM, by_chance)))
         low, high = np.quantile(usual[:, skewed], [0.01, 0.99], axis=0)
         # A summary holds the knee and the limit, so they are rounded away from any row's value.
         grain, zero = 2.0 ** np.floor(np.log2(0.05 * spread[skewed])), (-center / scale)[skewed]

@@ -22,7 +22,7 @@ from taskscope.advisor.preparation.sample import Sample
 from taskscope.advisor.sources.fitting import correlation
 from taskscope.core.arrays import Array
 
-_MOST_CLUSTERS = 3
+MOST_CLUSTERS = 3
 _ROUNDS = 8
 _MOST_ROWS = 1000  # of each source
 _PRIOR_COUNTS = np.array([2.0, 0.3, 1.0])  # as it is, recoded, unrelated
@@ -85,7 +85,7 @@ def find_clusters(samples: Sequence[Sample], correlations: Array) -> list[Cluste
     own = np.maximum(correlations, 0)
     strength = own * np.sqrt([len(sample) for sample in samples])
     clusters, left = list[Cluster](), np.argsort(-strength, kind="stable").tolist()
-    for _ in range(_MOST_CLUSTERS):
+    for _ in range(MOST_CLUSTERS):
         if len(left) < 2 or (clusters and strength[left[0]] < 3):
             break
         trust, recodings = _grow(
