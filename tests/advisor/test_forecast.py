@@ -130,7 +130,7 @@ def test_for_two_even_classes_the_auc_follows_its_closed_form():
     def unexplained(auc):
         return 1 / (1 + norm.ppf(auc) ** 2 / 2)
 
-    scale = Scale.of(METRICS["auc"], 0.25, np.eye(2), 0.95)
+    scale = Scale.of(METRICS["auc"], 0.25, np.full(2, 0.5), 0.95)
     ratio = unexplained(0.9) / unexplained(0.75)
 
     assert 0.25 * scale.to_metric(ratio) == pytest.approx(0.1, abs=0.006)
@@ -138,7 +138,7 @@ def test_for_two_even_classes_the_auc_follows_its_closed_form():
 
 
 def test_absolute_error_goes_as_the_root_of_squared_error():
-    assert Scale.of(METRICS["mae"], 7, np.ones((2, 1)), 0.95).to_metric(0.25) == pytest.approx(0.5)
+    assert Scale.of(METRICS["mae"], 7, None, 0.95).to_metric(0.25) == pytest.approx(0.5)
 
 
 def test_separable_classes_keep_sane_intervals_and_fall_no_faster_than_one_over_rows():

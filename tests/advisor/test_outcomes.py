@@ -230,7 +230,10 @@ def test_groups_and_times_work_for_every_kind(kind, keyword):
 @each_kind
 def test_a_survey_sets_the_opposite_task_apart(kind):
     found = ts.survey({"own": outcome(kind, 50, 0), **sources(kind)}, label="y", **OUTCOMES[kind])
-    assert found.gains.loc["own", "a"] > 0.02 > found.gains.loc["own", "opposite"]
+    gains, actions = found.gains.loc["own"], found.actions.loc["own"]
+    # The opposite task may gain a little, since it shows which columns matter.
+    assert gains[["a", "b"]].min() > max(found.margin, gains["opposite"])
+    assert actions["a"] == actions["b"] == "use" != actions["opposite"]
 
 
 @pytest.mark.parametrize(

@@ -67,8 +67,13 @@ class GainEstimator:
     ) -> Array:
         """The probability of a gain over `margin`. The draws move down to a lower `stated` gain."""
         value, saved = self._saved(predictions, over)
-        widening = 1 if self.labels.is_modeled else self._student() / self._normal()
-        gains = (value if stated is None else stated)[:, None] + widening * (saved - value[:, None])
+        errors = saved - value[:, None]
+        errors *= (
+            1 + UPSIDE * (errors > 0)
+            if self.labels.is_modeled
+            else self._student() / self._normal()
+        )
+        gains = (value if stated is None else stated)[:, None] + errors
         return np.asarray(ndtr((gains - margin) / self._refit_error(value)).mean(axis=1))
 
     def overall_gain(self, advised: Array, with_all: Array, without_any: Array) -> Interval:
@@ -82,7 +87,7 @@ class GainEstimator:
         value, low, high = self.gains(with_all[None], without_any[None])[0].tolist()
         if self.labels.is_modeled and low < high:
             end = np.quantile(self._saved(with_all[None], without_any[None])[1], 1 - _ONE_SIDED)
-            error = np.hypot(max(value - end, 0) / ndtri(_ONE_SIDED), REFIT_SHARE * value)
+            error = np.hypot(max(value - end, 0) / ndtri(_ONE_SIDED), REFIT_SHARE * max(end, 0))
             low = value - error * ndtri(self.confidence)
         return Interval(shown, min(float(low), shown), max(high, shown))
 

@@ -144,7 +144,11 @@ def _grow(
             as_given = correlation(Y, scores)
             likely = sample.likelihood.is_recodable and explains(best, as_given, matched, own[k])
             observed[k] = as_given, matched if likely else -matched
-        typical = np.average(observed.max(axis=1)[1:], weights=information[1:] * (trust[1:] + 0.1))
+        # The first source counts too, or a lone source of noise would set its own standard.
+        typical = np.average(
+            np.r_[0.7 * own[0], observed.max(axis=1)[1:]],
+            weights=np.r_[information[1:].mean(), information[1:] * (trust[1:] + 0.1)],
+        )
         expected = np.maximum(0.7 * own, max(typical, 0.05))[:, None]
         noise = 1 / information[:, None]
         agrees = _log_normal(observed, expected, noise + (0.3 * expected) ** 2)

@@ -12,6 +12,7 @@ from taskscope.core.errors import Notice
 from taskscope.core.plain import plain
 
 SURVEY_FORMAT = 1
+_UNLIKE = 0.7  # a distance: so unlike a source can only show which columns matter
 _MATRICES = ("gains", "low", "high", "chance", "reversed", "distances")
 
 
@@ -69,8 +70,9 @@ class Survey:
 
     @property
     def actions(self) -> pd.DataFrame:
-        """Where a gain is expected "use", or "adapt" if the labels are reversed; else "drop"."""
-        actions = self.reversed.replace({False: "use", True: "adapt"})
+        """Where a gain is expected "use", or "adapt" if the two rules disagree; else "drop"."""
+        disagree = self.reversed | (self.distances > _UNLIKE)
+        actions = disagree.replace({False: "use", True: "adapt"})
         return actions.where(self.gains > self.margin / 10, "drop").where(self.gains.notna())
 
     def to_dict(self) -> dict[str, Any]:

@@ -201,7 +201,8 @@ class _Matrices:
 def _with_groups(result: Survey, coordinates: Array) -> Survey:
     gains, helps, names = result.gains.to_numpy(), result.helps.to_numpy(), result.tasks.index
     as_given = np.where(result.reversed.to_numpy(), -abs(gains), gains)
-    groups = cut_tree(result.tree, as_given, helps, result.margin)
+    likely = helps | (result.chance.to_numpy() > result.confidence) & (as_given > 0)
+    groups = cut_tree(result.tree, as_given, likely, result.margin)
     numbers = {member: number for number, group in enumerate(groups, 1) for member in group}
     best = np.nan_to_num(as_given).argmax(axis=1)
     best_gain = as_given[np.arange(len(names)), best]
