@@ -44,6 +44,7 @@ def test_the_sentence_the_table_the_forecast_and_the_model_agree(seed):
 
     assert (found["low"] <= found["gain"]).all() and (found["gain"] <= found["high"]).all()
     assert not (dropped & (found["verdict"] == "helps")).any() or "adds nothing" in said
+    assert (used & (found["verdict"] == "hurts")).any() == ("would hurt" in said)
     assert (found.loc[dropped, "gain"] <= 0).all()
     assert (found.loc[found["low"] > advice.margin, "chance"] > 0.9).all()
     assert (found.loc[dropped, "chance"] < 0.6).all()

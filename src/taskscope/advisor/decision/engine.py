@@ -62,7 +62,10 @@ def engine_predictions(
     fitted = [k for k, source in enumerate(sources) if source.comparable and source.known]
     if fitted:
         pooled_each[fitted] = _blended(validation, fitted)
-    weights = poolable * WEIGHTS[_largest_as_good(gains.relative_loss(pooled_each))]
+    losses = gains.relative_loss(pooled_each)
+    # A source that surely hurts when pooled whole needs a real gain, not just a harmless weight.
+    risky = (gains.gains(pooled_each[:, -1])[:, 2] < 0) & (losses.min(axis=1) > 1 - AS_GOOD)
+    weights = (poolable & ~risky) * WEIGHTS[_largest_as_good(losses)]
     if (weights > 0).sum() > 1:  # sources that each deserve a weight may be too many together
         scaled = [np.minimum(weights, most) for most in WEIGHTS]
         losses = gains.relative_loss(np.array([_joint(pools, w) for w in scaled]))

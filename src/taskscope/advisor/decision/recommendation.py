@@ -44,6 +44,8 @@ def recommend(target: str, sources: pd.DataFrame, gain: Interval, *, confirmed: 
         result = f"has {gain.value:.0%} less error than one of {target} alone{sure}"
     spare = drop[ranked.loc[drop, "verdict"] == "helps"]
     why = f" By itself {_names(spare)} would help, but it adds nothing here." if len(spare) else ""
+    if len(partly := use[ranked.loc[use, "verdict"] == "hurts"]):
+        why += f" Keep to the advised weight: pooled whole, {_names(partly)} would hurt."
     return f"{todo} The advised model {result}.{why}"
 
 

@@ -17,6 +17,7 @@ from taskscope.data.remarks import counted
 
 _SHIFTED, _STANDARD_ERRORS = 0.5, 4.0  # a difference of means, in standard deviations and in these
 _OUTSIDE = 1.5  # times the distance within which 99% of source rows have a neighbor
+_FEWEST_UNLABELED = 5  # among labeled rows, fewer are gaps in the table and no pool
 _SOURCE_ROWS, _ROWS_COMPARED = 4000, 300
 
 
@@ -53,6 +54,8 @@ def find_shift(problem: Problem) -> tuple[Shift | None, list[Notice], list[Notic
     tasks, columns = problem.tasks, problem.encoder.columns
     sources = {name: s for name, s in zip(problem.names, problem.sources, strict=True) if len(s)}
     if problem.unlabeled is None or tasks.unlabeled is None or not sources or not columns:
+        return None, [], []
+    if problem.can_validate and len(problem.unlabeled) < _FEWEST_UNLABELED:
         return None, [], []
 
     def points(rows: Rows) -> Array:
