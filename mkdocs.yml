@@ -32,42 +32,44 @@ plugins:
             line_length: 80
 
 nav:
-  - Start:
+  - "Start here":
       - Overview: index.md
-      - tutorial.md
-  - The main job:
-      - advise.md
-      - Model card: model-card.md
-      - method.md
-      - data.md
-      - text-and-images.md
-      - scale.md
-      - forecast.md
-      - choosing-labels.md
-  - Tasks, groups and models:
-      - survey.md
-      - exploration.md
-      - subgroups.md
-      - maps.md
-  - Neural networks:
+      - Tutorial: tutorial.md
+      - Advice: advise.md
+  - "Guides: tables":
+      - The model card: model-card.md
+      - Survival, counts, costs and grades: outcomes.md
+      - New sites: new-sites.md
+      - Which rows to label next: choosing-labels.md
+      - Forecasts: forecast.md
+      - Your own model: own-model.md
+      - Tables: data.md
+      - Text and images: text-and-images.md
+      - Large data and clusters: scale.md
+      - The survey: survey.md
+      - Subgroups: subgroups.md
+      - Where to measure next: exploration.md
+  - "Guides: networks":
       - Mixing corpora: mixtures.md
       - Data and training: neural-training.md
       - Shared trunks: shared-trunks.md
       - Fine-tuning: fine-tuning.md
       - Model Zoo: model-zoo.md
-      - few-shot.md
-      - Free energy: free-energy.md
-      - Local entropy: local-entropy.md
+      - Few-shot learning: few-shot.md
       - Task distances: task-distances.md
+      - Maps of models: maps.md
       - Spectra: spectra.md
       - Certificates: certificates.md
-  - Theory:
-      - sharing.md
-      - sgd.md
+  - "Reference":
+      - Python interface: api.md
+      - Stored formats: formats.md
+      - Limits and safety: limits.md
+      - Measured figures: figures.md
+  - "Methods":
+      - How advice is computed: method.md
+      - The theory of sharing: sharing.md
+      - Learning curves of SGD: sgd.md
+      - Free energy: free-energy.md
+      - Local entropy: local-entropy.md
+      - Reference priors: reference-priors.md
       - Ising problems: ising.md
-      - reference-priors.md
-  - Reference:
-      - api.md
-      - formats.md
-      - limits.md
-      - figures.md
