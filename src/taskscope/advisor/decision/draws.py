@@ -27,6 +27,8 @@ from taskscope.core.seeds import Seed, child, generator
 
 DRAWS = 400
 ROWS_FOR_HALF_SHARE = 600
+# Tempered evidence keeps weight on refuted candidates, which suits a blend but not a belief.
+SHARPENING = 1.4
 _FEWEST_DRAWS, _MOST_SHARES = 100, 6_000_000
 _MODELS_DRAWN = 40
 _MOST_MODELED_ROWS, _MOST_MODELED_CELLS = 600, 20_000
@@ -146,7 +148,8 @@ def _axes(features: Array) -> tuple[Array, Array]:
 
 def _pair_probabilities(final: ModelAverages) -> Array:
     """(amplitudes, pairs), in the posterior given all sources."""
-    weights = final.posterior.probabilities()[[-1]].toarray()[0]
+    log_evidence = SHARPENING * final.posterior.log_evidence
+    weights = replace(final.posterior, log_evidence=log_evidence).probabilities()[[-1]].toarray()[0]
     return np.asarray(final.posterior.choice * weights[final.design.candidates.pairs[1]])
 
 
