@@ -42,7 +42,8 @@ def test_the_sentence_the_table_the_forecast_and_the_model_agree(seed):
         verb = {"use": "use", "adapt": "keep", "drop": "drop"}[action]
         assert clause is None or clause.lower().startswith(verb)
 
-    assert (found["low"] <= found["gain"]).all() and (found["gain"] <= found["high"]).all()
+    assert (found["low"] <= found["gain"]).all()
+    assert (found["gain"] <= found["high"]).all()
     assert not (dropped & (found["verdict"] == "helps")).any() or "adds nothing" in said
     assert (used & (found["verdict"] == "hurts")).any() == ("would hurt" in said)
     assert (found.loc[dropped, "gain"] <= 0).all()
@@ -66,8 +67,10 @@ def test_small_sources_are_certain_together_where_none_is_alone():
     runs = [ts.advise(table(30, 100 * k, noise=2), sources, label="y") for k in range(4)]
     clusters = pd.DataFrame(advice.clusters.iloc[0] for advice in runs)
     singly = np.mean([advice.sources["verdict"] == "helps" for advice in runs])
-    assert singly < 0.05 and (clusters["verdict"] == "helps").mean() >= 0.5
-    assert (clusters["chance"] > 0.9).all() and (clusters["sources"].map(len) >= 30).all()
+    assert singly < 0.05
+    assert (clusters["verdict"] == "helps").mean() >= 0.5
+    assert (clusters["chance"] > 0.9).all()
+    assert (clusters["sources"].map(len) >= 30).all()
     assert (clusters["rows"] == 15 * clusters["sources"].map(len)).all()
 
 

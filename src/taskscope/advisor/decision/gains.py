@@ -49,7 +49,7 @@ class GainEstimator:
         else:
             ends = np.quantile(saved, [1 - _QUANTILE, _QUANTILE], axis=1)
             errors = np.maximum((ends - value) * [[-1], [1]], 0) / ndtri(_QUANTILE)
-        below, above = errors * (self._normal() if self.labels.is_modeled else self._student())
+        below, above = errors * self._student()
         if self.labels.is_modeled:
             above += UPSIDE * np.minimum(above, 0.2)
         gains = np.c_[value, value - below, value + above]
