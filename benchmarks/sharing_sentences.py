@@ -123,33 +123,6 @@ def measure_pairs(corpora, repeats):
             yield target, source, rows, own, alone[source, rows][0], gain
 
 
-def our_verdicts(corpora):
-    """Per pair: the verdict, and the real fall in the Brier score of the model that it is about."""
-    parts = split(corpora, 0)
-
-    def frame(task, name):
-        # Only the four sentiment corpora have labels that mean the same.
-        prefix = name if name in ("SUBJ", "TREC") else "polarity"
-        return pd.DataFrame(task[0]).add_prefix("x").assign(label=[f"{prefix}{k}" for k in task[1]])
-
-    def brier(known, others, test):
-        table = pd.concat([known, *others], ignore_index=True)
-        task = np.arange(len(table)) >= len(known)
-        X, hit = test.drop(columns="label"), pd.get_dummies(test["label"]).to_numpy()
-        model = ts.TransferClassifier(target=0, random_state=0)
-        model.fit(table.drop(columns="label"), table["label"], task.astype(int))
-        return ((model.predict_proba(X) - hit) ** 2).sum(axis=1).mean()
-
-    tables = {name: frame(first(TARGET_ROWS, parts[name][0]), name) for name in parts}
-    for target, known in tables.items():
-        sources = {name: table for name, table in tables.items() if name != target}
-        verdicts = ts.advise(known, sources, label="label").sources["verdict"]
-        test = frame(parts[target][2], target)
-        alone = brier(known, [], test)
-        for name, source in sources.items():
-            yield target, name, verdicts[name], 1 - brier(known, [source], test) / alone
-
-
 def report_metric(corpora, repeats):
     columns = ["target", "source", "rows", "own", "other", "gain"]
     runs = pd.DataFrame(measure_pairs(corpora, repeats), columns=columns)
@@ -171,17 +144,6 @@ def report_metric(corpora, repeats):
         cells = " | ".join(f"{v:.3f}" for v in (found.precision[k], found.coverage[k], *published))
         print(f"| accuracy metric, threshold {level} | {cells} |")
     print(f"| always the commoner outcome | {found.base_rate:.3f} | 1.000 | | |")
-    ours = pd.DataFrame(our_verdicts(corpora), columns=["target", "source", "verdict", "own_gain"])
-    ours = ours.join(pairs.xs(1000, level="rows"), on=["target", "source"])
-    called = ours[ours.verdict.isin(["helps", "hurts"])]
-    right = (called.verdict == "helps") == (called.gain > 0)
-    print(f"| our helps and hurts | {right.mean():.3f} | {len(called) / len(ours):.3f} | | |\n")
-    print(
-        "| verdict | pairs | network gains | our model gains | its mean gain |\n" + "|---" * 5 + "|"
-    )
-    for verdict, part in ours.groupby("verdict"):
-        counts = f"{len(part)} | {(part.gain > 0).sum()} | {(part.own_gain > 0).sum()}"
-        print(f"| {verdict} | {counts} | {part.own_gain.mean():+.1%} |")
 
 
 def compare_schedules(tasks, validation, test, seed, batches):
