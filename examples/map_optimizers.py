@@ -1,4 +1,4 @@
-"""Perceptrons and convolutional networks under three optimizers, on one map.
+"""Dense, convolutional and attention networks under three optimizers, on one map.
 
 python -m examples.map_optimizers OUT
 """
@@ -8,14 +8,34 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch import nn
 
 import taskscope as ts
 from examples.map_common import start, train_and_record
 from taskscope.neural.training import convnet, perceptron
 
+
+class Attention(nn.Module):
+    """A vision transformer on 16 patches of 4 x 4 pixels: two layers of width 32, four heads."""
+
+    def __init__(self, seed):
+        super().__init__()
+        torch.manual_seed(seed)
+        self.patches = nn.Conv2d(1, 32, 4, stride=4, padding=1)
+        self.places = nn.Parameter(0.5 * torch.randn(16, 32))
+        layer = partial(nn.TransformerEncoderLayer, dropout=0, batch_first=True, norm_first=True)
+        self.layers = nn.Sequential(layer(32, 4, 64), layer(32, 4, 64), nn.LayerNorm(32))
+        self.head = nn.Linear(32, 10)
+
+    def forward(self, images):
+        tokens = self.patches(images[:, None]).flatten(2).mT + self.places
+        return self.head(self.layers(tokens).mean(dim=1))
+
+
 NETWORKS = {
     "perceptron": partial(perceptron, 14 * 14, 10, hidden=(128, 128)),
     "convnet": partial(convnet, (14, 14), 10),
+    "attention": Attention,
 }
 OPTIMIZERS = {
     "SGD": partial(torch.optim.SGD, lr=0.1),
@@ -39,9 +59,9 @@ def main():
     for run in result.runs:
         print(f"{run.name:20} progress {run.progress[-1]:.2f}, accuracy {run.accuracy[-1]:.1%}")
     pairs = list(itertools.combinations(range(len(runs)), 2))
-    for same, title in ((True, "one architecture"), (False, "different architectures")):
-        gaps = [result.separations[i, j] for i, j in pairs if (runs[i][0] == runs[j][0]) == same]
-        print(f"Mean distance between paths of {title}: {np.mean(gaps):.4f}")
+    for both in itertools.combinations_with_replacement(NETWORKS, 2):
+        gaps = [result.separations[i, j] for i, j in pairs if (runs[i][0], runs[j][0]) == both]
+        print(f"Mean distance between paths, {' to '.join(both)}: {np.mean(gaps):.4f}")
     print("Wrote", ts.write_report(result, out / "map.html"))
 
 
