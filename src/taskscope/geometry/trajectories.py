@@ -51,6 +51,7 @@ class IndexedRun:
     progress: Array
 
     def covers(self, levels: Array) -> Array:
+        """For each level of progress, whether it lies between the run's first and its highest."""
         return np.asarray((levels >= self.progress[0]) & (levels <= self.progress.max()))
 
     def at(self, level: float) -> Array:
@@ -70,6 +71,8 @@ def path_length(run: Any) -> float:
     `run` is (checkpoints, samples, classes), and d the Bhattacharyya distance. Work that sums
     2 sqrt(d) reports this length divided by sqrt(2). The noise of SGD adds length at every
     checkpoint, so compare only runs that were recorded equally often.
+
+    Trajectories follow Mao et al. (arXiv 2305.01604).
     """
     tables = as_numbers(run, name="run", axes=3)
     checked = (normalized(table, name=f"Checkpoint {k}") for k, table in enumerate(tables))

@@ -71,6 +71,9 @@ def advise(
     The expected time is printed on stderr first. The result is an `Advice`, whose `mixture` suits
     `datasets.interleave_datasets(probabilities=)`.
 
+    With `model`, a Gaussian process of the held-out log loss proposes mixtures by expected
+    improvement (Jones, Schonlau and Welch, 1998).
+
     Parameters
     ----------
     target, sources

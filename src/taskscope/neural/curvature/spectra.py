@@ -65,6 +65,9 @@ def spectrum(
     Where tokens have labels, it is the mean over those tokens, as a language model's own is.
     The work is done on a copy of `model` in evaluation mode, over its trainable weights.
 
+    With J a row's (outputs, weights) Jacobian and p its probabilities, a classifier's Fisher matrix
+    is the mean of J'(diag p - pp')J (Yang, Mao and Chaudhari, arXiv 2110.14163).
+
     Parameters
     ----------
     data

@@ -63,6 +63,7 @@ class Continuation:
     steps: int
 
     def loss(self, progress: float) -> float:
+        """C on the rows that steer b, mixed as (1 - progress) source + progress target."""
         return measure(self.model, mixed(self.steering, progress), decode=False)[2]
 
     def settle(

@@ -64,6 +64,8 @@ def iso_classification(
     while t goes from 0 to 1 and b is steered so that C keeps the level that it had on the source.
     No b may be able to. The path is then still completed; check `held` and `warnings`.
 
+    Source: Gao and Chaudhari (arXiv 2002.12406).
+
     Parameters
     ----------
     source, target

@@ -122,6 +122,9 @@ def free_energy(
     R is the KL from the code to a standard normal, in nats. D is the squared error of the decoded
     input, summed over its features. C is cross-entropy, or for float labels summed squared error.
 
+    Each pair of weights gives F(a, b) = min R + a D + b C (Gao and Chaudhari, arXiv 2002.12406).
+    The result's arrays have a row for each a and a column for each b.
+
     Parameters
     ----------
     data

@@ -101,6 +101,9 @@ def train_local_entropy(
 ) -> LocalEntropyFit:
     """Train a copy of `model` by Entropy-SGD, or with several replicas by Parle.
 
+    For the loss f, both maximize ln of the integral of exp(-f(y) - coupling |x - y|^2 / 2) dy over
+    the weights x (Chaudhari et al., arXiv 1611.01838 and 1707.00424).
+
     Parameters
     ----------
     data, validation

@@ -82,6 +82,9 @@ def few_shot_episodes(
 ) -> Episodes:
     """Draw small tasks from labeled data, and score each method on all of them.
 
+    Differences between methods are paired by episode. Accuracy is also regressed on
+    `episode_hardness` (Dhillon et al., arXiv 1909.02729).
+
     Parameters
     ----------
     data

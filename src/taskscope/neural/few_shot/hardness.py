@@ -21,6 +21,8 @@ def episode_hardness(support: Any, queries: Any, *, trunk: nn.Module | None = No
     else in X itself. Both sets are (X, y), so this grades episodes and cannot warn of a hard one
     at prediction time. It stays within 2 of ln(classes - 1): compare it only at one number of
     classes and with one trunk.
+
+    Source: Dhillon et al. (arXiv 1909.02729).
     """
     known = labeled_rows(support, "support")
     asked, codes = coded_rows(queries, "queries", known.classes, like=known.inputs)

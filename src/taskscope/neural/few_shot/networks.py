@@ -91,5 +91,6 @@ class CosineHead(nn.Module):
         self.scale = scale
 
     def forward(self, features: Tensor) -> Tensor:
+        """(rows, classes) logits, scale W z / |z| + bias, for (rows, features) z."""
         unit = directions(features.to(self.weight.dtype))
         return functional.linear(self.scale * unit, self.weight, self.bias)

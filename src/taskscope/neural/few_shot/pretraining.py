@@ -52,6 +52,8 @@ def pretrain_backbone(
 
     It uses SGD with Nesterov momentum and a cosine schedule. Its outputs follow the sorted labels.
 
+    Mixup and label smoothing follow Dhillon et al. (arXiv 1909.02729).
+
     Parameters
     ----------
     mixup

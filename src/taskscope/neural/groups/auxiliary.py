@@ -114,6 +114,8 @@ def adapt_auxiliary(
     With `validation`, the networks after each step are the candidates. Without it, that of step 2
     is chosen over no adaptation if it predicts held-out auxiliary labels better.
 
+    Source: Wang, Chaudhari and Davatzikos (arXiv 2103.12857).
+
     Parameters
     ----------
     source

@@ -53,6 +53,9 @@ def fine_tune(
 
     Frozen weights stay as they are, and so do batch statistics. Dropout is off.
 
+    With `protect`, each step d becomes d - V'V d, where the (protect, weights) matrix V holds the
+    Fisher's top eigenvectors. The result compares that with EWC (Kirkpatrick et al., 2017).
+
     Parameters
     ----------
     model

@@ -32,10 +32,12 @@ class HeadRuns:
         self.kind = "classification" if target.classes else "regression"
 
     def losses(self, mixture: Array) -> Array:
+        """(stops, held-out rows): each row's squared error, summed over the outputs."""
         predictions = self._paired.shared(0, weights_of(mixture, self.sizes))
         return np.asarray(((predictions - self._responses) ** 2).sum(axis=2))
 
     def final(self, mixture: Array, stop: int) -> tuple[SharedNetwork, list[Notice], list[Notice]]:
+        """The network of all rows, trained for `stop` steps; and warnings and notes."""
         paired, weights = self._paired, [1.0, *weights_of(mixture, self.sizes)]
         recipe = replace(paired.recipe, most_steps=stop)
         model = fit(recipe, paired.tasks, self._layout, weights, paired.seed)

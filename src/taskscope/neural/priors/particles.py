@@ -32,6 +32,7 @@ class Ensemble(nn.Module):
         return torch.stack([particle(inputs) for particle in self.particles])
 
     def forward(self, inputs: Any) -> Tensor:
+        """(rows, classes): the particles' mean outputs for the target's classes."""
         return self.each(inputs)[..., : self.classes].mean(dim=0)
 
 

@@ -66,6 +66,9 @@ def train_shared(
 ) -> SharedNetwork:
     """Train one trunk with a head per task, and keep the epoch that is best for the target.
 
+    This is hard parameter sharing (Wu, Zhang and Ré, arXiv 2005.00944). A step lowers the weighted
+    sum over tasks k of the mean loss of head_k(trunk(x)) on a batch of task k.
+
     Parameters
     ----------
     target, sources

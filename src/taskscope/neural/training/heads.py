@@ -163,6 +163,7 @@ class MultiHead(nn.Module):
 
 
 def summed_loss(network: MultiHead, parts: Sequence[Part]) -> Tensor:
+    """The sum over parts of each one's share times its mean loss."""
     return network.losses(parts).sum()
 
 

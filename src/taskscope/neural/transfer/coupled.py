@@ -128,6 +128,9 @@ def transfer_distance(
     noise of SGD adds length at every checkpoint. Compare only distances with equal settings, and
     read each against its `baseline` and `spread`. To choose a source, prefer `rank_encoders`.
 
+    The length is the sum over checkpoints of the examples' mean sqrt(2 KL) between successive
+    predictions (Gao and Chaudhari, arXiv 2011.00613).
+
     Parameters
     ----------
     source, target

@@ -21,6 +21,8 @@ def dataset_distance(first: Any, second: Any, *, samples: int = 1000, seed: int 
     Moving an example costs |x - x'|^2 plus the squared Wasserstein distance between its class
     and the other's, each taken as a Gaussian. The transport is exact, between equally many
     examples of each task, at most `samples`. Sampling alone makes the distance positive.
+
+    Source: Alvarez-Melis and Fusi (2020).
     """
     tasks = as_examples(first, "first"), as_examples(second, "second")
     points = [as_matrix(task.inputs, "X") for task in tasks]

@@ -34,6 +34,8 @@ def task2vec(model: nn.Module, task: Any, *, head: bool = True, seed: int = 0) -
     label drawn from that head, and averaged over the examples and within each filter or unit.
     The model's own last linear layer is dropped unless `head` is False, and the model is left as
     it was. Only embeddings from one model can be compared: see `task2vec_distance`.
+
+    Source: Achille et al. (2019).
     """
     examples = as_examples(task, "task", lazy=True)
     head = head and has_head(model, examples.inputs)

@@ -22,6 +22,8 @@ def imprint(
     With m_c the mean feature of class c, the prediction is softmax_c(-|f(x) - m_c|^2 / T).
     Networks trained on different label sets thus become points on one map.
 
+    Source: Ramesh et al. (arXiv 2210.17011).
+
     Parameters
     ----------
     model

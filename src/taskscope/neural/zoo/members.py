@@ -92,6 +92,7 @@ class Member:
     episode: int  # the call that added it, counted from 0
 
     def probabilities(self, name: Name, X: Inputs) -> Tensor:
+        """(rows, classes), from this member's head for the task."""
         return self.network.respond(X, self.tasks.index(name))
 
     def vote(self, name: Name) -> float:

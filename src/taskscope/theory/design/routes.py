@@ -25,6 +25,7 @@ class Agent:
     reading_cost: float
 
     def path(self, points: Array) -> Array:
+        """(stops + 2, 2): the start, the (stops, 2) points, and the end."""
         return np.vstack([self.start, points, self.end])
 
     def cost(self, points: Array) -> float:

@@ -32,6 +32,7 @@ class Problem:
     graph: bool = False  # whether -J is a graph to cut
 
     def energy(self, state: Array) -> float:
+        """offset - s'Js / 2 - h's, for a (spins,) state s of -1 and 1."""
         return float(self.offset - state @ (self.couplings @ state / 2 + self.fields))
 
     def cut(self, state: Array) -> float:

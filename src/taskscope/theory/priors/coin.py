@@ -42,6 +42,8 @@ def coin_prior(
 
     The problem is solved on 20,001 chances, over which the upper bound ranges. Neighbors that
     share mass are then merged, and moved off the grid to where they are best.
+
+    The two-stage prior is from Gao, Ramesh and Chaudhari (arXiv 2202.00187).
     """
     coin = _Coin(
         count("tosses", tosses),

@@ -52,6 +52,7 @@ class ReferencePrior:
 
     @property
     def converged(self) -> bool:
+        """Whether `gap` is within the tolerance."""
         return bool(self.gap <= self.settings["tolerance"])
 
     def to_dict(self) -> dict[str, Any]:

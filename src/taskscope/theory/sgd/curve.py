@@ -72,6 +72,7 @@ class SGDCurve(Trace):
             return None
 
     def columns(self) -> dict[str, Array]:
+        """A row for each step. Simulated columns are NaN where nothing was recorded."""
         table = super().columns()
         if self.simulation is not None:
             for name, values in list(self.simulation.columns().items())[1:]:

@@ -57,6 +57,8 @@ def sgd_limit(
     With alpha samples per feature, a training sample's field r solves
     r + noise chi g(r) = m + sqrt(noise q) z for standard normal z, where g is the loss's slope. The
     magnetization m, the squared norm q and chi follow from averages over z: see `static_limit`.
+
+    Source: Mignacco et al. (arXiv 2002.11544).
     """
     if np.ndim(np.asarray(task_weights, dtype=object)) > 1:
         raise InputError("A limit needs constant task_weights: a pair, not a schedule.")

@@ -44,10 +44,12 @@ class Trace(Measures):
 
     @property
     def best_error(self) -> float:
+        """The least test error over the steps."""
         return float(self.test_error.min())
 
     @property
     def best_error_stderr(self) -> float:
+        """The standard error of the test error at the best step."""
         return float(self.stderr.test_error[self.test_error.argmin()])
 
     def columns(self) -> dict[str, Array]:

@@ -41,14 +41,17 @@ class SGDSweep:
 
     @property
     def final_error(self) -> Array:
+        """Each curve's test error at its last step."""
         return self._summary(lambda curve: curve.test_error[-1])
 
     @property
     def best_error(self) -> Array:
+        """Each curve's least test error."""
         return self._summary(lambda curve: curve.best_error)
 
     @property
     def best_step(self) -> Array:
+        """The step of each curve's least test error."""
         return self._summary(lambda curve: curve.best_step)
 
     def _summary(self, read: Callable[[SGDCurve], float]) -> Array:

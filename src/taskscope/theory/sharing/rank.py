@@ -25,6 +25,7 @@ class SharedRankRisk:
 
     @property
     def risk(self) -> Array:
+        """bias + variance."""
         return np.asarray(self.bias + self.variance)
 
     def to_dict(self) -> dict[str, Any]:

@@ -29,6 +29,7 @@ class SharingRisk:
 
     @property
     def risk(self) -> Any:
+        """bias + variance: the excess squared error on the target."""
         return self.bias + self.variance
 
     def to_dict(self) -> dict[str, Any]:

@@ -72,6 +72,8 @@ def sharing_study(
     squared `distance` from them, and half of its features have variance `covariate_shift`, the
     others its inverse. `rows` and `noise` are (target, source). With no runs there is theory only.
     `scheduler`, the address of a Dask scheduler or a client, spreads the runs over its cluster.
+
+    The theory is `sharing_risk` (Yang et al., arXiv 2010.11750).
     """
     features, runs = count("features", features, low=2), count("runs", runs, low=0)
     own, available = (count("rows", size) for size in entries("rows", rows, 2))

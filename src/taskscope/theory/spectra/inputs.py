@@ -31,10 +31,12 @@ class InputSpectrum:
 
     @property
     def trace(self) -> float:
+        """The sum of the eigenvalues."""
         return float(self.eigenvalues.sum())
 
     @property
     def rank(self) -> int:
+        """The number of eigenvalues that are not zero."""
         return int(np.count_nonzero(self.eigenvalues))
 
     def directions_for(self, share: float) -> int:

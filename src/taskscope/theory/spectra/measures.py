@@ -39,6 +39,7 @@ class Sloppiness:
 
     @property
     def stiff_share(self) -> float:
+        """effective_dimension / dimension."""
         return self.effective_dimension / self.dimension
 
     def to_dict(self) -> dict[str, Any]:

@@ -85,6 +85,8 @@ def teacher_study(
     training real weights. The rest set up `simulate_benefit` for the table of takeaways; `rank`
     is classes - 1 by default. With no runs there is theory only, and no table. `scheduler`, the
     address of a Dask scheduler or a client, spreads the runs over its cluster.
+
+    The model is from Ndirango and Lee (arXiv 1910.13593).
     """
     classes, depth = count("classes", classes, low=2), count("depth", depth, low=2)
     relatedness = number("relatedness", relatedness, low=-1, high=1)

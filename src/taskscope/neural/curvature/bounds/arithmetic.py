@@ -76,6 +76,7 @@ class Grid:
     step: float
 
     def value(self, index: int) -> float:
+        """origin exp(step index)."""
         return self.origin * math.exp(self.step * index)
 
     def nearest(self, value: float) -> int:

@@ -103,6 +103,10 @@ def certify(
     is not changed: predict with the certificate. A plain holdout bound on the same rows comes with
     it, and `recommendation` says which of the two to quote.
 
+    With posterior Q, prior P, n rows and Q's error q on them, the bound is kl^-1(q, (KL(Q || P) +
+    log(2 sqrt(n) / delta)) / n) (Maurer, 2004), with further terms for sampling q and choosing P. Q
+    is from Yang, Mao and Chaudhari (arXiv 2110.14163).
+
     Parameters
     ----------
     data

@@ -37,6 +37,7 @@ class Standardize(nn.Module):
 
     @classmethod
     def fit(cls, inputs: Inputs) -> Standardize:
+        """The mean and deviation of each column or channel, or of all pixels without channels."""
         if not (isinstance(inputs, Tensor) and inputs.is_floating_point()):
             raise InputError("Only floating-point inputs can be standardized. Convert them first.")
         axes = [axis for axis in range(inputs.ndim) if axis != 1 or inputs.ndim == 3]
