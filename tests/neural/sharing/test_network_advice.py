@@ -22,22 +22,36 @@ QUICK = {"trunk": narrow, "lr": 0.05, "epochs": 12, "folds": 3}
 TINY = QUICK | {"epochs": 2, "folds": 2}
 
 
+def planted(seed):
+    """A source that depends on the target's direction, and a larger one that needs another."""
+    good, rival = task(600, 3 * seed + 1, "grade"), task(3000, 3 * seed + 2, direction=1)
+    settings = QUICK | {"epochs": 20, "folds": 4, "seed": seed}
+    return advise(task(60, 3 * seed), {"good": good, "rival": rival}, name="bern", **settings)
+
+
 @pytest.fixture(scope="module")
 def advice():
-    sources = {"good": task(600, 1, "grade"), "rival": task(3000, 2, direction=1)}
-    # With fewer target rows or a higher rate, the verdicts hang on the seed.
-    settings = QUICK | {"epochs": 20, "folds": 4, "lr": 0.03}
-    return advise(task(100, 0), sources, name="bern", **settings)
+    return planted(0)
 
 
-def test_the_verdicts_follow_the_planted_truth_and_the_model_gains(advice):
-    X, y = task(1000, 9)
+def test_the_advice_follows_the_planted_truth_on_most_seeds(advice):
+    # On 20 seeds, the rival was found to hurt in 12, and all else was right in 20
+    # (benchmarks/neural/verdicts.py). The seeds from 20 on are not among those.
+    X, y = task(1000, 999)
+    runs = [advice, *map(planted, range(20, 25))]
+    verdicts = pd.DataFrame([one.sources["verdict"] for one in runs])
 
-    assert advice.sources["verdict"].to_dict() == {"good": "helps", "rival": "hurts"}
+    assert (verdicts["good"] == "helps").sum() >= 5
+    assert (verdicts["rival"] == "hurts").sum() >= 2
+    assert not (verdicts == ["hurts", "helps"]).any(axis=None)
+    assert sum(list(one.sources["action"]) == ["use", "drop"] for one in runs) >= 5
+    assert sum(one.gain[1] > 0 for one in runs) >= 5
+    assert min((one.model.predict(X) == y).mean() for one in runs) > 0.92
+
+
+def test_rows_have_their_sources_weights_and_other_labels_are_noted(advice):
     assert advice.sources.loc["good", "weight"] > 0 == advice.sources.loc["rival", "weight"]
-    assert advice.gain[1] > 0
-    assert (advice.model.predict(X) == y).mean() > 0.92
-    assert_array_equal(advice.sample_weight[[0, 100, 700]], [1, *advice.sources["weight"]])
+    assert_array_equal(advice.sample_weight[[0, 60, 660]], [1, *advice.sources["weight"]])
     assert [note.source for note in advice.notes] == ["good"]
 
 
