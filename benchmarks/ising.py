@@ -7,6 +7,7 @@ The part `hybrid` needs `pip install dwave-hybrid`. Everything runs on this mach
 
 import argparse
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -67,30 +68,64 @@ def cuts(folder):
     compare(folder, ways)
 
 
-def against_hybrid(folder, calls=200, sweeps=100):
+@contextmanager
+def cached_for(model, couplings):
+    """Spare dwave-hybrid three passes over all edges in each call, which take most of its time."""
+    import networkx
+
+    graph = dimod.to_networkx_graph(model)
+
+    def view(_):
+        removed = set()
+        rest = networkx.subgraph_view(graph, filter_node=lambda node: node not in removed)
+        rest.remove_nodes_from = removed.update
+        return rest
+
+    def flip_gains(_, sample, min_gain):
+        state = np.array([sample[k] for k in range(len(sample))])
+        gains = 2 * state * (couplings @ state)
+        return sorted(zip(gains.tolist(), range(len(state)), strict=True), reverse=True)
+
+    with (
+        mock.patch("dimod.to_networkx_graph", view),
+        mock.patch("hybrid.decomposers.flip_energy_gains", flip_gains),
+        mock.patch.object(dimod.BQM, "__ne__", lambda _, other: other is None),
+    ):
+        yield
+
+
+def against_hybrid(folder, calls=4000, sweeps=100):
     """Both call dwave-samplers' annealer once a block, and keep the lowest energy seen."""
     import hybrid
+
+    def decomposer():
+        return hybrid.EnergyImpactDecomposer(size=48, rolling_history=1, traversal="bfs")
+
+    def run(step, state):
+        return step.run(state, executor=hybrid.immediate_executor).result()
+
+    def first_blocks(state):
+        split = decomposer()
+        return [set(run(split, state).subproblem.variables) for _ in range(3)]
 
     def theirs(couplings, seed):
         model = as_model(couplings)
         start = np.random.default_rng(seed).choice([-1, 1], len(model))
         state = hybrid.State.from_sample(dict(enumerate(start)), model)
-        step = (
-            hybrid.EnergyImpactDecomposer(size=48, rolling_history=1, traversal="bfs")
-            | hybrid.SimulatedAnnealingSubproblemSampler(num_reads=1, num_sweeps=sweeps)
-            | hybrid.SplatComposer()
-        )
-        energies = []
-        for _ in range(calls):
-            state = state.updated(subsamples=None)  # those of the last block
-            state = step.run(state, executor=hybrid.immediate_executor).result()
-            energies.append(state.samples.first.energy)
+        sampler = hybrid.SimulatedAnnealingSubproblemSampler(num_reads=1, num_sweeps=sweeps)
+        step, energies = decomposer() | sampler | hybrid.SplatComposer(), []
+        expected = first_blocks(state)
+        with cached_for(model, couplings):
+            assert first_blocks(state) == expected
+            for _ in range(calls):
+                state = run(step, state.updated(subsamples=None))  # without the last block's
+                energies.append(state.samples.first.energy)
         return min(energies)
 
     same = {"sampler": SimulatedAnnealingSampler(), "sampler_options": {"num_sweeps": sweeps}}
     ways = {
-        "ours": (10, ours(calls=calls, **same)),
-        "dwave-hybrid, breadth-first blocks": (3, theirs),
+        "ours": (3, ours(calls=calls, **same)),
+        "dwave-hybrid, breadth-first blocks": (2, theirs),
     }
     compare(folder, ways)
 
