@@ -1,4 +1,4 @@
-"""Use an installed taskscope as the extra named in the argument allows; `.ci/wheel` runs this."""
+"""Use an installed taskscope as the extras named in the arguments allow; `.ci/wheel` runs this."""
 
 import subprocess
 import sys
@@ -24,13 +24,30 @@ def draw_map():
     return Path("map.html").read_text(encoding="utf-8")
 
 
+def main_job():
+    """From a site without labels, and another that sends only a summary, to predictions."""
+    birds, label = pd.read_csv(TABLE).dropna(), "bill_depth_mm"
+    new, old = (birds[birds["site"] == f"Biscoe-{season}"] for season in ("2009", "earlier"))
+    new.drop(columns=["site", label]).to_csv("new.csv", index=False)
+    old.drop(columns="site").to_csv("old.csv", index=False)
+    run("summarize", "old.csv", "--label", label, "--out", "old.summary")
+    run("choose", "new.csv", "old.summary", "--label", label, "--out", "chosen.csv")
+    chosen = pd.read_csv("chosen.csv", index_col=0)
+    chosen.assign(**{label: new[label].to_numpy()[chosen.index]}).to_csv("chosen.csv")
+    run("advise", "chosen.csv", "old.summary", "--label", label, "--out", "advice")
+    errors = ts.load_model("advice").predict("new.csv") - new[label]
+    assert (errors**2).mean() < new[label].var() / 2
+
+
 def core():
+    assert "helps" in run("advise", TABLE, *QUESTION)
+    main_job()
     assert len(run("predict", "taskscope-demo", TABLE).splitlines()) == len(pd.read_csv(TABLE)) + 1
     run("survey", TABLE, "--task", "site", "--label", "bill_depth_mm", "--out", "survey.html")
     run("audit", TABLE, "--label", "sex", "--by", "site", "--out", "audit.html")
     run("spectrum", TABLE, "--label", "site", "--out", "spectrum.html")
     run("theory", "sharing", "--runs", "0", "--out", "sharing.html")
-    assert "Plotly.newPlot" not in draw_map()
+    assert ("Plotly.newPlot" in draw_map()) == ("maps" in sys.argv)
 
 
 def formats():
@@ -59,6 +76,10 @@ def fast():
     run("theory", "sgd", "--steps", "5", "--out", "sgd.html")
 
 
+def ising():
+    assert ts.theory.solve_ising(1 - np.eye(6), spins=4, calls=50).energy == -15
+
+
 def maps():
     assert "Plotly.newPlot" in draw_map()
 
@@ -80,5 +101,5 @@ def embeddings():
 if __name__ == "__main__":
     assert "site-packages" in ts.__file__, "this is the checkout, not the wheel"
     run("demo")
-    globals()[sys.argv[1]]()
-    print(f"{sys.argv[1]}: works")
+    for extra in sys.argv[1:]:
+        globals()[extra]()
