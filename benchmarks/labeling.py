@@ -1,14 +1,15 @@
 """Do chosen rows beat random ones, and can `advise` be trusted on them?
 
     python -m benchmarks.labeling loss LABELS_SO_FAR FOLDER ...
+    python -m benchmarks.labeling refit FOLDER ...
     python -m benchmarks.labeling coverage FOLDER ...
     python -m benchmarks.labeling kinds
     python -m benchmarks.labeling speed
 
 Each folder lists its real tables in suite.json. `loss` fits a target's sources once, and refits
 only the target's part; its columns are scaled, and its classes known, from all of the target's
-rows. `coverage` goes through the public functions, with three small sources, and so does
-`kinds`, on simulated tables.
+rows. `refit` and `coverage` call `choose_labels` with three small sources, and then fit everything
+from the labeled rows alone, as a user would. So does `kinds`, on simulated tables.
 """
 
 from __future__ import annotations
@@ -125,6 +126,36 @@ def losses(labeled: str, *folders: str) -> None:
     print(f"median size of the gap {gap.abs().median():.3f}")
 
 
+def refit(*folders: str) -> None:
+    found = []
+    for name, keywords, own, others in targets(folders, 8, 0, 3, 600):
+        size = min(POOL, len(own) * 3 // 5)
+        pool, test = own[:size], own[size:].drop(columns="task")
+        hidden = pd.concat([pool.assign(label=np.nan), others])
+        arms = [pool.iloc[ts.choose_labels(hidden, count=COUNT, **keywords).rows], pool[:COUNT]]
+        if any(rows["label"].nunique() < 2 for rows in arms):
+            continue
+        logs = []
+        for rows in arms:
+            train = pd.concat([rows, others])
+            problem = prepare(load_tasks(train, **keywords))
+            fit = learn_design(problem.target, problem.sources, 0).fit(
+                np.arange(len(problem.target))
+            )
+            case = Case("", "", keywords["kind"], keywords["target"], train, test, ())
+            logs.append(np.log(unseen_loss(case, AveragedModel.of(problem, fit.predictor(-1)))))
+        found.append({"set": name[0], "table": name[1], "log ratio": logs[0] - logs[1]})
+    table = pd.DataFrame(found)
+    for by in (["set", "table"], ["set"]):
+        logs = table.groupby(by)["log ratio"]
+        figures = {
+            "chosen / random": np.exp(logs.mean()),
+            "error": logs.sem(),
+            "cases": logs.size(),
+        }
+        print(pd.DataFrame(figures).round(3).to_string())
+
+
 def covered(case: Case, keywords: dict) -> dict:
     """Whether the intervals of the score and of the gains hold the unseen rows' values."""
     advice = advise_on(case)
@@ -232,5 +263,5 @@ def speed() -> None:
 
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", category=UserWarning)  # of levels that 30 rows never showed
-    parts = {"loss": losses, "coverage": coverage, "kinds": kinds, "speed": speed}
+    parts = {"loss": losses, "refit": refit, "coverage": coverage, "kinds": kinds, "speed": speed}
     parts[sys.argv[1]](*sys.argv[2:])
