@@ -32,13 +32,18 @@ def column_warnings(problem: Problem) -> list[Notice]:
         code = _gap_code(values, owners)
         if code is not None:
             shares = np.bincount(owners, values == code) / np.maximum(np.bincount(owners), 1)
-            for task in np.flatnonzero(shares >= 0.03).tolist():
+            found: dict[str | None, float] = {
+                names[task]: shares[task] for task in np.flatnonzero(shares >= 0.03).tolist()
+            }
+            if len(found) > max(2, len(names) / 2):  # said once, not for each task
+                found = {None: float(np.mean(values == code))}
+            for name, share in found.items():
                 message = (
-                    f"In {names[task]}, {column.name!r} is {code} in {shares[task]:.0%} of the "
+                    f"In {name or 'most tasks'}, {column.name!r} is {code} in {share:.0%} of the "
                     "rows, far from all its other values. If that means 'not measured', make "
                     "those cells empty."
                 )
-                coded.append(Notice("missing_code", names[task], message))
+                coded.append(Notice("missing_code", name, message))
             values, owners = values[values != code], owners[values != code]
         if _may_differ(values, owners):
             measured[column.name] = np.split(values, np.searchsorted(owners, range(1, len(names))))
