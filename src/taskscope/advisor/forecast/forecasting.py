@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 MULTIPLES = np.array([1, 2, 3, 4, 5, 7, 10])
 _DRAWS, _SHAPES_PER_SOURCE = 4000, 16
 _SLOPE_ERROR = 0.4  # how far the log of a real fall in loss strays from the theory's
+_REAL_FALL = 0.6  # of the theory's for the advised model, as measured on real tables
 _TASK_SPREAD = 0.6  # how far the log losses of related tasks lie apart, before we see any
 _FADING = 0.5  # 1 if the sources' knowledge adds to the target's like rows, 0 if it keeps its share
 
@@ -54,9 +55,13 @@ def make_forecast(
     scale = Scale.of(metric, loss, rates, advice.confidence)
     level, power = own.level(curves[:, 0]), metric.power
     peers = [power * np.log(other.level(curves[:, 0]) / level) for other in others if power]
-    # A sample that missed the large errors also shows too small a spread, hence the floor.
-    error = max(abs(np.log(high / low)) / (2 * scale.z), (power or 0.5) * np.sqrt(2 / rows))
-    today = loss * _levels(1.2 * error, np.array(peers), rng)
+    # The interval's upper arm allows for large errors that the sample missed. It sets the range,
+    # but would give the sources too much weight in the level.
+    least = (power or 0.5) * np.sqrt(2 / rows)
+    error = max(abs(np.log(high / low)) / (2 * scale.z), least)
+    usual = error if metric.is_share else np.clip(np.log(loss / low) / scale.z, least / 2, error)
+    levels = _levels(float(usual), np.array(peers), rng)
+    today = loss * np.median(levels) * (levels / np.median(levels)) ** (error / usual)
 
     growth = {"rows": rows * MULTIPLES}
     drawn = curves[rng.permutation(representatives(chances, _DRAWS))]
@@ -96,17 +101,20 @@ def _curves(
     lead = np.exp(value + error * rng.standard_normal((len(drawn), 1)))
     slope = np.exp(_SLOPE_ERROR * rng.standard_normal((len(drawn), 1)))
     alone = drawn / drawn[:, :1]
-    for name, curve in (
-        ("alone", alone),
-        ("advised", _with_sources(alone, 1 / drawn[:, :1], lead)),
-    ):
+
+    def forecast(curve: Array, share: float = 1.0) -> Array:
         losses = scale.to_metric(curve)
         falls = np.log(losses[:, :1] / losses)
         if advice.kind == "classification":
             # Normal classes separate exponentially fast, but no real loss falls faster than 1 / n.
             fastest = np.log(MULTIPLES) + 1e-12
             falls = fastest * np.tanh(falls / fastest)
-        yield name, losses[:, :1] * np.exp(-slope * falls)
+        return np.asarray(losses[:, :1] * np.exp(-share * slope * falls))
+
+    advised = _with_sources(alone, 1 / drawn[:, :1], lead)
+    yield "alone", forecast(alone)
+    most = np.maximum(forecast(alone), forecast(advised))  # a lead fades, and does not turn
+    yield "advised", np.minimum(forecast(advised, _REAL_FALL), most)
 
 
 def _levels(error: float, peers: Array, rng: np.random.Generator) -> Array:
