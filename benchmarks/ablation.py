@@ -50,7 +50,6 @@ CHANGES = {
     "no stacking of families": {"averaging.weights.STACKING_SPREAD": 1e-3},
     "no fallback": {"averaging.weights.FALL_BACK_AT": 2.0},
     "no test of signal": {"sources.summary.LEAST_SIGNAL": -np.inf},
-    "no saturation of rows": {"sources.summaries.SATURATING_ROWS": np.inf},
     "no trees": {"sources.fitting.FOREST_ROWS": np.inf},
     "no boosting": {"sources.fitting.BOOSTING_ROWS": np.inf},
     "no transform of skew": {"preparation.scaling.SKEW_TO_TRANSFORM": np.inf},
@@ -75,8 +74,10 @@ def main() -> None:
     parser.add_argument("folders", nargs="+")
     parser.add_argument("--only", nargs="+", default=CHANGES)
     parser.add_argument("--every", type=int, default=1)
+    parser.add_argument("--sizes", type=int, nargs="+", default=(30, 100))
     arguments = parser.parse_args()
-    cases = [case for folder in arguments.folders for case in suite(folder)][:: arguments.every]
+    cases = [case for folder in arguments.folders for case in suite(folder, sizes=arguments.sizes)]
+    cases = cases[:: arguments.every]
     tasks = [
         load_tasks(
             case.train,

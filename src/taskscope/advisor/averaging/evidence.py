@@ -24,6 +24,7 @@ from taskscope.core.arrays import Array
 # Real noise is not normal, so the evidence for kernels and amplitudes overstates what rows show.
 TEMPER, TEMPER_OF_RESIDUALS = 0.75, 0.5
 # No candidate is the truth, so past this many labels their evidence grows only with the root.
+# That hardly changes the model, but without it the intervals of gains cover too seldom.
 LINEAR_ROWS = 50.0
 KURTOSIS = 3.0  # residuals with longer tails than this are tempered further
 OTHER_UNITS = 2.0  # a ratio of the labels' spreads

@@ -247,7 +247,10 @@ class CandidateBuilder:
 
     def ranking_kernels(self, summary: SourceSummary) -> tuple[int, ...]:
         """One source's relevance kernel. Each costs an eigendecomposition in every fold, so sources
-        that rank the columns alike share theirs, and past `MOST_RANKINGS` the nearest serve."""
+        that rank the columns alike share theirs, and past `MOST_RANKINGS` the nearest serve.
+
+        The advised model does not need these, but a source's own gain does.
+        """
         if summary.rows < _ROWS_TO_RANK or not self.rows.columns or not MOST_RANKINGS:
             return ()
         ranking = np.sqrt(summary.importance)

@@ -13,7 +13,8 @@ from taskscope.advisor.preparation.sample import Sample
 from taskscope.core.arrays import Array, Mask
 
 STACKING_SPREAD = 0.15  # of a family's share around its posterior probability
-FALL_BACK_AT = 0.8  # the weight on the target alone past which a model is said to use no source
+# Past this weight on the target alone, the sources add nothing, and the user may be rid of them.
+FALL_BACK_AT = 0.8
 _LEAST_WEIGHT = 0.02  # of the largest: slighter ones change nothing, and make the model slow
 
 

@@ -18,7 +18,6 @@ from taskscope.core.arrays import Array
 from taskscope.core.parallel import run_jobs
 from taskscope.core.seeds import Seed, generator
 
-SATURATING_ROWS = 2000  # tasks differ, so a source's effective rows level off at about this many
 OTHER_UNITS = 2.5  # a ratio of the labels' spreads
 _ROWS_KEPT = 300
 
@@ -86,7 +85,7 @@ def _fit_cluster(
 ) -> tuple[list[int], ExpertFit]:
     places = [place for place, k in enumerate(cluster.members) if sources[k].varies]
     samples = [sources[cluster.members[p]].recoded(cluster.recodings[p]) for p in places]
-    trust = cluster.trust[places] / [1 + s.all_rows / SATURATING_ROWS for s in samples]
+    trust = cluster.trust[places]
     if samples[0].likelihood.link == "identity":
         samples, trust = _in_common_units(samples, trust)
     return [cluster.members[p] for p in places], fit_expert(samples, trust, generator(seed))
