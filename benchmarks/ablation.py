@@ -7,7 +7,7 @@ the engine as it is: on sound and on spoiled cases, and on the table where that 
 """
 
 import argparse
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
 
 import numpy as np
@@ -56,11 +56,17 @@ CHANGES = {
 }
 
 
-def log_losses(cases, tasks, change) -> np.ndarray:
-    found = []
+@contextmanager
+def changed(change):
     with ExitStack() as stack:
         for name, value in change.items():
             stack.enter_context(patch(f"taskscope.advisor.{name}", value))
+        yield
+
+
+def log_losses(cases, tasks, change) -> np.ndarray:
+    found = []
+    with changed(change):
         for case, loaded in zip(cases, tasks, strict=True):
             problem = prepare(loaded)
             design = learn_design(problem.target, problem.sources, 0, None)

@@ -18,7 +18,7 @@ def recommend(target: str, sources: pd.DataFrame, gain: Interval, *, confirmed: 
     ranked = sources.sort_values("gain", ascending=False, kind="stable")
     use, adapt, drop = (ranked.index[ranked["action"] == name] for name in ("use", "adapt", "drop"))
     if len(drop) == len(sources) and confirmed:
-        which = drop[0] if len(drop) == 1 else f"all {len(drop):,} sources"
+        which = _names(drop) if len(drop) <= 2 else f"all {len(drop):,} sources"
         unclear = (sources["verdict"] == "unclear").any()
         later = " More labels could change that." if unclear else ""
         return (
