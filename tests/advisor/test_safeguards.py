@@ -1,4 +1,4 @@
-"""Each part of the engine that `benchmarks/ablation.py` switches off, on a problem that needs it."""
+"""Each part that `benchmarks/ablation.py` switches off, on a problem that needs it."""
 
 import numpy as np
 import pandas as pd

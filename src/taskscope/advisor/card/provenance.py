@@ -59,7 +59,7 @@ def _values(task: Task, tasks: TaskSet) -> Iterable[Array | Iterable[Any]]:
     features = task.features
     words = [column.name for column in tasks.schema if column.form not in NUMERIC_FORMS]
     yield [*features.columns.tolist(), *tasks.classes]
-    yield (features.drop(columns=words) if words else features).to_numpy(float)
+    yield task.numbers([column.name for column in tasks.schema if column.form in NUMERIC_FORMS])
     yield from (features[name].tolist() for name in words)
     more = task.labels, task.events, task.exposure, task.weights, task.times, task.groups
     yield from (np.asarray(one, dtype=float) for one in more if one is not None)

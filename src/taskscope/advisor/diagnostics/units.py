@@ -50,10 +50,9 @@ def _compare(parts: Sequence[Array]) -> tuple[Array, Array]:
     """The log of each task's factor on the target's values, and whether it looks like units."""
     quartiles = np.full((len(parts), 3), np.nan)
     for k, values in enumerate(parts):
-        if len(np.unique(values)) >= _LEAST_VALUES:
-            quartiles[k] = np.sort(values)[
-                np.rint(np.array([0.25, 0.5, 0.75]) * (len(values) - 1)).astype(int)
-            ]
+        values = np.sort(values)
+        if np.count_nonzero(values[1:] > values[:-1]) >= _LEAST_VALUES - 1:
+            quartiles[k] = [values[round(q * (len(values) - 1))] for q in (0.25, 0.5, 0.75)]
     low, middle, high = quartiles.T
     with np.errstate(divide="ignore", invalid="ignore"):
         spread, level = (np.log(x / x[0]) for x in (high - low, middle))

@@ -48,10 +48,7 @@ def without_outliers(tasks: TaskSet) -> tuple[TaskSet, list[Mask], list[Notice]]
     """The tasks with outlying features made missing, each one's outlying labels, and warnings."""
     every = [tasks.target, *tasks.sources]
     names = [column.name for column in tasks.schema if column.form == "number"]
-    whole = len(names) == len(tasks.schema)
-    features = [
-        (task.features if whole else task.features[names]).to_numpy(float) for task in every
-    ]
+    features = [task.numbers(names) for task in every]
     warnings = []
     for k, mask in enumerate(find_outliers(features)):
         if not (places := np.flatnonzero(mask.any(axis=0)).tolist()):

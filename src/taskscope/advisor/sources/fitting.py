@@ -30,6 +30,7 @@ BOOSTING_ROWS = 300
 TREES, LEAF = 24, 4
 STACKING_SPREAD = 0.25
 _BOOSTING_COLUMNS = 16
+_ROWS_TO_CHOOSE_VIEW = 250
 _MOST_TREE_ROWS = 24_000
 MOST_TREE_OUTPUTS = 40  # a tree's time and memory grow with the classes
 _LIBRARY_ROWS = 10_000  # below this, our own boosting is as good and five times as fast
@@ -144,6 +145,10 @@ def _fit_linear(pooled: Pooled, samples: Sequence[Sample], trust: Array) -> tupl
         if s.beyond
     }
     views = rows.views[:1] if beyond else rows.views  # the statistics are of the first view
+    if len(views) > 1 and rows.columns > WIDE and len(Y) > 2 * _ROWS_TO_CHOOSE_VIEW:
+        some = slice(None, None, len(Y) // _ROWS_TO_CHOOSE_VIEW)  # a whole fit of each is slow
+        few = Y[some], np.unique(tasks[some], return_inverse=True)[1], weights[some]
+        views = (min(views, key=lambda name: fit_ridge(rows[some].view(name), *few).error),)
     fits = {view: fit_ridge(rows.view(view), Y, tasks, weights, beyond) for view in views}
     view = min(fits, key=lambda name: fits[name].error)
     ridge, X = fits[view], rows.view(view)

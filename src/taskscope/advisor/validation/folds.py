@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError
 from taskscope.core.seeds import Seed
 
-_MANY_ROWS = 150  # from here on, 5 folds train on nearly as many rows as matter
+_MANY_ROWS = 80  # from here on, 5 folds train on nearly as many rows as matter
+_MANY_SOURCES = 20  # each fold refits a pooled model for every source
 _FIRST_BLOCK = 0.4  # with times: the share of rows that is only ever trained on
 
 
@@ -22,7 +24,7 @@ class Fold:
     test: Array
     allowed: tuple[Mask, ...]  # for each source
 
-    @property
+    @cached_property
     def allows_all(self) -> bool:
         return all(mask.all() for mask in self.allowed)
 
@@ -37,8 +39,8 @@ def make_folds(
     groups = np.arange(len(target)) if target.groups is None else target.groups
     linked = any(s.groups is not None and np.isin(s.groups, groups).any() for s in sources)
     if count is None:
-        # Folds that share their sources' summaries cost next to nothing.
-        count = 5 if linked or target.times is not None or len(target) > _MANY_ROWS else 10
+        large = len(target) > _MANY_ROWS or len(sources) > _MANY_SOURCES
+        count = 5 if large or linked or target.times is not None else 10
     if target.times is None:
         blocks = _random_blocks(target, groups, count, seed)
     else:

@@ -13,7 +13,7 @@ from taskscope.advisor.validation.folds import Fold
 from taskscope.core.arrays import Array
 from taskscope.core.seeds import Seed, generator
 
-_MOST_ROWS = 4000  # of all sources; a row that is drawn stands for those that are not
+_MOST_ROWS = 2000  # of all sources; a row that is drawn stands for those that are not
 
 
 def stacked_predictions(

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
+import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array, Mask
@@ -65,6 +66,13 @@ class Task:
     weights: Array | None = None  # float64 above 0, as given
     exposure: Array | None = None  # float64 above 0, for counts
     events: Mask | None = None  # for survival: true where the event was observed
+
+    def numbers(self, names: Sequence[str]) -> Array:
+        """(rows, names): these features, in order. Selecting from a frame costs more."""
+        if len(names) == self.features.shape[1]:
+            return self.features.to_numpy(float)
+        columns = [self.features[name].to_numpy(float) for name in names]
+        return np.reshape(columns, (len(names), len(self.features))).T
 
     def take(self, rows: Array | Mask | slice) -> Task:
         """These rows, with all that belongs to them."""
