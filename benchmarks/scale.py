@@ -1,12 +1,14 @@
 """Time and memory of `advise` as rows, sources, columns and the target grow.
 
-python -m benchmarks.scale [million] [growth] [shapes] [predict] [stream]
+python -m benchmarks.scale [million] [curved] [growth] [shapes] [classes] [groups] [start]
+                           [predict] [stream]
 
 Each measurement has a process of its own. Memory is the rise of its peak over what it held with
 the input built and the libraries imported. `stream` writes 4 GB to a temporary folder.
 """
 
 import multiprocessing
+import subprocess
 import sys
 import tempfile
 import time
@@ -96,6 +98,54 @@ def million():
     print(f"  time over LightGBM's: {ours['seconds'] / theirs['seconds']:.2f}")
 
 
+def curved():
+    ours = report("one sound source of 200,000 rows", on_frame, 200_000, 1)
+    theirs = report("LightGBM on the pooled rows", lightgbm_on_frame, 200_000, 1)
+    print(f"  error over LightGBM's: {ours['error'] / theirs['error']:.3f}")
+
+
+def on_classes(count):
+    rng = np.random.default_rng(1)
+    labels = np.tile(np.arange(count), 12)  # the target has two rows of each, and a source ten
+    X = rng.normal(size=(count, 20))[labels] + rng.normal(size=(len(labels), 20))
+    sites = np.where(np.arange(len(labels)) < 2 * count, "target", "source")
+    data = pd.DataFrame(X).add_prefix("x").assign(y=[f"c{k}" for k in labels], site=sites)
+    return measure(advise, data)[1]
+
+
+def classes():
+    for count in (300, 500):
+        report(f"{count} classes", on_classes, count)
+
+
+def on_people(people, grouped):
+    data = table(6000, 30, 10)
+    data["person"] = np.random.default_rng(3).integers(people, size=len(data))
+    role = {"group" if grouped else "ignore": "person"}
+    return measure(lambda: ts.advise(data, label="y", task="site", target="target", **role))[1]
+
+
+def groups():
+    for people in (60, 1000):  # the fewer they are, the more of them the tasks share
+        a, b = (report(f"30 sources, {people} people, {g=}", on_people, people, g) for g in (0, 1))
+        print(f"  time with group= x {b['CPU seconds'] / a['CPU seconds']:.1f}")
+
+
+def start():
+    """The demo's question as a whole process, beside the imports that it cannot avoid."""
+    command = Path(sys.executable).with_name("taskscope")
+    with tempfile.TemporaryDirectory() as name:
+        question = "advise taskscope-demo/penguins.csv --task site --target Biscoe-2009 --label"
+        for title, arguments in {
+            "taskscope demo": [command, "demo"],
+            "taskscope advise": [command, *question.split(), "bill_depth_mm"],
+            "importing pandas and scikit-learn": [sys.executable, "-c", "import pandas, sklearn"],
+        }.items():
+            begun = time.perf_counter()
+            subprocess.run(arguments, cwd=name, check=True, capture_output=True)
+            print(f"{title:44} seconds {time.perf_counter() - begun:.2f}")
+
+
 def growth():
     for first, second in [
         ((10_000, 10), (100_000, 10)),
@@ -143,6 +193,7 @@ def stream():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (million, growth, shapes, predict, stream)}
+    every = million, curved, growth, shapes, classes, groups, start, predict, stream
+    parts = {part.__name__: part for part in every}
     for name in sys.argv[1:] or parts:
         parts[name]()
