@@ -154,3 +154,9 @@ def test_repeated_target_rows_are_held_out_together():
     advice = ts.advise(pd.concat([once, once]), [], label="y")
     assert "40 rows" in message(advice, "repeated_rows")
     assert advice.scores.loc["alone", "value"] > 0.6
+
+
+def test_a_code_that_most_tasks_share_is_named_once():
+    tables = [table(100, k).assign(x0=lambda t: (t["x0"] + 9) * (t.index >= 20)) for k in range(4)]
+    warnings = ts.advise(tables[0], tables[1:], label="y").warnings
+    assert [w.source for w in warnings if w.code == "missing_code"] == [None]

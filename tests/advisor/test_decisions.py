@@ -87,6 +87,7 @@ def test_noise_is_dropped_and_a_sound_source_is_used():
     assert (actions["sound"] == "use").mean() >= 0.9
 
 
+@pytest.mark.filterwarnings("ignore:.*far outside")
 def test_chances_and_intervals_hold_against_refitting():
     rows, new = [], table(3000, 999)
     for seed in range(40):

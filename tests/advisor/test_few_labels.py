@@ -124,3 +124,9 @@ def test_a_missing_label_column_suggests_the_flag(tmp_path, capsys):
     assert "--unlabeled" in capsys.readouterr().err
     main([*command, "--unlabeled"])
     assert "Use old" in capsys.readouterr().out
+
+
+def test_a_brier_scores_range_ends_at_the_largest_that_is_possible():
+    sources = [table(200, 1, classes=2), table(200, 2, classes=2, noise=3)]
+    advice = ts.advise(table(30, 0).drop(columns="y"), sources, label="y", unlabeled=True)
+    assert advice.scores.loc["advised", "high"] == 2

@@ -23,6 +23,7 @@ from taskscope.advisor.likelihoods import for_classes
 from taskscope.advisor.likelihoods.metrics import METRICS, Scenarios
 from taskscope.advisor.preparation.problem import prepare
 from taskscope.advisor.preparation.sample import Sample
+from taskscope.advisor.sources.fitting import Pooled
 from taskscope.advisor.validation.cross_validation import validate
 from taskscope.advisor.validation.pooling import make_pools
 from taskscope.data.tasks.loading import load_tasks
@@ -211,3 +212,16 @@ def test_auc_by_fold_counts_the_pairs_within_folds():
     wrong = ((p[:, None] < p) + 0.5 * (p[:, None] == p))[pairs].mean()
     metric, truth = METRICS["auc"].by_fold([10, 10, 10]), Scenarios.certain(np.eye(2)[labels])
     assert metric.losses(np.c_[1 - p, p][None], truth).item() == pytest.approx(wrong)
+
+
+def test_stacking_equals_non_negative_least_squares():
+    rng = np.random.default_rng(0)
+    truth, shared = rng.normal(size=(2, 20_000))
+    predictors = np.array([shared, truth + shared, truth + rng.normal(size=len(truth))])
+    predictors -= predictors.mean(axis=1, keepdims=True)
+    frame = pd.DataFrame({"x": shared, "y": truth + 0.3 * rng.normal(size=len(truth))})
+    sample = prepare(load_tasks(frame, label="y")).target
+    pooled = Pooled(sample, np.zeros(len(sample), dtype=int))
+    factors, _ = pooled.stack(list(predictors[..., None]), np.zeros((len(sample), 1)))
+    expected = scipy.optimize.nnls(predictors.T, frame["y"] - frame["y"].mean())[0]
+    np.testing.assert_allclose(factors, expected, atol=0.002)

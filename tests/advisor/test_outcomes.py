@@ -295,3 +295,13 @@ def test_few_events_draw_a_warning():
     assert "few_labels" in codes(
         ts.advise(frame, [outcome("survival", 200, 1)], label="y", event="died")
     )
+
+
+def test_the_deviance_with_exposure_and_row_weights_is_scikit_learns():
+    target = outcome("count", 60, 0).assign(w=lambda t: t["years"] ** 2)
+    advice = ts.advise(target, label="y", exposure="years", row_weight="w")
+    predicted = advice.held_out["prediction"]
+    expected = metrics.mean_tweedie_deviance(
+        target["y"], predicted, sample_weight=target["w"], power=1
+    )
+    assert advice.scores.loc["advised", "value"] == pytest.approx(expected)

@@ -54,7 +54,8 @@ def test_choosing_among_equally_good_runs_shows_no_gain_and_the_interval_says_so
     for seed in range(30):
         searched = spend(Runs(lambda _: 5.0, 4, seed, noise=1, rows=40), 7, 0.95, seed)
         gains = searched.halves.gains(searched.search.losses[0], "loss", 0.95)
-        found.append(gains.observed_gain(searched.choice.losses))
+        chosen = searched.choice.losses
+        found.append(gains.overall_gain(chosen, chosen, gains.alone))
     value, low, high = np.transpose(found)
 
     assert abs(value.mean()) < 0.012  # the best of the runs would show about 0.04

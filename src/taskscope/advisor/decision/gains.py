@@ -103,7 +103,8 @@ class GainEstimator:
             least = 0 if self.metric.blunder else (self.metric.power or 1) * LEAST_VARIATION
             high = loss * np.exp(z * np.maximum(error, least / np.sqrt(rows)))
             unseen = self._normal() ** 2 / 2 / rows * (self.metric.blunder or 3 * loss)
-            return np.asarray(np.c_[loss, loss * np.exp(-z * error), high + unseen])
+            high = np.minimum(high + unseen, np.maximum(self.metric.most, loss))
+            return np.asarray(np.c_[loss, loss * np.exp(-z * error), high])
         # Wilson's interval, on as many rows as would give the bootstrap's error.
         value = np.clip(self.metric.value(loss), 0, 1)
         spread = value * (1 - value)

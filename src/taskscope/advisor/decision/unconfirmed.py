@@ -53,7 +53,7 @@ def decide_unconfirmed(
         return [1 - ratio.value, 1 - ratio.high, 1 - ratio.low, chance]
 
     def score(values: Array) -> Array:
-        found = np.array(predicted(values)[0])
+        found = np.minimum(predicted(values)[0], metric.most)
         return np.maximum(1 - found[[0, 2, 1]], 0) if metric.is_share else found
 
     roles, index = Roles.of(summaries), pd.Index(names, name="source", dtype="str")

@@ -8,6 +8,8 @@ from taskscope.advisor.learners.trees import Trees
 from taskscope.core.arrays import Array
 
 _ROUNDS, _PATIENCE, _LEAVES = 400, 8, 48
+# In a linear model's residuals an interaction shows in no single column, so greedy splits miss it.
+_COLUMNS_TRIED = 0.3
 
 
 def fit_library_boosted(X: Array, Y: Array, weights: Array, *, seed: int) -> Trees:
@@ -20,6 +22,7 @@ def fit_library_boosted(X: Array, Y: Array, weights: Array, *, seed: int) -> Tre
         booster = HistGradientBoostingRegressor(
             max_iter=_ROUNDS,
             max_leaf_nodes=_LEAVES,
+            max_features=_COLUMNS_TRIED,
             early_stopping=True,
             n_iter_no_change=_PATIENCE,
             tol=1e-5,

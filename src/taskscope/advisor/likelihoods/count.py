@@ -25,8 +25,8 @@ class Poisson(LogLink):
 
     @classmethod
     def of(cls, tasks: TaskSet) -> Self:
-        given = [task.exposure for task in tasks.labeled if task.exposure is not None]
-        return cls(float(given[0].mean()) if given else 1.0)
+        given = [(t.exposure, t.weights) for t in tasks.labeled if t.exposure is not None]
+        return cls(float(np.average(given[0][0], weights=given[0][1])) if given else 1.0)
 
     def labels(self, task: Task) -> Array:
         exposure = np.ones(len(task.labels)) if task.exposure is None else task.exposure / self.unit

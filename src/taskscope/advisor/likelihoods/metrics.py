@@ -48,6 +48,7 @@ class Metric:
     is_share: bool = False  # the metric is 1 minus a loss between 0 and 1
     blunder: float = 0.0  # the loss of a row with a confidently wrong class
     power: float | None = None  # the loss goes as this power of the squared error
+    most: float = np.inf  # the largest loss that is possible
 
     def value(self, loss: Array) -> Array:
         return 1 - loss if self.is_share else loss
@@ -154,15 +155,15 @@ METRICS = {
     for metric in (
         Metric("mse", _squared, power=1.0),
         Metric("mae", _absolute, power=0.5),
-        Metric("brier", _brier, blunder=1.3, power=1.0),
+        Metric("brier", _brier, blunder=1.3, power=1.0, most=2.0),
         Metric("log_loss", _log_loss, blunder=2.0),
         Metric("auc", _discordance, is_share=True, blunder=1.0),
         Metric("accuracy", _error_rate, is_share=True, blunder=1.0),
         Metric("poisson_deviance", partial(_deviance, power=1.0), power=1.0),
         Metric("tweedie_deviance", partial(_deviance, power=1.5), power=1.0),
         Metric("gamma_deviance", partial(_deviance, power=2.0), power=1.0),
-        Metric("rps", _threshold_brier, blunder=0.4, power=1.0),
-        Metric("integrated_brier", _threshold_brier, blunder=0.4, power=1.0),
+        Metric("rps", _threshold_brier, blunder=0.4, power=1.0, most=1.0),
+        Metric("integrated_brier", _threshold_brier, blunder=0.4, power=1.0, most=1.0),
     )
 }
 

@@ -77,8 +77,13 @@ class Pooled:
             weights = weights / likelihood.dispersion(labels, guess, weights)
             spread = 1e3 * float(labels.std()) if likelihood.is_conjugate else spread
         prior = NormalPrior.single(start, spread, np.full(count, 1 / count), STACKING_SPREAD)
-        fit = fit_glm(likelihood, labels, weights, values[None], prior, base=base, tasks=tasks)
-        factors = np.maximum(fit.slopes[0], 0)
+        while True:  # a factor that is negative is held at 0, and the others make up for it
+            fit = fit_glm(likelihood, labels, weights, values[None], prior, base=base, tasks=tasks)
+            worst = int(fit.slopes.argmin())
+            if fit.slopes[0, worst] > -1e-3 or count == 1:
+                break
+            prior.slopes[0, worst], prior.slope_precision[0, worst] = 0, 1e15
+        factors = np.where(fit.slopes[0] > 1e-6, fit.slopes[0], 0)
         return factors, fit.intercepts[0] - np.tensordot(factors, means, 1)
 
 

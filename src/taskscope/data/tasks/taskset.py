@@ -70,7 +70,7 @@ class Task:
     def numbers(self, names: Sequence[str]) -> Array:
         """(rows, names): these features, in order. Selecting from a frame costs more."""
         if len(names) == self.features.shape[1]:
-            return self.features.to_numpy(float)
+            return np.asarray(self.features.to_numpy(float))
         columns = [self.features[name].to_numpy(float) for name in names]
         return np.reshape(columns, (len(names), len(self.features))).T
 
