@@ -57,12 +57,10 @@ def cases(folder, rows=LABELS[-1]):
 
 def with_labels(case, count):
     hidden = (case.train["task"] == case.target) & (case.train.index >= count)
-    return replace(
-        case,
-        train=case.train.assign(
-            label=case.train["label"].astype(object).mask(hidden).infer_objects()
-        ),
+    labels = (
+        case.train["label"] if case.kind == "regression" else case.train["label"].astype(object)
     )
+    return replace(case, train=case.train.assign(label=labels.mask(hidden)))
 
 
 def pooled_loss(case):

@@ -128,3 +128,15 @@ def test_following_the_weights_beats_ignoring_and_pooling_everything():
 
     advised = error(ts.advise(tables[0], tables[1:], label="y").sample_weight)
     assert advised < 0.9 * min(error(tasks[:, 0]), error(np.ones(len(rows))))
+
+
+def test_a_scores_interval_allows_for_the_long_tail_that_the_sources_show():
+    def wages(rows, seed):
+        made = table(rows, seed, slopes=0.2 * SLOPES[:3], noise=0.9)
+        return made.assign(y=np.exp(made["y"]))
+
+    source, new, covered = wages(1500, 100), wages(20_000, 101), []
+    for seed in range(20):
+        advice = ts.advise(wages(60, seed), [source], label="y")
+        covered.append(squared_error(advice.model, new) < advice.scores.loc["advised", "high"])
+    assert np.mean(covered) >= 0.9

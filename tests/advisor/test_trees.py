@@ -10,7 +10,7 @@ from sklearn.ensemble import (
 from sklearn.tree import DecisionTreeRegressor
 
 from taskscope.advisor.learners import boosting
-from taskscope.advisor.learners.boosting import fit_boosted
+from taskscope.advisor.learners.boosting import binned, fit_boosted
 from taskscope.advisor.learners.forest import fit_forest, grow_random
 from taskscope.advisor.learners.library_boosting import fit_library_boosted
 
@@ -85,5 +85,8 @@ def test_the_copy_of_the_librarys_booster_predicts_what_the_booster_does(monkeyp
         lambda booster, *data, **more: boosters.append(booster) or fit(booster, *data, **more),
     )
     (X, Y), (new, _) = wavy(1500, 0), wavy(500, 1)
-    trees = fit_library_boosted(X, 3 * Y + 1, np.ones(1500), seed=0)
-    assert_allclose(trees.predict(new)[:, 0], 3 * Y.std() * boosters[0].predict(new), atol=1e-9)
+    columns = np.arange(X.shape[1])[:0:-1]
+    trees = fit_library_boosted(X, 3 * Y + 1, np.ones(1500), columns=columns, seed=0)
+    edges = binned(X[:, columns], 255)[1]
+    codes = np.column_stack(list(map(np.searchsorted, edges, new[:, columns].T)))
+    assert_allclose(trees.predict(new)[:, 0], 3 * Y.std() * boosters[0].predict(codes), atol=1e-9)

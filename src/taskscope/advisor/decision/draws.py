@@ -41,6 +41,7 @@ class PosteriorDraws:
     observed: Scenarios
     resampled: Scenarios  # the labels as they are, with bootstrap weights
     groups: float  # the effective number of independent rows
+    variation: float = 0.0  # of a row's loss, over its mean, as the sources show it
 
     @property
     def is_modeled(self) -> bool:
@@ -77,6 +78,7 @@ def posterior_draws(validation: Validation, seed: Seed) -> PosteriorDraws:
     Y, n, weights = sample.responses, len(tested), sample.response_weights
     known = likelihood.known(sample.labels)
     paired = bootstrap_draws(Y, sample.groups, child(seed, "bootstrap"), weights, known)
+    paired = replace(paired, variation=design.summaries.loss_variation)
     # The posterior takes rows as independent.
     repeats = sample.groups is not None and len(np.unique(sample.groups)) < 0.9 * n
     if repeats or sample.times is not None:
@@ -124,6 +126,7 @@ def posterior_draws(validation: Validation, seed: Seed) -> PosteriorDraws:
         paired.observed,
         paired.resampled,
         paired.groups,
+        paired.variation,
     )
 
 

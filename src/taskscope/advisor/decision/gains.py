@@ -19,6 +19,7 @@ UPSIDE = 0.8
 # The gains of two fits of one model differ by this over the rows, and by this share of the gain.
 REFIT_ERROR, REFIT_SHARE = 0.4, 0.1
 LEAST_VARIATION = 1.5  # of a row's squared error, as a share of the mean; sqrt(2) if normal
+_MOST_TAIL_ERROR = 0.7  # of a log loss, from the long tails that the sources show
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +101,10 @@ class GainEstimator:
             # Rows that happen to lack the rare large losses show too low a mean, and too small a
             # spread as well. So the upper end allows for such rows, as Agresti and Coull's does.
             error = np.minimum(error / np.maximum(loss, 1e-100), 1)
-            least = 0 if self.metric.blunder else (self.metric.power or 1) * LEAST_VARIATION
-            high = loss * np.exp(z * np.maximum(error, least / np.sqrt(rows)))
+            variation = np.minimum(self.labels.variation / np.sqrt(rows), _MOST_TAIL_ERROR)
+            variation = max(variation, LEAST_VARIATION / np.sqrt(rows))
+            least = 0 if self.metric.blunder else (self.metric.power or 1) * variation
+            high = loss * np.exp(z * np.maximum(error, least))
             unseen = self._normal() ** 2 / 2 / rows * (self.metric.blunder or 3 * loss)
             high = np.minimum(high + unseen, np.maximum(self.metric.most, loss))
             return np.asarray(np.c_[loss, loss * np.exp(-z * error), high])

@@ -24,7 +24,7 @@ def fit_boosted(
 
     They search `columns` for the best thresholds, which a forest only draws at random.
     """
-    bins, edges = _binned(X[:, columns], 64 if len(Y) > _ROWS_FOR_FINER_BINS else 32)
+    bins, edges = binned(X[:, columns], 64 if len(Y) > _ROWS_FOR_FINER_BINS else 32)
     depth = 4 + sum(len(Y) > rows for rows in _ROWS_FOR_DEEPER_TREES)
     held_out, kept = np.zeros_like(Y), list[Trees]()
     shuffled = rng.permutation(len(Y))
@@ -87,7 +87,7 @@ def grow_best(
     return Trees(np.zeros(1, np.int32), column, threshold, children, value, depth), leaves
 
 
-def _binned(X: Array, bins: int) -> tuple[Array, Array]:
+def binned(X: Array, bins: int) -> tuple[Array, Array]:
     """The (columns, rows) bins of equal counts, and each bin's upper edge."""
     edges = np.full((X.shape[1], bins), np.finfo(np.float32).max, dtype=np.float32)
     for own, values in zip(edges, np.sort(X.T, axis=1), strict=True):

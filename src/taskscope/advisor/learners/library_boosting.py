@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from taskscope.advisor.learners.boosting import binned
 from taskscope.advisor.learners.trees import Trees
 from taskscope.core.arrays import Array
 
-_ROUNDS, _PATIENCE, _LEAVES = 400, 8, 48
+_ROUNDS, _PATIENCE, _LEAVES, _BINS = 400, 8, 48, 255
 # In a linear model's residuals an interaction shows in no single column, so greedy splits miss it.
 _COLUMNS_TRIED = 0.3
 
 
-def fit_library_boosted(X: Array, Y: Array, weights: Array, *, seed: int) -> Trees:
-    """Least-squares boosting of each column of Y, stopped by a tenth of the rows."""
+def fit_library_boosted(X: Array, Y: Array, weights: Array, *, columns: Array, seed: int) -> Trees:
+    """Least-squares boosting of each column of Y on these `columns`, stopped by a tenth of rows."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
-    trees = []
+    # The library's own binning is a hundred times slower when rows have weights.
+    codes, edges = binned(X[:, columns], _BINS)
+    codes, trees = codes.T.astype(np.uint8), []
     for output, y in enumerate(Y.T):
         unit = float(y.std()) or 1.0
         booster = HistGradientBoostingRegressor(
@@ -27,12 +32,14 @@ def fit_library_boosted(X: Array, Y: Array, weights: Array, *, seed: int) -> Tre
             n_iter_no_change=_PATIENCE,
             tol=1e-5,
             random_state=seed % 2**32,
-        ).fit(X, y / unit, sample_weight=weights if np.ptp(weights) else None)
+        ).fit(codes, y / unit, sample_weight=weights if np.ptp(weights) else None)
         # The trees have no public form. A test compares these copies with `booster.predict`.
         for place, (tree,) in enumerate(booster._predictors):
             start = 0.0 if place else float(np.ravel(booster._baseline_prediction)[0])
             trees.append(_copy(tree.nodes, start, unit * np.eye(Y.shape[1])[output]))
-    return Trees.join(trees)
+    grown = Trees.join(trees)
+    threshold = edges[grown.column, grown.threshold.astype(int)]
+    return replace(grown, column=columns[grown.column].astype(np.int32), threshold=threshold)
 
 
 def _copy(nodes: Array, start: float, direction: Array) -> Trees:

@@ -6,8 +6,9 @@ labels' likelihood. That calibrates them, and shrinks a source of meaningless la
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -29,7 +30,7 @@ FOREST_ROWS = 60
 BOOSTING_ROWS = 300
 TREES, LEAF = 24, 4
 STACKING_SPREAD = 0.25
-_BOOSTING_COLUMNS = 16
+_BOOSTING_COLUMNS, _LIBRARY_COLUMNS = 16, 64
 _ROWS_TO_CHOOSE_VIEW = 250
 _MOST_TREE_ROWS = 24_000
 MOST_TREE_OUTPUTS = 40  # a tree's time and memory grow with the classes
@@ -215,15 +216,22 @@ def _add_trees(
     predictors = [line, apply_link(likelihood.link, forest.held_out, floor)]
     boosted = None
     if len(table) >= BOOSTING_ROWS:
-        columns = np.argsort(-explained, kind="stable")[:_BOOSTING_COLUMNS]
+        ranked = np.argsort(-explained, kind="stable")
         residuals, weights = pooled.residuals(linear.scores)
-        boosted = fit_boosted(table, residuals, weights, columns=columns, rng=rng)
+        boosted = fit_boosted(
+            table, residuals, weights, columns=ranked[:_BOOSTING_COLUMNS], rng=rng
+        )
         before, after = (
             weights @ (r**2).sum(axis=1) for r in (residuals, residuals - boosted.held_out)
         )
         rows = sum(len(s) + len(s.reserve or ()) for s in samples)
         if rows >= _LIBRARY_ROWS and after < (1 - _CURVED) * before:
-            boosted = _boost_all_rows(linear, residuals, weights, samples, trust, rng)
+            boost = partial(
+                fit_library_boosted,
+                columns=ranked[:_LIBRARY_COLUMNS],
+                seed=int(rng.integers(2**31)),
+            )
+            boosted = _boost_all_rows(boost, linear, residuals, weights, samples, trust, rng)
         predictors.append(line + boosted.held_out)
     factors, intercepts = pooled.stack(predictors, effects)
     boosting = float(factors[2:].sum())
@@ -246,6 +254,7 @@ def _add_trees(
 
 
 def _boost_all_rows(
+    boost: Callable[..., Trees],
     linear: ExpertFit,
     residuals: Array,
     weights: Array,
@@ -255,7 +264,7 @@ def _boost_all_rows(
 ) -> TreesFit:
     """Boost the sources' reserves with the library. Their samples, which the linear model's
     `residuals` belong to, are the held-out rows; without reserves, two halves take turns."""
-    table, seed = linear.pooled.sample.rows.for_trees, int(rng.integers(2**31))
+    table = linear.pooled.sample.rows.for_trees
     reserves = {k: sample.reserve for k, sample in enumerate(samples) if sample.reserve}
     tasks = np.repeat(list(reserves), [len(reserve) for reserve in reserves.values()]).astype(int)
     parts = [table[:0], residuals[:0], weights[:0]]
@@ -266,14 +275,12 @@ def _boost_all_rows(
         parts = [extra.rows.for_trees, *Pooled(extra, tasks).residuals(scores)]
     # Rows of a source without a reserve are in no other part, so they too take turns.
     if len(tasks) >= 3 * len(table) and len(reserves) == len(samples):
-        trees = fit_library_boosted(*parts, seed=seed)
+        trees = boost(*parts)
         return TreesFit(trees, trees.predict(table))
     half, held_out, grown = rng.random(len(table)) < 0.5, np.empty_like(residuals), []
     for used in (half, ~half):
         own = table[used], residuals[used], weights[used]
-        grown.append(
-            fit_library_boosted(*map(np.concatenate, zip(parts, own, strict=True)), seed=seed)
-        )
+        grown.append(boost(*map(np.concatenate, zip(parts, own, strict=True))))
         held_out[~used] = grown[-1].predict(table[~used])
     return TreesFit(Trees.join(grown).scaled(0.5), held_out)
 

@@ -32,6 +32,7 @@ class SourceSummary:
     uncertainty: float  # the variance of the linear model's error, in units of the noise's
     label_spread: float
     varied: Array  # whether each function's labels vary; false for a class that is absent
+    loss_variation: float = 0.0  # a held-out row's loss: its standard deviation over its mean
 
     @property
     def informative(self) -> bool:
@@ -41,6 +42,7 @@ class SourceSummary:
     @staticmethod
     def of(fit: ExpertFit, rows: float) -> SourceSummary:
         sample, variation = fit.pooled.sample, estimate_variation(fit)
+        losses = sample.likelihood.deviance(sample.responses, sample.likelihood.mean(fit.scores))
         return SourceSummary(
             expert=fit.expert,
             likelihood=sample.likelihood,
@@ -53,6 +55,7 @@ class SourceSummary:
             uncertainty=min(fit.leverage, 0.5),
             label_spread=float(fit.pooled.centered(sample.reduced).std()),
             varied=np.ptp(sample.reduced, axis=0) > 0,
+            loss_variation=float(losses.std() / (losses.mean() + 1e-100)),
         )
 
 
@@ -71,6 +74,13 @@ class SourceSummaries:
     each: tuple[SourceSummary | None, ...]
     comparable: tuple[bool, ...]
     clusters: tuple[ClusterSummary, ...] = ()
+
+    @property
+    def loss_variation(self) -> float:
+        """That of the comparable sources together; 0 if there are none."""
+        found = [s for s, fits in zip(self.each, self.comparable, strict=True) if s and fits]
+        squares = sum(s.rows * s.loss_variation**2 for s in found)
+        return float(np.sqrt(squares / max(sum(s.rows for s in found), 1)))
 
     @property
     def uninformative(self) -> Array:
