@@ -67,6 +67,7 @@ def fit_process(
         if m is not None:
             m_u = _times(m[users], U)
             mm[:, pairs], mr[:, pairs] = h @ (m_u**2).sum(axis=1).T, h @ (m_u * r_u).sum(axis=1).T
+        U = U.astype(basis.dtype, copy=False)
         parts.append((pairs, r_u, m_u, h, U, V / np.sqrt(spectrum), center))
 
     total = (r**2).sum(axis=(1, 2)) + 1e-100 + (0 if term is None else term.misfit)

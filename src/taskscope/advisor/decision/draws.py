@@ -144,7 +144,7 @@ def mean_leverage(final: ModelAverages) -> float:
 
 
 def _axes(features: Array) -> tuple[Array, Array]:
-    U, spectrum, _ = principal_axes(features - features.mean(axis=0))
+    U, spectrum, _ = principal_axes(features - features.mean(axis=0, dtype=float))
     # Rounding can flip an eigenvector, which must not change the draws.
     return U * np.sign(np.sin(np.arange(1, len(U) + 1) ** 2) @ U), spectrum
 

@@ -154,11 +154,12 @@ def make_basis(kernel: Kernel, points: Matrix, codes: Array, landmarks: Array) -
     rank *= gram.diagonal().max() > tolerance
     anchors, levels = anchors[order[:rank] - 1], levels[order[:rank] - 1]
     mixing = scipy.linalg.solve_triangular(factor[:rank, :rank], np.eye(rank), check_finite=False)
-    features = np.empty((len(codes), rank))
+    # A large target's features are most of the memory, and its fits need fewer digits.
+    features = np.empty((len(codes), rank), np.float32 if len(codes) > LARGE_TARGET else float)
     for start in range(0, len(features), _ROWS_AT_ONCE):
         some = slice(start, start + _ROWS_AT_ONCE)
         features[some] = kernel.between(points[some], codes[some], anchors, levels) @ mixing
-    size = np.sqrt(max(features.var(axis=0).sum(), 1e-9))
+    size = np.sqrt(max(features.var(axis=0, dtype=float).sum(), 1e-9))
     features /= size
     return Basis(features, KernelSum(kernel, anchors, levels, mixing / size))
 

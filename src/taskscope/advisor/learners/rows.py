@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -73,18 +73,18 @@ class Rows:
         return ("transformed",) if same else ("transformed", "standard")
 
     def view(self, name: View) -> Matrix:
-        if name == "normalized":
-            return self._normalized
+        if name == "normalized":  # not kept, since wide rows are large
+            squares = np.einsum("ij,ij->i", self.transformed, self.transformed)
+            return self.transformed / np.sqrt(squares / self.transformed.shape[1] + 1e-12)[:, None]
         return self.standard if name == "standard" else self.transformed
 
     @cached_property
     def for_trees(self) -> Array:
         return np.ascontiguousarray(dense(self.transformed[:, : self.columns]), dtype=np.float32)
 
-    @cached_property
-    def _normalized(self) -> Array:
-        squares = (self.transformed**2).mean(axis=1, keepdims=True)
-        return np.asarray(self.transformed / np.sqrt(squares + 1e-12))
+    def for_fitting(self) -> Rows:
+        """Without a view that is never tried."""
+        return self if "standard" in self.views else replace(self, standard=self.transformed)
 
     @staticmethod
     def stack(parts: Sequence[Rows]) -> Rows:

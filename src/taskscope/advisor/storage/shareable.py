@@ -9,7 +9,7 @@ import scipy.sparse
 
 from taskscope.advisor.averaging.predictor import ScoreFunction
 from taskscope.advisor.learners.kernels import KernelSum
-from taskscope.advisor.learners.rows import WIDE, dense
+from taskscope.advisor.learners.rows import dense
 from taskscope.advisor.model import AveragedModel
 from taskscope.core.arrays import Array
 
@@ -68,7 +68,7 @@ def _imitation(curved: KernelSum, rng: np.random.Generator) -> tuple[KernelSum, 
     """
     kernel, rows = curved.kernel, curved.anchors
     none = np.zeros((0, curved.codes.shape[1]), dtype=int)
-    if scipy.sparse.issparse(rows) or rows.shape[1] > WIDE:
+    if scipy.sparse.issparse(rows) or rows.shape[1] > _ANCHORS:
         new, probes, anchors = replace(kernel, matern=0.0), rows, rows
     else:
         shares = rng.beta(2, 0.7, (_PROBES, 1))

@@ -13,7 +13,7 @@ from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError
 from taskscope.core.seeds import Seed
 
-_MANY_ROWS = 80  # from here on, 5 folds train on nearly as many rows as matter
+_MANY_ROWS = 150  # from here on, 5 folds train on nearly as many rows as matter
 _MANY_SOURCES = 20  # each fold refits a pooled model for every source
 _FIRST_BLOCK = 0.4  # with times: the share of rows that is only ever trained on
 
