@@ -73,11 +73,12 @@ def _sources(advice: Advice) -> str:
         total = f"In all: {words.action_tally(advice.sources)}."
         lines.append(wrap(f"... and {hidden:,} more in the report. {total}"))
     for cluster in advice.clusters.itertuples():
+        said = "but pooled whole they hurt" if cluster.verdict == "hurts" else cluster.verdict
         found = f"{gain(cluster.gain)} ({words.gain_range(cluster.low, cluster.high)})"
         lines.append(
             wrap(
                 f"{words.member_names(cluster.sources)} agree. Together: chance "
-                f"{words.chance_text(cluster.chance)}, gain {found}, {cluster.verdict}."
+                f"{words.chance_text(cluster.chance)}, gain {found}, {said}."
             )
         )
     return "\n".join(lines)
