@@ -10,19 +10,14 @@ from taskscope.core.errors import InputError
 if TYPE_CHECKING:
     from taskscope import geometry, subgroups, theory
     from taskscope import neural as neural
-    from taskscope.advisor import (
-        Advice,
-        TargetKFold,
-        TransferClassifier,
-        TransferRegressor,
-        advise,
-        load_model,
-    )
+    from taskscope.advisor import Advice, advise, load_model
+    from taskscope.advisor.estimators import TransferClassifier, TransferRegressor
     from taskscope.advisor.exploration import explore
     from taskscope.advisor.labeling.choosing import choose_labels
     from taskscope.advisor.sharing.summarizing import summarize
     from taskscope.advisor.sharing.summary import load_summary
     from taskscope.advisor.survey.surveying import survey
+    from taskscope.advisor.validation.splitting import TargetKFold
     from taskscope.data.runs.reading import map_runs, read_run
     from taskscope.data.runs.recorder import Recorder
     from taskscope.report import write_report
@@ -54,6 +49,9 @@ __all__ = [
 _PACKAGES = ("geometry", "neural", "subgroups", "theory")
 _HOMES = {
     "Recorder": "data.runs.recorder",
+    "TargetKFold": "advisor.validation.splitting",
+    "TransferClassifier": "advisor.estimators",
+    "TransferRegressor": "advisor.estimators",
     "choose_labels": "advisor.labeling.choosing",
     "explore": "advisor.exploration",
     "load_summary": "advisor.sharing.summary",

@@ -2,23 +2,12 @@
 
 import sys
 
-from taskscope.advisor import estimators
 from taskscope.advisor.advising import advise
 from taskscope.advisor.decision.advice import Advice
-from taskscope.advisor.estimators import TransferClassifier, TransferRegressor
 from taskscope.advisor.storage import first_pickles
 from taskscope.advisor.storage.model_file import load_model
-from taskscope.advisor.validation.splitting import TargetKFold
 
-__all__ = [
-    "Advice",
-    "TargetKFold",
-    "TransferClassifier",
-    "TransferRegressor",
-    "advise",
-    "load_model",
-]
+__all__ = ["Advice", "advise", "load_model"]
 
 # Where pickles of the first release look for their classes.
-sys.modules[f"{__name__}.learners.estimators"] = estimators
 sys.modules.update({f"{__name__}.{name}": first_pickles for name in first_pickles.MODULES})

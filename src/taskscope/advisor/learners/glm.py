@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from taskscope.advisor.likelihoods import Likelihood
 from taskscope.core.arrays import Array
@@ -118,6 +117,8 @@ def fit_glm(
         if likelihood.is_conjugate or promised.max() < 2 * _TOLERANCE:
             break
     else:
+        from sklearn.exceptions import ConvergenceWarning
+
         message = f"A fit stopped after {_MOST_STEPS} steps without converging, so it may be poor."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     volume = np.linalg.slogdet(blocks)[1].sum(axis=1) + np.linalg.slogdet(corner)[1]

@@ -8,7 +8,6 @@ from functools import lru_cache
 
 import numpy as np
 import scipy.special
-import scipy.stats
 
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice
@@ -225,7 +224,7 @@ def _beyond_chance(ours: Array, theirs: Array) -> bool:
     pair_chance = (repeats + 4) / sum(c.sum() * (c.sum() - 1) for c in counts)
     row_chance = 1 - (1 - min(pair_chance, 1)) ** len(theirs)
     recurring = len(np.intersect1d(ours, theirs))
-    return bool(scipy.stats.binom.sf(recurring - 1, len(counts[0]), row_chance) < _CHANCE / 100)
+    return bool(scipy.special.bdtrc(recurring - 1, len(counts[0]), row_chance) < _CHANCE / 100)
 
 
 def fingerprints(rows: Encoded, present: Mask) -> Array:

@@ -15,8 +15,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 
 from taskscope.data.names import distinct_names
 from taskscope.data.values.cells import split_cells, value_key
@@ -34,6 +32,8 @@ def library_of(estimator: Any) -> str | None:
 
 def unfitted(estimator: Any) -> Any:
     """A clone. CatBoost copies its lists, which `clone` takes for a fault; tuples it keeps."""
+    from sklearn.base import clone
+
     if library_of(estimator) == "catboost":
         learner = _learner(estimator)[0]
         own = {k: tuple(v) if isinstance(v, list) else v for k, v in learner.get_params().items()}
@@ -107,6 +107,8 @@ class BoosterInput:
 
 def _learner(estimator: Any) -> tuple[Any, bool]:
     """The innermost learner, and whether no step of a Pipeline comes before it."""
+    from sklearn.pipeline import Pipeline
+
     if isinstance(estimator, Pipeline):
         learner, direct = _learner(estimator.steps[-1][1])
         return learner, direct and len(estimator.steps) == 1

@@ -1,4 +1,7 @@
-"""Fit a user's estimator to the target and weighted sources."""
+"""Fit a user's estimator to the target and weighted sources.
+
+scikit-learn is imported when used, since it would be a third of the command's start-up.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import sklearn
 from scipy.special import softmax
-from sklearn.base import is_classifier, is_regressor
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import has_fit_parameter
 
 from taskscope.advisor.learners.ridge import fit_ridge
 from taskscope.advisor.model import Model
@@ -43,6 +42,8 @@ def check_suits_estimator(tasks: TaskSet, *, fitted_sources: bool) -> None:
 
 
 def check_estimator(estimator: Any, kind: Kind) -> None:
+    from sklearn.base import is_classifier, is_regressor
+
     has_classes = kind in ("classification", "ordinal")
     if isinstance(estimator, type) or not hasattr(estimator, "__sklearn_tags__"):
         raise InputError(
@@ -158,6 +159,8 @@ def fit_estimator(
     seed: int,
 ) -> Fitted:
     """Fit a copy, with the `weights` if it takes any. With `classes`, y holds places in those."""
+    import sklearn
+
     keyword, codes = weight_keyword(estimator), np.zeros(0, dtype=int)
     weighted = keyword is not None and bool((weights != 1).any())
     keywords = {keyword or "sample_weight": weights} if weighted else {}
@@ -216,6 +219,9 @@ def _concatenate(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 def weight_keyword(estimator: Any) -> str | None:
     """The keyword of `fit` that reaches the innermost learner's sample weights. It is "" if only
     metadata routing does, and None if that learner takes no weights."""
+    from sklearn.pipeline import Pipeline
+    from sklearn.utils.validation import has_fit_parameter
+
     if isinstance(estimator, Pipeline):
         name, last = estimator.steps[-1]
         inner = weight_keyword(last)
@@ -232,6 +238,8 @@ def weight_keyword(estimator: Any) -> str | None:
 
 def _request_weights(estimator: Any) -> None:
     """Route `sample_weight` to the learners within `estimator`, and not to its transformers."""
+    from sklearn.utils.validation import has_fit_parameter
+
     for part in estimator.get_params().values():
         if hasattr(part, "set_fit_request") and has_fit_parameter(part, "sample_weight"):
             part.set_fit_request(sample_weight=hasattr(part, "predict"))

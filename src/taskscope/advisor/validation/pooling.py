@@ -14,7 +14,6 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from taskscope.advisor.learners.rows import dense, stack
 from taskscope.advisor.learners.statistics import SufficientStatistics
@@ -238,6 +237,8 @@ def _principal_components(samples: Sequence[Sample], seed: Seed) -> Array:
     width = samples[0].rows.transformed.shape[1]
     if width <= _COMPONENTS:
         return np.eye(width)
+    from sklearn.utils.extmath import randomized_svd
+
     each = max(_ROWS_FOR_COMPONENTS // len(samples), 10)
     X = stack([sample.rows.transformed[:: len(sample) // each + 1] for sample in samples])
     return dense(
