@@ -1,4 +1,3 @@
-import io
 import json
 import subprocess
 import sys
@@ -42,10 +41,10 @@ def rewrite(folder, change):
 def test_a_new_process_predicts_the_same_numbers(advice, tmp_path):
     advice.save(tmp_path / "out")
     NEW.to_parquet(tmp_path / "new.parquet")
-    script = "import sys, numpy, taskscope; model = taskscope.load_model('out'); "
-    script += "numpy.save(sys.stdout.buffer, model.predict_proba('new.parquet'))"
-    output = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True)
-    assert_array_equal(np.load(io.BytesIO(output.stdout)), advice.model.predict_proba(NEW))
+    script = "import numpy, taskscope; model = taskscope.load_model('out'); "
+    script += "numpy.save('found.npy', model.predict_proba('new.parquet'))"
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert_array_equal(np.load(tmp_path / "found.npy"), advice.model.predict_proba(NEW))
 
 
 @pytest.mark.parametrize(
