@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from taskscope.advisor.card.rows import HeldOutRows
+from taskscope.advisor.decision.gains import wilson
 from taskscope.advisor.likelihoods.log_link import LogLink
 from taskscope.advisor.likelihoods.survival import Survival
 from taskscope.core.arrays import Array
@@ -110,14 +111,6 @@ def bins(values: Array, rows: float, most: int = _MOST_BINS) -> list[Array]:
     edges = np.quantile(values, np.arange(1, count) / count, method="lower")
     codes = np.searchsorted(edges, values)
     return [np.flatnonzero(codes == code) for code in np.unique(codes)]
-
-
-def wilson(share: Array, rows: Array, z: float) -> tuple[Array, Array]:
-    """Wilson's interval for a share of this many rows."""
-    center = share + z**2 / (2 * rows)
-    half = z * np.sqrt(np.maximum(share * (1 - share), 0) / rows + (z / rows / 2) ** 2)
-    low, high = np.array([center - half, center + half]) / (1 + z**2 / rows)
-    return np.clip(low, 0, share), np.clip(high, share, 1)
 
 
 def reliability_table(rows: HeldOutRows, confidence: float) -> pd.DataFrame:

@@ -39,7 +39,7 @@ def _classes(rows: HeldOutRows, confidence: float, seed: Seed) -> dict[str, Arra
     found = {metric.name: _scored(metric, labels, both, confidence) for metric in metrics}
     found["auc"][3] = _CHANCE
     # `advice.scores` sums over both of two classes, and scikit-learn scores one.
-    found["brier"] = np.minimum(found["brier"], 2) / (2 if len(rows.classes) == 2 else 1)
+    found["brier"] /= 2 if len(rows.classes) == 2 else 1
     return found
 
 

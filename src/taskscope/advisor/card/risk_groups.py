@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from taskscope.advisor.card.calibration import bins, wilson
+from taskscope.advisor.card.calibration import bins
 from taskscope.advisor.card.rows import HeldOutRows
+from taskscope.advisor.decision.gains import wilson
 from taskscope.advisor.likelihoods.survival import kaplan_meier
 from taskscope.core.arrays import Array
 

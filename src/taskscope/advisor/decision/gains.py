@@ -112,9 +112,7 @@ class GainEstimator:
         value = np.clip(self.metric.value(loss), 0, 1)
         spread = value * (1 - value)
         n = np.clip(np.where(error > 1e-9, spread / np.maximum(error, 1e-9) ** 2, rows), 1, rows)
-        center, half = value + z**2 / (2 * n), z * np.sqrt(spread / n + (z / n / 2) ** 2)
-        low, high = np.clip(np.array([center - half, center + half]) / (1 + z**2 / n), 0, 1)
-        return np.asarray(np.c_[value, np.minimum(low, value), np.maximum(high, value)])
+        return np.column_stack([value, *wilson(value, n, z)])
 
     def _saved(self, predictions: Array, over: Array) -> tuple[Array, Array]:
         """The expected gains, and their (predictors, draws) draws."""
@@ -146,3 +144,11 @@ class GainEstimator:
     def _floor(self) -> float:
         """No wrong class on n rows shows only that the error rate is below about 1 / n."""
         return 0.5 / len(self.alone) if self.metric.blunder else 1e-100
+
+
+def wilson(share: Array, rows: Array, z: float) -> tuple[Array, Array]:
+    """Wilson's interval for a share of this many rows."""
+    center = share + z**2 / (2 * rows)
+    half = z * np.sqrt(np.maximum(share * (1 - share), 0) / rows + (z / rows / 2) ** 2)
+    low, high = np.array([center - half, center + half]) / (1 + z**2 / rows)
+    return np.clip(low, 0, share), np.clip(high, share, 1)

@@ -82,16 +82,13 @@ def cluster_table(
     rows, estimator = [], held_out.gains
     for cluster in held_out.clusters:
         members = sources.iloc[list(cluster.members)]
-        gain = estimator.gains(cluster.model[None], held_out.without_any[None])
+        model, without = cluster.model[None], held_out.without_any[None]
+        gain = estimator.gains(model, without)
         if (members["action"] == "drop").all():
             gain = np.minimum(gain, [0, 0, np.inf])
         gain, pooled = estimator.refitted(gain), Interval(*estimator.gains(cluster.pooled[None])[0])
-        chance, said = (
-            estimator.chances(cluster.model[None], held_out.without_any[None], margin, gain[:, 0])[
-                0
-            ],
-            verdict(Interval(*gain[0]), pooled, margin=margin),
-        )
+        chance = estimator.chances(model, without, margin, gain[:, 0])[0]
+        said = verdict(Interval(*gain[0]), pooled, margin=margin)
         rows.append([tuple(members.index), members["rows"].sum(), *gain[0], chance, said])
     return pd.DataFrame(rows, columns=CLUSTER_COLUMNS)
 

@@ -111,9 +111,9 @@ def _curves(
             falls = fastest * np.tanh(falls / fastest)
         return np.asarray(losses[:, :1] * np.exp(-share * slope * falls))
 
-    advised = _with_sources(alone, 1 / drawn[:, :1], lead)
-    yield "alone", forecast(alone)
-    most = np.maximum(forecast(alone), forecast(advised))  # a lead fades, and does not turn
+    advised, unaided = _with_sources(alone, 1 / drawn[:, :1], lead), forecast(alone)
+    yield "alone", unaided
+    most = np.maximum(unaided, forecast(advised))  # a lead fades, and does not turn
     yield "advised", np.minimum(forecast(advised, _REAL_FALL), most)
 
 

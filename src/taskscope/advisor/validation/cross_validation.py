@@ -60,11 +60,6 @@ class Validation:
         """Each fold's function behind `advised`."""
         return [fit.averages.predictor(0 if self.final.falls_back[-1] else -1) for fit in self.fits]
 
-    @property
-    def shares_summaries(self) -> bool:
-        """Whether every fold has the same experts and candidates."""
-        return all(fit.averages.design is self.design for fit in self.fits)
-
     @cached_property
     def leave_one_out(self) -> Array:
         """Each candidate's scores in the final fit, as if the row had been left out of it."""
