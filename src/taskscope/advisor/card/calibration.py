@@ -9,10 +9,10 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from taskscope.advisor.card.rows import HeldOutRows
-from taskscope.advisor.decision.gains import wilson
 from taskscope.advisor.likelihoods.log_link import LogLink
 from taskscope.advisor.likelihoods.survival import Survival
 from taskscope.core.arrays import Array
+from taskscope.core.proportions import wilson
 
 _ROWS_PER_BIN, _FEWEST_BINS, _MOST_BINS = 15, 3, 10
 _NEWTON_STEPS = 60

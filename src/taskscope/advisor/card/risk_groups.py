@@ -7,9 +7,9 @@ import pandas as pd
 
 from taskscope.advisor.card.calibration import bins
 from taskscope.advisor.card.rows import HeldOutRows
-from taskscope.advisor.decision.gains import wilson
 from taskscope.advisor.likelihoods.survival import kaplan_meier
 from taskscope.core.arrays import Array
+from taskscope.core.proportions import wilson
 
 _NAMES = {1: ["all"], 2: ["high", "low"], 3: ["high", "middle", "low"]}
 

@@ -10,6 +10,7 @@ from scipy.special import ndtr, ndtri, stdtrit
 from taskscope.advisor.decision.draws import DRAWS, PosteriorDraws
 from taskscope.advisor.likelihoods.metrics import Metric, Scenarios
 from taskscope.core.arrays import Array
+from taskscope.core.proportions import wilson
 from taskscope.core.verdicts import Interval
 
 _QUANTILE = 0.975  # further out, the draws' quantiles are too noisy, and are extrapolated
@@ -144,11 +145,3 @@ class GainEstimator:
     def _floor(self) -> float:
         """No wrong class on n rows shows only that the error rate is below about 1 / n."""
         return 0.5 / len(self.alone) if self.metric.blunder else 1e-100
-
-
-def wilson(share: Array, rows: Array, z: float) -> tuple[Array, Array]:
-    """Wilson's interval for a share of this many rows."""
-    center = share + z**2 / (2 * rows)
-    half = z * np.sqrt(np.maximum(share * (1 - share), 0) / rows + (z / rows / 2) ** 2)
-    low, high = np.array([center - half, center + half]) / (1 + z**2 / rows)
-    return np.clip(low, 0, share), np.clip(high, share, 1)

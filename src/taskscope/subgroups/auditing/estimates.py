@@ -12,6 +12,7 @@ import numpy as np
 from scipy import special
 
 from taskscope.core.arrays import Array, Mask
+from taskscope.core.proportions import wilson
 from taskscope.subgroups.auditing.significance import equal_shares, welch
 from taskscope.subgroups.rows.partition import Partition, ratio
 
@@ -63,12 +64,7 @@ class Shares(Estimates):
         return cls(shares, sizes)
 
     def ends(self, level: float) -> tuple[Array, Array]:
-        """(n p + z^2 / 2 +- z sqrt(n p (1 - p) + z^2 / 4)) / (n + z^2)."""
-        z, share = -special.ndtri(level / 2), np.nan_to_num(self.value)
-        center = self.sizes * share + z**2 / 2
-        half = z * np.sqrt(self.sizes * share * (1 - share) + z**2 / 4)
-        low, high = (center - half) / (self.sizes + z**2), (center + half) / (self.sizes + z**2)
-        return np.clip(low, 0, share), np.clip(high, share, 1)
+        return wilson(np.nan_to_num(self.value), self.sizes, -special.ndtri(level / 2))
 
     def p_value(self) -> float:
         """By chi-square, or exactly where counts are small."""
