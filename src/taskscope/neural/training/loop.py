@@ -5,10 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +28,7 @@ from taskscope.neural.training.checkpoints import check_settings_match, load_sta
 from taskscope.neural.training.collation import Batch
 from taskscope.neural.training.context import Device, float_type, in_mode, resolve_device, seeded
 from taskscope.neural.training.losses import Loss, mean_loss, supervised_loss
+from taskscope.neural.training.optimizers import MasterWeights, make_optimizer
 from taskscope.neural.training.rows import Rows
 from taskscope.neural.training.weights import own_state, restore, snapshot, trainable
 
@@ -134,8 +134,8 @@ def train(
         model.to(place)
     batches = as_batches(data, batch_size, shuffle=True)
     score = _scorer(validation, loss)
-    masters = _Masters([] if isinstance(optimizer, Optimizer) else trainable(model))
-    stepper = _optimizer(masters, optimizer, lr, slowed, weight_decay)
+    masters = MasterWeights([] if isinstance(optimizer, Optimizer) else trainable(model))
+    stepper = make_optimizer(masters, optimizer, lr, slowed, weight_decay)
     run = _Run(model, stepper, masters, batches, loss, place)
     run.epochs, run.steps, run.clip = epochs, steps, clip
     settings = {**run.settings(seed), **(identity or {})} if checkpoint is not None else {}
@@ -181,30 +181,6 @@ def train(
     return history
 
 
-class _Masters:
-    """The weights that the optimizer steps: for one in half precision, a single-precision copy.
-
-    bfloat16 has 8 bits, and would round away a step of under 0.4% of the weight.
-    """
-
-    def __init__(self, weights: Sequence[nn.Parameter]) -> None:
-        self.of = {
-            weight: nn.Parameter(weight.detach().float()) if weight.itemsize < 4 else weight
-            for weight in weights
-        }
-        self.copies = {weight: own for weight, own in self.of.items() if own is not weight}
-
-    def take_gradients(self) -> None:
-        for weight, own in self.copies.items():
-            own.grad, weight.grad = None if weight.grad is None else weight.grad.float(), None
-
-    @torch.no_grad()
-    def update_model(self) -> None:
-        for weight, own in self.copies.items():
-            weight.copy_(own)
-        torch.clear_autocast_cache()  # it would go on using its casts of the old weights
-
-
 class _Run:
     """The state of one run: all that a checkpoint holds, and the steps that change it."""
 
@@ -216,7 +192,7 @@ class _Run:
         self,
         model: nn.Module,
         optimizer: Optimizer,
-        masters: _Masters,
+        masters: MasterWeights,
         batches: Iterable[Batch],
         loss: Loss,
         device: torch.device,
@@ -385,26 +361,3 @@ def _scorer(
         return validation
     batches = as_batches(validation, 1024)
     return lambda model: mean_loss(model, batches, loss)
-
-
-def _optimizer(
-    masters: _Masters,
-    given: Optimizer | Callable[[list[nn.Parameter]], Optimizer] | None,
-    lr: float,
-    slowed: tuple[nn.Module, float] | None,
-    weight_decay: float,
-) -> Optimizer:
-    if isinstance(given, Optimizer):
-        return given
-    weights = list(masters.of.values())
-    # The fused kernel is several times faster on small networks.
-    fused = all(w.device.type in ("cpu", "cuda") and w.is_floating_point() for w in weights)
-    adamw = partial(torch.optim.AdamW, lr=lr, weight_decay=weight_decay, fused=fused)
-    optimizer = (given or adamw)(weights)
-    if slowed is not None and slowed[1] != 1:
-        slow = {masters.of[w] for w in slowed[0].parameters() if w.requires_grad}
-        for group in list(optimizer.param_groups):
-            own = [weight for weight in group["params"] if weight in slow]
-            group["params"] = [weight for weight in group["params"] if weight not in slow]
-            optimizer.add_param_group({**group, "params": own, "lr": group["lr"] * slowed[1]})
-    return optimizer

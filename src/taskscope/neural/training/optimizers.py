@@ -1,14 +1,64 @@
-"""Optimizers that several methods share."""
+"""The optimizer of a run, and the weights that it steps."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
+from torch.optim import Optimizer
 
 from taskscope.core.checks import number
+
+
+class MasterWeights:
+    """The weights that the optimizer steps: for one in half precision, a single-precision copy.
+
+    bfloat16 has 8 bits, and would round away a step of under 0.4% of the weight.
+    """
+
+    def __init__(self, weights: Sequence[nn.Parameter]) -> None:
+        self.of = {
+            weight: nn.Parameter(weight.detach().float()) if weight.itemsize < 4 else weight
+            for weight in weights
+        }
+        self.copies = {weight: own for weight, own in self.of.items() if own is not weight}
+
+    def take_gradients(self) -> None:
+        for weight, own in self.copies.items():
+            own.grad, weight.grad = None if weight.grad is None else weight.grad.float(), None
+
+    @torch.no_grad()
+    def update_model(self) -> None:
+        for weight, own in self.copies.items():
+            weight.copy_(own)
+        torch.clear_autocast_cache()  # it would go on using its casts of the old weights
+
+
+def make_optimizer(
+    masters: MasterWeights,
+    given: Optimizer | Callable[[list[nn.Parameter]], Optimizer] | None,
+    lr: float,
+    slowed: tuple[nn.Module, float] | None,
+    weight_decay: float,
+) -> Optimizer:
+    """The given optimizer or AdamW, with the `slowed` part in groups of its own."""
+    if isinstance(given, Optimizer):
+        return given
+    weights = list(masters.of.values())
+    # The fused kernel is several times faster on small networks.
+    fused = all(w.device.type in ("cpu", "cuda") and w.is_floating_point() for w in weights)
+    adamw = partial(torch.optim.AdamW, lr=lr, weight_decay=weight_decay, fused=fused)
+    optimizer = (given or adamw)(weights)
+    if slowed is not None and slowed[1] != 1:
+        slow = {masters.of[w] for w in slowed[0].parameters() if w.requires_grad}
+        for group in list(optimizer.param_groups):
+            own = [weight for weight in group["params"] if weight in slow]
+            group["params"] = [weight for weight in group["params"] if weight not in slow]
+            optimizer.add_param_group({**group, "params": own, "lr": group["lr"] * slowed[1]})
+    return optimizer
 
 
 def nesterov(lr: float, weight_decay: float) -> Callable[[list[nn.Parameter]], torch.optim.SGD]:
