@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import shap
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
@@ -276,6 +277,23 @@ def test_scikit_learns_tools_take_the_model(kind, bare):
     else:
         shown = metrics.PredictionErrorDisplay.from_estimator(model, X, y, ax=axes)
         assert_allclose(shown.y_pred, model(X))
+
+
+@pytest.mark.parametrize("kind", ["numbers", "classes", "estimator", "mixed"])
+def test_shap_explains_the_model(kind):
+    model = advice_for(kind).model
+    rows = (mixed if kind == "mixed" else table)(40, 9).drop(columns="y")
+    base, row = rows.iloc[[0]], rows.iloc[[0]].assign(x0=rows["x0"][1], x1=rows["x1"][1])
+    # Where two columns differ, each one's Shapley value is its mean effect over the two orders.
+    first, second = base.assign(x0=row["x0"]), base.assign(x1=row["x1"])
+    expected = (model(first) - model(base) + model(row) - model(second))[0] / 2
+    assert np.abs(expected).max() > 1e-3
+    place = rows.columns.get_loc("x0")
+    found = shap.KernelExplainer(model, base).shap_values(row, silent=True)
+    assert_allclose(found[0, place], expected, atol=1e-6)
+    if kind != "mixed":  # SHAP's default masker takes only numbers
+        found = shap.Explainer(model, base, algorithm="permutation", seed=0)(row).values
+        assert_allclose(found[0, place], expected, atol=1e-6)
 
 
 def test_the_model_is_not_taken_for_an_estimator_to_fit():
