@@ -80,6 +80,7 @@ def _roots_per_row(problem: Problem, matrix: Matrix) -> int:
 
 
 def _dense(problem: Problem, matrix: Matrix, side: int) -> Tensor:
+    """(side, side): R' R / n for a matrix of features, else the operator applied to I."""
     total = torch.zeros(side, side, dtype=problem.dtype, device=problem.device)
     if matrix.name in OF_FEATURES:
         for rows in _root_rows(problem, matrix, side):

@@ -177,6 +177,7 @@ class _Batches:
 
 
 def _endless(task: Task, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+    """Batches of min(size, rows) rows without end, reshuffled each pass, less any remainder."""
     size = min(size, len(task))
     while True:
         order = torch.randperm(len(task))

@@ -183,6 +183,7 @@ def iso_classification(
 def _check_weights(
     distortion: tuple[float, float], start: float, cap: float, level: float | None, tolerance: float
 ) -> None:
+    """Require finite values: distortion >= 0, cap >= start, and the others above 0."""
     for weight in distortion:
         if not 0 <= weight < math.inf:
             raise InputError(f"A distortion weight must be 0 or more, not {weight}.")

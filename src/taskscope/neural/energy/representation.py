@@ -96,6 +96,11 @@ def starting_model(
 
 
 def _default(inputs: Tensor, outputs: int, latent: int, seed: int) -> Representation:
+    """A convolutional encoder for images or else a perceptron, and a linear classifier.
+
+    The encoder has 2 * latent outputs. The decoder has one hidden layer, and its output bias starts
+    at the mean input.
+    """
     shape, features = inputs.shape[1:], math.prod(inputs.shape[1:])
     if len(shape) in (2, 3):
         encoder = convnet(shape, 2 * latent, seed=seed)

@@ -204,6 +204,7 @@ def free_energy(
 
 
 def _axis(values: Any, name: str) -> Array:
+    """The distinct `values` in rising order, which must be finite and 0 or more."""
     try:
         axis = np.unique(np.asarray(values, dtype=float))
     except (TypeError, ValueError):

@@ -221,6 +221,7 @@ class _Rounds:
         return value
 
     def record(self, _: Progress) -> None:
+        """End a round: note its mean loss over workers, the coupling and the replicas' spread."""
         optimizer = self._optimizer
         mean = self._workers.mean(math.fsum(self._losses) / len(self._losses))
         spread = optimizer.spread() if isinstance(optimizer, Parle) else 0.0
@@ -249,6 +250,7 @@ def _optimizer(
 
 
 def _default_network(batches: Iterable[Batch], seed: int) -> nn.Module:
+    """A network sized from the data: an output per numeric label, or per class (2 at least)."""
     outputs = 2
     with seeded(seed):
         for batch in batches:

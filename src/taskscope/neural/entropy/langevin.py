@@ -112,6 +112,7 @@ class _Noise:
         self._generators: dict[torch.device, torch.Generator] = {}
 
     def like(self, weight: Tensor) -> Tensor:
+        """Standard normal draws with the shape, type and device of `weight`."""
         if weight.device not in self._generators:
             generator = torch.Generator(weight.device)
             self._generators[weight.device] = generator.manual_seed(
@@ -149,6 +150,7 @@ class _Chain:
 
 
 def _check(name: str, value: Any) -> None:
+    """Require a count, a fraction in [0, 1) or a finite number >= 0, as `name` calls for."""
     if value is None and name in _OPTIONAL:
         return
     if name in _COMMON:

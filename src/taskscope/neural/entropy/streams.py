@@ -12,6 +12,7 @@ from taskscope.neural.training import Batch, seeded
 
 
 def count_batches(batches: Iterable[Batch]) -> int:
+    """The number of batches, which must not be 0. A stream is read through to count them."""
     try:
         count = len(batches)  # type: ignore[arg-type]
     except TypeError:  # a stream

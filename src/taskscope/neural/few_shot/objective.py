@@ -57,6 +57,11 @@ class Objective:
         return torch.stack(total).sum()
 
     def _on_queries(self, logits: Tensor, log_shares: Tensor | None) -> Tensor:
+        """entropy * mean H(p) + balance * mean(p) . ln s, for p = softmax(logits).
+
+        `logits` is (rows, classes). `log_shares` is ln s, (classes,), for the mean prediction s
+        over the whole set; None takes s from these rows.
+        """
         loss = self.entropy * mean_entropy(logits)
         if not self.balance:
             return loss

@@ -245,6 +245,7 @@ def _auxiliary(
 
 
 def _frame(labels: Any, name: str, rows: int) -> pd.DataFrame:
+    """The auxiliary labels as a (rows, labels) table, which must have no missing value."""
     if isinstance(labels, Mapping):
         frame = pd.DataFrame({key: pd.Series(np.asarray(one)) for key, one in labels.items()})
     else:

@@ -37,6 +37,11 @@ class _Bend(nn.Module):
         self.settings = _zeroed(nn.Linear(context, 4 * features))
 
     def forward(self, x: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        """z, (rows, features), and the log determinant of dz/dx, (rows,).
+
+        With u = (x - shift) / scale and a = tail asinh(u) - skew, z = sinh(a) and each feature has
+        dz/dx = tail cosh(a) / (scale sqrt(1 + u^2)).
+        """
         shift, log_scale, log_tail, skew = self._settings(context)
         scaled = (x - shift) * torch.exp(-log_scale)
         angle = log_tail.exp() * scaled.asinh() - skew

@@ -130,6 +130,7 @@ class _ProjectedAdam(torch.optim.Adam):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        """One projected step, for V of shape (directions, weights). `closure` is required."""
         closure()
         gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._weights]
         self._remove(gradients, _flat(gradients))
@@ -170,5 +171,6 @@ def gathered(data: Data, name: str, *, least: int = 1) -> tuple[Inputs, Tensor]:
 
 
 def check_rows(name: str, rows: int, least: int) -> None:
+    """Raise an InputError about `name` if it has fewer than `least` rows."""
     if rows < least:
         raise InputError(f"{name} has {rows} rows, and at least {least} are needed. Add rows.")

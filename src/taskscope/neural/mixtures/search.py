@@ -104,6 +104,13 @@ class Surrogate:
 
 
 def _kernel(first: Array, second: Array, length: float) -> Array:
+    """(m, n): the kernel between mixtures x in `first`, (m, tasks), and y in `second`, (n, tasks).
+
+    With g(a, b) = exp(-|sqrt(a) - sqrt(b)|^2 / (2 length^2)) and x_0 the target's share,
+
+        k(x, y) = g(x_0, y_0) + sum_{j > 0} x_j y_j / _TRIAL_SHARE^2 + g(x, y)
+    """
+
     def smooth(columns: slice) -> Array:
         squares = cdist(np.sqrt(first[:, columns]), np.sqrt(second[:, columns]), "sqeuclidean")
         return np.asarray(np.exp(-squares / (2 * length**2)))

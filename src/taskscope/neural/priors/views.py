@@ -20,6 +20,7 @@ _SWAPPED = 0.15  # of a row's features
 
 
 def is_image(inputs: Inputs) -> bool:
+    """Whether `inputs` is (rows, height, width) or (rows, channels, height, width)."""
     return inputs.ndim in (3, 4)
 
 
@@ -31,6 +32,7 @@ def default_views(inputs: Inputs) -> tuple[View, View]:
 
 
 def unchanged(inputs: Tensor) -> Tensor:
+    """The identity, which is the weak view of tokens and of plain features."""
     return inputs
 
 

@@ -238,6 +238,7 @@ def _some(task: Task, seed: int) -> Task:
 
 
 def still_improving(name: str, epochs: int) -> Notice:
+    """The warning that training ended while the held-out loss of `name` was still falling."""
     message = f"The held-out loss of {name} was still falling after {epochs} epochs. Raise epochs."
     return Notice("still_improving", name, message)
 

@@ -138,6 +138,7 @@ class SharedNetwork:
         return f"<taskscope shared network of {tasks}>"
 
     def _bytes(self) -> bytes:
+        """The contents of the network's file: its weights, record, classes and input layout."""
         module = self.module
         state = {
             "record": self.to_dict(),
@@ -156,6 +157,7 @@ class SharedNetwork:
         return 0 if task is None else list(self.weights).index(str(task))
 
     def _respond(self, X: Any, task: str | None) -> Array:
+        """(rows, classes) probabilities or (rows, 1) numbers, from the head of a trained task."""
         head = self._head(task)
         if not list(self.rows.values())[head]:
             raise InputError(

@@ -106,6 +106,7 @@ class Recipe:
 
 
 def encoded(network: MultiHead, tasks: Sequence[Task]) -> list[Task]:
+    """The tasks with numeric labels standardized, each as its own head is trained on them."""
     return [head.encoded(task) for head, task in zip(network.heads, tasks, strict=True)]
 
 

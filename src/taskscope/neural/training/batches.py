@@ -45,6 +45,7 @@ def is_hub_dataset(data: Any) -> bool:
 
 
 def is_array(data: Any) -> bool:
+    """Whether `data` has a shape, as arrays, tensors and tables do, and is no hub dataset."""
     return hasattr(data, "shape") and not is_hub_dataset(data)
 
 

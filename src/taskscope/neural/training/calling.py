@@ -98,6 +98,7 @@ def call(model: Any, inputs: Any, through: Callable[..., Any] | None = None) -> 
 
 
 def field(outputs: Any, name: str) -> Any:
+    """The key or attribute `name` of a network's outputs, or None if they have none."""
     return outputs.get(name) if isinstance(outputs, Mapping) else getattr(outputs, name, None)
 
 

@@ -89,6 +89,7 @@ def load_state(path: str | os.PathLike[str], *, kind: str) -> Any:
 
 
 def check_format(path: object, found: int, newest: int) -> None:
+    """Refuse a file whose format number is above the `newest` that this release reads."""
     if found > newest:
         raise InputError(f"{path} was written by a later taskscope. Upgrade to read it.")
 

@@ -73,6 +73,7 @@ def first_tensor(batch: Batch) -> Tensor:
 
 
 def row_count(batch: Batch) -> int:
+    """The length of an array, or of the first tensor in a nested batch."""
     return len(batch if hasattr(batch, "shape") else first_tensor(batch))
 
 
@@ -99,6 +100,7 @@ def as_tensors(batch: Batch) -> Batch:
 
 
 def label_name(batch: Mapping[str, Any]) -> str | None:
+    """The first of the usual keys for labels that `batch` has, or None."""
     return next((name for name in _LABEL_NAMES if name in batch), None)
 
 
@@ -156,6 +158,7 @@ def collate(examples: Sequence[Any]) -> Batch:
 
 
 def _one_row(key: str, value: Any) -> Any:
+    """One row's field as a batch of one: a tensor of shape (1, ...), or a list for text."""
     if isinstance(value, Mapping):
         return {name: _one_row(name, part) for name, part in value.items()}
     try:
@@ -191,6 +194,11 @@ def join(batches: Sequence[Batch], name: str = "the data") -> Batch:
 
 
 def _join_fields(batches: Sequence[Mapping[str, Any]], name: str) -> dict[str, Any]:
+    """Concatenate batches field by field, padding sequences to the longest.
+
+    Token ids of unequal length get an attention mask if they have none. Labels are padded with
+    IGNORED and the rest with 0, on the left if a mask shows padding there.
+    """
     if len({frozenset(batch) for batch in batches}) > 1:
         raise InputError(f"The rows of {name} differ in their fields. Give all the same ones.")
     if IDS in batches[0] and MASK not in batches[0] and _is_ragged(b[IDS] for b in batches):
@@ -213,6 +221,7 @@ def _is_ragged(parts: Iterable[Any]) -> bool:
 
 
 def _padded(parts: Sequence[Tensor], value: int, *, left: bool) -> list[Tensor]:
+    """Each (rows, length, ...) part, filled with `value` to the greatest length."""
     longest, padded = max(part.shape[1] for part in parts), []
     for part in parts:
         filler = part.new_full((len(part), longest - part.shape[1], *part.shape[2:]), value)

@@ -42,6 +42,7 @@ def precise_type(device: torch.device) -> torch.dtype:
 
 
 def precise(tensor: Tensor) -> Tensor:
+    """`tensor` in double precision, or in single on a device that has no double."""
     return tensor.to(precise_type(tensor.device))
 
 

@@ -105,6 +105,7 @@ def hits(model: nn.Module, rows: tuple[Inputs, Tensor]) -> Tensor:
 
 
 def share_correct(model: nn.Module, rows: tuple[Inputs, Tensor]) -> float:
+    """The accuracy: the share of rows whose largest output is that of their class."""
     return float(hits(model, rows).mean())
 
 

@@ -196,6 +196,7 @@ def one_array(X: Any, name: str, seed: int | None = None) -> Any:
 
 
 def as_array(values: Any) -> Array:
+    """`values` in NumPy. A tensor is detached, moved to the CPU and made at least single."""
     if isinstance(values, Tensor):
         values = values.detach().cpu()
         values = values.float() if values.is_floating_point() and values.itemsize < 4 else values

@@ -47,6 +47,7 @@ def check_counts(least: int, **counts: Any) -> None:
 
 
 def check_length(epochs: int | None, steps: int | None) -> None:
+    """Refuse `epochs` and `steps` together."""
     if epochs is not None and steps is not None:
         raise InputError("epochs and steps both set the length of training. Give one of them.")
 

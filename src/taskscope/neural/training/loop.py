@@ -306,6 +306,10 @@ class _Run:
         return max(done / limit if limit else 1.0 for done, limit in shares if limit is not None)
 
     def _step(self, batches: Iterator[Batch]) -> float:
+        """Take one optimizer step, and return the loss of its first batch.
+
+        Each call of the closure reads a new batch, so an optimizer may use several in a step.
+        """
         losses = []
 
         def closure() -> Any:
@@ -327,6 +331,7 @@ class _Run:
         return losses[0]
 
     def _finite(self, loss: Tensor) -> float:
+        """The loss as a float, or an InputError if it is not one finite number."""
         if loss.numel() != 1:
             raise InputError(f"The loss has shape {tuple(loss.shape)}. Return its mean instead.")
         value = float(loss.detach())
@@ -341,6 +346,7 @@ class _Run:
 def _check_settings(
     epochs: int | None, steps: int | None, patience: int | None, validation: object, lr: float
 ) -> None:
+    """Refuse negative lengths, a negative or non-finite lr, and a patience that cannot be used."""
     for name, value, least in (
         ("epochs", epochs, 0),
         ("steps", steps, 0),

@@ -83,6 +83,7 @@ class SideBySideBatches(_Mixed):
             yield [(k, *next(readers[k]), shares[k]) for k in self.used]
 
     def _draw(self, rows: int, seed: int) -> Tensor:
+        """(steps, min(batch_size, rows)): row numbers, cut from one permutation after another."""
         generator = torch.Generator().manual_seed(seed)
         needed = self.steps * min(self.batch_size, rows)
         passes = [torch.randperm(rows, generator=generator) for _ in range(-(-needed // rows))]

@@ -24,6 +24,7 @@ class _AsFloat(nn.Module):
         self.shape = tuple(shape)
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """`inputs` reshaped to (rows, *shape), and cast to float32 unless floating point."""
         if math.prod(inputs.shape[1:]) != math.prod(self.shape):
             raise InputError(
                 f"The network takes rows of shape {self.shape}, but these have "

@@ -82,6 +82,7 @@ class Parts(Source):
         self.part, self.starts = part, torch.tensor([0, *sizes]).cumsum(0)
 
     def fetch(self, places: Tensor) -> Batch:
+        """The rows numbered `places`, in that order. Each part that holds any is read once."""
         owners = torch.bucketize(places, self.starts, right=True) - 1
         pieces = [
             loaded(take(self.part(owner), places[owners == owner] - self.starts[owner]))
@@ -137,6 +138,7 @@ Inputs = Tensor | Rows
 
 
 def loaded(rows: Any) -> Batch:
+    """`Rows` read into one batch. Anything else is returned as it is."""
     return rows.load() if isinstance(rows, Rows) else rows
 
 
@@ -146,6 +148,7 @@ def held(inputs: Any) -> Inputs:
 
 
 def picked(rows: Inputs, picks: Iterable[Tensor]) -> Iterator[Batch]:
+    """A batch for each tensor of row numbers in `picks`, read when it is asked for."""
     if isinstance(rows, Rows):
         return rows.batches(picks)
     return (rows.index_select(0, places.to(rows.device)) for places in picks)

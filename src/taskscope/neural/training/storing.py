@@ -114,6 +114,7 @@ class Stored:
 
 
 def network_path(path: str | os.PathLike[str]) -> Path:
+    """The network's file in a folder of saved advice, or `path` itself if it is no folder."""
     return Path(path) / NETWORK_FILE if Path(path).is_dir() else Path(path)
 
 

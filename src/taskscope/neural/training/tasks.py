@@ -185,6 +185,7 @@ def read_more(task: Task, data: Any, layout: Layout, *, seed: int = 0) -> Task:
 
 
 def _codes(task: Task, labels: Array) -> Tensor:
+    """(rows,): each label's place among the task's classes, or for regression its float64 value."""
     if not task.classes:
         return as_tensor(labels, f"y of {task.name!r}").double()
     places = {label: place for place, label in enumerate(task.classes)}
@@ -197,6 +198,7 @@ def _codes(task: Task, labels: Array) -> Tensor:
 
 
 def _labels(name: Any, y: Any, rows: int) -> Array:
+    """(rows,): `y` as booleans, numbers or strings, with one label per row and none missing."""
     labels = as_array(y)
     if labels.shape not in ((rows,), (rows, 1)):
         raise InputError(
@@ -212,6 +214,10 @@ def _labels(name: Any, y: Any, rows: int) -> Array:
 
 
 def _kind(name: Any, labels: Array, kind: str | None) -> str:
+    """`kind` if given. Else regression for floats other than 0 and 1, and classes for the rest.
+
+    Integers with too many distinct values to be plainly classes are refused.
+    """
     if kind not in (None, "classification", "regression"):
         raise InputError(f"kind={kind!r} must be 'classification' or 'regression'.")
     is_float = labels.dtype.kind == "f"

@@ -24,6 +24,7 @@ _SMALL_BYTES = 2**20
 
 
 def trainable(model: nn.Module) -> list[nn.Parameter]:
+    """The weights that require gradients, or an InputError if there are none."""
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     if not weights:
         raise InputError("The model has no trainable weights. Unfreeze at least one layer.")
@@ -114,6 +115,7 @@ def own_state(model: nn.Module, keep: Callable[[str], bool] | None = None) -> di
 
 
 def frozen_samples(model: nn.Module) -> dict[str, Tensor]:
+    """Evenly spaced entries of each frozen weight that files leave out, by its name."""
     return {name: _sample(weight) for name, weight in frozen_base(model).items()}
 
 

@@ -241,6 +241,10 @@ def _output_columns(source: Examples, target: Examples, labels: str) -> tuple[Ar
 
 
 def _sample(task: Examples, columns: Array, trunk: nn.Module | None) -> Sample:
+    """A task's inputs, labels as output columns, and (rows, features) from any `trunk`.
+
+    `columns` is (classes,). Without a trunk, the features are the flattened inputs.
+    """
     inputs = task.inputs.cpu().float()
     features = (
         inputs
@@ -283,6 +287,11 @@ def _source_network(
 def _warnings(
     measured: dict[str, Length], reached: float, reachable: float, tested: Tensor, labels: str
 ) -> tuple[Notice, ...]:
+    """The caveat on settings, and warnings that the distance is noise or the path too short.
+
+    It is noise unless it exceeds the baseline by 2 sqrt(s_coupled^2 + s_baseline^2), for spreads s.
+    `reached` and `reachable` are the accuracies of the path and of fine-tuning on labels `tested`.
+    """
     found = {
         "fragile": "This distance depends on the steps, checkpoints, rate and batch size. "
         "Compare it only with distances of equal settings."

@@ -62,6 +62,7 @@ def step_lengths(before: Tensor, after: Tensor) -> Tensor:
 
 
 def accuracy(model: nn.Module, sample: Sample) -> float:
+    """The share of the sample's rows whose largest output is that of their label."""
     return share_correct(model, (sample.inputs, sample.labels))
 
 
@@ -195,6 +196,10 @@ def _moved(before: nn.Module, after: nn.Module, inputs: Tensor) -> Tensor:
 
 
 def _blended_loss(model: nn.Module, batch: Batch) -> Tensor:
+    """(1 - t) CE(source labels) + t CE(target labels), for the mean cross-entropy CE.
+
+    The batch is the inputs, the two (rows,) tensors of labels, and t.
+    """
     inputs, source_labels, target_labels, t = batch
     logs = forward(model, inputs).log_softmax(-1)
     losses = functional.nll_loss(logs, source_labels), functional.nll_loss(logs, target_labels)

@@ -257,6 +257,10 @@ class ModelZoo:
         return self
 
     def _next_member(self, new: Sequence[Name], episode: int) -> Member:
+        """Train a member on `new` tasks that have none yet, and fill its room with served tasks.
+
+        These are drawn by `drawing.chances` of their losses if draw="loss", and else uniformly.
+        """
         settings, place = self._settings, len(self._members)
         served = {name for member in self._members for name in member.tasks}
         rng = generator(settings.seed, _DRAW, place)
@@ -294,6 +298,11 @@ class ModelZoo:
         return Memory(*task.split(self._settings.validation, rng), len(task))
 
     def _loss(self, name: Name) -> float:
+        """The mean of -ln p[label] on the task's scored rows, for p = sum_m v_m p_m / sum_m v_m.
+
+        Member m has the vote v_m and (rows, classes) probabilities p_m. The sum is cached, so only
+        members added since the last call predict.
+        """
         rows = self._memories[name].scored
         total, counted = self._tallies.get(name, (torch.zeros(()), 0))
         for member in self._members[counted:]:
@@ -329,6 +338,7 @@ def _summed(members: Sequence[Member], name: Name, X: Inputs) -> Tensor:
 
 
 def _checked(name: Any) -> Name:
+    """A task's name as a plain str or int, which it must be."""
     name = name.item() if isinstance(name, np.generic) else name
     if not isinstance(name, str | int):
         raise InputError(

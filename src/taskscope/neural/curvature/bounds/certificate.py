@@ -191,6 +191,7 @@ class Certificate:
 
 
 def _rebuilt(state: dict[str, Any], model: nn.Module, path: object) -> Posterior:
+    """The stored posterior, on the CPU, around a copy of `model` as its architecture."""
     tensors: dict[str, torch.Tensor] = state["tensors"]
     center = working_copy(model, "cpu", tensors["log_precision"].dtype)[0]
     if state["standardized"]:

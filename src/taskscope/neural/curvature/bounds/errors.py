@@ -40,6 +40,7 @@ def sampled_error(
 
 
 def _mistakes(posterior: Posterior, inputs: Inputs, labels: Tensor) -> int:
+    """How many rows one forward pass of `posterior` gets wrong. A NaN logit counts as wrong."""
     with torch.no_grad():
         like = posterior.log_precision
         logits = posterior(to_device(inputs, like.device, like.dtype)).cpu()

@@ -168,6 +168,11 @@ def _quadratic_index(setup: Setup, posterior: Posterior, curvature: list[Tensor]
 
 
 def _set_variances(posterior: Posterior, curvature: list[Tensor], rows: float, index: int) -> None:
+    """Set the prior precision e to the grid's value at `index`, and the posterior's variances.
+
+    They are 1 / (2 (rows - 1) l + e) for curvature l, the optimum for a quadratic loss and an
+    isotropic prior. `curvature` has a tensor for each block, shaped as the block's matrix.
+    """
     precision = PRECISIONS.value(index)
     with torch.no_grad():
         posterior.log_precision.fill_(math.log(precision))

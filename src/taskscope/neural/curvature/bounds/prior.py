@@ -168,6 +168,7 @@ def _tensors(network: nn.Module) -> Iterator[tuple[str, Tensor]]:
 
 
 def _is_blank(tensor: Tensor) -> bool:
+    """Whether `tensor` is a usual initial constant throughout, or the integers 0, 1, 2, ..."""
     flat = tensor.flatten().cpu()
     if not flat.is_floating_point() and torch.equal(flat.long(), torch.arange(len(flat))):
         return True  # the positions of a transformer
