@@ -90,6 +90,10 @@ def reference_prior(
 
 
 def _probabilities(name: str, values: Any) -> tuple[Array, tuple[Notice, ...]]:
+    """(models, outcomes): each row over its sum, and a notice if a sum missed 1 by over 1e-5.
+
+    A sum that misses 1 by more than `ROUNDING` is refused.
+    """
     table = numbers(name, values, low=0)
     if table.ndim != 2 or not table.size:
         raise InputError(

@@ -24,6 +24,7 @@ def squared(margin: Array) -> tuple[Array, Array, Array]:
 
 
 def loss_function(loss: Loss) -> LossFunction:
+    """The function for "logistic" or "squared", or the user's own as it is."""
     return loss if callable(loss) else logistic if loss == "logistic" else squared
 
 

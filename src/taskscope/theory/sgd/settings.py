@@ -136,6 +136,7 @@ def check_settings(
 
 
 def _per_task(name: str, value: Any) -> tuple[float, ...]:
+    """One positive number, or the target's and the source's, as a tuple."""
     values = np.atleast_1d(np.asarray(value, dtype=object))
     if values.shape not in ((1,), (2,)):
         raise InputError(f"{name} must be one number, or a pair: the target's, then the source's.")
@@ -145,6 +146,10 @@ def _per_task(name: str, value: Any) -> tuple[float, ...]:
 def _task_weights(
     given: ArrayLike | None, pretrain_steps: int | None, steps: int, tasks: int
 ) -> Array:
+    """The tasks' weights: (tasks,) if constant, or a (steps, 2) schedule with the target first.
+
+    The default is all ones. `pretrain_steps` gives (0, 1) for that many steps, and then (1, 0).
+    """
     if pretrain_steps is not None:
         if given is not None:
             raise InputError("pretrain_steps sets the task weights. Give it or task_weights.")

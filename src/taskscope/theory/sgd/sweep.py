@@ -148,10 +148,12 @@ def long_table(curves: Iterable[tuple[Mapping[str, Any], SGDCurve | None]]) -> d
 
 
 def describe(point: Mapping[str, Any]) -> str:
+    """A point of a sweep as text, such as "lr=0.1, ridge=2"."""
     return ", ".join(f"{name}={label(value)}" for name, value in point.items())
 
 
 def label(value: Any) -> str:
+    """A setting's value as text, with floats to four significant digits."""
     return f"{value:.4g}" if isinstance(value, float) else str(_stored(value))
 
 
@@ -162,6 +164,7 @@ def _stored(value: Any) -> Any:
 def _check_values(
     vary: Mapping[str, Iterable[Any]], settings: Mapping[str, Any]
 ) -> dict[str, list[Any]]:
+    """The values of each varied setting as a list. Unknown and missing settings are refused."""
     if not isinstance(vary, Mapping) or not vary:
         raise InputError('Say what to vary, such as {"lr": [0.1, 0.2, 0.4]}.')
     known = [*_KEYWORDS, *_SOURCE_KEYWORDS]

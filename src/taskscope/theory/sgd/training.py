@@ -134,6 +134,7 @@ class Training:
         return y * (field if self.settings.clusters == 2 else field**2 - self.settings.door**2)
 
     def _loss(self, margin: Array) -> Array:
+        """The loss of each margin m: ln(1 + exp(-m)), (1 - m)^2 / 2, or the user's own."""
         loss = self.settings.loss
         if callable(loss):
             return loss(margin)[0]
@@ -173,6 +174,11 @@ class Training:
         return above(door, 0) + (above(-door, overlap) - above(door, overlap)) / 2
 
     def _check(self, t: int, records: list[tuple[float, ...]]) -> None:
+        """Raise a DivergenceError if the last record is not finite or its train loss is too high.
+
+        The limit is 100 times the first train loss or the loss at margin -1, whichever is larger in
+        size.
+        """
         column = MEASURES.index("train_loss")
         bearable = 100 * max(abs(records[0][column]), abs(self._loss(np.array([-1.0]))[0]))
         if not math.isfinite(sum(records[-1])) or records[-1][column] > bearable > 0:

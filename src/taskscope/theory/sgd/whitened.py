@@ -190,6 +190,7 @@ def _orthogonalize(basis: Array, vectors: Array) -> Array:
 
 
 def _gram(rows: Array) -> Array:
+    """(n, n): rows rows', for `rows` of shape (n, m). Costs O(n^2 m)."""
     # Not a BLAS product, whose rounding may depend on the number of threads.
     lower = np.zeros((len(rows), len(rows)))
     for t, row in enumerate(rows):

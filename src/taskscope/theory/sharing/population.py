@@ -39,6 +39,7 @@ class Population:
 
 
 def coefficient_rows(coefficients: Any) -> Array:
+    """(tasks, features): the coefficients as a checked array, with the target first."""
     array = numbers("coefficients", coefficients)
     if array.ndim != 2 or not array.size:
         raise InputError(

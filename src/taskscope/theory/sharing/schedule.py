@@ -124,6 +124,7 @@ def incremental_schedule(
 
 
 def _rows(name: str, pair: Any) -> Rows:
+    """A checked pair (X, y) with at least one row. X keeps its type if it has a shape."""
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise InputError(f"{name} must be a pair (X, y), and sources a list of such pairs.")
     X, y = pair[0] if hasattr(pair[0], "shape") else np.asarray(pair[0]), np.asarray(pair[1])

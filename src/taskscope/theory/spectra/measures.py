@@ -95,6 +95,7 @@ def sloppiness(
 
 
 def check_scale(rows: int, precision: float) -> None:
+    """Require at least 2 rows, and a finite prior precision above 0."""
     if rows < 2:
         raise InputError(f"A spectrum needs at least 2 rows, not {rows}.")
     if not 0 < precision < math.inf:

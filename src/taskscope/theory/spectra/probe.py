@@ -138,6 +138,7 @@ def redundancy(
 
 
 def _codes(values: ArrayLike, rows: int, name: str) -> Array:
+    """(rows,): each value's place among the sorted distinct ones. Missing values are refused."""
     given = np.asarray(values)
     if given.shape not in ((rows,), (rows, 1)):
         raise InputError(f"X has {rows} rows, but {name} has the shape {given.shape}.")
@@ -148,6 +149,10 @@ def _codes(values: ArrayLike, rows: int, name: str) -> Array:
 
 
 def _labels(y: ArrayLike, rows: int, kind: Kind | None) -> tuple[Array, Kind]:
+    """The (rows,) class codes or floats, and their kind.
+
+    By default, numbers with fractions or over `_MOST_CLASSES` distinct values are for regression.
+    """
     codes, given = _codes(y, rows, "y"), np.asarray(y).ravel()
     if codes.max() == 0:
         raise InputError("y has the same value in every row, so there is nothing to predict.")
@@ -165,6 +170,7 @@ def _labels(y: ArrayLike, rows: int, kind: Kind | None) -> tuple[Array, Kind]:
 
 
 def _sizes(dimensions: int | list[int] | tuple[int, ...] | None, rank: int) -> list[int]:
+    """The subspaces' sizes, rising: by default rank // 81, 27, 9 and 3, and at least 1."""
     if rank == 0:
         raise InputError("No feature varies between rows, so there is no subspace to probe.")
     if dimensions is None:

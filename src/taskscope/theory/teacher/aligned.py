@@ -46,6 +46,7 @@ class AlignedDynamics:
 
 
 def checked_fidelity(label_fidelity: Any, relatedness: float | None) -> tuple[Array, float]:
+    """The (1,) or (2,) label fidelities and the relatedness, which for one task defaults to 0."""
     fidelity = np.atleast_1d(numbers("label_fidelity", label_fidelity, low=0, high=1))
     if fidelity.shape not in ((1,), (2,)):
         raise InputError(

@@ -154,6 +154,7 @@ def label_drive(teacher: Array, noise: float) -> Array:
 
 
 def _centered(name: str, value: Any, axes: tuple[str, ...]) -> Array:
+    """The (..., classes, columns) array less its mean over classes, which softmax ignores."""
     array = numbers(name, value)
     if array.ndim != len(axes) or not array.size or array.shape[-2] < 2:
         raise InputError(

@@ -14,6 +14,7 @@ from taskscope.core.errors import InputError
 
 
 def checked_times(times: Any) -> Array:
+    """(times,): one or more times of 0 or more, each a learning rate times steps."""
     array = np.atleast_1d(numbers("times", times, low=0))
     if array.ndim != 1 or not array.size:
         raise InputError("times must be a list of at least one time: learning rate times steps.")
