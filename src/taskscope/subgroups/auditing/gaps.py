@@ -89,6 +89,15 @@ def _against_others(part: Estimates, level: float) -> tuple[Array, Array, Array]
 
 
 def _range(part: Estimates, names: Sequence[Any], level: float, shared: float) -> dict[str, Any]:
+    """The highest less the lowest of the groups' values v, its interval, and the two groups.
+
+    By Newcombe's method, with intervals (l, h) at the level `shared` for low and `level` for high:
+
+        low  = max(0, max_{i != j} v_i - v_j - sqrt((v_i - l_i)^2 + (h_j - v_j)^2))
+        high = max_{i != j} v_i - v_j + sqrt((h_i - v_i)^2 + (v_j - l_j)^2)
+
+    v, l and h are (groups,). With fewer than two known values the gap is NaN.
+    """
     known = ~np.isnan(part.value)
     if known.sum() < 2:
         return _NO_GAP
@@ -108,6 +117,7 @@ def _range(part: Estimates, names: Sequence[Any], level: float, shared: float) -
 
 
 def _widest(ranges: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The range with the largest gap, with each end of its interval the largest among all."""
     known = [one for one in ranges if not math.isnan(one["gap"])]
     if not known:
         return dict(_NO_GAP)

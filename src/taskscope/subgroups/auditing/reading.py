@@ -173,6 +173,11 @@ def _classes(given: Given, predicted: Given | None, named: Any) -> dict[str, Any
 def _class_scores(
     scores: Columns, predicted: Given | None, keyed: dict[str, Any]
 ) -> tuple[Array, Form]:
+    """The scores, (rows,) for two classes and else (rows, classes), and their form.
+
+    One column of predicted classes is a "decision". Scores in [0, 1], which over several columns
+    sum to about 1, are a "probability". Others are a "ranking", by the difference for two columns.
+    """
     count = len(keyed)
     if predicted is not None:
         distinct = pd.unique(predicted.values[predicted.present])
@@ -200,6 +205,7 @@ def _class_scores(
 
 
 def _decisions(predicted: Given, keyed: dict[str, Any]) -> Array:
+    """Predicted classes one-hot, (rows, classes), or (rows,) for two; NaN where missing."""
     codes = {key: code for code, key in enumerate(keyed)}
     if len(keyed) == 2 and keyed.keys() <= FLAGS.keys():
         truths = {FLAGS[key]: code for key, code in codes.items()}
@@ -220,6 +226,7 @@ def _decisions(predicted: Given, keyed: dict[str, Any]) -> Array:
 
 
 def _numbers(scores: Columns) -> Array:
+    """(rows, columns): the scores, with NaN for those that are missing or infinite."""
     columns = []
     for name in scores.names:
         values, strays = scores.table.numbers(name)

@@ -153,6 +153,11 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return result if hasattr(X, "columns") else result.to_numpy()
 
     def _harmonized(self, frame: pd.DataFrame) -> Array:
+        """(rows, features): each row's residuals, rebuilt as at the reference or an average site.
+
+        With a flow f, residuals r first become f^-1(f(r; site, covariates); reference, covariates).
+        The reference's rows, and features that a site did not measure, are returned as given.
+        """
         sites = self._sites(frame)
         terms, given = self._terms(frame), _numbers(frame, self._features)
         kept = self._unmeasured[sites]
@@ -203,6 +208,7 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("site=, covariates= and features= must name different columns.")
 
     def _named(self, given: Any, option: str) -> list[str]:
+        """The names of the columns that `given` stands for, by name or else by position."""
         single = isinstance(given, str | int | np.integer) or option == "site"
         names = []
         for column in [given] if single else given:
@@ -224,6 +230,7 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return _codes(frame, self._site, self.sites_, remedy)
 
     def _choose_reference(self, sites: Array) -> int | None:
+        """The code of the `reference` site. Without one: the largest for a flow, and else None."""
         if self.reference is None:
             return int(np.bincount(sites).argmax()) if self.method == "flow" else None
         if spell(self.reference) not in self.sites_:
@@ -267,6 +274,7 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(np.c_[np.eye(len(self.sites_))[sites], terms])
 
     def _warnings(self, y: Any, sites: Array, terms: Array) -> list[Notice]:
+        """Warnings of confounded labels, small sites, no features and unmeasured features."""
         found = [] if y is None else label_confounding(y, sites, terms)
         counts = zip(self.sites_, np.bincount(sites), strict=True)
         if small := [name for name, count in counts if count < _FEW_ROWS]:
@@ -328,6 +336,7 @@ def _words(frame: pd.DataFrame, name: str) -> tuple[Array, list[str]]:
 
 
 def _codes(frame: pd.DataFrame, name: str, known: list[str], remedy: str) -> Array:
+    """(rows,): the place of each row's value in `known`. An unseen value is an InputError."""
     codes, words = _words(frame, name)
     if unseen := [word for word in words if word not in known]:
         raise InputError(
@@ -338,6 +347,7 @@ def _codes(frame: pd.DataFrame, name: str, known: list[str], remedy: str) -> Arr
 
 
 def _numbers(frame: pd.DataFrame, names: list[str]) -> Array:
+    """(rows, names): those columns as floats, with NaN for missing. Infinity is refused."""
     try:
         values = frame[names].to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError) as error:
@@ -350,6 +360,7 @@ def _numbers(frame: pd.DataFrame, names: list[str]) -> Array:
 
 
 def _complete(frame: pd.DataFrame, name: str) -> Array:
+    """(rows, 1): a column of numbers, which must have no missing value."""
     values = _numbers(frame, [name])
     if np.isnan(values).any():
         raise _missing(name, int(np.isnan(values).sum()))

@@ -105,6 +105,7 @@ def mention_missing_codes(table: Table, name: str, values: Array) -> None:
 def _attribute(
     table: Table, name: str, rows: Array, cut: Any, default: int, alone: bool
 ) -> Attribute:
+    """A column's groups on `rows`: bands or categories, none empty, and missing values last."""
     look = table.look(name)
     declared = isinstance(table.dtypes[name], pd.CategoricalDtype) or any(
         table.find(column) == name for column in table.settings.categorical
@@ -195,6 +196,11 @@ def _bands(table: Table, name: str, rows: Array, cut: Any, default: int) -> Cell
 
 
 def _edges(name: str, values: Array, cut: Any) -> Array:
+    """The sorted, distinct edges of bands: the finite numbers in `cut`, or quantiles for a count.
+
+    A count k gives the quantiles 1/k to (k - 1)/k of `values`. Unless all are whole, they are
+    rounded down for display, by at most 0.2% of the narrowest band below the last edge.
+    """
     if isinstance(cut, numbers.Integral) and 2 <= int(cut) <= _MOST_GROUPS:
         edges = np.quantile(values, np.arange(1, int(cut)) / int(cut), method="higher")
         # Where the least value fills a band, the next value has to start the next one.

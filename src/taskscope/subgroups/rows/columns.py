@@ -65,6 +65,7 @@ def locate(arguments: Mapping[str, Any], data: Any, settings: Settings) -> dict[
 
 
 def _in_memory(role: str, value: Any, settings: Settings) -> Columns:
+    """An array, tensor, list, mapping or frame as columns of a table, aligned by position."""
     origin = f"The argument {role!r}"
     if isinstance(value, str):
         raise InputError(f"{origin} is the name {value!r}. Give the table that has it as data=.")
