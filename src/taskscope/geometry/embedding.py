@@ -96,6 +96,7 @@ def inpca(distances: Any, dimensions: int = 3) -> Embedding:
 
 
 def _checked(distances: Any) -> Array:
+    """(models, models): (D + D') / 2, for a finite D that is symmetric to 1e-5 of max abs(D)."""
     matrix = np.asarray(distances, dtype=np.float64)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise InputError(

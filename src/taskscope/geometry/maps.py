@@ -159,6 +159,10 @@ def _common_shape(runs: Sequence[Run]) -> tuple[int, int]:
 
 
 def _against_truth(run: Run, labels: Array, truth: Array) -> dict[str, Array]:
+    """A run's progress, accuracy, and distances to the geodesic and to truth, by name.
+
+    Each is (checkpoints,). Distances are Bhattacharyya's, and `truth` is (samples, classes).
+    """
     rows = []
     for stored in run.probabilities:
         table = tables.normalized(stored, name=run.name)

@@ -46,6 +46,7 @@ class Models:
 
 
 def sample_blocks(samples: int, size: int) -> Iterator[slice]:
+    """Consecutive slices of at most `size` samples, with progress reported."""
     blocks = [slice(start, min(start + size, samples)) for start in range(0, samples, size)]
     return track(blocks, "Distances")
 
