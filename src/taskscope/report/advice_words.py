@@ -51,6 +51,7 @@ _REASONS = {
 
 
 def metric_name(advice: Advice) -> str:
+    """The advice's metric in words, such as "mean squared error"."""
     return _METRICS.get(advice.metric, advice.metric)
 
 
@@ -65,14 +66,17 @@ def has_heads(advice: Advice) -> bool:
 
 
 def own_part(advice: Advice) -> str:
+    """What each source has to itself in the model: "a head" or "an offset"."""
     return "a head" if has_heads(advice) else "an offset"
 
 
 def direction(advice: Advice) -> str:
+    """Whether higher or lower is better in the advice's metric, as a phrase."""
     return f"{'higher' if advice.metric in HIGHER_IS_BETTER else 'lower'} is better"
 
 
 def level(advice: Advice) -> str:
+    """The confidence level of the intervals, such as "95%"."""
     return f"{100 * advice.confidence:g}%"
 
 
@@ -118,6 +122,7 @@ def label_count(labels: float) -> str:
 
 
 def weight_text(weight: float) -> str:
+    """A weight to two significant digits, or as a whole number from 10 up."""
     if math.isnan(weight):
         return MISSING
     return f"{weight:.2g}" if weight < 10 else f"{weight:,.0f}"
@@ -141,6 +146,7 @@ def chance_text(chance: float) -> str:
 
 
 def likelihood_word(chance: float) -> str:
+    """A probability in words, from "very unlikely" to "very likely"; empty for NaN."""
     return next((word for below, word in _LIKELIHOODS if chance < below), "")
 
 
@@ -158,6 +164,7 @@ def instruction(advice: Advice, source: Any) -> str:
 
 
 def usual_action(sources: pd.DataFrame) -> str:
+    """The most common action among `sources`. A tie goes to the earlier in `ACTIONS`."""
     return max(ACTIONS, key=list(sources["action"]).count)
 
 
@@ -168,6 +175,7 @@ def action_tally(sources: pd.DataFrame) -> str:
 
 
 def member_names(names: Sequence[str]) -> str:
+    """Up to three shortened names, or the first two and how many more there are."""
     shown = [shorten(name, 20) for name in names[: 3 if len(names) <= 3 else 2]]
     more = len(names) - len(shown)
     return ", ".join(shown) + (f" and {more:,} more" if more else "")

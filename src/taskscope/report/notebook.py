@@ -12,4 +12,5 @@ if TYPE_CHECKING:
 
 
 def notebook_html(advice: Advice) -> str:
+    """The report's overview, as an HTML fragment."""
     return render(overview(advice), fragment=True)

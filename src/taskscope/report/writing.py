@@ -29,6 +29,7 @@ def write_report(result: object, path: str | os.PathLike[str]) -> Path:
 
 
 def html(result: object) -> str:
+    """The report of any taskscope result, as the text of one HTML document."""
     return rendered(result, "html")
 
 

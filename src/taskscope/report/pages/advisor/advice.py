@@ -56,6 +56,7 @@ _ERRORS = {
 
 
 def page(advice: Advice) -> Page:
+    """The overview, then amounts, forecast, model card, shift, guide, notes and provenance."""
     top = overview(advice)
     notes = Section("What was read and aligned", [Notices(advice.notes, tone="neutral")])
     ahead = forecast.sections(advice.forecast) if advice.forecast else []
@@ -94,6 +95,10 @@ def overview(advice: Advice) -> Page:
 
 
 def _key_figures(advice: Advice) -> KeyFigures:
+    """The gains as advised and pooled, the sources to keep, and their worth in labels.
+
+    Advice that the target has not confirmed shows its expected score in place of the gains.
+    """
     if advice.sources.empty:
         return KeyFigures([])
     kept = advice.sources["action"] != "drop"
@@ -130,6 +135,7 @@ def _key_figures(advice: Advice) -> KeyFigures:
 
 
 def _scores(advice: Advice) -> Section:
+    """Each model's held-out score with its interval, and its change in error from the baseline."""
     if advice.scores["value"].isna().all():
         return Section("", [])
     # A pooled model can be so far off that an axis with room for it would flatten the other two.

@@ -15,6 +15,7 @@ _MOST_ROWS = 6
 
 
 def shift_section(advice: Advice) -> Section:
+    """The columns that differ most, the nearest sources, and how many rows are unlike any."""
     if (shift := advice.shift) is None:
         return Section("", [])
     columns = Table(

@@ -46,6 +46,7 @@ def tone_of(low: float, high: float) -> Tone:
 
 
 def gains_section(advice: Advice) -> Section:
+    """Each source's verdict, and its gain alone, on top of the others and pooled whole."""
     if advice.sources.empty:
         return Section("", [])
     start, stop = _gain_axis(advice.sources)
@@ -86,6 +87,7 @@ def gains_section(advice: Advice) -> Section:
 
 
 def amounts_section(advice: Advice) -> Section:
+    """Each source's weight, share of the rows and worth, and the error against its weight."""
     if advice.sources.empty:
         return Section("", [])
     changes = advice.curves.replace([np.inf, -np.inf], np.nan).dropna(how="all") - 1
@@ -171,6 +173,10 @@ def _gain_axis(sources: pd.DataFrame) -> tuple[float, float]:
 
 
 def _change_axis(changes: pd.DataFrame) -> tuple[float, float]:
+    """The axis limits for (sources, weights) relative changes in error, with 6% of room.
+
+    They cover at least -2% to 2%. The top is cut at 50%, or twice the largest fall if that is more.
+    """
     values = changes.to_numpy(float)
     bottom = np.nanmin(values, initial=-0.02)
     top = min(np.nanmax(values, initial=0.02), max(-2 * bottom, 0.5))
@@ -179,6 +185,7 @@ def _change_axis(changes: pd.DataFrame) -> tuple[float, float]:
 
 
 def _curves(advice: Advice, changes: pd.DataFrame, bottom: float, top: float) -> Chart:
+    """The change in error against each source's weight, with only the extreme sources named."""
     named = words.extremes(advice.sources.loc[changes.index], _MOST_NAMED_CURVES)["verdict"]
     cool, warm = iter(_COOL), iter(_WARM)
     colors = {name: next(warm if verdict == "hurts" else cool) for name, verdict in named.items()}

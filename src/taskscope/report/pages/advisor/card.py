@@ -46,6 +46,7 @@ _CALIBRATION = {
 
 
 def sections(advice: Advice) -> list[Section]:
+    """The model card and what the model relies on; nothing if the advice has no card."""
     if (card := advice.card) is None:
         return []
     relies: list[Block] = [
@@ -69,6 +70,7 @@ def sections(advice: Advice) -> list[Section]:
 
 
 def provenance(advice: Advice) -> Section:
+    """The version, seed, options and input hashes, folded away; empty if none were recorded."""
     if not (origin := advice.provenance):
         return Section("", [])
     options = ", ".join(f"{name}={value!r}" for name, value in origin["options"].items())

@@ -45,6 +45,7 @@ def checks(advice: Advice, card: ModelCard) -> list[Block]:
 
 
 def effects(advice: Advice, card: ModelCard) -> list[Block]:
+    """A chart of the prediction against each column in `card.effects`, on one shared scale."""
     if card.effects.empty:
         return []
     values = card.effects["prediction"]
@@ -55,6 +56,7 @@ def effects(advice: Advice, card: ModelCard) -> list[Block]:
 
 
 def positive(advice: Advice) -> str:
+    """The name of a binary model's positive class, shortened and in quotes."""
     return f"“{shorten(str(advice.model.classes_[1]), 30)}”"
 
 

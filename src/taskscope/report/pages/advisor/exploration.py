@@ -21,6 +21,7 @@ _STOPS_SHOWN = 500
 
 
 def page(plan: Plan) -> Page:
+    """The routes and their stops, and the estimates once there are two readings or more."""
     answers: list[Block] = []
     if len(plan.readings) > 1:
         answers = [*_answers(plan), _map(plan)]
@@ -56,6 +57,7 @@ def page(plan: Plan) -> Page:
 
 
 def summary(plan: Plan) -> str:
+    """The finding, the tables of agents and estimates, and each agent's sites, as text."""
     tables = [_agents(plan)] if any(plan.routes) else []
     tables += _answers(plan) if len(plan.readings) > 1 else []
     parts = [terminal.table(table.header, table.rows) for table in tables if table]
@@ -118,6 +120,8 @@ def _answers(plan: Plan) -> list[Table]:
 
 
 def _routes(plan: Plan) -> Chart:
+    """A map of the routes and depots, over sites shaded by their remaining uncertainty."""
+
     def draw(figure: Figure) -> None:
         from taskscope.report.charts import INK, PALETTE
 

@@ -36,6 +36,7 @@ _BANDS = "The bands show how sure the change from today is. The table adds how s
 
 
 def page(forecast: Forecast) -> Page:
+    """The forecast's sections as a report of their own."""
     return Page(title="What would more data do?", sections=sections(forecast))
 
 
@@ -62,6 +63,7 @@ def sections(forecast: Forecast) -> list[Section]:
 
 
 def summary(forecast: Forecast) -> str:
+    """The error with more target labels, each source's effect, and the caveats, as text."""
     interval = f"{100 * forecast.confidence:g}% interval"
     rows = [
         [f"{row.Index}x", f"{row.rows:,}", *_pair(row, "alone"), *_pair(row, "advised")]

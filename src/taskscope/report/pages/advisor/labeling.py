@@ -18,6 +18,7 @@ _ROWS_NAMED, _COLUMNS_SHOWN, _CELL_WIDTH = 30, 6, 40
 
 
 def summary(choice: Choice) -> str:
+    """What was chosen, the expected gain and the first rows' positions, as text."""
     named = ", ".join(map(str, choice.rows[:_ROWS_NAMED])) + ", ..." * (
         len(choice.rows) > _ROWS_NAMED
     )
@@ -25,6 +26,7 @@ def summary(choice: Choice) -> str:
 
 
 def page(choice: Choice) -> Page:
+    """The chosen rows, best first, with why each was chosen and its first columns."""
     features = choice.table().drop(columns=choice.label)
     shown = features.iloc[:, :_COLUMNS_SHOWN]
     rows = [
@@ -59,6 +61,7 @@ def _chosen(choice: Choice) -> str:
 
 
 def _gain(choice: Choice) -> str:
+    """A sentence on the expected fall in loss, against that from as many random rows."""
     if math.isnan(choice.gain):
         return "There is no model yet to expect a gain from, so they were chosen to span the table."
     return (

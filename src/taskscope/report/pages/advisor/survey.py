@@ -30,6 +30,7 @@ _TREE = (
 
 
 def page(result: Survey) -> Page:
+    """The groups to train together, the matrix of gains, the map, the tree and every task."""
     size = len(result.tasks)
     side = min(3.2 + 0.45 * size, 7.6)
     gains = Chart(partial(charts.draw_gains, result), _GAINS, width=side + 1, height=side)

@@ -32,6 +32,7 @@ def _colors(result: Survey) -> list[str]:
 
 
 def draw_gains(result: Survey, figure: Figure) -> None:
+    """A heat map of each target's gain from each source, in the order of the tree's leaves."""
     order = hierarchy.leaves_list(result.tree)
     frames = result.gains, result.helps, result.reversed
     gains, helps, turned = (frame.to_numpy()[np.ix_(order, order)] for frame in frames)
@@ -61,6 +62,7 @@ def draw_gains(result: Survey, figure: Figure) -> None:
 
 
 def draw_tree(result: Survey, figure: Figure) -> None:
+    """The dendrogram of the tasks. A branch has its group's color until it joins another."""
     order = hierarchy.leaves_list(result.tree)
     places, heights = np.argsort(order).astype(float).tolist(), [0.0] * len(order)
     colors = _colors(result)
@@ -80,6 +82,7 @@ def draw_tree(result: Survey, figure: Figure) -> None:
 
 
 def draw_map(result: Survey, figure: Figure) -> None:
+    """The tasks on two axes, colored by group and sized by rows, with the outer ones named."""
     tasks = result.tasks
     axes = figure.subplots()
     sizes = 15 + 110 * np.sqrt(tasks["rows"] / tasks["rows"].max())

@@ -18,6 +18,7 @@ _MOST_NAMED = 8
 
 
 def finding(result: Survey) -> str:
+    """How many tasks another task clearly helps, and how many to train together."""
     helped = int(result.helps.any(axis=1).sum())
     together = [group for group in result.groups if len(group) > 1]
     verb = "is" if helped <= 1 else "are"
@@ -50,6 +51,7 @@ def group_rows(result: Survey, *, most: int | None = None) -> list[list[str]]:
 
 
 def task_table(result: Survey) -> tuple[list[str], list[list[str]]]:
+    """The header, and a row for each task with its best source and the gain from it."""
     header = ["Task", "Rows", "Best source", "Action", "Chance", "Gain", "Interval", "Helps"]
     rows, actions = [], result.actions
     for name, task in result.tasks.iterrows():
@@ -69,6 +71,7 @@ def task_table(result: Survey) -> tuple[list[str], list[list[str]]]:
 
 
 def summary(result: Survey) -> str:
+    """The finding, the groups and the first rows of the table of tasks, as text."""
     header, rows = task_table(result)
     lines = [wrap(finding(result)), ""]
     for title, within, names in group_rows(result, most=_MOST_NAMED):

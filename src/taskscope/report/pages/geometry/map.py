@@ -40,6 +40,7 @@ _GLOSSARY = (
 
 
 def page(result: ModelMap) -> Page:
+    """The map, each run's progress and last checkpoint, and the distances between paths."""
     axes = Details("The axes", [axis_table(result.eigenvalues, result.explained_stress)])
     return Page(
         title="Map of models",
@@ -106,6 +107,7 @@ def _separations(result: ModelMap) -> list[Block]:
 
 
 def axis_table(eigenvalues: Array, explained_stress: Array) -> Table:
+    """Each nonzero eigenvalue, with the stress explained up to and including its axis."""
     rows = [
         [map_charts.axis_name(eigenvalues, axis), number(value), percent(explained_stress[axis])]
         for axis, value in enumerate(eigenvalues)

@@ -25,6 +25,7 @@ _MOST_IN_LEGEND = len(PALETTE) * len(_DASHES)
 
 
 def axis_name(eigenvalues: Array, axis: int) -> str:
+    """The axis numbered from 1, and marked as time-like if its eigenvalue is negative."""
     return f"Axis {axis + 1}" + (" (time-like)" if eigenvalues[axis] < 0 else "")
 
 
@@ -101,6 +102,7 @@ def _legend(figure: Figure, lines: list[Any], result: ModelMap) -> None:
 
 
 def draw_projections(result: ModelMap, figure: Figure) -> None:
+    """The runs, the geodesic and its ends, on axes 1 and 2 and on axes 1 and 3."""
     for upward, axes in enumerate(_two_panels(figure), 1):
         lines = []
         for run, color, (dash, _) in _styled(result):
@@ -120,6 +122,7 @@ def draw_projections(result: ModelMap, figure: Figure) -> None:
 
 
 def draw_progress(result: ModelMap, figure: Figure) -> None:
+    """Each run's progress against its steps, and its distance to the geodesic against progress."""
     over_time, sideways = _two_panels(figure)
     lines = []
     for run, color, (dash, _) in _styled(result):
@@ -138,6 +141,7 @@ def draw_progress(result: ModelMap, figure: Figure) -> None:
 
 
 def draw_separations(result: ModelMap, figure: Figure) -> None:
+    """A heat map of the mean distance between each two runs at equal progress."""
     axes = figure.subplots()
     image = axes.imshow(np.asarray(result.separations), cmap="Blues", interpolation="none")
     if len(result.runs) <= _MOST_IN_LEGEND:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 def page(result: Embedding) -> Page:
+    """The models on the first two axes, and the table of axes."""
+
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
         x = result.coordinates[:, 0]

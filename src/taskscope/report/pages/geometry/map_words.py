@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def finding(result: ModelMap) -> str:
+    """The stress that three axes explain, and with labels the run that ends furthest along."""
     models = sum(len(run.steps) for run in result.runs)
     text = (
         f"Three axes explain {percent(result.explained_stress[2])} of the stress among "
@@ -45,6 +46,7 @@ def run_table(result: ModelMap) -> tuple[list[str], list[list[str]]]:
 
 
 def summary(result: ModelMap) -> str:
+    """The finding and the table of runs, as text."""
     header, rows = run_table(result)
     return "\n".join([wrap(finding(result)), "", table([name.lower() for name in header], rows)])
 

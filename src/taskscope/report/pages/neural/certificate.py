@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 
 def page(result: Certificate) -> Page:
+    """The bound, its assumptions, the terms that add up to it, and the methods tried."""
     tone: Tone = "good" if result.bound < result.baseline_error else "caution"
     figures = [
         KeyFigure("True error, at most", rounded_up(result.bound), "certified", tone),
@@ -61,6 +62,7 @@ def page(result: Certificate) -> Page:
 
 
 def summary(result: Certificate) -> str:
+    """The statement, the error at each stage of the bound, and the assumptions, as text."""
     rows = [(name.lower(), shown) for name, _, shown in _stages(result)]
     return "\n".join(
         [

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 
 def page(result: DeepPrior) -> Page:
+    """The information, the particles' accuracies, the predicted classes' shares and the losses."""
     settings, scores = result.settings, result.validation
     most = min(math.log(settings["particles"]), settings["order"] * math.log(len(result.classes)))
     figures = [

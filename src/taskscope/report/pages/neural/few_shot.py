@@ -19,6 +19,7 @@ _METHODS = {
 
 
 def page(result: FewShot) -> Page:
+    """The method and any accuracy, with each class's support rows and share of the queries."""
     header = ["Class", "Support rows"]
     columns = [list(map(str, result.classes)), [f"{shots:,}" for shots in result.shots]]
     if result.shares is not None and result.initial_shares is not None:

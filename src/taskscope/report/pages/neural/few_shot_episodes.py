@@ -30,6 +30,7 @@ _share = "{:.1%}".format
 
 
 def page(result: Episodes) -> Page:
+    """Each method's accuracy over the episodes, and its regression on their hardness."""
     settings, scores = result.settings, result.scores
     fits = [
         [str(row.Index), *map(number, (row.correlation, row.intercept, row.slope, row.area))]
@@ -104,6 +105,8 @@ def _accuracy(result: Episodes) -> Table:
 
 
 def _hardness(result: Episodes) -> Chart:
+    """Each episode's accuracy against its hardness, with a fitted line for each method."""
+
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
         ends = np.array([result.hardness.min(), result.hardness.max()])

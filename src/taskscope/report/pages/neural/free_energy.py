@@ -34,6 +34,7 @@ _TERMS = [
 
 
 def page(result: FreeEnergySurface) -> Page:
+    """Rate, distortion, loss and free energy at each point of the grid, and their derivatives."""
     plain, derived = [], []
     for at in np.ndindex(result.rate.shape):
         terms = result.rate, result.distortion, result.classification_loss, result.free_energy
@@ -77,6 +78,7 @@ def _point(result: FreeEnergySurface, at: tuple[int, ...]) -> str:
 
 
 def _lead(result: FreeEnergySurface) -> str:
+    """The point of the lowest loss: on validation rows if all points have one, else in training."""
     validated = np.isfinite(result.validation_loss).all()
     losses = result.validation_loss if validated else result.classification_loss
     at = tuple(map(int, np.unravel_index(losses.argmin(), losses.shape)))

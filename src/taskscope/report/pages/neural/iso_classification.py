@@ -29,6 +29,7 @@ _TONES: dict[str, Tone] = {"held": "good", "above": "bad", "below": "caution"}
 
 
 def page(result: IsoClassification) -> Page:
+    """Whether the loss was held, with the weights, rate, distortion and loss at each stage."""
     steering = "validation" if result.settings["validation_rows"] else "training"
     stages, missed = len(result.status), sum(status != "held" for status in result.status)
     band = "within {} of" if result.settings["two_sided"] else "at most {} above"

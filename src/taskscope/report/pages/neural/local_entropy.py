@@ -18,6 +18,7 @@ _MOST_MARKED = 30
 
 
 def page(result: LocalEntropyFit) -> Page:
+    """The losses and the coupling by round, and for Parle the spread of the replicas."""
     replicas = result.settings["replicas"]
     lead = f"The training loss ended at {number(result.train_loss[-1])}."
     if (best := result.best_round) is not None:

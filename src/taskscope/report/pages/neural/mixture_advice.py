@@ -39,6 +39,7 @@ _MOST_SOURCES = 12
 
 
 def page(advice: MixtureAdvice) -> Page:
+    """The overview, then the training runs, the notes and the provenance."""
     top = _overview(advice)
     notes = Section("What was read", [Notices(advice.notes, tone="neutral")])
     return dataclasses.replace(
@@ -47,6 +48,7 @@ def page(advice: MixtureAdvice) -> Page:
 
 
 def notebook_html(advice: MixtureAdvice) -> str:
+    """The report's overview, as an HTML fragment."""
     return render(_overview(advice), fragment=True)
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def page(result: SharedNetwork) -> Page:
+    """Each task's rows, weight and share of the loss, and the losses during training."""
     target = shorten(next(iter(result.weights)), 60)
     # Stage 0 is the target alone, while epochs are counted from 1.
     unit, first = ("stage", 0) if result.incremental else ("epoch", 1)

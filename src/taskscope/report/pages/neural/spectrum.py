@@ -38,6 +38,7 @@ _LISTED = 20
 
 
 def page(result: Spectrum) -> Page:
+    """The finding, the spectrum's `blocks` and the warnings."""
     return Page(
         title=f"Spectrum of the {_NAMES[result.matrix]}",
         lead=finding(result),
@@ -47,6 +48,7 @@ def page(result: Spectrum) -> Page:
 
 
 def finding(result: Spectrum) -> str:
+    """How many of the directions are stiff, and for which rows and prior precision."""
     measures = result.sloppiness
     return (
         f"{_stiff(result).capitalize()} of the {result.dimension:,} directions "
@@ -56,6 +58,7 @@ def finding(result: Spectrum) -> str:
 
 
 def blocks(result: Spectrum) -> list[Block]:
+    """The key figures, the chart of eigenvalues, the measures of sloppiness and the top values."""
     measures, values = result.sloppiness, result.eigenvalues
     figures = [
         KeyFigure("Stiff directions", _stiff(result), f"of {result.dimension:,}"),

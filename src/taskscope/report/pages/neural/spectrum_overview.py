@@ -42,6 +42,7 @@ class Overview:
 
 
 def page(result: Overview) -> Page:
+    """A section on the inputs, and one each on redundancy and curvature if they were measured."""
     sections = [
         Section("Warnings", [Notices(result.warnings)]),
         Section("Inputs", spectrum_inputs.blocks(result.inputs)),
@@ -61,6 +62,7 @@ def page(result: Overview) -> Page:
 
 
 def summary(result: Overview) -> str:
+    """The finding of each part, with the probes' scores and the top eigenvalues, as text."""
     lines = ["Inputs", terminal.wrap(spectrum_inputs.finding(result.inputs))]
     if probes := result.redundancy:
         rows = [

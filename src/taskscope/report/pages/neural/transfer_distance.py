@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def page(result: TransferDistance) -> Page:
+    """The coupled length beside the baseline, uncoupled and fine-tuning ones, over the repeats."""
     lengths = {
         "Coupled": result.coupled,
         "Coupled, to a fresh sample of the source": result.baseline,

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def page(result: Tuned) -> Page:
+    """Each candidate's held-out loss, the one chosen, and what the old task loses if measured."""
     rows: list[list[Cell]] = [
         [name, number(loss), number(result.errors[name]), ""]
         for name, loss in result.losses.items()

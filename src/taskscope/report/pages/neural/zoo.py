@@ -41,6 +41,8 @@ _TERMS = [
 
 
 def page(result: ZooEvaluation) -> Page:
+    """Accuracy, forgetting, transfer and the gain from sharing, overall and by task."""
+
     def figure(label: str, measure: str) -> KeyFigure:
         value, error = getattr(result, measure), result.errors[measure]
         note = "" if math.isnan(error) else f"points, standard error {100 * error:.1f}"
@@ -96,6 +98,7 @@ def page(result: ZooEvaluation) -> Page:
 
 
 def _lead(result: ZooEvaluation, tone: Tone) -> str:
+    """The mean accuracy, compared with that of isolated networks if they were trained."""
     start = f"The zoo's mean accuracy is {_share(result.accuracy)}"
     if math.isnan(result.sharing_gain):
         return f"{start}."

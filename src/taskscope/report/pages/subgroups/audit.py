@@ -43,6 +43,7 @@ _METHODS = {
 
 
 def page(audit: Audit) -> b.Page:
+    """The finding, in the tone of the worst verdict, and a section for each attribute."""
     verdicts = set(audit._gaps["verdict"])
     worst = next(one for one in ("gap", "too_little_data", "within_margin") if one in verdicts)
     return b.Page(
@@ -175,6 +176,7 @@ def _further(audit: Audit, groups: pd.DataFrame, main: Sequence[str]) -> list[b.
 
 
 def _cells(row: Any, metrics: Sequence[str]) -> list[b.Cell]:
+    """A cell for each metric of `row`, with its interval if the upper end is finite."""
     cells: list[b.Cell] = []
     for name in metrics:
         show, low, high = words.formatter(name), row[f"{name}_low"], row[f"{name}_high"]
@@ -183,6 +185,7 @@ def _cells(row: Any, metrics: Sequence[str]) -> list[b.Cell]:
 
 
 def _gaps(audit: Audit, gaps: pd.DataFrame) -> b.Table:
+    """A row for each measure: its gap against the margin, ratio, adjusted p-value and verdict."""
     stop = 1.0 if audit.classes else 2 * max(gaps["gap"].fillna(0).max(), audit.margin)
     stop = min(stop, 1.1 * max(gaps["high"].fillna(0).max(), audit.margin))
     rows: list[list[b.Cell]] = []

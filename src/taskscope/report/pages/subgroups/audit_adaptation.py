@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def page(result: Adaptation) -> Page:
+    """The error with and without adapting, followed by the report of the advice."""
     advised, tone = advice.page(result.advice), VERDICT_TONES[result.verdict]
     value, low, high = result.gain
     figures = [

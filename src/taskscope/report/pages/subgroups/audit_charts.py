@@ -24,6 +24,7 @@ _LEAST_IN_BIN = 5
 
 
 def distribution_chart(audit: Audit, attribute: str) -> Chart:
+    """A histogram of scores or errors for each group, with a line at any threshold or at 0."""
     found, (shown, more) = audit._distributions, _shown(audit, attribute)
     line = audit.threshold if audit.classes else 0.0
     down = math.ceil(len(shown) / _ACROSS)
@@ -57,6 +58,7 @@ def distribution_chart(audit: Audit, attribute: str) -> Chart:
 
 
 def calibration_chart(audit: Audit, attribute: str) -> Chart:
+    """Each group's share of positive outcomes against its mean predicted chance, by bin."""
     found, (shown, more) = audit._distributions, _shown(audit, attribute)
     outcome = found.series[1]
 

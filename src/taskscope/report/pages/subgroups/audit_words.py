@@ -54,6 +54,7 @@ def formatter(metric: str) -> Callable[[float], str]:
 
 
 def p_value(value: float) -> str:
+    """A p-value to three decimals, or "< 0.001"."""
     return MISSING if math.isnan(value) else "< 0.001" if value < 0.001 else f"{value:.3f}"
 
 
@@ -78,10 +79,12 @@ def four_fifths(gaps: pd.DataFrame) -> str:
 
 
 def main_metrics(audit: Audit) -> list[str]:
+    """Those of the main metrics that this audit has, in the order in which they are shown."""
     return [name for name in _MAIN if name in audit.overall.index]
 
 
 def weaknesses(weak_in: str, *, short: bool = False) -> str:
+    """A group's comma-separated `weak_in` metrics, by their titles or their `short` names."""
     names = [name for name in weak_in.split(", ") if name]
     if short:
         return ", ".join(_SHORT.get(name, name) for name in names)

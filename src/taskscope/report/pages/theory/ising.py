@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 def page(found: IsingSolution) -> Page:
+    """The finding, and the lowest energy so far against the calls of the sampler."""
+
     def draw(figure: Figure) -> None:
         calls = np.unique(np.geomspace(1, found.calls, 1000).round().astype(int))
         axes = figure.subplots()
@@ -43,6 +45,7 @@ def page(found: IsingSolution) -> Page:
 
 
 def summary(found: IsingSolution) -> str:
+    """The report's opening finding, wrapped for the terminal."""
     return wrap(_lead(found))
 
 

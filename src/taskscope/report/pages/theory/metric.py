@@ -18,6 +18,7 @@ _CALLS = np.array(["hurts", "no call", "helps"])
 
 
 def summary(found: AccuracyMetric) -> str:
+    """The number of each call at each threshold, and any precision and recall, as text."""
     columns = {"threshold": [f"{level:g}" for level in found.thresholds]}
     for sign in (1, -1, 0):
         columns[_CALLS[sign + 1]] = [f"{n:,}" for n in (found.predictions == sign).sum(axis=1)]
@@ -35,5 +36,6 @@ def summary(found: AccuracyMetric) -> str:
 
 
 def with_calls(found: AccuracyMetric, pairs: pd.DataFrame) -> pd.DataFrame:
+    """A copy of `pairs` with a column of calls for each threshold."""
     calls = zip(found.thresholds, _CALLS[found.predictions + 1], strict=True)
     return pairs.assign(**{f"call at {level:g}": column for level, column in calls})

@@ -17,6 +17,7 @@ _MARKERS = {"top": "o", "middle": "s", "bottom": "v", "random": "D"}
 
 
 def page(result: Redundancy) -> Page:
+    """The finding and the probe's `blocks`."""
     return Page(
         title="Redundancy of the inputs",
         lead=finding(result),
@@ -26,14 +27,17 @@ def page(result: Redundancy) -> Page:
 
 
 def score_name(result: Redundancy) -> str:
+    """What the probes are scored by: accuracy for classes, and R² for numbers."""
     return "accuracy" if result.kind == "classification" else "R²"
 
 
 def score(result: Redundancy, value: float) -> str:
+    """An accuracy as a percentage, or an R² to two decimals."""
     return percent(value) if result.kind == "classification" else f"{value:z.2f}"
 
 
 def finding(result: Redundancy) -> str:
+    """The scores of all inputs and of the top and bottom subspaces, or that none beats chance."""
     top, bottom, whole = map(result.probe, ("top", "bottom", "all"))
     chance = score(result, result.chance)
     if max(probe.low for probe in result.probes) <= result.chance:
@@ -47,6 +51,7 @@ def finding(result: Redundancy) -> str:
 
 
 def blocks(result: Redundancy) -> list[Block]:
+    """A chart of each subspace's score against its share of the variance, and their table."""
     name = score_name(result).capitalize()
 
     def draw(figure: Figure) -> None:

@@ -32,6 +32,7 @@ _ROUNDING = 1e-15  # a smaller gap is rounding error
 
 
 def page(prior: ReferencePrior) -> Page:
+    """The capacity, the prior's masses, and the divergences and gap that certify it."""
     figures = [
         KeyFigure(
             "Capacity", f"{prior.capacity:.4f}", f"nats, or {prior.capacity / np.log(2):.4f} bits"
@@ -65,6 +66,7 @@ def page(prior: ReferencePrior) -> Page:
 
 
 def summary(prior: ReferencePrior) -> str:
+    """The finding, the masses, and the information under other priors, as text."""
     others = ", ".join(f"{name} {value:.6f}" for name, value in prior.others.items())
     masses = terminal.table(_header(prior), _rows(prior))
     ending = terminal.wrap(f"{_rest(prior)} Other priors, in nats: {others}.".strip())
@@ -72,11 +74,13 @@ def summary(prior: ReferencePrior) -> str:
 
 
 def table(prior: ReferencePrior) -> pd.DataFrame:
+    """A row for each model, with its mass and divergence."""
     columns = {"model": prior.models, "mass": prior.masses, "divergence": prior.divergences}
     return pd.DataFrame(columns)
 
 
 def _finding(prior: ReferencePrior) -> str:
+    """How many models have mass, the information in nats, and the most that a prior could add."""
     held = int(np.count_nonzero(prior.masses))
     where = (
         count(held, "atom")
@@ -146,6 +150,8 @@ def _masses(prior: ReferencePrior) -> Chart:
 
 
 def _divergences(prior: ReferencePrior) -> Chart:
+    """Each model's divergence against the capacity, with the models that have mass marked."""
+
     def draw(figure: Figure) -> None:
         from taskscope.report.charts import MUTED
 
@@ -172,6 +178,8 @@ def _divergences(prior: ReferencePrior) -> Chart:
 
 
 def _convergence(prior: ReferencePrior) -> Chart:
+    """The upper less the lower bound on the capacity at each step, on a log scale."""
+
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
         gaps = np.maximum(prior.bounds[:, 1] - prior.bounds[:, 0], _ROUNDING)

@@ -26,6 +26,7 @@ _KERNEL_COLORS = {
 
 
 def page(curve: SGDCurve) -> Page:
+    """The test error and the other measures by step, any kernels, and the settings."""
     figures = [
         KeyFigure("Best test error", number(curve.best_error, 4), f"at step {curve.best_step:,}"),
         KeyFigure("Final", number(curve.test_error[-1], 4), f"at step {curve.step[-1]:,}"),
@@ -49,6 +50,7 @@ def page(curve: SGDCurve) -> Page:
 
 
 def summary(curve: SGDCurve) -> str:
+    """The finding, the measures at the last step and the reference errors, as text."""
     columns = {"theory": curve, "simulation": curve.simulation}
     shown: dict[str, Trace] = {name: trace for name, trace in columns.items() if trace is not None}
     levels = [f"{name}: {number(value, 4)} ({note})" for name, value, note in _levels(curve)]
@@ -56,6 +58,7 @@ def summary(curve: SGDCurve) -> str:
 
 
 def finding(curve: Trace) -> str:
+    """The step at which the test error is lowest, and its value there and at the end."""
     best, last = number(curve.best_error, 4), curve.step[-1]
     if curve.best_step == last:
         return f"The test error is lowest at the last step, {last:,}, where it is {best}."
@@ -67,6 +70,7 @@ def finding(curve: Trace) -> str:
 
 
 def final_table(traces: dict[str, Trace]) -> str:
+    """The measures at the last step as a text table, with a column for each trace."""
     rows = [
         [parts.NAMES[name], *(parts.at_step(trace, name, -1) for trace in traces.values())]
         for name in MEASURES
@@ -75,6 +79,7 @@ def final_table(traces: dict[str, Trace]) -> str:
 
 
 def method(curve: SGDCurve) -> str:
+    """How the curve, and any simulation beside it, was computed."""
     text = (
         "Dynamical mean-field theory, exact in the limit of high dimension: the mean of "
         f"{curve.replicates} independent solves in the {curve.method} form, with {curve.paths:,} "
@@ -98,6 +103,8 @@ def _levels(curve: SGDCurve) -> list[tuple[str, float, str]]:
 
 
 def _error_chart(curve: SGDCurve) -> Chart:
+    """The test error by step, with any simulation, the best stop and the reference errors."""
+
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
         parts.draw_line(axes, curve, "test_error", color=PALETTE[0], label="Theory")
@@ -122,6 +129,7 @@ def _error_chart(curve: SGDCurve) -> Chart:
 
 
 def _kernel_chart(kernels: Kernels) -> Chart:
+    """A heat map over pairs of steps for each kernel that was kept."""
     shown = {name: value for name, value in vars(kernels).items() if value is not None}
 
     def draw(figure: Figure) -> None:

@@ -42,6 +42,7 @@ def draw_line(
 def draw_dots(
     axes: Axes, runs: SGDSimulation, name: str, *, color: Any, label: str = "", pace: float = 1.0
 ) -> None:
+    """A measure at up to `_DOTS` steps, the last among them, with bars of two standard errors."""
     shown = np.arange(len(runs.step))[:: -(len(runs.step) // _DOTS + 1)]
     value, margin = getattr(runs, name)[shown], 2 * getattr(runs.stderr, name)[shown]
     style: dict[str, Any] = {"fmt": "o", "markersize": 3.5, "elinewidth": 1, "zorder": 3}
@@ -49,6 +50,7 @@ def draw_dots(
 
 
 def draw_floor(axes: Axes, level: float | None, label: str, dashes: str = "--") -> None:
+    """A labeled horizontal line at `level`, or nothing if that is None."""
     if level is not None:
         axes.axhline(level, color=MUTED, linestyle=dashes, linewidth=1, label=label)
 
@@ -63,6 +65,8 @@ def focus(axes: Axes, errors: Sequence[Array], floor: float | None) -> None:
 
 
 def training_chart(line: Trace, dots: SGDSimulation | None) -> Chart:
+    """A panel for each measure but the test error, with any simulation as dots."""
+
     def draw(figure: Figure) -> None:
         for axes, name in zip(figure.subplots(2, 2).flat, MEASURES[1:], strict=True):
             draw_line(axes, line, name, color=PALETTE[0])
@@ -78,14 +82,17 @@ def training_chart(line: Trace, dots: SGDSimulation | None) -> Chart:
 
 
 def with_error(value: float, stderr: float) -> str:
+    """A value to four digits, with its standard error unless that is only rounding."""
     return f"{number(value, 4)} (± {stderr:.1g})" if stderr > 1e-12 else number(value, 4)
 
 
 def at_step(curve: Trace, name: str, index: int) -> str:
+    """The measure `name` with its standard error, at the `index`-th recorded step."""
     return with_error(getattr(curve, name)[index], getattr(curve.stderr, name)[index])
 
 
 def numbers_table(curve: Trace) -> Details:
+    """A folded table of every measure at up to 51 evenly spaced steps."""
     shown = np.unique(np.linspace(0, len(curve.step) - 1, 51).round().astype(int))
     rows = [[f"{curve.step[i]:,}", *(at_step(curve, name, i) for name in MEASURES)] for i in shown]
     table = Table(["Step", *NAMES.values()], rows, "Each value with its standard error.")
@@ -93,6 +100,7 @@ def numbers_table(curve: Trace) -> Details:
 
 
 def facts(settings: Settings) -> list[str]:
+    """Four phrases for a page's header: the clusters, the tasks, the batches and the steps."""
     method = "SGD" if settings.persistence is None else "persistent SGD"
     return [
         count(settings.clusters, "cluster"),
@@ -103,6 +111,7 @@ def facts(settings: Settings) -> list[str]:
 
 
 def settings_section(settings: Settings, method: str, *, without: Sequence[str] = ()) -> Section:
+    """The text of `method` and the settings that apply, less those named in `without`."""
     values = settings.to_dict()
     if settings.task_weights.ndim == 2:
         first, last = (_text(settings.task_weights[i].tolist()) for i in (0, -1))

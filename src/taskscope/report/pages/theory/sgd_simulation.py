@@ -21,6 +21,8 @@ _MINIMA = ["At the minimum", "Mean", "Least", "Median", "Largest"]
 
 
 def page(runs: SGDSimulation) -> Page:
+    """The mean test error and other measures by step, any minima, and the settings."""
+
     def draw(figure: Figure) -> None:
         axes = figure.subplots()
         parts.draw_line(axes, runs, "test_error", color=PALETTE[0])
@@ -51,11 +53,13 @@ def page(runs: SGDSimulation) -> Page:
 
 
 def summary(runs: SGDSimulation) -> str:
+    """The finding, the measures at the last step and any minima, as text."""
     minima = [table(_MINIMA, _minima(runs))] if runs.minima else []
     return "\n\n".join([wrap(finding(runs)), final_table({"simulation": runs}), *minima])
 
 
 def _minima(runs: SGDSimulation) -> list[list[str]]:
+    """A row for each measure of the minima: its mean, minimum, median and maximum over runs."""
     return [
         [name.replace("_", " "), *map(number, (values.mean(), *np.quantile(values, [0, 0.5, 1])))]
         for name, values in (vars(runs.minima) if runs.minima else {}).items()

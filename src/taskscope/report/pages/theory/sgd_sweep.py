@@ -26,6 +26,7 @@ _MOST_TICKS = 8
 
 
 def page(sweep: SGDSweep) -> Page:
+    """The curves and their errors, with a profile of one setting or a phase diagram of two."""
     header, rows = _rows(sweep)
     listed = Table(header, rows, "Each error with its standard error.")
     charts = [Section("Learning curves", [_curves(sweep)])]
@@ -51,6 +52,7 @@ def page(sweep: SGDSweep) -> Page:
 
 
 def summary(sweep: SGDSweep) -> str:
+    """The finding and the first rows of the table of errors, as text."""
     header, rows = _rows(sweep)
     lines = [wrap(_finding(sweep)), "", table(header, rows[:_MOST_LINES])]
     if len(rows) > _MOST_LINES:
@@ -89,6 +91,10 @@ def _rows(sweep: SGDSweep) -> tuple[list[str], list[list[str]]]:
 
 
 def _curves(sweep: SGDSweep) -> Chart:
+    """The test error of up to `_MOST_CURVES` evenly spaced points of the sweep.
+
+    Time is step * lr * batch_fraction if either of those varies, and else the step.
+    """
     solved = _solved(sweep)
     places = np.unique(np.linspace(0, len(solved) - 1, _MOST_CURVES).round().astype(int))
     shown = [solved[place] for place in places]
@@ -168,6 +174,7 @@ def _ticks(values: list[Any]) -> tuple[range, list[str]]:
 
 
 def _diagram(sweep: SGDSweep) -> Chart:
+    """Heat maps of the best and the final test error over two settings, on one color scale."""
     (across, columns), (up, rows) = sweep.values.items()
     maps = {"Best test error": sweep.best_error, "Final test error": sweep.final_error}
 

@@ -20,6 +20,7 @@ _SMALLEST_GAIN = 0.001
 
 
 def page(found: SGDTransfer) -> Page:
+    """Each recipe's best error and gain, its learning curve, and the search over source use."""
     caption = "Each recipe at its best time to stop, with standard errors. Positive gains are good."
     return Page(
         title="Transfer under SGD",
@@ -37,6 +38,7 @@ def page(found: SGDTransfer) -> Page:
 
 
 def summary(found: SGDTransfer) -> str:
+    """The finding and the table of recipes, as text."""
     return "\n".join([wrap(_finding(found)), "", table(_HEADER, _rows(found))])
 
 

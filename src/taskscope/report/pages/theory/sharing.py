@@ -34,6 +34,7 @@ _HEADER = ["source rows", "bias", "variance", "risk", "simulated", "standard err
 
 
 def page(study: SharingStudy) -> Page:
+    """The risk against the source's rows and its weight, and where transfer is positive."""
     limits, settings = study.limits, study.settings
     uses = [
         ("All rows pooled", limits.pooled, "at full weight"),
@@ -80,6 +81,7 @@ def page(study: SharingStudy) -> Page:
 
 
 def summary(study: SharingStudy) -> str:
+    """The finding, the risk by source size, and the distances below which it helps, as text."""
     thresholds = [terminal.wrap(f"{name}: {text}") for name, text in _thresholds(study)]
     width = len(_HEADER) if study.settings["runs"] else 4
     numbers = terminal.table(_HEADER[:width], [row[:width] for row in _rows(study)])
@@ -97,6 +99,7 @@ def table(study: SharingStudy) -> pd.DataFrame:
 
 
 def _finding(study: SharingStudy) -> str:
+    """Which source sizes help at full weight, and how far the best weight lowers the risk."""
     limits = study.limits
     ranges = [
         ("of any size" if math.isinf(high) else f"of up to {math.floor(high):,} rows")
@@ -115,6 +118,8 @@ def _finding(study: SharingStudy) -> str:
 
 
 def _thresholds(study: SharingStudy) -> list[tuple[str, str]]:
+    """In words, the distances below which every size, this size and some size of source helps."""
+
     def below(distance: float) -> str:
         if distance == 0 or math.isinf(distance):
             return "at any distance" if distance else "at no distance"
@@ -128,6 +133,7 @@ def _thresholds(study: SharingStudy) -> list[tuple[str, str]]:
 
 
 def _rows(study: SharingStudy) -> list[list[str]]:
+    """Bias, variance, risk and simulation at the simulated source sizes, or else every fifth."""
     sweep = study.by_rows
     columns = (sweep.bias, sweep.variance, sweep.risk, sweep.simulated, sweep.standard_error)
     simulated = np.flatnonzero(np.isfinite(sweep.simulated))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def page(result: InputSpectrum) -> Page:
+    """The finding, the spectrum's `blocks` and the warnings."""
     return Page(
         title="Spectrum of the inputs",
         lead=finding(result),
@@ -22,10 +23,12 @@ def page(result: InputSpectrum) -> Page:
 
 
 def facts(result: InputSpectrum) -> list[str]:
+    """The numbers of rows and features, for a page's header."""
     return [count(result.sloppiness.rows, "row"), count(len(result.eigenvalues), "feature")]
 
 
 def finding(result: InputSpectrum) -> str:
+    """How many directions hold 90% of the spectrum's sum, and how many decades it spans."""
     if not result.rank:
         return "The inputs are zero in every direction."
     return (
@@ -36,6 +39,7 @@ def finding(result: InputSpectrum) -> str:
 
 
 def blocks(result: InputSpectrum) -> list[Block]:
+    """The key figures, the chart of eigenvalues and the measures of sloppiness."""
     total = f"of {len(result.eigenvalues):,}"
     figures = [
         KeyFigure("Directions for 90%", f"{result.directions_for(0.9):,}", total),

@@ -58,6 +58,8 @@ def chart(
 
 
 def definitions(measures: Sloppiness) -> Definitions:
+    """The effective dimension, strength, sloppy factor and log slope, each with its meaning."""
+
     def optional(value: float | None) -> str:
         return MISSING if value is None else number(value)
 

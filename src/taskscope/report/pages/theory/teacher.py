@@ -35,6 +35,7 @@ _UNFINISHED = "* Most students were still improving at the last step, so speed c
 
 
 def page(study: TeacherStudy) -> Page:
+    """The benefit of a source with infinite and with finite data, and the published claims."""
     settings = study.settings
     dots = " Dots are trained networks, with two standard errors." if settings["runs"] else ""
     curves = [
@@ -71,6 +72,7 @@ def page(study: TeacherStudy) -> Page:
 
 
 def summary(study: TeacherStudy) -> str:
+    """The finding and the losses over time, then any finite-data results and claims, as text."""
     curve, simulated = study.dynamics, study.simulated
     columns = {"time": curve.times, "loss alone": curve.alone_loss, "with source": curve.loss}
     if study.settings["runs"]:
@@ -175,6 +177,7 @@ def _cells(study: TeacherStudy) -> list[list[str]]:
 
 
 def _finite(study: TeacherStudy) -> list[Paragraph | Table]:
+    """The setup and the benefit in each cell, with a bar of two standard errors each way."""
     benefits = np.array([cell.benefit for cell in study.cells])
     reaches = 2 * np.array([cell.standard_error for cell in study.cells])
     start, stop = min((benefits - reaches).min(), 0), max((benefits + reaches).max(), 0)
@@ -218,6 +221,7 @@ def _bounds(study: TeacherStudy) -> Chart:
 
 
 def _phase(study: TeacherStudy) -> Chart:
+    """The loss that a source saves, against its relatedness and its label fidelity."""
     phase = study.phase
 
     def draw(figure: Figure) -> None:
