@@ -37,6 +37,7 @@ def _register(app: App, package: ModuleType) -> App:
 
 
 def build_app() -> App:
+    """The `taskscope` application, with every command under `cli.commands` registered."""
     app = App(
         name="taskscope",
         help="Will this other data help my task, how much of it should I use, and why?",

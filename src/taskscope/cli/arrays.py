@@ -21,6 +21,7 @@ class Arrays(NamedTuple):
 
 
 def holds_arrays(path: Path) -> bool:
+    """Whether `path` is an .npz file, by its suffix alone."""
     return path.suffix.lower() == ".npz"
 
 

@@ -39,6 +39,7 @@ def find_builder(name: str) -> Callable[[], nn.Module]:
 
 
 def load_network(build: Callable[[], nn.Module], weights: Path | None, seed: int) -> nn.Module:
+    """What `build` returns under `seed`, in evaluation mode, with any `weights` loaded."""
     from taskscope.neural.curvature.bounds.prior import built
 
     network = built(build, seed).eval()

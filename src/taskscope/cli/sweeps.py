@@ -31,6 +31,10 @@ def read_sweeps(texts: list[str]) -> dict[str, list[Any]]:
 
 
 def _range(text: str) -> list[float]:
+    """The values of first:last:count, evenly spaced, or geometrically with a final :log.
+
+    Both ends are included, and values are rounded to 12 digits. Bad text raises ValueError.
+    """
     first, last, count, *spacing = text.split(":")
     low, high, gaps = float(first), float(last), int(count) - 1
     if not (0 < gaps < _MOST_VALUES and math.isfinite(high - low)) or spacing not in ([], ["log"]):
