@@ -15,7 +15,7 @@ from sklearn.model_selection import cross_val_predict
 import taskscope as ts
 from taskscope.advisor.averaging import candidates, evidence, gaussian_process
 from taskscope.advisor.averaging.prior import as_rows
-from taskscope.advisor.learners import glm, ridge
+from taskscope.advisor.learners import glm, principal_axes, ridge
 from taskscope.advisor.learners.kernels import Kernel
 from taskscope.advisor.learners.random_effects import fit_random_effects
 from taskscope.advisor.learners.rows import Rows
@@ -67,7 +67,24 @@ def test_conjugate_gradients_on_sparse_rows_equal_the_direct_solution(monkeypatc
     assert_allclose(fit.coefficients, direct, atol=5e-3)
 
 
-def test_evidence_and_predictions_equal_a_dense_gaussian_process(monkeypatch):
+@pytest.mark.parametrize("limit", [10, 1000], ids=["iterative", "exact"])
+def test_ridge_on_single_precision_rows_with_factors_equals_the_direct_solution(monkeypatch, limit):
+    rng = np.random.default_rng(0)
+    X, factors = rng.normal(1, size=(90, 30)).astype(np.float32), rng.uniform(0.5, 2, (90, 1))
+    scaled, tasks = X * factors, np.arange(90) // 45
+    Y = scaled[:, :2] + rng.normal(size=(90, 2))
+    monkeypatch.setattr(ridge, "EXACT_LIMIT", limit)
+    monkeypatch.setattr(ridge, "_ITERATIVE_PENALTIES", (2.0,))
+    monkeypatch.setattr(ridge, "_PENALTIES", np.array([2 * 30 / 90]))
+    penalty = 2 * np.mean([scaled[tasks == t].var(axis=0).sum() for t in (0, 1)])
+    fit = ridge.fit_ridge(X, Y, tasks, np.ones(90), factors=factors)
+    direct = ridge_with_offsets(scaled, Y, tasks, np.ones(90), penalty)
+    assert_allclose(fit.coefficients, direct, atol=5e-3)
+
+
+@pytest.mark.parametrize("block", [2048, 7], ids=["whole", "in blocks"])
+def test_evidence_and_predictions_equal_a_dense_gaussian_process(monkeypatch, block):
+    monkeypatch.setattr(principal_axes, "ROWS_AT_ONCE", block)
     rng = np.random.default_rng(0)
     n, amplitude = 25, 0.7
     features, experts = rng.normal(size=(n + 5, 6)) / 3, rng.normal(size=(2, n + 5))

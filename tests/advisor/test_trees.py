@@ -77,6 +77,15 @@ def test_held_out_predictions_of_noise_do_not_correlate_with_it():
         assert abs(np.corrcoef(fit.held_out[:, 0], Y[:, 0])[0, 1]) < 0.07
 
 
+def test_a_table_too_large_to_copy_grows_the_same_forest(monkeypatch):
+    X, Y = wavy(400, 0)
+    copied, _ = fit_forest(X, Y, None, count=6, leaf=4, rng=np.random.default_rng(0))
+    monkeypatch.setattr("taskscope.advisor.learners.forest._MOST_CELLS_COPIED", 0)
+    in_place, _ = fit_forest(X, Y, None, count=6, leaf=4, rng=np.random.default_rng(0))
+    assert np.array_equal(in_place.trees.threshold, copied.trees.threshold)
+    assert np.array_equal(in_place.held_out, copied.held_out)
+
+
 def test_the_copy_of_the_librarys_booster_predicts_what_the_booster_does(monkeypatch):
     boosters, fit = [], HistGradientBoostingRegressor.fit
     monkeypatch.setattr(
@@ -86,7 +95,7 @@ def test_the_copy_of_the_librarys_booster_predicts_what_the_booster_does(monkeyp
     )
     (X, Y), (new, _) = wavy(1500, 0), wavy(500, 1)
     columns = np.arange(X.shape[1])[:0:-1]
-    trees = fit_library_boosted(X, 3 * Y + 1, np.ones(1500), columns=columns, seed=0)
+    trees = fit_library_boosted(X[:, columns], 3 * Y + 1, np.ones(1500), seed=0).on_columns(columns)
     edges = binned(X[:, columns], 255)[1]
     codes = np.column_stack(list(map(np.searchsorted, edges, new[:, columns].T)))
     assert_allclose(trees.predict(new)[:, 0], 3 * Y.std() * boosters[0].predict(codes), atol=1e-9)

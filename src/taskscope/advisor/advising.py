@@ -24,6 +24,7 @@ from taskscope.advisor.diagnostics.fitted import fitted_notes
 from taskscope.advisor.diagnostics.labels import few_labels, find_reversed, label_warnings
 from taskscope.advisor.diagnostics.shift import find_shift
 from taskscope.advisor.forecast.forecasting import make_forecast
+from taskscope.advisor.learners.kernels import LARGE_TARGET
 from taskscope.advisor.likelihoods.metrics import Metric, choose_metric
 from taskscope.advisor.model import AveragedModel, Model
 from taskscope.advisor.preparation.leakage import label_leaks
@@ -199,6 +200,8 @@ def _advise(
         validation = validate(target, sources, seed=seed, jobs=jobs, fold_count=folds)
         reversed_ = find_reversed(validation.final)
         if estimator is None:
+            if len(target) > LARGE_TARGET:  # only a small target's posterior draws need them again
+                validation = validation.without_features()
             held_out = engine_predictions(validation, sources, reversed_, metric, confidence, seed)
             model = AveragedModel.of(problem, validation.final.predictor(-1))
             fold_models = [AveragedModel.of(problem, one) for one in validation.predictors()]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from taskscope.advisor.averaging.prior import LearnedPrior, make_candidates
 from taskscope.advisor.averaging.weights import model_weights
 from taskscope.advisor.learners.glm import fit_intercepts
 from taskscope.advisor.learners.kernels import Basis, choose_landmarks, make_basis
-from taskscope.advisor.learners.rows import mix, stack
+from taskscope.advisor.learners.rows import Matrix, mix, stack
 from taskscope.advisor.preparation.sample import Sample
 from taskscope.advisor.sources.summaries import refit
 from taskscope.advisor.sources.summary import SourceSummaries
@@ -37,9 +37,10 @@ class TargetDesign:
     values: Array  # the same for each candidate, recoded
     bases: tuple[Basis, ...]
 
-    def features(self, rows: Array) -> Iterator[Array]:
-        """Each kernel's, cut out when it is asked for, so that few copies exist at once."""
-        return (basis.features[rows] for basis in self.bases)
+    @property
+    def features(self) -> list[Array]:
+        """Each kernel's (rows, rank) features."""
+        return [basis.features for basis in self.bases]
 
     def source_values(self) -> Array:
         """(sources, rows, width): each comparable source's own expert; 0 for the others."""
@@ -49,7 +50,7 @@ class TargetDesign:
 
     def leveled_experts(self, train: Array, test: Array) -> Array:
         """(sources, test rows, outputs): those experts, with intercepts from the training rows."""
-        sample, values = self.target[train], self.source_values()
+        sample, values = self.target.labels_of(train), self.source_values()
         values -= values[:, train].mean(axis=1, keepdims=True)
         intercepts = fit_intercepts(
             sample.likelihood, sample.labels, sample.weights, values[:, train]
@@ -57,8 +58,9 @@ class TargetDesign:
         return sample.likelihood.mean(values[:, test] + intercepts[:, None])
 
     def fit(self, rows: Array) -> ModelAverages:
-        sample, values = self.target[rows], self.values[:, rows]
-        posterior = fit_candidates(self.candidates, sample, values, self.features(rows))
+        """Every model, given the labels of these rows."""
+        sample = self.target.labels_of(rows)
+        posterior = fit_candidates(self.candidates, sample, self.values, self.features, rows)
         weights, falls_back = model_weights(posterior, sample)
         if len(rows) < len(self.target):  # large, and of no further use in a fold
             posterior = replace(posterior, leave_one_out=np.zeros(0))
@@ -74,13 +76,20 @@ class ModelAverages:
     weights: scipy.sparse.csr_array  # (models, candidates)
     falls_back: Mask  # whether the evidence leaves the target best off alone
 
+    def without_features(self) -> ModelAverages:
+        """Without the kernels' features of the target's rows, which are most of a large target's
+        memory. All but `candidate_scores` still works."""
+        bases = tuple(replace(basis, features=np.zeros((0, 0))) for basis in self.design.bases)
+        return replace(self, design=replace(self.design, bases=bases))
+
     def reliance(self) -> Array:
         """For each source, the advised model's weight on the candidates that rest on it."""
         return np.asarray(self.design.candidates.draws_on @ self.weights[[-1]].toarray()[0])
 
     def candidate_scores(self, rows: Array) -> Array:
         """(candidates, rows, intercepts), for rows of the target."""
-        return self.posterior.scores(self.design.values[:, rows], self.design.features(rows))
+        features = (one[rows] for one in self.design.features)
+        return self.posterior.scores(self.design.values[:, rows], features)
 
     def responses(self, candidate_scores: Array) -> Array:
         """(models, rows, outputs)."""
@@ -121,7 +130,7 @@ def make_design(
     rows, likelihood = target.rows, target.likelihood
     candidates = make_candidates(summaries, learned, rows, likelihood)
     by_expert = candidates.expert_values(rows)
-    points = [kernel.points(rows) for kernel in candidates.kernels]
+    blinded: dict[int, Matrix] = {}  # the points of the kernels that project on the experts
     rng = generator(child(seed, "design"))
     shared = rng.permutation(_shared_groups(target, sources))
     for part in _cross_fits(shared, sources):
@@ -137,11 +146,12 @@ def make_design(
         pick = np.arange(len(target)) + len(target) * inside
         for k, kernel in enumerate(blind.kernels):
             if kernel.projection is not None:
-                points[k] = stack([points[k], kernel.points(rows)])[pick]
+                before = blinded[k] if k in blinded else candidates.kernels[k].points(rows)
+                blinded[k] = stack([before, kernel.points(rows)])[pick]
     landmarks = choose_landmarks(rows, rng)
     bases = [
-        make_basis(k, p, rows.codes, landmarks)
-        for k, p in zip(candidates.kernels, points, strict=True)
+        make_basis(one, blinded[k] if k in blinded else one.points(rows), rows.codes, landmarks)
+        for k, one in enumerate(candidates.kernels)
     ]
     values = candidates.values(by_expert, (len(target), likelihood.width))
     return TargetDesign(target, summaries, candidates, tuple(by_expert), values, tuple(bases))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from taskscope.advisor.averaging.candidates import CandidateSet
-from taskscope.advisor.averaging.gaussian_process import Slopes, fit_process
+from taskscope.advisor.averaging.gaussian_process import ProcessFit, Slopes, fit_process
 from taskscope.advisor.averaging.posterior import Posterior
 from taskscope.advisor.learners.glm import (
     GlmFit,
@@ -17,6 +17,7 @@ from taskscope.advisor.learners.glm import (
     null_dispersion,
     working_residuals,
 )
+from taskscope.advisor.learners.principal_axes import PrincipalAxes
 from taskscope.advisor.likelihoods import Likelihood
 from taskscope.advisor.preparation.sample import Sample
 from taskscope.core.arrays import Array
@@ -34,13 +35,22 @@ _SHAPE_CORRELATION = 0.5  # of neighboring intercepts
 
 
 def fit_candidates(
-    candidates: CandidateSet, sample: Sample, values: Array, features: Iterable[Array]
+    candidates: CandidateSet,
+    sample: Sample,
+    values: Array,
+    features: Sequence[Array],
+    rows: Array | None = None,
 ) -> Posterior:
-    """`values` are the candidates' (candidates, rows, width), and `features` are each kernel's."""
+    """`values` are the candidates' (candidates, rows, width), and `features` are each kernel's.
+    The sample has these `rows` of both, by default all."""
+    rows = np.arange(len(sample)) if rows is None else rows
     sample = replace(sample, weights=sample.weights / sample.weights.mean())
+    values = values.take(rows, axis=1)
     levels = sample.weights @ values / len(sample)
+    values -= levels[:, None]
+    bases = [PrincipalAxes.of(one, rows, sample.weights) for one in features]
     fit = _conjugate if sample.likelihood.is_conjugate else _laplace
-    posterior = fit(candidates, sample, values - levels[:, None], levels, features)
+    posterior = fit(candidates, sample, values, levels, bases)
     power = (1 + len(sample) * sample.likelihood.degrees / LINEAR_ROWS) ** -0.5
     power /= (sample.weights**2).mean()  # Kish's effective share of the rows
     intercepts = posterior.intercepts - posterior.scales[:, None] * levels
@@ -77,7 +87,7 @@ def _conjugate(
     sample: Sample,
     values: Array,
     levels: Array,
-    features: Iterable[Array],
+    bases: Sequence[PrincipalAxes],
 ) -> Posterior:
     """Normal labels. Offset and scale have normal priors, and are integrated out exactly."""
     n, weights = len(sample), sample.weights
@@ -87,8 +97,9 @@ def _conjugate(
     ratio = unit / candidates.field("label_spread")
     conversion = np.where(np.abs(np.log(ratio)) > np.log(OTHER_UNITS), ratio, 1.0)
     scales = conversion * candidates.field("scale")
-    residuals = y - scales[:, None, None] * values
-    squares = residuals[:, :, 0] ** 2 @ weights
+    residuals = -scales[:, None, None] * values
+    residuals += y
+    squares = np.einsum("cnw,cnw,n->c", residuals, residuals, weights)
     # Priors in the label's units must be restated in the noise's, which is estimated for that.
     noise = np.clip(squares / n, 1e-6 * unit**2, unit**2)
     gaps = (level - _expected_intercepts(candidates, sample, levels))[:, 0]
@@ -101,11 +112,14 @@ def _conjugate(
     variance = (conversion * candidates.field("scale_spread")) ** 2 / noise
     # An expert is never used the wrong way round: that is a candidate of its own.
     term = Slopes(values, variance, -scales, misfit)
-    process = fit_process(residuals, weights, features, candidates, TEMPER, 1, term)
+    process = fit_process(residuals, weights, bases, candidates, TEMPER, 1, term)
     total = np.maximum(squares + misfit, 1e-12 * n * unit**2)
     log_evidence = -TEMPER / 2 * ((n - 1) * np.log(total / unit**2) + np.log1p(offset_gain))
     intercepts, scales = level - (gaps / (1 + offset_gain))[:, None], scales + process.slopes
-    held_out = intercepts[:, None] + scales[:, None, None] * values + process.leave_one_out
+    # With many rows these arrays are most of the memory, so the residuals' is used again.
+    held_out = np.multiply(scales[:, None, None], values, out=residuals)
+    held_out += process.leave_one_out
+    held_out += intercepts[:, None]
     return Posterior(
         candidates,
         log_evidence + process.log_evidence,
@@ -114,7 +128,8 @@ def _conjugate(
         process.corrections,
         process.choice,
         held_out,
-        np.c_[offset_gain, variance * (values[:, :, 0] ** 2 @ weights)],
+        np.c_[offset_gain, variance * np.einsum("cnw,cnw,n->c", values, values, weights)],
+        tuple(basis.spectrum for basis in bases),
     )
 
 
@@ -123,7 +138,7 @@ def _laplace(
     sample: Sample,
     values: Array,
     levels: Array,
-    features: Iterable[Array],
+    bases: Sequence[PrincipalAxes],
 ) -> Posterior:
     """Any other likelihood, in three steps.
 
@@ -144,20 +159,8 @@ def _laplace(
     null = null_dispersion(likelihood, labels, weights)
     scaled, dispersions = weights / null, _relative_dispersions(sample, values, null)
     first = fit_glm(likelihood, labels, scaled, values[:, None], prior.scaled(dispersions))
-    gradient, curvature = working_residuals(likelihood, labels, first.scores)
-    least = 1e-100 if likelihood.has_dispersion else 0.05 / likelihood.width
-    curvature = np.maximum(curvature @ weights / n, least)
-    residuals = gradient / curvature[:, None, None]
-    residuals -= (weights @ residuals / n)[:, None]
-    squares = np.einsum("cnw,cnw->cn", residuals, residuals)
-    kurtosis = n * (squares**2).sum(axis=1) / (squares.sum(axis=1) ** 2 + 1e-100)
-    temper = TEMPER_OF_RESIDUALS / np.maximum(
-        (kurtosis - 1) * likelihood.degrees / (KURTOSIS - 1), 1
-    )
-    process = fit_process(residuals, weights, features, candidates, temper, likelihood.degrees)
-
-    left = ((residuals - process.leave_one_out) ** 2).sum(axis=(1, 2))
-    explained = np.clip(squares.sum(axis=1) / (left + 1e-100), 1, 20)
+    process, curvature, explained = _smooth_residuals(candidates, sample, first.scores, bases)
+    first = replace(first, scores=np.zeros(0))  # large, and of no further use
     length = np.ones(len(values)) if likelihood.has_dispersion else explained
     prior = replace(
         prior,
@@ -183,7 +186,31 @@ def _laplace(
             n * curvature / (null * dispersions) * spreads**2,
             first.slope_precision[:, 0] / prior.slope_precision[:, :1] - 1,
         ],
+        tuple(basis.spectrum for basis in bases),
     )
+
+
+def _smooth_residuals(
+    candidates: CandidateSet, sample: Sample, scores: Array, bases: Sequence[PrincipalAxes]
+) -> tuple[ProcessFit, Array, Array]:
+    """The Gaussian process on the working residuals at `scores`. Also, for each candidate, the mean
+    curvature, and its squared residuals over what the process leaves of them, from 1 to 20."""
+    likelihood, weights, n = sample.likelihood, sample.weights, len(sample)
+    residuals, curvature = working_residuals(likelihood, sample.labels, scores)
+    least = 1e-100 if likelihood.has_dispersion else 0.05 / likelihood.width
+    curvature = np.maximum(curvature @ weights / n, least)
+    residuals = residuals / curvature[:, None, None]
+    residuals -= (weights @ residuals / n)[:, None]
+    squares = np.einsum("cnw,cnw->cn", residuals, residuals)
+    squares, fourths = squares.sum(axis=1), np.einsum("cn,cn->c", squares, squares)
+    kurtosis = n * fourths / (squares**2 + 1e-100)
+    temper = TEMPER_OF_RESIDUALS / np.maximum(
+        (kurtosis - 1) * likelihood.degrees / (KURTOSIS - 1), 1
+    )
+    process = fit_process(residuals, weights, bases, candidates, temper, likelihood.degrees)
+    residuals -= process.leave_one_out
+    left = np.einsum("cnw,cnw->c", residuals, residuals)
+    return process, curvature, np.clip(squares / (left + 1e-100), 1, 20)
 
 
 def _relative_dispersions(sample: Sample, values: Array, null: float) -> Array:

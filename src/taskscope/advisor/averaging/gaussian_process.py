@@ -8,13 +8,13 @@ prior and s2 has Jeffreys's, and both are integrated out.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from taskscope.advisor.averaging.candidates import AMPLITUDES, CandidateSet
-from taskscope.advisor.learners.kernels import principal_axes
+from taskscope.advisor.learners.principal_axes import PrincipalAxes, row_blocks, times
 from taskscope.core.arrays import Array
 
 
@@ -41,40 +41,54 @@ class ProcessFit:
 def fit_process(
     residuals: Array,
     weights: Array,
-    features: Iterable[Array],
+    bases: Sequence[PrincipalAxes],
     candidates: CandidateSet,
     temper: Array | float,
     degrees: int,
     term: Slopes | None = None,
 ) -> ProcessFit:
-    """`residuals` are (candidates, rows, width) and centered under `weights`, which average 1."""
+    """`residuals` are (candidates, rows, width) and centered under `weights`, which average 1.
+
+    `bases` are the axes of each kernel's features. Two passes go over the rows in blocks: one
+    projects the residuals on the axes, and one gives the fitted values.
+    """
     count, rows, width = residuals.shape
     owners, root = candidates.pairs[1], np.sqrt(weights)
-    r = residuals.swapaxes(1, 2) * root
-    m = None if term is None else term.values.swapaxes(1, 2) * root
+    both = [residuals] if term is None else [residuals, term.values]
+
+    def weighted(block: slice) -> Array:
+        """(candidates, 1 or 2, width, rows): r, and then m."""
+        values = np.stack([one[:, block].swapaxes(1, 2) for one in both], axis=1)
+        values *= root[block]
+        return values
+
+    products = np.zeros((count, len(both), len(both)))
+    projected = [
+        np.zeros((len(users), len(both) * width, len(basis.spectrum)))
+        for users, basis in zip(candidates.users, bases, strict=True)
+    ]
+    for block in row_blocks(rows):
+        values = weighted(block)
+        products += np.einsum("ciwn,cjwn->cij", values, values)
+        values = values.reshape(count, len(both) * width, -1)
+        for users, basis, sums in zip(candidates.users, bases, projected, strict=True):
+            sums += basis.project(values[users], block)
+
     mm, mr, rr, volume = np.zeros((4, len(AMPLITUDES), len(owners)))
     parts, end = [], 0
-    for users, basis in zip(candidates.users, features, strict=True):
-        pairs = slice(end, end := end + len(users))
-        center = weights @ basis / rows
-        U, spectrum, V = principal_axes((basis - center) * root[:, None])
-        gain = AMPLITUDES[:, None] * spectrum
-        h, r_u, m_u = gain / (1 + gain), _times(r[users], U), None
-        rr[:, pairs], volume[:, pairs] = (
-            h @ (r_u**2).sum(axis=1).T,
-            np.log1p(gain).sum(axis=1)[:, None],
-        )
-        if m is not None:
-            m_u = _times(m[users], U)
-            mm[:, pairs], mr[:, pairs] = h @ (m_u**2).sum(axis=1).T, h @ (m_u * r_u).sum(axis=1).T
-        U = U.astype(basis.dtype, copy=False)
-        parts.append((pairs, r_u, m_u, h, U, V / np.sqrt(spectrum), center))
+    for basis, sums in zip(bases, projected, strict=True):
+        pairs = slice(end, end := end + len(sums))
+        gain = AMPLITUDES[:, None] * basis.spectrum
+        h, r_u, m_u = gain / (1 + gain), sums[:, :width], sums[:, width:]
+        rr[:, pairs], volume[:, pairs] = h @ _dots(r_u, r_u), np.log1p(gain).sum(axis=1)[:, None]
+        if term is not None:
+            mm[:, pairs], mr[:, pairs] = h @ _dots(m_u, m_u), h @ _dots(m_u, r_u)
+        parts.append((pairs, r_u, m_u, h))
 
-    total = (r**2).sum(axis=(1, 2)) + 1e-100 + (0 if term is None else term.misfit)
+    total = products[:, 0, 0] + 1e-100 + (0 if term is None else term.misfit)
     misfit, volume, slopes = total[owners] - rr, degrees * volume, np.zeros_like(rr)
-    if term is not None and m is not None:
-        mm = np.maximum((m**2).sum(axis=(1, 2))[owners] - mm, 0)
-        mr = (m * r).sum(axis=(1, 2))[owners] - mr
+    if term is not None:
+        mm, mr = np.maximum(products[owners, 1, 1] - mm, 0), products[owners, 0, 1] - mr
         slopes = np.maximum(mr / (1 / term.variance[owners] + mm), term.least[owners])
         misfit += slopes * (slopes * (1 / term.variance[owners] + mm) - 2 * mr)
         volume += np.log1p(term.variance[owners] * mm)
@@ -88,28 +102,34 @@ def fit_process(
     choice /= mass[owners]
 
     slopes *= choice
-    corrections, levels = [], np.zeros((count, width))
-    fitted, leverage = np.zeros_like(r), np.zeros((count, rows))
-    for users, (pairs, r_u, m_u, h, U, V, center) in zip(candidates.users, parts, strict=True):
+    corrections, smoothed, levels = [], [], np.zeros((count, width))
+    for users, basis, (pairs, r_u, m_u, h) in zip(candidates.users, bases, parts, strict=True):
         smoother = choice[:, pairs].T @ h
         loadings = smoother[:, None] * r_u
-        if m_u is not None:
+        if term is not None:
             loadings -= (slopes[:, pairs].T @ h)[:, None] * m_u
-        correction = _times(loadings, V.T)
+        correction = times(loadings, basis.to_left.T)
         corrections.append(correction.swapaxes(1, 2))
-        levels[users] += correction @ center
-        fitted[users] += _times(loadings, U.T)
-        leverage[users] += smoother @ (U**2).T
-    slope = np.bincount(owners, slopes.sum(axis=0))
-    errors = r - fitted - (0 if m is None else slope[:, None, None] * m)
-    inflation = leverage / np.maximum(1 - weights / rows - leverage, 1e-9)
-    held_out = (fitted - inflation[:, None] * errors) / root
+        levels[users] += correction @ basis.center
+        smoothed.append((users, basis, smoother, loadings))
+    slope, held_out = np.bincount(owners, slopes.sum(axis=0)), np.empty((count, width, rows))
+    for block in row_blocks(rows):
+        values = weighted(block)
+        fitted, leverage = np.zeros_like(values[:, 0]), np.zeros((count, values.shape[-1]))
+        for users, basis, smoother, loadings in smoothed:
+            U = basis.left(block)
+            fitted[users] += times(loadings, U.T)
+            leverage[users] += smoother @ (U**2).T
+        errors = (
+            values[:, 0] - fitted - (0 if term is None else slope[:, None, None] * values[:, 1])
+        )
+        inflation = leverage / np.maximum(1 - weights[block] / rows - leverage, 1e-9)
+        held_out[..., block] = (fitted - inflation[:, None] * errors) / root[block]
     return ProcessFit(
         top + np.log(mass), choice, slope, tuple(corrections), levels, held_out.swapaxes(1, 2)
     )
 
 
-def _times(arrays: Array, matrix: Array) -> Array:
-    """`arrays @ matrix` as one product, which is faster than one for each leading entry."""
-    flat = arrays.reshape(arrays.shape[0] * arrays.shape[1], arrays.shape[2]) @ matrix
-    return np.asarray(flat.reshape(*arrays.shape[:2], matrix.shape[1]))
+def _dots(a: Array, b: Array) -> Array:
+    """(rank, users): inner products over the outputs of two (users, width, rank) arrays."""
+    return np.asarray(np.einsum("uwk,uwk->ku", a, b))

@@ -21,9 +21,9 @@ class Posterior:
     corrections: tuple[Array, ...]  # for each kernel: (its users, rank, width) coefficients
     choice: Array  # (amplitudes, pairs): posterior probabilities, given the pair's candidate
     leave_one_out: Array  # (candidates, rows, intercepts): scores, as if fitted without the row
-    information: (
-        Array  # (candidates, 2): on offset and scale, the labels' precision over the prior's
-    )
+    # (candidates, 2): on offset and scale, the labels' precision over the prior's
+    information: Array
+    spectra: tuple[Array, ...]  # for each kernel: its eigenvalues on the fitted rows
 
     def scores(self, values: Array, features: Iterable[Array]) -> Array:
         """(candidates, rows, intercepts), from their experts' values and each kernel's features."""

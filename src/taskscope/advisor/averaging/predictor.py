@@ -25,7 +25,9 @@ class ScoreFunction:
 
     def predict(self, rows: Rows) -> Array:
         """(rows, intercepts). All linear terms take one product, and all trees one call."""
-        values = sum(rows.view(view) @ slopes for view, slopes in self._slopes.items())
+        values: Array | float = sum(
+            rows.times(view, slopes) for view, slopes in self._slopes.items()
+        )
         for expert, matrix in self._others:
             values = values + expert.predict(rows) @ matrix
         for correction in self.corrections:

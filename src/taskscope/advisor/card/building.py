@@ -78,7 +78,7 @@ class CardEvidence:
             events=None if task.events is None else task.events[used],
             nonnegative=all(one.labels.min() >= 0 for one in tasks.labeled),
         )
-        frames = task.features, task.untouched
+        frames = task.features.copy(), task.untouched.copy()  # views would hold all tasks' rows
         return CardEvidence(
             seed=seed,
             labels=task.labels,

@@ -19,7 +19,7 @@ import numpy as np
 
 from taskscope.advisor.averaging.candidates import AMPLITUDES
 from taskscope.advisor.averaging.design import ModelAverages
-from taskscope.advisor.learners.kernels import principal_axes
+from taskscope.advisor.learners.principal_axes import PrincipalAxes
 from taskscope.advisor.likelihoods.metrics import Scenarios
 from taskscope.advisor.validation.cross_validation import Validation
 from taskscope.core.arrays import Array
@@ -60,14 +60,14 @@ def bootstrap_draws(
     codes = np.arange(rows) if groups is None else np.unique(groups, return_inverse=True)[1]
     count = int(codes.max()) + 1
     drawn = min(max(_MOST_SHARES // rows, _FEWEST_DRAWS), DRAWS)
-    shares = generator(seed).exponential(size=(drawn, count))[:, codes]
+    shares = generator(seed).exponential(size=(drawn, count))
+    shares = shares if groups is None else shares[:, codes]
     effective = float(count)
     if weights is not None:
         shares *= weights
         effective = max(count * weights.mean() ** 2 / (weights**2).mean(), 2.0)  # Kish's
-    resampled = Scenarios(
-        responses[None], shares / shares.sum(axis=1)[:, None], np.zeros(drawn), known=known
-    )
+    shares /= shares.sum(axis=1)[:, None]
+    resampled = Scenarios(responses[None], shares, np.zeros(drawn), known=known)
     observed = replace(Scenarios.certain(responses, weights=weights), known=known)
     return PosteriorDraws(resampled, observed, observed, resampled, effective)
 
@@ -136,15 +136,16 @@ def mean_leverage(final: ModelAverages) -> float:
     kernels, owners = design.candidates.pairs
     information = final.posterior.information[owners]
     freedom = chances.sum(axis=0) @ (information / (1 + information)).sum(axis=1)
-    for k, basis in enumerate(design.bases):
+    for k, spectrum in enumerate(final.posterior.spectra):
         if (own := chances[:, kernels == k].sum(axis=1)).sum() > 0.05:
-            gain = np.outer(AMPLITUDES, _axes(basis.features)[1])
+            gain = np.outer(AMPLITUDES, spectrum)
             freedom += own @ (gain / (1 + gain)).sum(axis=1)
     return float(min(freedom / len(design.target), 0.9))
 
 
 def _axes(features: Array) -> tuple[Array, Array]:
-    U, spectrum, _ = principal_axes(features - features.mean(axis=0, dtype=float))
+    axes = PrincipalAxes.of(features)
+    U, spectrum = axes.left(), axes.spectrum
     # Rounding can flip an eigenvector, which must not change the draws.
     return U * np.sign(np.sin(np.arange(1, len(U) + 1) ** 2) @ U), spectrum
 

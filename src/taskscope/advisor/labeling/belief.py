@@ -55,11 +55,9 @@ def fitted_mixture(design: TargetDesign, labeled: int) -> Mixture:
     """Given the labels of the first `labeled` rows."""
     rows, likelihood = np.arange(labeled), design.target.likelihood
     sample = design.target[rows]
-    posterior = fit_candidates(
-        design.candidates, sample, design.values[:, rows], design.features(rows)
-    )
+    posterior = fit_candidates(design.candidates, sample, design.values, design.features, rows)
     weights = posterior.probabilities()[[-1]].toarray()[0]
-    scores = posterior.scores(design.values, (basis.features for basis in design.bases))
+    scores = posterior.scores(design.values, design.features)
     held_out = likelihood.mean(mix(weights, posterior.leave_one_out))
     return Mixture(
         weights,

@@ -46,11 +46,10 @@ def fit_boosted(
     trees = Trees.join(kept)
     trees = replace(
         trees,
-        column=columns[trees.column].astype(np.int32),
         threshold=edges[trees.column, trees.threshold],
         value=trees.value * _LEARNING_RATE / 2,
     )
-    return TreesFit(trees, held_out)
+    return TreesFit(trees.on_columns(columns), held_out)
 
 
 def grow_best(

@@ -15,6 +15,7 @@ BAG = 0.7
 _MOST_LEAVES = 512
 _MOST_ROWS = 18_000  # of one tree
 _MOST_LEVELS = 24
+_MOST_CELLS_COPIED = 16_000_000
 _CELLS_AT_ONCE = 600_000  # of rows, trees and candidate columns
 
 
@@ -62,16 +63,23 @@ def grow_random(
 
 class _Columns:
     """The columns in a random order. A node tries a run of them, which is gathered as one item
-    and so far faster than its cells would be."""
+    and so far faster than its cells would be. That takes a copy, which a huge table is spared."""
 
     def __init__(self, X: Array, tried: int, rng: np.random.Generator) -> None:
-        self.count, self.tried = X.shape[1], tried
+        self.count, self.tried, self._X = X.shape[1], tried, X
         self.order = np.resize(rng.permutation(self.count), self.count + tried - 1)
-        shuffled = np.ascontiguousarray(X.take(self.order, axis=1), dtype=np.float32)
-        self.highest_cuts = sliding_window_view(np.nextafter(shuffled.max(axis=0), -np.inf), tried)
-        self._runs = np.ndarray(shuffled.size - tried + 1, f"V{4 * tried}", shuffled, strides=(4,))
+        highest = X.max(axis=0).astype(np.float32)[self.order]
+        self.highest_cuts = sliding_window_view(np.nextafter(highest, -np.inf), tried)
+        self._runs: Array | None = None
+        if X.size <= _MOST_CELLS_COPIED:
+            copy = np.ascontiguousarray(X.take(self.order, axis=1), dtype=np.float32)
+            self._runs = np.ndarray(copy.size - tried + 1, f"V{4 * tried}", copy, strides=(4,))
 
     def runs(self, rows: Array, starts: Array) -> Array:
+        """(rows, tried): each row's values in the run from its start."""
+        if self._runs is None:
+            places = sliding_window_view(self.order, self.tried)[starts]
+            return np.asarray(self._X[rows[:, None], places], dtype=np.float32)
         items: Array = self._runs[rows * len(self.order) + starts]
         return items.view(np.float32).reshape(-1, self.tried)
 

@@ -12,6 +12,7 @@ from taskscope.advisor.likelihoods import Likelihood
 from taskscope.core.arrays import Array
 
 _MOST_STEPS, _MOST_HALVINGS = 100, 40
+_CELLS_AT_ONCE = 500_000  # of models, rows and intercepts
 _TOLERANCE = 1e-3  # nats that a further step promises
 
 
@@ -39,7 +40,7 @@ class NormalPrior:
             slope_precision=self.slope_precision * factors[:, None],
         )
 
-    def __getitem__(self, models: Array) -> NormalPrior:
+    def __getitem__(self, models: Array | slice) -> NormalPrior:
         return NormalPrior(*(part[models] for part in vars(self).values()))
 
 
@@ -76,6 +77,22 @@ def fit_glm(
     concave they converge. The Hessian has a block for each task, so the slopes are solved from its
     Schur complement.
     """
+    batch = max(_CELLS_AT_ONCE // max(len(labels) * likelihood.intercepts, 1), 1)
+    if len(predictors) > batch:  # a step holds a dozen arrays as large as the scores
+        fits = [
+            fit_glm(
+                likelihood,
+                labels,
+                weights,
+                predictors[some],
+                prior[some],
+                base=base,
+                tasks=tasks,
+                start=start and (start[0][some], start[1][some]),
+            )
+            for some in (slice(k, k + batch) for k in range(0, len(predictors), batch))
+        ]
+        return GlmFit(*map(np.concatenate, zip(*(vars(fit).values() for fit in fits), strict=True)))
     tasks = np.zeros(len(labels), dtype=int) if tasks is None else tasks
     bounds = np.searchsorted(tasks, np.arange(tasks.max(initial=0) + 2))
     parts = [slice(*ends) for ends in pairwise(bounds)]

@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 import scipy.linalg
 
+from taskscope.advisor.learners.principal_axes import row_blocks
 from taskscope.advisor.learners.random_effects import level_effects
-from taskscope.advisor.learners.rows import Matrix, Rows, View, beside, dense
+from taskscope.advisor.learners.rows import Matrix, Rows, View, beside, dense, row_squares
 from taskscope.core.arrays import Array
 
 LARGE_TARGET = 5000  # rows
 _LEAST_LANDMARK_SHARE = 1 / 3
-_ROWS_AT_ONCE = 2048
 _PAIRS_AT_ONCE = 32_768  # of a row and an anchor, which then stay in the processor's cache
 _LANDMARKS = 600
 _LANDMARKS_IF_WIDE = 1500  # rows wider than that are not spanned by a few of them
@@ -53,8 +53,8 @@ class Kernel:
         linear = dense(points @ (others * (2 / self.spread)).T)
         if not self.matern:
             return linear
-        distance = _squares(points)[:, None] / self.spread - linear
-        distance += _squares(others) / self.spread
+        distance = row_squares(points)[:, None] / self.spread - linear
+        distance += row_squares(others) / self.spread
         np.sqrt(np.maximum(distance, 0, out=distance), out=distance)
         distance *= -np.sqrt(3) / self.length
         curved = np.exp(distance)
@@ -74,7 +74,7 @@ class KernelSum:
     weights: Array  # (anchors, width)
 
     def predict(self, rows: Rows) -> Array:
-        return np.asarray(rows.view(self.kernel.view) @ self.slopes + self.beyond_linear(rows))
+        return np.asarray(rows.times(self.kernel.view, self.slopes) + self.beyond_linear(rows))
 
     @cached_property
     def slopes(self) -> Array:
@@ -99,7 +99,7 @@ class KernelSum:
             part = points[start : start + step] if len(rows) > step else points
             r = dense(part @ across)
             r += squares
-            r += factor * _squares(part)[:, None]
+            r += factor * row_squares(part)[:, None]
             np.sqrt(np.abs(r, out=r), out=r)  # rounding can leave a square just below 0
             decay = np.exp(np.negative(r, out=r))
             values[start : start + step] = decay @ self.weights
@@ -110,7 +110,7 @@ class KernelSum:
     def _scaled_anchors(self) -> tuple[Matrix, Array, float]:
         """A, b and c with r^2 = x A + b + c |x|^2."""
         factor = 3 / (self.kernel.length**2 * self.kernel.spread)
-        return (-2 * factor * self.anchors).T, factor * _squares(self.anchors), factor
+        return (-2 * factor * self.anchors).T, factor * row_squares(self.anchors), factor
 
     @cached_property
     def _effects(self) -> tuple[Array, ...]:
@@ -144,9 +144,9 @@ def choose_landmarks(rows: Rows, rng: np.random.Generator) -> Array:
 
 def make_basis(kernel: Kernel, points: Matrix, codes: Array, landmarks: Array) -> Basis:
     """By pivoted Cholesky factorization, which keeps only as many landmarks as the rank."""
-    anchors, levels = points[landmarks], codes[landmarks]
+    anchors, levels = points[landmarks].astype(float, copy=False), codes[landmarks]
     center = np.asarray(anchors.mean(axis=0))
-    spread = 2 * float(_squares(anchors).mean() - center @ center)
+    spread = 2 * float(row_squares(anchors).mean() - center @ center)
     kernel = replace(kernel, spread=spread if spread > 1e-9 else 1.0)
     gram = kernel.between(anchors, levels, anchors, levels)
     tolerance = max(1e-8 * gram.diagonal().max(), 1e-12)
@@ -156,25 +156,11 @@ def make_basis(kernel: Kernel, points: Matrix, codes: Array, landmarks: Array) -
     mixing = scipy.linalg.solve_triangular(factor[:rank, :rank], np.eye(rank), check_finite=False)
     # A large target's features are most of the memory, and its fits need fewer digits.
     features = np.empty((len(codes), rank), np.float32 if len(codes) > LARGE_TARGET else float)
-    for start in range(0, len(features), _ROWS_AT_ONCE):
-        some = slice(start, start + _ROWS_AT_ONCE)
+    blocks = row_blocks(len(features))
+    for some in blocks:
         features[some] = kernel.between(points[some], codes[some], anchors, levels) @ mixing
-    size = np.sqrt(max(features.var(axis=0, dtype=float).sum(), 1e-9))
+    mean = features.mean(axis=0, dtype=float)
+    variance = sum(((features[some] - mean) ** 2).sum() for some in blocks) / len(features)
+    size = np.sqrt(max(variance, 1e-9))
     features /= size
     return Basis(features, KernelSum(kernel, anchors, levels, mixing / size))
-
-
-def principal_axes(centered: Array) -> tuple[Array, Array, Array]:
-    """U, s, V with centered = U diag(sqrt(s)) V', from the smaller Gram matrix."""
-    tall = len(centered) > centered.shape[1]
-    spectrum, axes = np.linalg.eigh(centered.T @ centered if tall else centered @ centered.T)
-    kept = spectrum > 1e-9 * len(centered)
-    spectrum, axes = spectrum[kept], axes[:, kept]
-    other = (centered if tall else centered.T) @ (axes / np.sqrt(spectrum))
-    return (other, spectrum, axes) if tall else (axes, spectrum, other)
-
-
-def _squares(points: Matrix) -> Array:
-    if isinstance(points, np.ndarray):
-        return np.asarray(np.einsum("ij,ij->i", points, points))
-    return np.asarray((points * points).sum(axis=1))

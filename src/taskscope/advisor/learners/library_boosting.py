@@ -15,12 +15,12 @@ _ROUNDS, _PATIENCE, _LEAVES, _BINS = 400, 8, 48, 255
 _COLUMNS_TRIED = 0.3
 
 
-def fit_library_boosted(X: Array, Y: Array, weights: Array, *, columns: Array, seed: int) -> Trees:
-    """Least-squares boosting of each column of Y on these `columns`, stopped by a tenth of rows."""
+def fit_library_boosted(X: Array, Y: Array, weights: Array, *, seed: int) -> Trees:
+    """Least-squares boosting of each column of Y on X, stopped by a tenth of rows."""
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     # The library's own binning is a hundred times slower when rows have weights.
-    codes, edges = binned(X[:, columns], _BINS)
+    codes, edges = binned(X, _BINS)
     codes, trees = codes.T.astype(np.uint8), []
     for output, y in enumerate(Y.T):
         unit = float(y.std()) or 1.0
@@ -39,7 +39,7 @@ def fit_library_boosted(X: Array, Y: Array, weights: Array, *, columns: Array, s
             trees.append(_copy(tree.nodes, start, unit * np.eye(Y.shape[1])[output]))
     grown = Trees.join(trees)
     threshold = edges[grown.column, grown.threshold.astype(int)]
-    return replace(grown, column=columns[grown.column].astype(np.int32), threshold=threshold)
+    return replace(grown, threshold=threshold)
 
 
 def _copy(nodes: Array, start: float, direction: Array) -> Trees:

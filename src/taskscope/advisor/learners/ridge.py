@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 
-from taskscope.advisor.learners.rows import Matrix, dense
+from taskscope.advisor.learners.rows import Matrix, dense, product, row_squares
 from taskscope.advisor.learners.statistics import SufficientStatistics
 from taskscope.core.arrays import Array
 
@@ -27,13 +27,19 @@ class RidgeFit:
     leverage: float  # the effective number of coefficients per row
 
 
-def task_means(values: Matrix, tasks: Array, weights: Array | None = None) -> Array:
-    """The mean row of each task; `tasks` numbers the rows' tasks from 0, with no gaps."""
+def task_means(
+    values: Matrix, tasks: Array, weights: Array | None = None, factors: Array | None = None
+) -> Array:
+    """The mean row of each task, of `values` times any (rows, 1) `factors`. `tasks` numbers the
+    rows' tasks from 0, with no gaps."""
     weights = np.ones(len(tasks)) if weights is None else weights
     shares = weights / np.bincount(tasks, weights)[tasks]
+    shares = shares if factors is None else shares * factors[:, 0]
+    shares = shares.astype(np.result_type(values.dtype, np.float32), copy=False)
     if not tasks.any():
-        return np.asarray(values.T @ shares).reshape(1, -1)
-    return dense(scipy.sparse.csr_array((shares, (tasks, np.arange(len(tasks))))) @ values)
+        return np.asarray(values.T @ shares, dtype=float).reshape(1, -1)
+    members = scipy.sparse.csr_array((shares, (tasks, np.arange(len(tasks)))))
+    return dense(members @ values).astype(float, copy=False)
 
 
 def fit_ridge(
@@ -42,14 +48,19 @@ def fit_ridge(
     tasks: Array,
     weights: Array,
     beyond: Mapping[int, tuple[float, SufficientStatistics]] | None = None,
+    factors: Array | None = None,
 ) -> RidgeFit:
     """Minimize sum_i w_i |y_i - offset_task(i) - x_i'B|^2 + penalty |B|^2.
 
     X is (n, d), Y is (n, outputs), and `tasks` and `weights` are (n,). `beyond` has a weight and
     the statistics of further rows of some tasks, which count in the fit like those given. Costs
-    O(n d min(n, d)), or O(nonzeros) a step where n and d are both large.
+    O(n d min(n, d)), or O(nonzeros) a step where n and d are both large. Any (n, 1) `factors`
+    multiply the rows of a dense X.
     """
-    x_means, y_means = task_means(X, tasks, weights), task_means(Y, tasks, weights)
+    exact = bool(beyond) or min(X.shape) <= EXACT_LIMIT
+    if exact:
+        X, factors = X.astype(float, copy=False) if factors is None else X * factors, None
+    x_means, y_means = task_means(X, tasks, weights, factors), task_means(Y, tasks, weights)
     totals, further = np.bincount(tasks, weights), []
     for k, (weight, sums) in (beyond or {}).items():
         totals[k] += weight * sums.rows
@@ -58,11 +69,11 @@ def fit_ridge(
         moved = sums.around(x_means[k], y_means[k])
         further.append(weight * np.hstack([moved.xx, moved.xy]))
     centered = Y - y_means[tasks]
-    if further or min(X.shape) <= EXACT_LIMIT:
+    if exact:
         extra = np.sum(further, axis=0) if further else None
         solved = _exact(X, x_means, centered, tasks, weights, totals, extra)
     else:
-        solved = _iterative(X, x_means, centered, tasks, weights)
+        solved = _iterative(X, factors, x_means, centered, tasks, weights)
     coefficients, held_out, leverage = solved
     error = np.average(((centered - held_out) ** 2).sum(axis=1), weights=weights)
     return RidgeFit(
@@ -124,18 +135,19 @@ def _exact(
 
 
 def _iterative(
-    X: Matrix, means: Array, Y: Array, tasks: Array, weights: Array
+    X: Matrix, factors: Array | None, means: Array, Y: Array, tasks: Array, weights: Array
 ) -> tuple[Array, Array, float]:
     """Conjugate gradients, with the penalty chosen on one fold of three."""
-    sizes = np.bincount(tasks)
-    row_length = ((X * X).sum() - sizes @ (means**2).sum(axis=1)) / len(Y) * weights.mean()
+    sizes, factors = np.bincount(tasks), np.ones((len(Y), 1)) if factors is None else factors
+    squares = row_squares(X) @ factors[:, 0] ** 2
+    row_length = (squares - sizes @ (means**2).sum(axis=1)) / len(Y) * weights.mean()
     membership = scipy.sparse.csr_array((np.ones(len(Y)), (tasks, np.arange(len(Y)))))
 
     def apply(B: Array) -> Array:
-        return np.asarray(X @ B - (means @ B)[tasks])
+        return np.asarray(factors * product(X, B) - (means @ B)[tasks])
 
     def adjoint(R: Array) -> Array:
-        return np.asarray(X.T @ R - means.T @ (membership @ R))
+        return np.asarray(product(X.T, factors * R) - means.T @ (membership @ R))
 
     def solve(used: Array, penalty: float) -> Array:
         w = (weights * used)[:, None]

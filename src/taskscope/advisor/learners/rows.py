@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -29,6 +30,17 @@ def beside(left: Array, right: Matrix) -> Matrix:
     return np.hstack([left, right])
 
 
+def product(X: Matrix, B: Array) -> Array:
+    """X @ B in X's precision, so that no copy of X is made in another. The result is double."""
+    return np.asarray(X @ B.astype(X.dtype, copy=False), dtype=float)
+
+
+def row_squares(X: Matrix) -> Array:
+    """Each row's squared length."""
+    squares = np.einsum("ij,ij->i", X, X) if isinstance(X, np.ndarray) else (X * X).sum(axis=1)
+    return np.asarray(squares, dtype=float)
+
+
 def mix(weights: Matrix, arrays: Array) -> Array:
     """Weighted sums along the first axis of `arrays`: tensordot without its overhead."""
     mixed = weights @ arrays.reshape(len(arrays), math.prod(arrays.shape[1:]))
@@ -36,9 +48,12 @@ def mix(weights: Matrix, arrays: Array) -> Array:
 
 
 def stack(matrices: Sequence[Matrix]) -> Matrix:
+    """One below the other, in the lowest precision among them."""
     if scipy.sparse.issparse(matrices[0]):
         return scipy.sparse.vstack(matrices, format="csr")
-    return np.concatenate(matrices)
+    return np.concatenate(
+        matrices, dtype=min((one.dtype for one in matrices), key=attrgetter("itemsize"))
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,10 +88,20 @@ class Rows:
         return ("transformed",) if same else ("transformed", "standard")
 
     def view(self, name: View) -> Matrix:
-        if name == "normalized":  # not kept, since wide rows are large
-            squares = np.einsum("ij,ij->i", self.transformed, self.transformed)
-            return self.transformed / np.sqrt(squares / self.transformed.shape[1] + 1e-12)[:, None]
-        return self.standard if name == "standard" else self.transformed
+        matrix, factors = self.factored(name)
+        return matrix if factors is None else matrix * factors
+
+    def factored(self, name: View) -> tuple[Matrix, Array | None]:
+        """A view as a matrix and any (rows, 1) factors on it, which spares a copy of wide rows."""
+        if name != "normalized":
+            return self.standard if name == "standard" else self.transformed, None
+        mean_squares = row_squares(self.transformed) / self.transformed.shape[1]
+        return self.transformed, (mean_squares[:, None] + 1e-12) ** -0.5
+
+    def times(self, name: View, coefficients: Array) -> Array:
+        """`view(name) @ coefficients`."""
+        matrix, factors = self.factored(name)
+        return product(matrix, coefficients) * (1 if factors is None else factors)
 
     @cached_property
     def for_trees(self) -> Array:

@@ -38,6 +38,10 @@ class Trees:
     def scaled(self, factor: float) -> Trees:
         return replace(self, value=factor * self.value)
 
+    def on_columns(self, columns: Array) -> Trees:
+        """For the whole table, if these trees were grown on its `columns`."""
+        return replace(self, column=columns[self.column].astype(np.int32))
+
     def mean_where(self, X: Array, asked: Array) -> Array:
         """Each row's mean leaf among the trees that (trees, n) `asked` marks; NaN if none."""
         trees, rows = np.nonzero(asked)

@@ -96,7 +96,7 @@ def prepare(
     samples = []
     for k, (task, mask, groups) in enumerate(zip(every, used, screening.groups, strict=True)):
         sample = Sample(
-            scaler.transform(parts[k]).for_fitting(),
+            scaler.transform_source(parts[k]) if k else scaler.transform(parts[k]).for_fitting(),
             labels[k][mask],
             likelihoods[k],
             row_weights(task)[mask],

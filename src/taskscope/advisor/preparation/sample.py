@@ -63,6 +63,10 @@ class Sample:
             times=None if self.times is None else self.times[index],
         )
 
+    def labels_of(self, index: Array) -> Sample:
+        """The labels and weights of these rows, without a copy of their columns."""
+        return Sample(self.rows[:0], self.labels[index], self.likelihood, self.weights[index])
+
     @property
     def responses(self) -> Array:
         return self.likelihood.responses(self.labels)

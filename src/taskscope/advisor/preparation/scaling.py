@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from taskscope.advisor.learners.ridge import EXACT_LIMIT
 from taskscope.advisor.learners.rows import Rows, beside
 from taskscope.core.arrays import Array
 from taskscope.data.encoding import Encoded, EncodedColumn
 
 _ROWS_SAMPLED, _CELLS_SAMPLED = 20_000, 4_000_000
+_CELLS_AT_ONCE = 200_000
 _ROWS_TO_SCALE_ALONE = 80
 SKEW_TO_TRANSFORM = 1.0
 _TRANSFORMED_LIMIT = 5.0  # standard deviations
@@ -84,7 +86,20 @@ class Scaler:
         transform = skewed, knee, bend, skewed_center, skewed_scale
         return Scaler(center, scale, flagged, *transform, _ngrams(tasks), limit)
 
+    def transform_source(self, encoded: Encoded) -> Rows:
+        """The views that a fit tries. Very wide sources are most of the memory, so they are
+        scaled in pieces and held in single precision, which is ample for standardized values."""
+        count, width = encoded.dense.shape
+        if width <= EXACT_LIMIT or encoded.sparse is not None:
+            return self.transform(encoded).for_fitting()
+        single = np.empty((count, width + len(self.flagged)), np.float32)
+        step = max(_CELLS_AT_ONCE // width, 1)
+        for some in (slice(start, start + step) for start in range(0, count, step)):
+            single[some] = self.transform(encoded.take(some)).transformed
+        return Rows(single, single, single.shape[1], _codes(encoded))
+
     def transform(self, encoded: Encoded) -> Rows:
+        """The standardized and the transformed view, with gaps at 0 and their flags beside."""
         standard = np.asarray(encoded.dense, dtype=float) - self.center
         standard /= self.scale
         gaps, clipped = np.isnan(standard), np.clip(standard, -self.limit, self.limit)
@@ -97,12 +112,16 @@ class Scaler:
             bent = np.arcsinh((standard[:, self.skewed] - self.knee) / self.bend)
             bent = np.nan_to_num((bent - self.skewed_center) / self.skewed_scale)
             transformed[:, self.skewed] = np.clip(bent, -_TRANSFORMED_LIMIT, _TRANSFORMED_LIMIT)
-        codes = np.zeros((len(gaps), 0), np.int32) if encoded.codes is None else encoded.codes
+        codes = _codes(encoded)
         if encoded.sparse is None:
             return Rows(clipped, transformed, clipped.shape[1], codes)
         text = encoded.sparse[:, self.ngrams] * np.sqrt(_TEXT_COLUMNS)
         both = beside(transformed, text)
         return Rows(both, both, clipped.shape[1], codes)
+
+
+def _codes(encoded: Encoded) -> Array:
+    return np.zeros((len(encoded.dense), 0), np.int32) if encoded.codes is None else encoded.codes
 
 
 def _moments(values: Array) -> tuple[Array, Array]:

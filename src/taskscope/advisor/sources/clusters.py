@@ -17,7 +17,7 @@ import scipy.optimize
 from scipy.special import softmax
 
 from taskscope.advisor.learners.ridge import EXACT_LIMIT
-from taskscope.advisor.learners.rows import Rows, dense
+from taskscope.advisor.learners.rows import Rows, dense, product
 from taskscope.advisor.preparation.sample import Sample
 from taskscope.advisor.sources.fitting import correlation
 from taskscope.core.arrays import Array
@@ -81,7 +81,9 @@ def find_clusters(samples: Sequence[Sample], correlations: Array) -> list[Cluste
     responses = [sample.reduced - sample.reduced.mean(axis=0) for sample in samples]
     responses = [Y / np.sqrt((Y**2).sum(axis=1).mean()) for Y in responses]
     whiten = _whitener(samples)
-    pulls = [whiten(s.rows.transformed.T @ Y) for s, Y in zip(samples, responses, strict=True)]
+    pulls = [
+        whiten(product(s.rows.transformed.T, Y)) for s, Y in zip(samples, responses, strict=True)
+    ]
     own = np.maximum(correlations, 0)
     strength = own * np.sqrt([len(sample) for sample in samples])
     clusters, left = list[Cluster](), np.argsort(-strength, kind="stable").tolist()
@@ -136,7 +138,7 @@ def _grow(
         consensus = sum(parts)
         observed, candidates = np.zeros((len(samples), 2)), []
         for k, (sample, Y) in enumerate(zip(samples, responses, strict=True)):
-            scores = sample.rows.transformed @ (consensus - parts[k])
+            scores = product(sample.rows.transformed, consensus - parts[k])
             scores -= scores.mean(axis=0)
             best = best_recoding(Y, scores)
             candidates.append(best)

@@ -47,7 +47,7 @@ class Expert:
 
     def predict(self, rows: Rows) -> Array:
         """(rows, width) function values, without an intercept."""
-        values = rows.view(self.view) @ self.coefficients + level_effects(self.effects, rows.codes)
+        values = rows.times(self.view, self.coefficients) + level_effects(self.effects, rows.codes)
         if self.boosted is not None:
             values += self.boosted.predict(rows.for_trees)
         if self.forest is not None:

@@ -6,7 +6,7 @@ labels' likelihood. That calibrates them, and shrinks a source of meaningless la
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -32,6 +32,7 @@ TREES, LEAF = 24, 4
 STACKING_SPREAD = 0.25
 _BOOSTING_COLUMNS, _LIBRARY_COLUMNS = 16, 64
 _ROWS_TO_CHOOSE_VIEW = 250
+_COLUMNS_AT_ONCE = 256
 _MOST_TREE_ROWS = 24_000
 MOST_TREE_OUTPUTS = 40  # a tree's time and memory grow with the classes
 _LIBRARY_ROWS = 10_000  # below this, our own boosting is as good and five times as fast
@@ -155,9 +156,12 @@ def _fit_linear(pooled: Pooled, samples: Sequence[Sample], trust: Array) -> tupl
         some = slice(None, None, len(Y) // _ROWS_TO_CHOOSE_VIEW)  # a whole fit of each is slow
         few = Y[some], np.unique(tasks[some], return_inverse=True)[1], weights[some]
         views = (min(views, key=lambda name: fit_ridge(rows[some].view(name), *few).error),)
-    fits = {view: fit_ridge(rows.view(view), Y, tasks, weights, beyond) for view in views}
+    fits = {}
+    for view in views:
+        X, factors = rows.factored(view)
+        fits[view] = fit_ridge(X, Y, tasks, weights, beyond, factors)
     view = min(fits, key=lambda name: fits[name].error)
-    ridge, X = fits[view], rows.view(view)
+    ridge, (X, factors) = fits[view], rows.factored(view)
     match = _match(pooled, ridge.held_out)
     slope = likelihood.link_slope(sample.responses, ridge.error)
     tables, effects = tuple[Array, ...](), np.zeros_like(Y)
@@ -169,12 +173,12 @@ def _fit_linear(pooled: Pooled, samples: Sequence[Sample], trust: Array) -> tupl
     for _ in range(
         max(_reweighting_steps(likelihood, X, bool(beyond)), bool(tables and not beyond))
     ):
-        fitted = factor * (X @ ridge.coefficients)
+        fitted = factor * rows.times(view, ridge.coefficients)
         residuals, weights = pooled.residuals(fitted + effects + intercepts[tasks])
-        ridge = fit_ridge(X, fitted + residuals, tasks, weights)
+        ridge = fit_ridge(X, fitted + residuals, tasks, weights, factors=factors)
         (factor,), intercepts = pooled.stack([ridge.held_out], effects)
     coefficients, held_out = factor * ridge.coefficients, factor * ridge.held_out + effects
-    importance = (ridge.coefficients[: rows.columns] ** 2).sum(axis=1) * rows.for_trees.var(axis=0)
+    importance = (ridge.coefficients[: rows.columns] ** 2).sum(axis=1) * _variances(rows.for_trees)
     fit = ExpertFit(
         Expert(view, coefficients, tables),
         pooled,
@@ -226,12 +230,9 @@ def _add_trees(
         )
         rows = sum(len(s) + len(s.reserve or ()) for s in samples)
         if rows >= _LIBRARY_ROWS and after < (1 - _CURVED) * before:
-            boost = partial(
-                fit_library_boosted,
-                columns=ranked[:_LIBRARY_COLUMNS],
-                seed=int(rng.integers(2**31)),
+            boosted = _boost_all_rows(
+                ranked[:_LIBRARY_COLUMNS], linear, residuals, weights, samples, trust, rng
             )
-            boosted = _boost_all_rows(boost, linear, residuals, weights, samples, trust, rng)
         predictors.append(line + boosted.held_out)
     factors, intercepts = pooled.stack(predictors, effects)
     boosting = float(factors[2:].sum())
@@ -254,7 +255,7 @@ def _add_trees(
 
 
 def _boost_all_rows(
-    boost: Callable[..., Trees],
+    columns: Array,
     linear: ExpertFit,
     residuals: Array,
     weights: Array,
@@ -262,9 +263,11 @@ def _boost_all_rows(
     trust: Array,
     rng: np.random.Generator,
 ) -> TreesFit:
-    """Boost the sources' reserves with the library. Their samples, which the linear model's
-    `residuals` belong to, are the held-out rows; without reserves, two halves take turns."""
-    table = linear.pooled.sample.rows.for_trees
+    """Boost these `columns` of the sources' reserves with the library. Their samples, which the
+    linear model's `residuals` belong to, are the held-out rows; without reserves, two halves take
+    turns."""
+    table = linear.pooled.sample.rows.for_trees.take(columns, axis=1)
+    boost = partial(fit_library_boosted, seed=int(rng.integers(2**31)))
     reserves = {k: sample.reserve for k, sample in enumerate(samples) if sample.reserve}
     tasks = np.repeat(list(reserves), [len(reserve) for reserve in reserves.values()]).astype(int)
     parts = [table[:0], residuals[:0], weights[:0]]
@@ -272,17 +275,17 @@ def _boost_all_rows(
         extra = Sample.stack(list(reserves.values()))
         extra = replace(extra, weights=extra.weights * trust[tasks])
         scores = linear.expert.predict(extra.rows) + linear.intercepts[tasks]
-        parts = [extra.rows.for_trees, *Pooled(extra, tasks).residuals(scores)]
+        parts = [extra.rows.for_trees[:, columns], *Pooled(extra, tasks).residuals(scores)]
     # Rows of a source without a reserve are in no other part, so they too take turns.
     if len(tasks) >= 3 * len(table) and len(reserves) == len(samples):
         trees = boost(*parts)
-        return TreesFit(trees, trees.predict(table))
+        return TreesFit(trees.on_columns(columns), trees.predict(table))
     half, held_out, grown = rng.random(len(table)) < 0.5, np.empty_like(residuals), []
     for used in (half, ~half):
         own = table[used], residuals[used], weights[used]
         grown.append(boost(*map(np.concatenate, zip(parts, own, strict=True))))
         held_out[~used] = grown[-1].predict(table[~used])
-    return TreesFit(Trees.join(grown).scaled(0.5), held_out)
+    return TreesFit(Trees.join(grown).scaled(0.5).on_columns(columns), held_out)
 
 
 def _match(pooled: Pooled, predictions: Array) -> float:
@@ -293,6 +296,12 @@ def _match(pooled: Pooled, predictions: Array) -> float:
         if centered.std() > 1e-9 * (Y.std() + np.abs(predictions).max())
         else 0.0
     )
+
+
+def _variances(table: Array) -> Array:
+    """Of each column, without a centered copy of the whole table."""
+    starts = range(0, max(table.shape[1], 1), _COLUMNS_AT_ONCE)
+    return np.concatenate([table[:, k : k + _COLUMNS_AT_ONCE].var(axis=0) for k in starts])
 
 
 def _shares(amounts: Array) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -64,6 +64,11 @@ class Validation:
     def leave_one_out(self) -> Array:
         """Each candidate's scores in the final fit, as if the row had been left out of it."""
         return self.final.posterior.leave_one_out[:, self.tested]
+
+    def without_features(self) -> Validation:
+        """With every fit's `ModelAverages.without_features`."""
+        fits = (replace(fit, averages=fit.averages.without_features()) for fit in self.fits)
+        return Validation(self.final.without_features(), tuple(fits))
 
     def with_cluster(self, members: Sequence[int]) -> Array:
         """The held-out responses of each fold's cluster that has most of these sources."""

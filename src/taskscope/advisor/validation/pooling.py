@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from taskscope.advisor.learners.rows import dense, stack
+from taskscope.advisor.learners.rows import dense, product, stack
 from taskscope.advisor.learners.statistics import SufficientStatistics
 from taskscope.advisor.likelihoods import Likelihood
 from taskscope.advisor.preparation.sample import Sample
@@ -142,7 +142,7 @@ def make_pools(
     own = target.rows.transformed @ axes
     shape = (axes.shape[1], target.likelihood.outputs)
     likelihood = target.likelihood
-    projected = [s.rows.transformed @ axes if s.comparable else None for s in sources]
+    projected = [product(s.rows.transformed, axes) if s.comparable else None for s in sources]
 
     def statistics(X: Array | None, sample: Sample, rows: Array) -> SufficientStatistics:
         Y, weights = sample.responses[rows], sample.response_weights[rows]

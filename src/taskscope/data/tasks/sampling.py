@@ -61,12 +61,29 @@ class HeldRemainder:
         """The rows outside the sample, a bounded number of cells at a time."""
         step = max(_CHUNK_CELLS // len(self.tasks.schema), 1)
         for start in range(0, len(self.rows), step):
-            chunk = _take(self.tasks.sources[0], self.rows[start : start + step])
+            chunk = self.tasks.sources[0].take(self.rows[start : start + step])
             yield replace(self.tasks, sources=(chunk,))
+
+
+def _without_untouched_sources(tasks: TaskSet) -> TaskSet:
+    """A user's own estimator is never given a sample, so only the target needs its values as
+    given. They are copied, since a view would hold the sources' too."""
+
+    def detached(task: Task) -> Task:
+        same = task.untouched is task.features
+        return task if same else replace(task, untouched=task.untouched.copy())
+
+    return replace(
+        tasks,
+        target=detached(tasks.target),
+        unlabeled=tasks.unlabeled and detached(tasks.unlabeled),
+        sources=tuple(replace(source, untouched=source.features) for source in tasks.sources),
+    )
 
 
 def thin(tasks: TaskSet, seed: int, sampled: Collection[str] = ()) -> TaskSet:
     """Keep a sample of each large source, apart from those that are `sampled` already."""
+    tasks = _without_untouched_sources(tasks)
     rates = [
         1.0 if source.name in sampled else sampling_rate(len(source.labels), len(tasks.sources))
         for source in tasks.sources
@@ -78,13 +95,8 @@ def thin(tasks: TaskSet, seed: int, sampled: Collection[str] = ()) -> TaskSet:
         kept = drawn(source.positions, rate, seed)
         if source.groups is not None and tasks.target.groups is not None:
             kept |= np.isin(source.groups, tasks.target.groups)  # folds hold these rows out
-        sources.append(source if kept.all() else _take(source, np.flatnonzero(kept)))
+        sources.append(source if kept.all() else source.take(np.flatnonzero(kept)))
         if not kept.all():
             alone = replace(tasks, sources=(source,), remainders=(), warnings=(), unlabeled=None)
             remainders.append(HeldRemainder(alone, np.flatnonzero(~kept)))
     return replace(tasks, sources=tuple(sources), remainders=(*tasks.remainders, *remainders))
-
-
-def _take(task: Task, rows: Array) -> Task:
-    # A user's own estimator is never given a sample.
-    return replace(task, untouched=task.features).take(rows)
