@@ -16,7 +16,8 @@ import taskscope as ts
 from taskscope.advisor.averaging import candidates, evidence, gaussian_process
 from taskscope.advisor.averaging.prior import as_rows
 from taskscope.advisor.learners import glm, principal_axes, ridge
-from taskscope.advisor.learners.kernels import Kernel
+from taskscope.advisor.learners.kernels import Kernel, KernelSum
+from taskscope.advisor.learners.matern_sums import MaternSums
 from taskscope.advisor.learners.random_effects import fit_random_effects
 from taskscope.advisor.learners.rows import Rows
 from taskscope.advisor.likelihoods import for_classes
@@ -242,3 +243,24 @@ def test_stacking_equals_non_negative_least_squares():
     factors, _ = pooled.stack(list(predictors[..., None]), np.zeros((len(sample), 1)))
     expected = scipy.optimize.nnls(predictors.T, frame["y"] - frame["y"].mean())[0]
     np.testing.assert_allclose(factors, expected, atol=0.002)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array], ids=["dense", "sparse"])
+def test_matern_terms_together_equal_each_kernel_on_its_own_points(form):
+    rng = np.random.default_rng(0)
+    X, none = form(rng.normal(size=(700, 5))), np.zeros((700, 0), dtype=int)
+    rows, projection = Rows(X, X, 5, none), rng.normal(size=(5, 2))
+    kernels = [
+        Kernel("standard", 1.0, 0.6, spread=7.0),
+        Kernel("standard", 1.0, projection=projection, rest=0.3),
+        Kernel("standard", 1.0, projection=projection),
+    ]
+    if form is np.asarray:
+        kernels.append(Kernel("standard", 1.0, relevance=rng.uniform(size=5)))
+    sums = [KernelSum(k, k.points(rows[:50]), none[:50], rng.normal(size=(50, 2))) for k in kernels]
+    expected = 0
+    for one in sums:
+        distances = metrics.pairwise_distances(one.kernel.points(rows), one.anchors)
+        r = np.sqrt(3 / one.kernel.spread) * distances / one.kernel.length
+        expected += ((1 + r) * np.exp(-r)) @ one.weights
+    assert_allclose(MaternSums.of(sums).predict(X), expected, atol=1e-9)

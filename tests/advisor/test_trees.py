@@ -9,10 +9,11 @@ from sklearn.ensemble import (
 )
 from sklearn.tree import DecisionTreeRegressor
 
-from taskscope.advisor.learners import boosting
+from taskscope.advisor.learners import boosting, tree_sums
 from taskscope.advisor.learners.boosting import binned, fit_boosted
 from taskscope.advisor.learners.forest import fit_forest, grow_random
 from taskscope.advisor.learners.library_boosting import fit_library_boosted
+from taskscope.advisor.learners.trees import Trees
 
 
 def wavy(rows, seed):
@@ -99,3 +100,12 @@ def test_the_copy_of_the_librarys_booster_predicts_what_the_booster_does(monkeyp
     edges = binned(X[:, columns], 255)[1]
     codes = np.column_stack(list(map(np.searchsorted, edges, new[:, columns].T)))
     assert_allclose(trees.predict(new)[:, 0], 3 * Y.std() * boosters[0].predict(codes), atol=1e-9)
+
+
+def test_compiled_trees_split_where_a_threshold_in_double_precision_does(monkeypatch):
+    X = np.nextafter(np.float32(0.1), np.float32([[0], [0.1], [1]]))
+    monkeypatch.setattr(tree_sums, "_MANY_ROWS", 1)
+    for threshold, expected in [(0.1, [0, 1, 1]), (float(X[1, 0]), [0, 0, 1])]:
+        children, value = np.array([[1, 2], [1, 1], [2, 2]]), np.array([[0.0], [0.0], [1.0]])
+        stump = Trees(np.zeros(1, int), np.zeros(3, int), np.full(3, threshold), children, value, 1)
+        assert tree_sums.TreeSums((stump,)).predict(X)[0][:, 0].tolist() == expected

@@ -320,7 +320,8 @@ def test_every_route_to_a_prediction_gives_the_sum_of_its_parts(monkeypatch):
 def test_stored_trees_that_lead_outside_their_nodes_are_refused(tmp_path):
     model = advice_for("mixed").model
     forest = next(one.forest for one, _ in model._predictor.functions[0][1].experts if one.forest)
-    for children in (forest.trees.children + 5, forest.trees.children[::-1]):
+    shared = forest.trees.children[:, [0, 0]]  # every path would be followed twice a level
+    for children in (forest.trees.children + 5, forest.trees.children[::-1], shared):
         trees = ((1.0, replace(forest.trees, children=children)),)
         broken = replace(model, _predictor=replace(model._predictor, forests=trees))
         (tmp_path / "model.npz").write_bytes(model_bytes(broken))

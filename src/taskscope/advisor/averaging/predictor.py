@@ -8,6 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from taskscope.advisor.learners.kernels import KernelSum
+from taskscope.advisor.learners.matern_sums import MaternSums
+from taskscope.advisor.learners.random_effects import level_effects
 from taskscope.advisor.learners.rows import Rows, View
 from taskscope.advisor.learners.tree_sums import TreeSums
 from taskscope.advisor.learners.trees import Trees
@@ -31,7 +33,10 @@ class ScoreFunction:
         for expert, matrix in self._others:
             values = values + expert.predict(rows) @ matrix
         for correction in self.corrections:
-            values = values + correction.beyond_linear(rows)
+            if correction.effects:
+                values = values + level_effects(correction.effects, rows.codes)
+        for view, terms in self._materns.items():
+            values = values + terms.predict(rows.view(view))
         sums = iter(self._trees.predict(rows.for_trees) if self._trees.parts else ())
         for expert, matrix in self.experts:
             if expert.boosted:
@@ -48,6 +53,14 @@ class ScoreFunction:
         for view, own in [*terms, *((one.kernel.view, one.slopes) for one in self.corrections)]:
             slopes[view] = slopes.get(view, 0) + own
         return slopes
+
+    @cached_property
+    def _materns(self) -> dict[View, MaternSums]:
+        by_view: dict[View, list[KernelSum]] = {}
+        for one in self.corrections:
+            if one.kernel.matern:
+                by_view.setdefault(one.kernel.view, []).append(one)
+        return {view: MaternSums.of(own) for view, own in by_view.items()}
 
     @cached_property
     def _others(self) -> list[tuple[Expert, Array]]:

@@ -1,4 +1,4 @@
-"""The walk through trees that numba compiles."""
+"""The evaluation of trees that numba compiles."""
 
 from __future__ import annotations
 
@@ -7,44 +7,43 @@ import numpy as np
 from taskscope.core.arrays import Array
 from taskscope.core.jit import jit
 
-_BLOCK = 128  # rows, which stay in the cache together with one tree
-_STEPS_OF_ALL = 4  # so near the root, too few rows have reached a leaf to set them aside
+_BLOCK = 512  # rows, whose nodes stay in the first-level cache
 
 
 @jit
 def add_leaves(
-    X: Array,
+    columns: Array,
     roots: Array,
     column: Array,
     threshold: Array,
     children: Array,
     value: Array,
-    depth: int,
     total: Array,
 ) -> None:
-    """Add each row's leaves to `total`. The arrays are those of `Trees`, with unsigned indexes.
+    """Add each row's leaves to the (rows, outputs) `total`. `columns` is (columns, rows), and the
+    others are the arrays of `Trees`, with unsigned indexes and thresholds in single precision.
 
-    All rows of a block step together and without a branch, so that none waits for another.
+    Each split is tested on all rows of a block, and moves those that have reached it. That is more
+    work than walking each row down, but it runs in vector instructions, and for trees of up to 250
+    leaves it is faster.
     """
-    rows, nodes = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32)
-    for start in range(0, len(X), _BLOCK):
-        block, sums = X[start : start + _BLOCK], total[start : start + _BLOCK]
+    at, waiting = np.empty(_BLOCK, np.uint32), np.empty(len(column), np.uint32)
+    for start in range(0, len(total), _BLOCK):
+        sums = total[start : start + _BLOCK]
         for root in roots:
-            for row in range(len(block)):
-                node = root
-                for _ in range(_STEPS_OF_ALL):
-                    node = children[node, np.uint8(block[row, column[node]] > threshold[node])]
-                rows[row], nodes[row] = row, node
-            going = np.uint64(len(block) * (depth > _STEPS_OF_ALL))
-            while going:
-                count, going = going, np.uint64(0)
-                for place in range(count):
-                    own = rows[place]
-                    node = nodes[own]
-                    node = children[node, np.uint8(block[own, column[node]] > threshold[node])]
-                    node = children[node, np.uint8(block[own, column[node]] > threshold[node])]
-                    nodes[own], rows[going] = node, own
-                    going += np.uint64(children[node, 0] != node)
+            at[:], waiting[0], count = root, root, 1
+            while count:
+                count -= 1
+                node = waiting[count]
+                left, right, cut = children[node, 0], children[node, 1], threshold[node]
+                if left == node:
+                    continue
+                cells = columns[column[node], start : start + _BLOCK]
+                for row in range(len(cells)):
+                    child = right if cells[row] > cut else left
+                    at[row] = child if at[row] == node else at[row]
+                waiting[count], waiting[count + 1] = left, right
+                count += 2
             for output in range(value.shape[1]):
-                for row in range(len(block)):
-                    sums[row, output] += value[nodes[row], output]
+                for row in range(len(sums)):
+                    sums[row, output] += value[at[row], output]

@@ -9,13 +9,11 @@ import numpy as np
 import scipy.linalg
 
 from taskscope.advisor.learners.principal_axes import row_blocks
-from taskscope.advisor.learners.random_effects import level_effects
 from taskscope.advisor.learners.rows import Matrix, Rows, View, beside, dense, row_squares
 from taskscope.core.arrays import Array
 
 LARGE_TARGET = 5000  # rows
 _LEAST_LANDMARK_SHARE = 1 / 3
-_PAIRS_AT_ONCE = 32_768  # of a row and an anchor, which then stay in the processor's cache
 _LANDMARKS = 600
 _LANDMARKS_IF_WIDE = 1500  # rows wider than that are not spanned by a few of them
 
@@ -66,15 +64,13 @@ class Kernel:
 
 @dataclass(frozen=True, eq=False)
 class KernelSum:
-    """The function x -> sum_j kernel(x, anchor_j) weights_j."""
+    """The function x -> sum_j kernel(x, anchor_j) weights_j: its `slopes`, its `effects` of
+    levels, and a Matern term, which `MaternSums` evaluates."""
 
     kernel: Kernel
     anchors: Matrix  # points of target rows
     codes: Array  # and their levels
     weights: Array  # (anchors, width)
-
-    def predict(self, rows: Rows) -> Array:
-        return np.asarray(rows.times(self.kernel.view, self.slopes) + self.beyond_linear(rows))
 
     @cached_property
     def slopes(self) -> Array:
@@ -88,32 +84,8 @@ class KernelSum:
             slopes if kernel.relevance is None else slopes * np.reshape(kernel.relevance, (-1, 1))
         )
 
-    def beyond_linear(self, rows: Rows) -> Array | float:
-        """(rows, width): the Matern term and that of the levels."""
-        if not self.kernel.matern:
-            return level_effects(self._effects, rows.codes)
-        points, (across, squares, factor) = self.kernel.points(rows), self._scaled_anchors
-        values = np.empty((len(rows), self.weights.shape[1]))
-        step = max(_PAIRS_AT_ONCE // max(len(squares), 1), 256)
-        for start in range(0, len(rows), step):
-            part = points[start : start + step] if len(rows) > step else points
-            r = dense(part @ across)
-            r += squares
-            r += factor * row_squares(part)[:, None]
-            np.sqrt(np.abs(r, out=r), out=r)  # rounding can leave a square just below 0
-            decay = np.exp(np.negative(r, out=r))
-            values[start : start + step] = decay @ self.weights
-            values[start : start + step] -= np.multiply(decay, r, out=r) @ self.weights
-        return self.kernel.matern * values + level_effects(self._effects, rows.codes)
-
     @cached_property
-    def _scaled_anchors(self) -> tuple[Matrix, Array, float]:
-        """A, b and c with r^2 = x A + b + c |x|^2."""
-        factor = 3 / (self.kernel.length**2 * self.kernel.spread)
-        return (-2 * factor * self.anchors).T, factor * row_squares(self.anchors), factor
-
-    @cached_property
-    def _effects(self) -> tuple[Array, ...]:
+    def effects(self) -> tuple[Array, ...]:
         """(levels, width) for each category of many levels."""
         tables = []
         for codes in self.codes.T if self.kernel.levels else ():

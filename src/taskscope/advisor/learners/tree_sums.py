@@ -22,7 +22,8 @@ class TreeSums:
     def predict(self, X: Array) -> list[Array]:
         """Each part's (n, outputs) sum, for (n, d) X in float32."""
         if len(X) >= _MANY_ROWS and find_spec("numba"):
-            return [_compiled(part, X) for part in self.parts]
+            columns = np.ascontiguousarray(X.T)
+            return [_compiled(part, columns) for part in self.parts]
         if len(X) > _FEW_ROWS:
             return [part.predict(X) for part in self.parts]
         joined, starts = self._joined
@@ -34,15 +35,19 @@ class TreeSums:
         return Trees.join(self.parts), np.cumsum([0, *(len(p.roots) for p in self.parts[:-1])])
 
 
-def _compiled(trees: Trees, X: Array) -> Array:
+def _compiled(trees: Trees, columns: Array) -> Array:
+    """`trees.predict` of the (d, n) transposed rows."""
     from taskscope.advisor.learners.compiled import add_leaves
 
-    if trees.column.max() >= X.shape[1]:
+    if trees.column.max() >= len(columns):
         raise IndexError("a tree splits on a column that the rows lack")
     roots, column, children = (
         np.ascontiguousarray(one, np.uint32) for one in (trees.roots, trees.column, trees.children)
     )
-    threshold, value = (np.ascontiguousarray(one, float) for one in (trees.threshold, trees.value))
-    total = np.zeros((len(X), value.shape[1]))
-    add_leaves(X, roots, column, threshold, children, value, trees.depth, total)
+    # Rounded down, a threshold splits numbers of single precision where it did before.
+    threshold = trees.threshold.astype(np.float32)
+    np.nextafter(threshold, -np.inf, out=threshold, where=threshold > trees.threshold)
+    value = np.ascontiguousarray(trees.value, float)
+    total = np.zeros((columns.shape[1], value.shape[1]))
+    add_leaves(columns, roots, column, threshold, children, value, total)
     return total

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from taskscope.advisor.learners.ridge import EXACT_LIMIT
 from taskscope.advisor.learners.rows import Rows, beside
@@ -13,7 +14,7 @@ from taskscope.core.arrays import Array
 from taskscope.data.encoding import Encoded, EncodedColumn
 
 _ROWS_SAMPLED, _CELLS_SAMPLED = 20_000, 4_000_000
-_CELLS_AT_ONCE = 200_000
+_CELLS_AT_ONCE = 32_768  # which stay in the processor's cache
 _ROWS_TO_SCALE_ALONE = 80
 SKEW_TO_TRANSFORM = 1.0
 _TRANSFORMED_LIMIT = 5.0  # standard deviations
@@ -87,41 +88,36 @@ class Scaler:
         return Scaler(center, scale, flagged, *transform, _ngrams(tasks), limit)
 
     def transform_source(self, encoded: Encoded) -> Rows:
-        """The views that a fit tries. Very wide sources are most of the memory, so they are
-        scaled in pieces and held in single precision, which is ample for standardized values."""
-        count, width = encoded.dense.shape
-        if width <= EXACT_LIMIT or encoded.sparse is not None:
-            return self.transform(encoded).for_fitting()
-        single = np.empty((count, width + len(self.flagged)), np.float32)
-        step = max(_CELLS_AT_ONCE // width, 1)
-        for some in (slice(start, start + step) for start in range(0, count, step)):
-            single[some] = self.transform(encoded.take(some)).transformed
-        return Rows(single, single, single.shape[1], _codes(encoded))
+        """The views that a fit tries. Very wide sources are most of the memory, so they are held
+        in single precision, which is ample for standardized values."""
+        wide = encoded.dense.shape[1] > EXACT_LIMIT and encoded.sparse is None
+        return self.transform(encoded, np.float32 if wide else float).for_fitting()
 
-    def transform(self, encoded: Encoded) -> Rows:
+    def transform(self, encoded: Encoded, dtype: DTypeLike = float) -> Rows:
         """The standardized and the transformed view, with gaps at 0 and their flags beside."""
-        standard = np.asarray(encoded.dense, dtype=float) - self.center
-        standard /= self.scale
-        gaps, clipped = np.isnan(standard), np.clip(standard, -self.limit, self.limit)
-        clipped[gaps] = 0
-        if len(self.flagged):
-            clipped = np.hstack([clipped, gaps[:, self.flagged]])
-        transformed = clipped
-        if len(self.skewed):
-            transformed = clipped.copy()
-            bent = np.arcsinh((standard[:, self.skewed] - self.knee) / self.bend)
-            bent = np.nan_to_num((bent - self.skewed_center) / self.skewed_scale)
-            transformed[:, self.skewed] = np.clip(bent, -_TRANSFORMED_LIMIT, _TRANSFORMED_LIMIT)
-        codes = _codes(encoded)
+        count, width = encoded.dense.shape
+        clipped = np.empty((count, width + len(self.flagged)), dtype)
+        transformed = np.empty_like(clipped) if len(self.skewed) else clipped
+        step = max(_CELLS_AT_ONCE // max(width, 1), 1)
+        for some in (slice(start, start + step) for start in range(0, count, step)):
+            standard = encoded.dense[some] - self.center
+            standard /= self.scale
+            skewed, gaps = standard.take(self.skewed, axis=1), np.isnan(standard)
+            standard[gaps] = 0
+            np.clip(standard, -self.limit, self.limit, out=clipped[some, :width])
+            clipped[some, width:] = gaps.take(self.flagged, axis=1)
+            if len(self.skewed):
+                bent = np.arcsinh((skewed - self.knee) / self.bend)
+                bent = (bent - self.skewed_center) / self.skewed_scale
+                bent[np.isnan(bent)] = 0
+                transformed[some] = clipped[some]
+                transformed[some, self.skewed] = bent.clip(-_TRANSFORMED_LIMIT, _TRANSFORMED_LIMIT)
+        codes = np.zeros((count, 0), np.int32) if encoded.codes is None else encoded.codes
         if encoded.sparse is None:
             return Rows(clipped, transformed, clipped.shape[1], codes)
         text = encoded.sparse[:, self.ngrams] * np.sqrt(_TEXT_COLUMNS)
         both = beside(transformed, text)
         return Rows(both, both, clipped.shape[1], codes)
-
-
-def _codes(encoded: Encoded) -> Array:
-    return np.zeros((len(encoded.dense), 0), np.int32) if encoded.codes is None else encoded.codes
 
 
 def _moments(values: Array) -> tuple[Array, Array]:

@@ -164,6 +164,7 @@ def _read_trees(node: Document) -> Trees:
         and (leaves | descends).all()
         and min(trees.roots.min(), trees.column.min()) >= 0
         and max(trees.roots.max(), trees.children.max()) < nodes
+        and np.bincount(trees.children[descends].ravel()).max(initial=0) <= 1  # one parent each
     ):
         raise ValueError("the nodes do not form trees")
     return trees

@@ -22,6 +22,7 @@ from taskscope.data.tasks.features import Part, read_features
 from taskscope.data.tasks.outcomes import read_amounts
 
 _ROWS_LEFT_OUT = ("footer", "empty_rows")
+_UNBOUNDED = (-np.inf, np.inf)
 
 
 class NewRowNotices:
@@ -32,7 +33,7 @@ class NewRowNotices:
     ) -> None:
         self._read, self._levels = Remarks(origin), levels
         self._unseen: dict[str, Counter[str]] = {name: Counter() for name in levels}
-        self._ranged, self._limits = list(ranges), np.reshape(list(ranges.values()), (-1, 2)).T
+        self._ranges = ranges
         self._far, self._first_far, self._rows = Counter[str](), dict[str, int](), 0
 
     def after(self, table: Table, features: pd.DataFrame) -> tuple[Notice, ...]:
@@ -63,10 +64,14 @@ class NewRowNotices:
         return (*read, *unseen.notices())
 
     def _count_far(self, features: pd.DataFrame) -> None:
-        values = features[self._ranged].to_numpy(float)
-        far = (values < self._limits[0]) | (values > self._limits[1])
+        # Selecting columns copies them, so a frame of numbers alone is taken whole.
+        whole = all(dtype.kind == "f" for dtype in features.dtypes.tolist())
+        numbers = features if whole else features[list(self._ranges)]
+        values, names = numbers.to_numpy(float), numbers.columns.tolist()
+        low, high = np.reshape([self._ranges.get(name, _UNBOUNDED) for name in names], (-1, 2)).T
+        far = (values < low) | (values > high)
         for place in np.flatnonzero(far.any(axis=0)).tolist() if far.any() else ():
-            name = self._ranged[place]
+            name = names[place]
             self._far[name] += int(far[:, place].sum())
             self._first_far.setdefault(name, self._rows + int(far[:, place].argmax()) + 1)
         self._rows += len(features)

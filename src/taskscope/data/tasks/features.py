@@ -148,9 +148,9 @@ def _fill_numbers(
         step = max(_CELLS_AT_ONCE // len(ready), 1000)
         for start in range(0, len(block), step):  # in pieces, to spare a whole copy
             piece = slice(start, start + step)
-            block[piece, places] = table.without_codes(
-                frame.take(part.rows[piece]).to_numpy(float, na_value=np.nan)
-            )
+            rows = part.rows[piece]
+            some = frame.iloc[slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows]
+            block[piece, places] = table.without_codes(some.to_numpy(float, na_value=np.nan))
     if (infinite := np.isinf(block)).any():
         names = [columns[place].name for place in np.flatnonzero(infinite.any(axis=0)).tolist()]
         table.remarks.add("not_numbers", "read infinite values as missing.", *names)
