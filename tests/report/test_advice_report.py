@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import taskscope as ts
-from taskscope.report.advice_text import summary
-from taskscope.report.advice_words import error_range, gain_range
 from taskscope.report.numbers import compact
+from taskscope.report.pages.advisor.advice_text import summary
+from taskscope.report.pages.advisor.advice_words import error_range, gain_range
 from taskscope.report.writing import html
 from tests.report import made_up_advice as made_up
 from tests.report.browser import open_page

@@ -254,6 +254,16 @@ def test_mistakes_get_a_message(change, message):
         audit(**arguments | change)
 
 
+@pytest.mark.parametrize("precision", ["bfloat16", "float16", "float32"])
+def test_scores_in_a_tensor_of_any_precision_equal_those_in_an_array(precision):
+    torch, data = pytest.importorskip("torch"), scored(200)
+    scores = torch.tensor(data["risk"].to_numpy(), requires_grad=True).to(getattr(torch, precision))
+    found, expected = (
+        audit(data["sick"], one, by=data["site"]).to_dict() for one in (scores, scores.tolist())
+    )
+    assert found == expected
+
+
 def test_importing_needs_no_torch():
     code = "import sys, taskscope.subgroups; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -8,7 +8,6 @@ from itertools import chain
 from typing import Any, Unpack
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from taskscope.advisor.averaging.few_labels import prior_predictor
 from taskscope.advisor.averaging.fitting import learn_sources
@@ -36,6 +35,7 @@ from taskscope.advisor.validation.cross_validation import validate
 from taskscope.advisor.validation.estimator import check_estimator, check_suits_estimator
 from taskscope.advisor.validation.new_site import site_losses
 from taskscope.core.arrays import Array
+from taskscope.core.blas import one_blas_thread
 from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.seeds import child
@@ -166,9 +166,8 @@ def advise(
         tasks = align_tasks(*request.split(data, sources), request)
         check_suits_estimator(tasks, fitted_sources=bool(fitted))
         check_estimator(estimator, tasks.target.kind)
-    # The matrices are small, so threads inside them cost more than they save. One thread also
-    # makes the rounding, and so the advice, the same on any number of cores.
-    with threadpool_limits(1, "blas"):
+    # The matrices are small, so threads inside them cost more than they save.
+    with one_blas_thread():
         problem = prepare(tasks, jobs, fitted)
         scoring = choose_metric(metric, problem.likelihood)
         origin["inputs"] = input_hashes(tasks, problem)

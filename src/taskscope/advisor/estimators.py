@@ -19,13 +19,13 @@ from sklearn.utils.validation import (
     column_or_1d,
     validate_data,
 )
-from threadpoolctl import threadpool_limits
 
 from taskscope.advisor.averaging.fitting import learn_design
 from taskscope.advisor.model import AveragedModel
 from taskscope.advisor.preparation.problem import prepare
 from taskscope.advisor.validation.splitting import target_rows
 from taskscope.core.arrays import Array
+from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError
 from taskscope.data.tasks import Kind
 from taskscope.data.tasks.loading import load_tasks
@@ -80,7 +80,7 @@ class _TransferEstimator(BaseEstimator):  # type: ignore[misc]
         seed = self.random_state
         if not isinstance(seed, int):
             seed = int(check_random_state(seed).randint(2**31))
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             problem = prepare(thin(tasks, seed), self.n_jobs)
             design = learn_design(problem.target, problem.sources, seed, self.n_jobs)
             predictor = design.fit(np.arange(len(problem.target))).predictor(-1)

@@ -7,13 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from numbers import Real
 from typing import Any, NoReturn, Unpack
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import ThreadpoolController
 
 from taskscope.advisor.averaging.predictor import Predictor
 from taskscope.advisor.intervals import ErrorQuantiles
@@ -23,6 +22,7 @@ from taskscope.advisor.preparation.external import FittedSource, external_values
 from taskscope.advisor.preparation.problem import Problem
 from taskscope.advisor.preparation.scaling import Scaler
 from taskscope.core.arrays import Array
+from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.core.progress import track
 from taskscope.data.encoding import Encoded, Encoder
@@ -255,7 +255,7 @@ class AveragedModel(Model):
             )
             rows = replace(rows, external=external)
         # Between our small products, further threads would only spin. Limiting them takes time too.
-        with _blas().limit(limits=1) if len(rows) > _ROWS_FOR_ONE_THREAD else nullcontext():
+        with one_blas_thread() if len(rows) > _ROWS_FOR_ONE_THREAD else nullcontext():
             return (predictor.functions[0][1] if self.kind == "survival" else predictor).predict(
                 rows
             )
@@ -269,11 +269,6 @@ class AveragedModel(Model):
 
     def _probabilities(self, responses: Array) -> Array:
         return self._predictor.likelihood.probabilities(responses)
-
-
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
 
 
 def _warn(notices: Sequence[Notice], stacklevel: int) -> None:

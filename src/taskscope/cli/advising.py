@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from taskscope.cli.output import emit, tell, warn
 from taskscope.core.atomic import write_atomically
-from taskscope.report.advice_text import summary
+from taskscope.report.pages.advisor.advice_text import summary
 from taskscope.report.spreadsheet import csv_parts
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Names for the array types in annotations."""
+"""Names for the array types in annotations, and the way from a tensor to an array."""
 
 from typing import Any
 
@@ -7,3 +7,10 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Mask = NDArray[np.bool_]
+
+
+def tensor_array(tensor: Any) -> Array:
+    """A PyTorch tensor's values. Half precision becomes single, since NumPy has no bfloat16."""
+    tensor = tensor.detach().cpu()
+    is_half = tensor.is_floating_point() and tensor.itemsize < 4
+    return np.asarray((tensor.float() if is_half else tensor).numpy())

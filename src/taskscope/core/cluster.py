@@ -13,8 +13,7 @@ from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
-from threadpoolctl import threadpool_limits
-
+from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError
 from taskscope.core.extras import require
 
@@ -127,6 +126,6 @@ def _result(client: Any, future: Any) -> Any:
 
 def _run_batch(work: Callable[[Any], Any], items: bytes) -> bytes:
     # One thread, so that the rounding is that of a single process.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         results = [work(item) for item in pickle.loads(items)]
     return bytes(require("cloudpickle", extra="cluster").dumps(results))

@@ -9,15 +9,14 @@ per pair remains at the very end.
 
 from __future__ import annotations
 
-import functools
 import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from taskscope.core.arrays import Array
+from taskscope.core.blas import blas_threads
 from taskscope.core.jit import jit
 from taskscope.geometry.lanes import (
     LANES,
@@ -139,11 +138,6 @@ def _flat_rows(block: Array) -> Array:
     return rows if rows.strides[1] == rows.itemsize and rows.flags.aligned else rows.copy()
 
 
-@functools.cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
-
-
 def mean_log_overlaps(left: Models, right: Models) -> Array:
     """As `overlaps.mean_log_overlaps`, on as many threads as NumPy's BLAS may use.
 
@@ -157,7 +151,7 @@ def mean_log_overlaps(left: Models, right: Models) -> Array:
     mantissas[...] = 1
     exponents = np.zeros(mantissas.shape, np.int32)
     powers = np.full(mantissas.shape, -samples * math.log2(SCALE))
-    threads = min((library.num_threads for library in _blas().lib_controllers), default=1)
+    threads = blas_threads()
     workers = min(threads, max(map(len, panels)))
 
     with ThreadPoolExecutor(workers) as pool:

@@ -26,7 +26,7 @@ An empty table or list is left out, and so is a section that holds nothing else.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -68,6 +68,11 @@ class Definitions:
     """Pairs of a term and its meaning: a glossary, or the settings of a run."""
 
     items: Sequence[tuple[str | Badge, str]]
+
+    @staticmethod
+    def of_settings(settings: Mapping[str, object]) -> Definitions:
+        """Keywords as words, each with its value."""
+        return Definitions([(key.replace("_", " "), str(value)) for key, value in settings.items()])
 
     def __bool__(self) -> bool:
         return bool(self.items)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from taskscope.advisor.card.calibration import calibration_table, reliability_table, residual_table
 from taskscope.advisor.card.effects import effect_table
@@ -28,6 +27,7 @@ from taskscope.advisor.preparation.problem import Problem
 from taskscope.advisor.preparation.sample import row_weights
 from taskscope.advisor.validation.cross_validation import Validation
 from taskscope.core.arrays import Array, Mask
+from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.seeds import Seed, child, generator
 
@@ -124,7 +124,7 @@ class CardEvidence:
         return self.rows.table(self.labels, index, self.events)
 
     def card(self, advice: Advice) -> ModelCard:
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             card = self._scored(advice)
             try:
                 return self._explained(card, advice)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from taskscope.advisor.preparation.problem import Problem
 from taskscope.core.arrays import Array
@@ -32,8 +33,8 @@ def input_hashes(tasks: TaskSet, problem: Problem) -> dict[str, str]:
     A source that is only sampled adds the sums over its other rows. A fitted model has no rows,
     so its hash is of what it predicts for the target's.
     """
-    parts = [list(_values(task, tasks)) for task in (tasks.target, *tasks.sources)]
-    parts[0] += _values(tasks.unlabeled, tasks) if tasks.unlabeled else []
+    parts = list(_values([tasks.target, *tasks.sources], tasks))
+    parts[0] += next(_values([tasks.unlabeled], tasks)) if tasks.unlabeled else []
     for own, stream in zip(parts[1:], problem.streams, strict=True):
         if sums := stream.statistics:
             own += [one.astype(np.float32) for one in (sums.x_mean, sums.y_mean, sums.xy)]
@@ -55,11 +56,23 @@ def digest(parts: Iterable[Array | Iterable[Any]]) -> str:
     return found.hexdigest()
 
 
-def _values(task: Task, tasks: TaskSet) -> Iterable[Array | Iterable[Any]]:
-    features = task.features
-    words = [column.name for column in tasks.schema if column.form not in NUMERIC_FORMS]
-    yield [*features.columns.tolist(), *tasks.classes]
-    yield task.numbers([column.name for column in tasks.schema if column.form in NUMERIC_FORMS])
-    yield from (features[name].tolist() for name in words)
-    more = task.labels, task.events, task.exposure, task.weights, task.times, task.groups
-    yield from (np.asarray(one, dtype=float) for one in more if one is not None)
+def _values(some: Sequence[Task], tasks: TaskSet) -> Iterator[list[Array | Iterable[Any]]]:
+    """Each task's names, numbers, words, labels and what goes with those."""
+    names = [column.name for column in tasks.schema]
+    numeric = [column.name for column in tasks.schema if column.form in NUMERIC_FORMS]
+    if len(numeric) == len(names):
+        numbers, words = [task.numbers(numeric) for task in some], []
+    else:  # taking a column from a frame is slow, so it is done once for all tasks
+        whole = pd.concat([task.features for task in some], ignore_index=True)
+        ends = np.cumsum([len(task.features) for task in some])[:-1]
+        numbers = np.split(whole[numeric].to_numpy(float), ends)
+        others = whole.drop(columns=numeric)
+        words = [np.split(others[name].to_numpy(object), ends) for name in others]
+    for k, task in enumerate(some):
+        more = task.labels, task.events, task.exposure, task.weights, task.times, task.groups
+        yield [
+            [*names, *tasks.classes],
+            numbers[k],
+            *(column[k].tolist() for column in words),
+            *(np.asarray(one, dtype=float) for one in more if one is not None),
+        ]

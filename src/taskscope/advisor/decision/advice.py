@@ -12,6 +12,7 @@ import pandas as pd
 
 from taskscope.advisor.model import Model
 from taskscope.core.arrays import Array
+from taskscope.core.display import display
 from taskscope.core.errors import Notice
 from taskscope.core.plain import plain
 from taskscope.data.tasks import Kind
@@ -157,11 +158,7 @@ class Advice:
         return save_advice(self, folder, shareable=shareable)
 
     def __repr__(self) -> str:
-        from taskscope.report.advice_text import summary
-
-        return summary(self)
+        return display(self, "text")
 
     def _repr_html_(self) -> str:
-        from taskscope.report.notebook import notebook_html
-
-        return notebook_html(self)
+        return display(self, "notebook")

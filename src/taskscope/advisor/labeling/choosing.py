@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from taskscope.advisor.averaging.fitting import learn_sources
 from taskscope.advisor.labeling.inputs import read_inputs
@@ -16,6 +15,7 @@ from taskscope.advisor.labeling.result import Choice
 from taskscope.advisor.labeling.selection import select
 from taskscope.advisor.sharing.inputs import split_sources
 from taskscope.core import checks
+from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.seeds import child, generator
 from taskscope.core.settings import check_settings
@@ -116,7 +116,7 @@ def choose_labels(
             f"{tasks.target.name!r}. Ask for fewer, or label them all."
         )
     compared = free[: max(_ROWS_COMPARED, _COMPARED_PER_CHOSEN * count)]
-    with threadpool_limits(1, "blas"):  # the same rounding, and so rows, on any number of cores
+    with one_blas_thread():
         pool = make_pool(tasks, inputs.waiting.take(np.r_[measured, compared]), fitted, jobs)
         belief = pool.belief(*learn_sources(pool.sources, seed, jobs), seed, len(measured))
         found = select(belief, pool.waiting.weights[len(measured) :], count, random, rng)

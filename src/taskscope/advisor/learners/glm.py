@@ -116,10 +116,10 @@ def fit_glm(
         by_slope -= (slopes - prior.slopes) * prior.slope_precision
         blocks += prior.intercept_precision[:, None]
         corner += prior.slope_precision[:, None] * np.eye(slopes.shape[1])
-        solved = np.linalg.solve(blocks, np.concatenate([by_intercept[..., None], cross], axis=3))
+        solved = _solve(blocks, np.concatenate([by_intercept[..., None], cross], axis=3))
         eliminated = (cross.swapaxes(2, 3) @ solved).sum(axis=1)
         corner -= eliminated[..., 1:]
-        slope_step = np.linalg.solve(corner, (by_slope - eliminated[..., 0])[..., None])[..., 0]
+        slope_step = _solve(corner, (by_slope - eliminated[..., 0])[..., None])[..., 0]
         step = solved[..., 0] - np.einsum("mtik,mk->mti", solved[..., 1:], slope_step)
         promised = (step * by_intercept).sum(axis=(1, 2)) + (slope_step * by_slope).sum(axis=1)
         size = np.ones(len(slopes))
@@ -175,6 +175,11 @@ def working_residuals(likelihood: Likelihood, labels: Array, scores: Array) -> t
     return gradient, np.einsum("...i->...", curvature) / likelihood.degrees
 
 
+def _solve(matrices: Array, sides: Array) -> Array:
+    """Most of these systems have one unknown, and a division is ten times as fast."""
+    return sides / matrices if matrices.shape[-1] == 1 else np.linalg.solve(matrices, sides)
+
+
 def _normal_equations(
     likelihood: Likelihood,
     labels: Array,
@@ -186,12 +191,15 @@ def _normal_equations(
     """The log likelihood's gradient in the intercepts and the slopes, and minus its Hessian."""
     gradient, curvature, coupling = likelihood.derivatives(labels, scores)
     models, count, rows = predictors.shape[:3]
-    predictors = np.broadcast_to(predictors, (models, count, *scores.shape[1:]))
+    if predictors.shape[3] < scores.shape[2]:
+        predictors = np.broadcast_to(predictors, (models, count, *scores.shape[1:]))
     pushed = curvature[:, None] * predictors
     if coupling is not None:
         pushed -= coupling[:, None] * np.einsum("mni,mkni->mkn", coupling, predictors)[..., None]
 
     def by_task(values: Array) -> Array:
+        if len(parts) == 1:
+            return np.asarray(weights @ values)[:, None]
         return np.stack([weights[part] @ values[..., part, :] for part in parts], axis=1)
 
     blocks = by_task(curvature)[..., None] * np.eye(scores.shape[2])

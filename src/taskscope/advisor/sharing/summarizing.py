@@ -9,7 +9,6 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from taskscope.advisor.averaging.predictor import Predictor, ScoreFunction
 from taskscope.advisor.likelihoods import choose_likelihood
@@ -21,6 +20,7 @@ from taskscope.advisor.sharing.disclosure import without_small_cells, without_sm
 from taskscope.advisor.sharing.summary import Summary
 from taskscope.advisor.sources.fitting import fit_expert
 from taskscope.advisor.sources.summary import SourceSummary
+from taskscope.core.blas import one_blas_thread
 from taskscope.core.checks import count
 from taskscope.core.seeds import child, generator
 from taskscope.data.options import DataOptions
@@ -67,7 +67,7 @@ def summarize(
         likelihood = replace(
             likelihood, starts=likelihood.starts[kept], marginal=likelihood.marginal[kept]
         )
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         problem = prepare(tasks, likelihood=likelihood)
         sample, rng = problem.target, generator(child(seed, "experts"))
         fit = fit_expert([sample], np.ones(1), rng, leaf=math.ceil(0.7 * min_rows))

@@ -19,7 +19,6 @@ from scipy.special import softmax
 from taskscope.advisor.learners.ridge import EXACT_LIMIT
 from taskscope.advisor.learners.rows import Rows, dense, product
 from taskscope.advisor.preparation.sample import Sample
-from taskscope.advisor.sources.fitting import correlation
 from taskscope.core.arrays import Array
 
 MOST_CLUSTERS = 3
@@ -60,7 +59,7 @@ def best_recoding(responses: Array, scores: Array) -> Array:
 
 
 def is_identity(recoding: Array) -> bool:
-    return bool(np.trace(recoding) == len(recoding))
+    return bool(recoding.trace() == len(recoding))
 
 
 def explains(recoding: Array, as_given: float, recoded: float, own: float) -> bool:
@@ -69,7 +68,7 @@ def explains(recoding: Array, as_given: float, recoded: float, own: float) -> bo
     that matched nothing, or be a small swap that leaves them as good as the source's own."""
     if is_identity(recoding):
         return False
-    moved = len(recoding) - np.trace(recoding)
+    moved = len(recoding) - recoding.trace()
     return bool(as_given < 0.2 * recoded or (moved <= 3 and as_given < 0.85 * own < recoded))
 
 
@@ -139,11 +138,11 @@ def _grow(
         observed, candidates = np.zeros((len(samples), 2)), []
         for k, (sample, Y) in enumerate(zip(samples, responses, strict=True)):
             scores = product(sample.rows.transformed, consensus - parts[k])
-            scores -= scores.mean(axis=0)
-            best = best_recoding(Y, scores)
+            scores -= scores.sum(axis=0) / len(scores)
+            best, cross = best_recoding(Y, scores), Y.T @ scores
             candidates.append(best)
-            matched = correlation(Y @ best, scores)
-            as_given = correlation(Y, scores)
+            norms = math.sqrt(len(Y) * np.vdot(scores, scores)) or math.inf  # |Y|^2 is its rows
+            as_given, matched = float(cross.trace()) / norms, float(np.vdot(best, cross)) / norms
             likely = sample.likelihood.is_recodable and explains(best, as_given, matched, own[k])
             observed[k] = as_given, matched if likely else -matched
         # The first source counts too, or a lone source of noise would set its own standard.

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from taskscope.advisor.storage.model_file import MODEL_FILE, is_model, model_bytes
 from taskscope.core.atomic import write_together
+from taskscope.core.display import display
 from taskscope.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -25,13 +26,11 @@ def save_advice(
     advice: Advice, folder: str | os.PathLike[str], *, network: bytes = b"", shareable: bool = False
 ) -> Path:
     """`network` is the file of a neural model, which then stands beside the model's own."""
-    from taskscope.report.writing import html
-
     check_folder(folder, network=bool(network))
     if shareable and advice._evidence:
         advice = replace(advice, _evidence=replace(advice._evidence, shareable=True))
     files: dict[str, bytes | str] = {
-        _REPORT_FILE: html(advice),
+        _REPORT_FILE: display(advice, "html"),
         _ADVICE_FILE: json.dumps(advice.to_dict(), indent=2, allow_nan=False) + "\n",
         MODEL_FILE: model_bytes(advice.model, network=bool(network), shareable=shareable),
     }

@@ -10,7 +10,6 @@ from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from taskscope.advisor.likelihoods.metrics import choose_metric
 from taskscope.advisor.survey.inputs import Family, read_families
@@ -18,6 +17,7 @@ from taskscope.advisor.survey.pairs import Summaries
 from taskscope.advisor.survey.result import Survey
 from taskscope.advisor.survey.structure import cut_tree, grow_tree
 from taskscope.core.arrays import Array, Mask
+from taskscope.core.blas import one_blas_thread
 from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.core.parallel import run_jobs
@@ -81,7 +81,7 @@ def survey(
     sizes = {found.name: len(found.labels) for found in (first.target, *first.sources)}
     names = sorted(sizes, key=_natural_order)
     matrices = _Matrices(names)
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         for family in families:
             matrices.add(family, metric, confidence, margin, seed, jobs)
     if np.isnan(matrices.gains).all():

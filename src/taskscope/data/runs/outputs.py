@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, tensor_array
 from taskscope.core.errors import InputError
 
 
@@ -20,10 +20,7 @@ def is_network(model: Any) -> bool:
 def as_array(values: Any) -> Any:
     """A tensor or the like as an array. A ragged list stays as it is, for a clearer error."""
     if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        # NumPy has no bfloat16.
-        values = values.float() if values.is_floating_point() and values.itemsize < 4 else values
-        return values.numpy()
+        return tensor_array(values)
     try:
         return np.asarray(values)
     except ValueError:

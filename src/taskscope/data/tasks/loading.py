@@ -93,7 +93,7 @@ def plan_tasks(
     input_rows = sum(len(table.frame) for table in tables)
     if groups is None and extra_labels:
         groups = np.arange(input_rows)
-    tasks = _cut_tasks(labeled, parts, plan.schema, features)
+    tasks = _cut_tasks(labeled, parts, plan.schema, features, request.untouched_sources)
     tasks = [_with_columns(task, groups, times, outcomes) for task in tasks]
     unlabeled = replace(tasks.pop(1), events=None) if len(waiting) else None
     schema = tuple(_with_strays(first, column, inputs[0].rows) for column in plan.schema)
@@ -243,13 +243,19 @@ def _cut_tasks(
     parts: Sequence[Part],
     schema: Sequence[Column],
     features: pd.DataFrame,
+    untouched_sources: bool,
 ) -> list[Task]:
-    tasks, start = [], 0
+    """A task for each of `labeled`, whose rows follow each other in `features`."""
+    tasks, start, target = [], 0, labeled[0][0]
     runs = groupby(labeled, key=lambda task: task[0].table)
-    for part, (_, run) in zip(parts, runs, strict=True):
-        own = features.iloc[start : start + len(part.rows)]
+    for part, (_, group) in zip(parts, runs, strict=True):
+        own, run = features.iloc[start : start + len(part.rows)], list(group)
         start += len(part.rows)
-        untouched, end = untouched_features(part, schema, own), 0
+        # The target's rows come first.
+        kept = sum(len(labels.rows) for one, labels in run if untouched_sources or one is target)
+        head = own.iloc[:kept]
+        untouched = untouched_features(replace(part, rows=part.rows[:kept]), schema, head)
+        end = 0
         for found, labels in run:
             rows = slice(end, end := end + len(labels.rows))
             positions = found.offset + labels.rows
@@ -258,7 +264,7 @@ def _cut_tasks(
                 Task(
                     name=found.name,
                     features=cut,
-                    untouched=cut if untouched is own else _rows(untouched, rows),
+                    untouched=cut if untouched is head or end > kept else _rows(untouched, rows),
                     kind=labels.kind,
                     labels=labels.values,
                     comparable=labels.comparable,

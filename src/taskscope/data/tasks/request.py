@@ -37,6 +37,7 @@ class Request:
     fewest_labels: int = MIN_TARGET_ROWS
     # The classes that the sources which are fitted models predict. None if there is no such source.
     fitted_classes: tuple[Any, ...] | None = None
+    untouched_sources: bool = True  # whether sources keep their values as given, for an estimator
 
     @staticmethod
     def of(

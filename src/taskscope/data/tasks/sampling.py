@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from taskscope.core.arrays import Array, Mask
-from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, Task, TaskSet
+from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, TaskSet
 
 _ROWS_OF_ALL_SOURCES = 80_000
 _FEWEST_ROWS, _MOST_ROWS = 600, 24_000  # of one source
@@ -65,25 +65,8 @@ class HeldRemainder:
             yield replace(self.tasks, sources=(chunk,))
 
 
-def _without_untouched_sources(tasks: TaskSet) -> TaskSet:
-    """A user's own estimator is never given a sample, so only the target needs its values as
-    given. They are copied, since a view would hold the sources' too."""
-
-    def detached(task: Task) -> Task:
-        same = task.untouched is task.features
-        return task if same else replace(task, untouched=task.untouched.copy())
-
-    return replace(
-        tasks,
-        target=detached(tasks.target),
-        unlabeled=tasks.unlabeled and detached(tasks.unlabeled),
-        sources=tuple(replace(source, untouched=source.features) for source in tasks.sources),
-    )
-
-
 def thin(tasks: TaskSet, seed: int, sampled: Collection[str] = ()) -> TaskSet:
     """Keep a sample of each large source, apart from those that are `sampled` already."""
-    tasks = _without_untouched_sources(tasks)
     rates = [
         1.0 if source.name in sampled else sampling_rate(len(source.labels), len(tasks.sources))
         for source in tasks.sources

@@ -36,6 +36,7 @@ def load_sampled(
     data: Any, sources: Any, request: Request, *, seed: int, jobs: int | None
 ) -> TaskSet:
     """Like `load_tasks`, but a large source is a sample, and its other rows are remainders."""
+    request = replace(request, untouched_sources=False)  # an estimator is never given a sample
     sampler = _Sampler(request, seed, jobs)
     inputs, task_column = request.split(data, sources, sampler.open)
     tasks, plan = plan_tasks(inputs, task_column, request)

@@ -86,13 +86,3 @@ class MixtureAdvice(Advice):
         A network holds no row, so `shareable` changes nothing.
         """
         return save_advice(self, folder, network=self.model._bytes())
-
-    def __repr__(self) -> str:
-        from taskscope.report.pages.neural.mixture_advice import summary
-
-        return summary(self)
-
-    def _repr_html_(self) -> str:
-        from taskscope.report.pages.neural.mixture_advice import notebook_html
-
-        return notebook_html(self)

@@ -21,7 +21,7 @@ from torch.utils.data import (
     default_collate,
 )
 
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, tensor_array
 from taskscope.core.errors import InputError, listing
 from taskscope.neural.training.batches import (
     as_batches,
@@ -197,7 +197,4 @@ def one_array(X: Any, name: str, seed: int | None = None) -> Any:
 
 def as_array(values: Any) -> Array:
     """`values` in NumPy. A tensor is detached, moved to the CPU and made at least single."""
-    if isinstance(values, Tensor):
-        values = values.detach().cpu()
-        values = values.float() if values.is_floating_point() and values.itemsize < 4 else values
-    return np.asarray(values)
+    return tensor_array(values) if isinstance(values, Tensor) else np.asarray(values)

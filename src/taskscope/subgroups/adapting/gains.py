@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special
-from threadpoolctl import threadpool_limits
 
 from taskscope.advisor.preparation.problem import prepare
 from taskscope.advisor.validation.cross_validation import validate
 from taskscope.core.arrays import Array, Mask
+from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
 from taskscope.core.verdicts import Interval, verdict
@@ -127,7 +127,7 @@ def adaptation_table(
         values = (found.verdict, method, found.unadapted, found.adapted, *found.gain, "")
         return dict(zip(_COLUMNS, values, strict=True))
 
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         rows = run_jobs(row, weak, "Adapting to weak groups", jobs=jobs)
     return pd.DataFrame(rows, index, list(_COLUMNS))
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from taskscope.core.arrays import tensor_array
 from taskscope.core.errors import InputError
 from taskscope.data.columns.reading import only_table, open_tables, require_rows
 from taskscope.data.columns.table import Table
@@ -70,7 +71,7 @@ def _in_memory(role: str, value: Any, settings: Settings) -> Columns:
     if isinstance(value, str):
         raise InputError(f"{origin} is the name {value!r}. Give the table that has it as data=.")
     if hasattr(value, "detach"):
-        value = value.detach().cpu().numpy()
+        value = tensor_array(value)
     default = "group" if role == "by" else role
     if isinstance(value, Mapping):  # by position, as all else is, and not by index
         value = {name: getattr(column, "array", column) for name, column in value.items()}

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from taskscope.core.arrays import Array
+from taskscope.core.blas import one_blas_thread
 from taskscope.core.checks import count
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
@@ -161,7 +161,7 @@ def simulate(
     # The second number keeps these streams apart from the solver's under the same seed.
     streams = np.random.SeedSequence([seed, 1]).spawn(runs)
     workers = max(1, min(threads(jobs), int(_SHARED_BYTES / size)))
-    with threadpool_limits(1, user_api="blas"):  # its rounding depends on the number of threads
+    with one_blas_thread():
         curves, ends = zip(*run_jobs(run, streams, "Simulating", jobs=workers), strict=True)
     results = np.array(curves)
     means: dict[str, Any] = dict(zip(MEASURES, results.mean(axis=0).T, strict=True))

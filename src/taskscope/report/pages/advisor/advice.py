@@ -7,7 +7,6 @@ import math
 from typing import TYPE_CHECKING
 
 from taskscope.core.verdicts import spoken
-from taskscope.report import advice_words as words
 from taskscope.report.blocks import (
     VERDICT_TONES,
     Badge,
@@ -25,14 +24,18 @@ from taskscope.report.blocks import (
     Whisker,
 )
 from taskscope.report.numbers import compact, count, span
+from taskscope.report.pages.advisor import advice_words as words
 from taskscope.report.pages.advisor import card, forecast
 from taskscope.report.pages.advisor.advice_decisions import ACTION_TONES, decisions_section
 from taskscope.report.pages.advisor.advice_shift import shift_section
 from taskscope.report.pages.advisor.advice_sources import amounts_section, gains_section, tone_of
+from taskscope.report.pages.advisor.advice_text import summary
 from taskscope.report.terminal import shorten
 
 if TYPE_CHECKING:
     from taskscope.advisor.decision.advice import Advice
+
+__all__ = ["overview", "page", "summary"]
 
 _MODEL_NOTES = {
     "alone": "no other data",

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from taskscope.report import advice_words as words
 from taskscope.report.blocks import Badge, Block, Cell, Details, Noted, Section, Table, Tone
 from taskscope.report.numbers import count, gain, span
+from taskscope.report.pages.advisor import advice_words as words
 from taskscope.report.terminal import shorten
 
 if TYPE_CHECKING:

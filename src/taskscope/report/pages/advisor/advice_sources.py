@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from taskscope.report import advice_words as words
 from taskscope.report.blocks import (
     VERDICT_TONES,
     Badge,
@@ -25,6 +24,7 @@ from taskscope.report.blocks import (
     Whisker,
 )
 from taskscope.report.numbers import MISSING, count, gain, percent, span
+from taskscope.report.pages.advisor import advice_words as words
 from taskscope.report.terminal import shorten
 
 if TYPE_CHECKING:

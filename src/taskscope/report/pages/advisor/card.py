@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from taskscope.report import advice_words as words
 from taskscope.report.blocks import (
     Block,
     Cell,
@@ -19,6 +18,7 @@ from taskscope.report.blocks import (
     Whisker,
 )
 from taskscope.report.numbers import compact, count, gain, number, percent, span
+from taskscope.report.pages.advisor import advice_words as words
 from taskscope.report.pages.advisor import card_charts as charts
 from taskscope.report.terminal import shorten
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
 from taskscope.report import terminal
-from taskscope.report.advice_words import HIGHER_IS_BETTER, error_change, metric_name
 from taskscope.report.blocks import (
     Block,
     Cell,
@@ -21,6 +20,7 @@ from taskscope.report.blocks import (
     Table,
 )
 from taskscope.report.numbers import gain, number, percent, span
+from taskscope.report.pages.advisor.advice_words import HIGHER_IS_BETTER, error_change, metric_name
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from taskscope.report.advice_words import chance_text
 from taskscope.report.numbers import count, gain, span
+from taskscope.report.pages.advisor.advice_words import chance_text
 from taskscope.report.terminal import shorten, table, wrap
 
 if TYPE_CHECKING:

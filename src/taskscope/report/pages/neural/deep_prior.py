@@ -37,7 +37,6 @@ def page(result: DeepPrior) -> Page:
         figures.insert(0, KeyFigure("Accuracy", f"{scores.accuracy:.1%}", "on validation rows"))
         accuracies = [(f"Particle {k}", f"{one:.1%}") for k, one in enumerate(scores.particles, 1)]
     shares = list(zip(map(str, result.classes), map(percent, result.shares), strict=True))
-    listed = [(name.replace("_", " "), str(value)) for name, value in settings.items()]
     return Page(
         title="Deep reference prior",
         lead=_finding(result),
@@ -47,7 +46,10 @@ def page(result: DeepPrior) -> Page:
             Section("", [KeyFigures(figures), Notices(result.warnings)]),
             Section("Particles", [Table(["Network", "Validation accuracy"], accuracies)]),
             Section("Classes", [Table(["Class", "Share of predictions"], shares)]),
-            Section("Training", [_losses(result), Details("Settings", [Definitions(listed)])]),
+            Section(
+                "Training",
+                [_losses(result), Details("Settings", [Definitions.of_settings(settings)])],
+            ),
         ],
     )
 

@@ -31,7 +31,6 @@ def page(result: FewShot) -> Page:
             f" It is right on {result.accuracy:.1%} of the validation rows, and the initial head "
             f"on {result.initial_accuracy:.1%}."
         )
-    settings = [(name.replace("_", " "), str(value)) for name, value in result.settings.items()]
     return Page(
         title="Few-shot classifier",
         lead=lead,
@@ -43,6 +42,6 @@ def page(result: FewShot) -> Page:
         sections=[
             Section("", [Notices(result.warnings)]),
             Section("Classes", [Table(header, list(zip(*columns, strict=True)))]),
-            Section("Settings", [Definitions(settings)]),
+            Section("Settings", [Definitions.of_settings(result.settings)]),
         ],
     )

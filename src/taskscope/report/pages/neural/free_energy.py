@@ -59,7 +59,6 @@ def page(result: FreeEnergySurface) -> Page:
         _chart(result, result.distortion, "Distortion", "What rate buys in reconstruction."),
         _chart(result, result.classification_loss, "Loss", "What it buys in the labels' loss."),
     ]
-    settings = [(name.replace("_", " "), str(value)) for name, value in result.settings.items()]
     return Page(
         title="Free energy of a representation",
         lead=_lead(result),
@@ -68,7 +67,13 @@ def page(result: FreeEnergySurface) -> Page:
             Section("Warnings", [Notices(result.warnings)]),
             Section("The surface", [Columns(charts), Table(header, plain)]),
             Section("Second derivatives", [Table(second, derived, caption)]),
-            Section("Terms", [Definitions(_TERMS), Details("Settings", [Definitions(settings)])]),
+            Section(
+                "Terms",
+                [
+                    Definitions(_TERMS),
+                    Details("Settings", [Definitions.of_settings(result.settings)]),
+                ],
+            ),
         ],
     )
 

@@ -58,7 +58,6 @@ def page(result: IsoClassification) -> Page:
         "a weighs the distortion and b the loss. Accuracy is that of the task at the end of the "
         f"path, on the {steering} rows that steered. Test the model on other rows."
     )
-    settings = [(name.replace("_", " "), str(value)) for name, value in result.settings.items()]
     return Page(
         title="Iso-classification",
         lead=lead,
@@ -68,7 +67,7 @@ def page(result: IsoClassification) -> Page:
             Section("Warnings", [Notices(result.warnings)]),
             Section("The path", [Columns([_loss(result), _weight(result)])]),
             Section("Stages", [Table(["t", "Status", *columns, "Accuracy"], rows, caption)]),
-            Section("", [Details("Settings", [Definitions(settings)])]),
+            Section("", [Details("Settings", [Definitions.of_settings(result.settings)])]),
         ],
     )
 

@@ -32,7 +32,6 @@ def page(result: LocalEntropyFit) -> Page:
         caption = "How far the replicas are from their mean, which is the model."
         charts.append(_chart({"": result.spread}, "Spread", caption))
     caption = "In a round, each replica passes over the data at least once."
-    settings = [(name.replace("_", " "), str(value)) for name, value in result.settings.items()]
     return Page(
         title="Training by " + ("Entropy-SGD" if replicas == 1 else "Parle"),
         lead=lead,
@@ -45,7 +44,7 @@ def page(result: LocalEntropyFit) -> Page:
             Section("Warnings", [Notices(result.warnings)]),
             Section("Loss", [_chart(losses, "Loss", caption, width=8.6)]),
             Section("Scoping", [Columns(charts)]),
-            Section("", [Details("Settings", [Definitions(settings)])]),
+            Section("", [Details("Settings", [Definitions.of_settings(result.settings)])]),
         ],
     )
 

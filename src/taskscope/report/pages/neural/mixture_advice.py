@@ -7,7 +7,6 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from taskscope.core.verdicts import spoken
-from taskscope.report import advice_words as words
 from taskscope.report.blocks import (
     VERDICT_TONES,
     Badge,
@@ -24,11 +23,11 @@ from taskscope.report.blocks import (
     Table,
 )
 from taskscope.report.numbers import MISSING, count, gain, number, percent, span
+from taskscope.report.pages.advisor import advice_words as words
 from taskscope.report.pages.advisor import card
 from taskscope.report.pages.advisor.advice_decisions import ACTION_TONES
 from taskscope.report.pages.advisor.advice_sources import tone_of
 from taskscope.report.terminal import notices, shorten, table, wrap
-from taskscope.report.writing import render
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -40,16 +39,11 @@ _MOST_SOURCES = 12
 
 def page(advice: MixtureAdvice) -> Page:
     """The overview, then the training runs, the notes and the provenance."""
-    top = _overview(advice)
+    top = overview(advice)
     notes = Section("What was read", [Notices(advice.notes, tone="neutral")])
     return dataclasses.replace(
         top, sections=[*top.sections, _runs(advice), notes, card.provenance(advice)]
     )
-
-
-def notebook_html(advice: MixtureAdvice) -> str:
-    """The report's overview, as an HTML fragment."""
-    return render(_overview(advice), fragment=True)
 
 
 def summary(advice: MixtureAdvice) -> str:
@@ -85,7 +79,7 @@ def summary(advice: MixtureAdvice) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _overview(advice: MixtureAdvice) -> Page:
+def overview(advice: MixtureAdvice) -> Page:
     value, low, high = advice.gain
     figures = [
         KeyFigure(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from taskscope.report.advice_words import weight_text
 from taskscope.report.blocks import Chart, Notices, Page, Paragraph, Section, Table
 from taskscope.report.numbers import count, number, percent
+from taskscope.report.pages.advisor.advice_words import weight_text
 from taskscope.report.terminal import shorten
 
 if TYPE_CHECKING:

@@ -26,7 +26,6 @@ def page(result: TransferDistance) -> Page:
         whisker = Whisker(length.mean, *ends, start=0, stop=stop, text=number(length.mean))
         rows.append([name, whisker, number(length.spread, 2)])
     caption = "Fisher-Rao lengths: the mean, the range and the standard deviation of the repeats."
-    settings = [(name.replace("_", " "), str(value)) for name, value in result.settings.items()]
     return Page(
         title="Transfer distance",
         lead=(
@@ -39,6 +38,6 @@ def page(result: TransferDistance) -> Page:
         sections=[
             Section("", [Notices(result.warnings)]),
             Section("Lengths", [Table(["Path", "Length", "Spread"], rows, caption)]),
-            Section("Settings", [Definitions(settings)]),
+            Section("Settings", [Definitions.of_settings(result.settings)]),
         ],
     )

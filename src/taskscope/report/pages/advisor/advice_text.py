@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from taskscope.core.verdicts import spoken
-from taskscope.report import advice_words as words
 from taskscope.report.numbers import count, gain, number, span
+from taskscope.report.pages.advisor import advice_words as words
 from taskscope.report.pages.advisor import forecast
 from taskscope.report.terminal import notices, shorten, table, wrap
 
