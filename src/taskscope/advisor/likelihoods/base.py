@@ -50,7 +50,8 @@ class Likelihood(ABC):
         """For the target of `tasks`, and the sources whose labels are comparable."""
 
     @abstractmethod
-    def labels(self, task: Task) -> Array: ...
+    def labels(self, task: Task) -> Array:
+        """(rows, at least outputs): the task's labels in the layout that the other methods take."""
 
     @abstractmethod
     def mean(self, scores: Array) -> Array:
@@ -65,18 +66,22 @@ class Likelihood(ABC):
         """(..., rows), at unit dispersion and up to a constant."""
 
     @abstractmethod
-    def derivatives(self, labels: Array, scores: Array) -> Derivatives: ...
+    def derivatives(self, labels: Array, scores: Array) -> Derivatives:
+        """Of `log_density`, each of the shape of `scores`."""
 
     @property
     def width(self) -> int:
+        """The function values of a row."""
         return 1
 
     @property
     def intercepts(self) -> int:
+        """The scores of a row, each of which has an intercept."""
         return self.width
 
     @property
     def outputs(self) -> int:
+        """The responses of a row."""
         return self.width
 
     @property
@@ -95,6 +100,7 @@ class Likelihood(ABC):
         return -np.eye(1) if self.is_recodable and self.width == 1 else None
 
     def responses(self, labels: Array) -> Array:
+        """(rows, outputs): the leading columns of the labels."""
         return labels[:, : self.outputs]
 
     def usable(self, labels: Array) -> Array:
@@ -150,6 +156,7 @@ class Likelihood(ABC):
         return responses
 
     def linearize_means(self, means: Array) -> Array:
+        """Expected responses on the scale of `linearize`."""
         return means
 
     def restore(self, values: Array) -> Array:
@@ -157,7 +164,7 @@ class Likelihood(ABC):
         return self.bound(values)
 
     def deviance(self, responses: Array, means: Array) -> Array:
-        """(..., rows)."""
+        """(..., rows): sum_k (y_k - mean_k)^2, unless the likelihood has a deviance of its own."""
         return np.asarray(((responses - means) ** 2).sum(axis=-1))
 
     def variance(self, means: Array) -> Array:

@@ -37,18 +37,22 @@ class Categorical(Likelihood):
         return np.asarray(task.labels[:, None] == np.arange(self.classes), dtype=float)
 
     def mean(self, scores: Array) -> Array:
+        """p_k = exp(s_k) / sum_j exp(s_j)."""
         odds = np.exp(_bounded(scores))
         return np.asarray(odds / self._total(odds)[..., None])
 
     def scores_of(self, means: Array) -> Array:
+        """log(p + 0.001 / classes), centered in each row."""
         logs = np.log(means + 1e-3 / self.classes)
         return np.asarray(logs - logs.mean(axis=1, keepdims=True))
 
     def log_density(self, labels: Array, scores: Array) -> Array:
+        """y's - log sum_j exp(s_j)."""
         scores = _bounded(scores)
         return np.asarray(self._total(labels * scores) - np.log(self._total(np.exp(scores))))
 
     def derivatives(self, labels: Array, scores: Array) -> Derivatives:
+        """The gradient is y - p, and minus the Hessian is diag(p) - p p'."""
         chances = self.mean(scores)
         return Derivatives(labels - chances, chances, chances)
 
@@ -71,13 +75,16 @@ class Categorical(Likelihood):
         return few if others < 5 else None
 
     def restore(self, values: Array) -> Array:
+        """Values not above 0 become 0.01 / classes, and each row is scaled to sum to 1."""
         positive = np.where(values > 0, values, 0.01 / self.classes)
         return np.asarray(positive / self._total(positive)[..., None])
 
     def variance(self, means: Array) -> Array:
+        """p (1 - p)."""
         return np.asarray(means * (1 - means))
 
     def noise(self, means: Array, normals: Array) -> Array:
+        """sqrt(p) z - p (sqrt(p)'z), whose covariance is the multinomial's, diag(p) - p p'."""
         scaled = normals * np.sqrt(means)
         return np.asarray(scaled - means * self._total(scaled)[..., None])
 

@@ -33,6 +33,7 @@ class Poisson(LogLink):
         return np.asarray(np.c_[task.labels / exposure, exposure])
 
     def precision(self, labels: Array) -> Array:
+        """The exposure e, since a count over e has the variance dispersion * mean / e."""
         return labels[:, 1]
 
     def from_estimator(self, predictions: Array) -> Array:

@@ -26,17 +26,21 @@ class LogLink(Likelihood):
     power: ClassVar[float]
 
     def mean(self, scores: Array) -> Array:
+        """exp(score), with the score clipped so that nothing overflows."""
         return np.asarray(np.exp(np.clip(scores, -_LARGEST_SCORE, _LARGEST_SCORE)))
 
     def scores_of(self, means: Array) -> Array:
+        """log(mean), with each mean raised to at least a thousandth of their average size."""
         return np.asarray(np.log(np.maximum(means, _TINY + 1e-3 * np.abs(means).mean())))
 
     def log_density(self, labels: Array, scores: Array) -> Array:
+        """The quasi-likelihood: -precision * deviance / 2."""
         deviance = self.deviance(self.responses(labels), self.mean(scores))
         return np.asarray(-0.5 * deviance * self.precision(labels))
 
     def derivatives(self, labels: Array, scores: Array) -> Derivatives:
-        """With the expected curvature, as in Fisher scoring."""
+        """The expected curvature c = precision * mean^(2 - power), as in Fisher scoring, and the
+        gradient c (y / mean - 1)."""
         means = self.mean(scores)
         curvature = means ** (2 - self.power) * self.precision(labels)[:, None]
         return Derivatives(curvature * (labels[:, :1] / means - 1), curvature)
@@ -48,17 +52,20 @@ class LogLink(Likelihood):
         return np.asarray(means**self.power)
 
     def baseline(self, labels: Array) -> Array:
+        """The log of the mean response, weighted by precision; log(0.5 / (n + 1)) if that is 0."""
         weights = self.precision(labels)
         level = weights @ labels[:, :1] / max(weights.sum(), _TINY)
         return np.asarray(np.log(np.where(level > 0, level, 0.5 / (len(labels) + 1))))
 
     def link_slope(self, responses: Array, error: float) -> float:
+        """1 / mean response, which is the slope of the logarithm there."""
         return 1 / (float(responses.mean()) + _TINY)
 
     def link_floor(self, level: Array) -> Array:
         return np.asarray(0.1 * level + _TINY)
 
     def move(self, responses: Array, start: Array, end: Array) -> Array:
+        """y * end / start, with the ratio kept within a factor of 1,000."""
         return np.asarray(responses * np.clip(end / start, 1e-3, 1e3))
 
     def linearize(self, responses: Array) -> Array:

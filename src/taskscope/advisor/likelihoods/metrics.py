@@ -66,6 +66,7 @@ class Metric:
 
 
 def _squared(predictions: Array, truth: Scenarios) -> Array:
+    """(predictors, scenarios): sum_i share_i |prediction_i - mean_i|^2 + noise."""
     level = truth.means.mean()  # centering keeps the digits of labels far from zero
     truth = Scenarios(truth.means - level, truth.shares, truth.noise)
     predictions = predictions - level
@@ -85,6 +86,7 @@ def _absolute(predictions: Array, truth: Scenarios) -> Array:
 
 
 def _brier(predictions: Array, truth: Scenarios) -> Array:
+    """(predictors, scenarios): sum_i share_i (1 + |p_i|^2 - 2 p_i'mean_i), over all classes."""
     squares = (predictions**2).sum(axis=2) @ truth.shares.T
     return np.asarray(1 + squares - 2 * truth.inner(predictions))
 
@@ -117,10 +119,12 @@ def _deviance(predictions: Array, truth: Scenarios, power: float) -> Array:
 
 
 def _log_loss(predictions: Array, truth: Scenarios) -> Array:
+    """(predictors, scenarios): -sum_i share_i mean_i' log p_i, with p kept away from 0."""
     return -truth.inner(np.log(np.maximum(predictions, _LEAST_PROBABILITY)))
 
 
 def _error_rate(predictions: Array, truth: Scenarios) -> Array:
+    """(predictors, scenarios): 1 - sum_i share_i mean_i[argmax p_i]."""
     return 1 - truth.inner(np.eye(predictions.shape[2])[predictions.argmax(axis=2)])
 
 

@@ -27,6 +27,7 @@ class Normal(Likelihood):
 
     @classmethod
     def of(cls, tasks: TaskSet) -> Self:
+        """The origin is the interquartile mean of the first labeled task."""
         labeled = [task.labels for task in tasks.labeled]
         if not labeled:
             return cls()
@@ -43,9 +44,11 @@ class Normal(Likelihood):
         return means
 
     def log_density(self, labels: Array, scores: Array) -> Array:
+        """-(y - score)^2 / 2."""
         return np.asarray(-0.5 * (labels[:, 0] - scores[..., 0]) ** 2)
 
     def derivatives(self, labels: Array, scores: Array) -> Derivatives:
+        """The gradient y - score and the curvature 1."""
         return Derivatives(labels - scores, np.ones_like(scores))
 
     def baseline(self, labels: Array) -> Array:

@@ -44,16 +44,21 @@ class Ordinal(Sequential):
         return np.asarray(task.labels[:, None] > np.arange(self.outputs), dtype=float)
 
     def mean(self, scores: Array) -> Array:
+        """P(y > k) = prod_{j <= k} expit(score_j)."""
         return np.asarray(expit(scores).cumprod(axis=-1))
 
     def scores_of(self, means: Array) -> Array:
+        """logit(P(y > k) / P(y >= k)), with that ratio kept from 0.001 to 0.999."""
         means = self.restore(means)
         return np.asarray(logit(np.clip(means / _reached(means), 1e-3, 1 - 1e-3)))
 
     def log_density(self, labels: Array, scores: Array) -> Array:
+        """The sum of Bernoulli log densities of [y > k], over the thresholds k <= y."""
         return np.asarray((_reached(labels) * bernoulli_log_density(labels, scores)).sum(axis=-1))
 
     def derivatives(self, labels: Array, scores: Array) -> Derivatives:
+        """With p = expit(score_k): the gradient [y > k] - p and the curvature p (1 - p), both 0
+        where y < k."""
         reached, passing = _reached(labels), expit(scores)
         return Derivatives(labels - reached * passing, reached * passing * (1 - passing))
 
@@ -65,9 +70,11 @@ class Ordinal(Sequential):
         return np.asarray(labels.sum(axis=1).astype(int))
 
     def from_estimator(self, predictions: Array) -> Array:
+        """P(y > k) = 1 - sum_{j <= k} P(y = j)."""
         return np.asarray(1 - predictions.cumsum(axis=1)[:, :-1])
 
     def probabilities(self, means: Array) -> Array:
+        """P(y = k) = P(y > k - 1) - P(y > k)."""
         return np.asarray(np.maximum(-np.diff(means, axis=1, prepend=1.0, append=0.0), 0))
 
     def prediction(self, means: Array) -> Array:

@@ -21,6 +21,7 @@ class Tweedie(LogLink):
 
     @classmethod
     def of(cls, tasks: TaskSet) -> Tweedie:
+        """`Gamma` if no label can be 0, and otherwise the power 1.5."""
         # A streamed source may have zeros that its sample lacks.
         zeros = tasks.remainders or any(task.labels.min() == 0 for task in tasks.labeled)
         return Tweedie() if zeros else Gamma()

@@ -24,6 +24,7 @@ class Sequential(Likelihood):
         return np.full((self.outputs, 1), 1 / self.outputs)
 
     def variance(self, means: Array) -> Array:
+        """S (1 - S), for the chance S of passing a threshold."""
         return np.asarray(means * (1 - means))
 
     def noise(self, means: Array, normals: Array) -> Array:
@@ -33,6 +34,7 @@ class Sequential(Likelihood):
         return np.asarray(means * (np.sqrt(steps) * normals).cumsum(axis=-1))
 
     def restore(self, values: Array) -> Array:
+        """The running minimum over the thresholds, kept away from 0 and 1."""
         return np.minimum.accumulate(np.clip(values, _LEAST_CHANCE, 1 - _LEAST_CHANCE), axis=-1)
 
     def link_slope(self, responses: Array, error: float) -> float:

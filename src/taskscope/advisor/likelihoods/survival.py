@@ -40,6 +40,8 @@ class Survival(Sequential):
 
     @classmethod
     def of(cls, tasks: TaskSet) -> Self:
+        """The intervals start at quantiles of all tasks' event times, and an interval's marginal
+        score is log(time at risk / events)."""
         every = tasks.labeled
         times = np.concatenate([task.labels for task in every])
         events = np.concatenate([np.asarray(task.events) for task in every])
@@ -65,6 +67,8 @@ class Survival(Sequential):
         return (np.arange(_TIMES) + 0.5) / _TIMES * self.horizon
 
     def labels(self, task: Task) -> Array:
+        """(rows, 2 outputs + 2 intercepts). A row censored at c has the response S(t) / S(c) at a
+        later time t, with S the marginal curve."""
         times, events = task.labels, np.asarray(task.events, dtype=bool)
         alive, followed = times[:, None] > self.times, events[:, None]
         later = self.mean(self.marginal[None]) / self.survival(self.marginal[None], times).T
@@ -89,6 +93,8 @@ class Survival(Sequential):
         return np.asarray(np.clip(needed, 0, np.diff(self.starts, append=np.inf)).sum(axis=2).T)
 
     def mean(self, scores: Array) -> Array:
+        """S(t) = exp(-sum_j exp(-score_j) a_j(t)) at `times`, with a_j(t) the part of interval j
+        that lies before t."""
         return self.survival(scores, self.times)
 
     def scores_of(self, means: Array) -> Array:
@@ -107,10 +113,13 @@ class Survival(Sequential):
         return np.asarray(np.r_[self.starts[1:], max(self.horizon, 1.5 * self.starts[-1])])
 
     def log_density(self, labels: Array, scores: Array) -> Array:
+        """-sum_j (d_j score_j + a_j exp(-score_j)), for events d and times at risk a."""
         events, at_risk = self._parts(labels)
         return np.asarray(-(events * scores + at_risk * _hazard(scores)).sum(axis=-1))
 
     def derivatives(self, labels: Array, scores: Array) -> Derivatives:
+        """With expected events m_j = a_j exp(-score_j): the gradient m - d and the curvature
+        m."""
         events, at_risk = self._parts(labels)
         expected = at_risk * _hazard(scores)
         return Derivatives(expected - events, expected)
