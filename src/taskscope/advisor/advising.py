@@ -190,6 +190,8 @@ def _advise(
     jobs: int | None,
     origin: dict[str, Any],
 ) -> Advice:
+    """The advice for a prepared problem. It rests on the target's held-out rows or, with too few
+    labels for that, on treating each source in turn as the target."""
     tasks, target, sources = problem.tasks, problem.target, problem.sources
     model: Model
     fold_models: Sequence[Model]

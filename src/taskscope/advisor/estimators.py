@@ -50,6 +50,7 @@ class _TransferEstimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _labels(self, y: Any, dtype: Any) -> Array:
+        """`y` as an (n,) array, after scikit-learn's checks."""
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
@@ -57,6 +58,7 @@ class _TransferEstimator(BaseEstimator):  # type: ignore[misc]
         return np.asarray(column_or_1d(check_array(y, ensure_2d=False, dtype=dtype), warn=True))
 
     def _fit(self, X: Any, y: Array, task: Any, sample_weight: Any, kind: Kind) -> AveragedModel:
+        """The model that averages over all sources, fitted to the rows of positive weight."""
         frame = self._frame(X, reset=True)
         check_consistent_length(frame, y, task)
         if len(y) == 1:

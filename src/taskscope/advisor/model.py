@@ -194,6 +194,7 @@ class AveragedModel(Model):
 
     @staticmethod
     def of(problem: Problem, predictor: Predictor) -> AveragedModel:
+        """It keeps only the fitted sources that some expert of `predictor` uses."""
         experts = [expert for _, one in predictor.functions for expert, _ in one.experts]
         used = np.any([e.external for e in experts if e.external is not None], axis=0)
         fitted = (
@@ -215,6 +216,7 @@ class AveragedModel(Model):
         return self._curves(self._responses(data, options), at)
 
     def _check_times(self, times: Any) -> Array:
+        """`times` as a flat array of finite numbers from 0 up. Only a survival model takes any."""
         if self.kind != "survival":
             super().predict_survival(None, times)
         at = np.ravel(pd.to_numeric(np.ravel(times), errors="coerce")).astype(float)
@@ -238,6 +240,7 @@ class AveragedModel(Model):
     def _respond_keeping(
         self, data: Any, options: ReadOptions, keep: Sequence[str]
     ) -> tuple[Array, tuple[Notice, ...], list[pd.DataFrame]]:
+        """`_evaluate` times any exposure, the notices, and each chunk's `keep` columns."""
         found, kept = [], []
         chunks = self._encoder.chunks(data, options, untouched=bool(self._fitted), keep=keep)
         for rows in track(chunks, "Predicting"):

@@ -165,6 +165,7 @@ def _cross_fits(shared: Array, sources: Sequence[Sample]) -> list[Array]:
 
 
 def _shared_groups(target: Sample, sources: Sequence[Sample]) -> Array:
+    """The sorted codes of the groups that have rows in both the target and some source."""
     theirs = [source.groups for source in sources if source.groups is not None]
     if target.groups is None or not theirs:
         return np.zeros(0, dtype=int)

@@ -91,6 +91,8 @@ def _candidates(
 
 
 def _fit(candidates: CandidateSet, sample: Sample, by_expert: Sequence[Array]) -> Posterior:
+    """The candidates' posterior given all of `sample`, with every row as a landmark. `by_expert`
+    holds each expert's (rows, width) values."""
     rows, every = sample.rows, np.arange(len(sample))
     features = [
         make_basis(k, k.points(rows), rows.codes, every).features for k in candidates.kernels

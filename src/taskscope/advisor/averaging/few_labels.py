@@ -26,6 +26,7 @@ class Roles:
 
     @staticmethod
     def of(summaries: SourceSummaries) -> Roles:
+        """A source is recoded if some cluster trusts it only after recoding its labels."""
         recoded = np.zeros(len(summaries.each), dtype=bool)
         for found in summaries.clusters:
             recoded[list({*found.cluster.trusted} - {*found.cluster.agreeing})] = True

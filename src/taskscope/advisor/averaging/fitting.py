@@ -17,6 +17,7 @@ from taskscope.core.seeds import Seed, child
 def learn_sources(
     sources: Sequence[Sample], seed: Seed, jobs: int | None = None
 ) -> tuple[SourceSummaries, LearnedPrior]:
+    """The sources' summaries, with their ensemble, and the prior that is learned from them."""
     summaries = summarize_all(sources, seed=child(seed, "experts"), jobs=jobs)
     return with_ensemble(summaries, sources), learn_prior(summaries, sources)
 
@@ -24,4 +25,5 @@ def learn_sources(
 def learn_design(
     target: Sample, sources: Sequence[Sample], seed: Seed, jobs: int | None = None
 ) -> TargetDesign:
+    """The candidates that `learn_sources` gives, evaluated on the target's rows."""
     return make_design(*learn_sources(sources, seed, jobs), target, sources, seed)

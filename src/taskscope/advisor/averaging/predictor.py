@@ -48,6 +48,7 @@ class ScoreFunction:
 
     @cached_property
     def _slopes(self) -> dict[View, Array]:
+        """For each view, the (columns, width) sum of the experts' and the kernels' linear terms."""
         terms = [(expert.view, expert.coefficients @ matrix) for expert, matrix in self.experts]
         slopes: dict[View, Array] = {}
         for view, own in [*terms, *((one.kernel.view, one.slopes) for one in self.corrections)]:

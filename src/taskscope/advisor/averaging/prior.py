@@ -134,6 +134,7 @@ def _by_family(
 
 
 def as_rows(mixtures: Sequence[Mixture], width: int) -> scipy.sparse.csr_array:
+    """A sparse (mixtures, width) matrix of prior probabilities, for `width` candidates."""
     starts = np.cumsum([0, *map(len, mixtures)])
     places = np.array([place for mixture in mixtures for place in mixture], dtype=int)
     chances = np.array([chance for mixture in mixtures for chance in mixture.values()])

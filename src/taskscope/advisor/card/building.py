@@ -91,6 +91,8 @@ class CardEvidence:
 
     @staticmethod
     def unconfirmed(problem: Problem, seed: Seed) -> CardEvidence:
+        """For a target with no held-out predictions. Its rows, labeled or not, are kept for the
+        effects and the formula if there are enough of them."""
         tasks, task = problem.tasks, problem.tasks.target
         own = [one for one in (task, tasks.unlabeled) if one and len(one.features)]
         lacking, inputs = _UNCONFIRMED, None
@@ -118,6 +120,7 @@ class CardEvidence:
         return replace(model, _encoder=encoder, _errors=errors, provenance=origin)
 
     def held_out(self) -> pd.DataFrame:
+        """Each target row's label and held-out prediction, which is NaN without validation."""
         index = pd.Index(range(len(self.labels)) if self.index is None else self.index, name="row")
         if self.rows is None:
             return pd.DataFrame({"label": self.labels, "prediction": np.nan}, index)
@@ -134,6 +137,7 @@ class CardEvidence:
                 return replace(card, notes=(*card.notes, Notice("not_in_card", None, message)))
 
     def _scored(self, advice: Advice) -> ModelCard:
+        """The parts of the card that need only held-out predictions, such as the metrics."""
         rows, confidence = self.rows, advice.confidence
         notes = (Notice("not_in_card", None, self.lacking),) if self.lacking else ()
         if rows is None:
@@ -174,6 +178,7 @@ class CardEvidence:
         )
 
     def _explained(self, card: ModelCard, advice: Advice) -> ModelCard:
+        """`card` with the parts that call the model again: formula, effects and importance."""
         if (inputs := self.inputs) is None:
             return card
         order = generator(child(self.seed, "rows")).permutation(len(inputs.features))

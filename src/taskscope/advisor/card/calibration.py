@@ -43,6 +43,9 @@ def calibration_table(rows: HeldOutRows, confidence: float) -> pd.DataFrame:
 
 
 def _recalibration(rows: HeldOutRows) -> tuple[Array, Derivatives]:
+    """The predictions as (rows, outputs) scores on the scale of the link, and the derivatives of
+    the model that recalibrates them: normal, logistic, quasi-likelihood, or Poisson for
+    survival."""
     likelihood, labels = rows.likelihood, rows.labels[:, None]
     if isinstance(likelihood, Survival):
         # Events against the cumulative hazard up to each row's time, as a Poisson model.

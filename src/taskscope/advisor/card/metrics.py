@@ -33,6 +33,7 @@ def _scored(metric: Metric, labels: PosteriorDraws, both: Array, confidence: flo
 
 
 def _classes(rows: HeldOutRows, confidence: float, seed: Seed) -> dict[str, Array]:
+    """`COLUMNS` for each of AUC, the Brier score, the log loss and accuracy."""
     labels, both = rows.resampled(seed), np.array([rows.means, rows.trivial])
     log_loss = replace(METRICS["log_loss"], losses=_log_loss)
     metrics = [METRICS["auc"], METRICS["brier"], log_loss, METRICS["accuracy"]]
@@ -48,6 +49,7 @@ def _log_loss(predictions: Array, truth: Scenarios) -> Array:
 
 
 def _grades(rows: HeldOutRows, confidence: float, seed: Seed) -> dict[str, Array]:
+    """`COLUMNS` for the ranked probability score, and for the median grade's MAE and accuracy."""
     both, hits = np.array([rows.means, rows.trivial]), np.eye(len(rows.classes))
     codes = np.array([rows.predictions, rows.predicted(rows.trivial)])
     exact, numbered = (
@@ -62,6 +64,8 @@ def _grades(rows: HeldOutRows, confidence: float, seed: Seed) -> dict[str, Array
 
 
 def _survival(rows: HeldOutRows, confidence: float, seed: Seed) -> dict[str, Array]:
+    """`COLUMNS` for Harrell's concordance and the integrated Brier score."""
+
     def discordance(predictions: Array, truth: Scenarios) -> Array:
         times, events = rows.labels, np.asarray(rows.events)
         found = [concordance(times, events, rows.predicted(p), truth.shares) for p in predictions]
@@ -75,6 +79,7 @@ def _survival(rows: HeldOutRows, confidence: float, seed: Seed) -> dict[str, Arr
 
 
 def _numbers(rows: HeldOutRows, confidence: float, seed: Seed) -> dict[str, Array]:
+    """`COLUMNS` for RMSE, MAE and R^2, and for the deviance where the likelihood has its own."""
     labels = bootstrap_draws(rows.labels[:, None], rows.groups, seed, rows.weights)
     both = np.array([rows.predictions, rows.predicted(rows.trivial)])[..., None]
     found = {

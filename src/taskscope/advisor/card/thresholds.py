@@ -35,6 +35,8 @@ def threshold_table(rows: HeldOutRows) -> pd.DataFrame:
 
 
 def _rates(rows: HeldOutRows, thresholds: Array) -> pd.DataFrame:
+    """For each threshold, weighted rates of flagging the rows with P(second class) >= threshold:
+    the share flagged, recall TP / P, specificity 1 - FP / N and precision TP / (TP + FP)."""
     order = np.argsort(-rows.means[:, 1])
     shares = np.eye(2)[rows.labels[order]] * (rows.weights[order] / rows.weights.sum())[:, None]
     sums = np.vstack([[0, 0], shares.cumsum(axis=0)])

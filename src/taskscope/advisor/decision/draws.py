@@ -73,6 +73,10 @@ def bootstrap_draws(
 
 
 def posterior_draws(validation: Validation, seed: Seed) -> PosteriorDraws:
+    """`DRAWS` versions of the held-out rows' (rows, outputs) means, by the module's formula.
+
+    With repeated groups, times, or too many rows or cells, it is the bootstrap of the labels alone.
+    """
     design, tested = validation.design, validation.tested
     sample, likelihood = design.target[tested], design.target.likelihood
     Y, n, weights = sample.responses, len(tested), sample.response_weights
@@ -144,6 +148,7 @@ def mean_leverage(final: ModelAverages) -> float:
 
 
 def _axes(features: Array) -> tuple[Array, Array]:
+    """The (rows, rank) eigenvectors and the eigenvalues of Z Z', for centered features Z."""
     axes = PrincipalAxes.of(features)
     U, spectrum = axes.left(), axes.spectrum
     # Rounding can flip an eigenvector, which must not change the draws.

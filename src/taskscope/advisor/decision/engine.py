@@ -50,6 +50,11 @@ def engine_predictions(
     confidence: float,
     seed: Seed,
 ) -> HeldOutPredictions:
+    """The held-out predictions that `decide` compares, and a pooling weight for each source.
+
+    A source gets the largest weight that is about as good as its best when pooled by itself. The
+    weights of several sources are then capped together by the same rule.
+    """
     final, summaries, count = validation.final, validation.design.summaries, len(sources)
     gains, models = source_models(validation, metric, confidence, seed)
     saved = gains.relative_loss(models[0]) - gains.relative_loss(models[1:-1])

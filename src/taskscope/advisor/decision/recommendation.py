@@ -12,6 +12,7 @@ _NAMES_SHOWN = 3
 
 
 def recommend(target: str, sources: pd.DataFrame, gain: Interval, *, confirmed: bool = True) -> str:
+    """Which of `sources` to use, adapt or drop, and the advised model's `gain` if `confirmed`."""
     target = spoken(target)
     if sources.empty:
         return f"There are no sources, so the model uses {target} alone."

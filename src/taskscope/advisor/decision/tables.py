@@ -79,6 +79,7 @@ def source_table(
 def cluster_table(
     held_out: HeldOutPredictions, sources: pd.DataFrame, margin: float
 ) -> pd.DataFrame:
+    """A row for each cluster of agreeing sources: its members, size, gain, chance and verdict."""
     rows, estimator = [], held_out.gains
     for cluster in held_out.clusters:
         members = sources.iloc[list(cluster.members)]

@@ -15,6 +15,7 @@ _LEAST_LEVELS = 15  # fewer distinct values than this are counts or codes, not m
 
 
 def column_warnings(problem: Problem) -> list[Notice]:
+    """Warnings of codes for missing values in numeric columns, and of units that differ by task."""
     tasks, columns = problem.tasks, problem.encoder.columns
     every = (tasks.target, *tasks.sources)
     names = [task.name for task in every]

@@ -13,6 +13,7 @@ _FEWEST_LABELS = 10
 
 
 def fitted_notes(problem: Problem) -> list[Notice]:
+    """One note on the checks that need rows, and one for each fitted source to recalibrate."""
     if not problem.fitted:
         return []
     message = (

@@ -61,6 +61,7 @@ def find_reversed(averages: ModelAverages, rows: Array | None = None) -> Mask:
 def label_warnings(
     problem: Problem, design: TargetDesign, reversed_: Mask, verdicts: Sequence[str]
 ) -> list[Notice]:
+    """Warnings of source labels that are reversed, unpredictable, offset or of another rule."""
     target, unrelated = problem.target, design.summaries.uninformative
     Y, every, values = target.responses, np.arange(len(target)), design.source_values()
     leveled = design.leveled_experts(every, every)

@@ -105,6 +105,8 @@ def _energy_distance(a: Array, b: Array) -> float:
 
 
 def _is_outside(own: Array, theirs: Array) -> Array:
+    """(n,): whether each of the (n, d) `own` rows is farther than max(_OUTSIDE q, 1) from all of
+    `theirs`, where q is the 99th percentile of their distances to their own nearest neighbors."""
     from sklearn.neighbors import NearestNeighbors
 
     theirs = np.unique(theirs, axis=0)

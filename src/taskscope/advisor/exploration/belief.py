@@ -44,6 +44,7 @@ class Belief:
         return {label: self._fields[label] for label in labels or [None]}
 
     def posteriors(self, readings: Mapping[int, Any]) -> dict[str | None, FieldPosterior]:
+        """Each field given the readings, which go by site. A class's field is its 0/1 indicator."""
         if len(readings) < 2:
             raise InputError(f"An estimate needs at least 2 readings, but got {len(readings)}.")
         sites, values = np.array(list(readings)), np.array(list(readings.values()))
@@ -55,6 +56,9 @@ class Belief:
         }
 
     def _field(self, label: str | None) -> Field:
+        """The prior of one field, fitted to the earlier surveys as standardized (sites, maps)
+        columns. A survey of classes gives the indicator of `label` or, if it lacks that, of
+        each."""
         maps: dict[str, Array] = {}
         for name, values in self.sites.earlier.items():
             if values.dtype != object:

@@ -134,6 +134,7 @@ def _designs(
 
 
 def _team(agents: int, depot: Any, start: Any, budget: Any, reading_cost: float) -> list[Agent]:
+    """The agents, from settings given once or for each. Each must be able to reach its depot."""
     size = count("agents", agents, high=_MOST_AGENTS)
     cost = number("reading_cost", reading_cost, low=0)
 
@@ -156,6 +157,7 @@ def _team(agents: int, depot: Any, start: Any, budget: Any, reading_cost: float)
 
 
 def _require_a_reachable_site(team: list[Agent], points: Array) -> None:
+    """Raise unless |start - p| + |p - end| + reading cost <= budget for some agent and site p."""
     cheapest = [
         agent.reading_cost
         + np.min(sum(np.linalg.norm(points - end, axis=1) for end in (agent.start, agent.end)))

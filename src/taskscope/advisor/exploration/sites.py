@@ -76,6 +76,7 @@ def as_sites(
 
 
 def column(frame: pd.DataFrame, name: object) -> pd.Series:
+    """The sites' column of this name, indexed by position, or an error that suggests another."""
     if str(name) not in frame:
         raise InputError(f"The sites have no column {str(name)!r}. {suggest(name, frame.columns)}")
     return frame[str(name)].reset_index(drop=True)
@@ -107,6 +108,7 @@ def area_of(frame: pd.DataFrame, within: Any) -> Array:
 
 
 def positions(name: str, value: Any, sites: int) -> Array:
+    """`value` as integer positions in the table, each checked to lie from 0 to `sites` - 1."""
     found = numbers(f"The positions in {name}", value)
     wrong = found[(found % 1 != 0) | (found < 0) | (found >= sites)]
     if wrong.size:
@@ -118,6 +120,7 @@ def positions(name: str, value: Any, sites: int) -> Array:
 
 
 def _coordinate(frame: pd.DataFrame, name: str) -> Array:
+    """(sites,): the column as floats, all of which must be finite."""
     values = column(frame, name)
     if not _is_numeric(values) or not np.isfinite(values.to_numpy(float, na_value=np.nan)).all():
         raise InputError(f"Every site needs a number in {name!r}. Fill it in, or drop the site.")
@@ -138,6 +141,7 @@ def _spelled(value: Any) -> str:
 
 
 def _as_classes(values: pd.Series, name: str) -> Array:
+    """(sites,): each value's class as text, or None where it is missing."""
     if values.nunique() > MOST_CLASSES:
         raise InputError(
             f"There are {values.nunique():,} classes in {name}, and at most {MOST_CLASSES} fit. "

@@ -24,6 +24,9 @@ def caveats(
     theory_over_measured: float,
     own_models: bool,
 ) -> Iterator[Notice]:
+    """A notice for each reason to doubt the forecast. `theory_over_measured` is the ratio of the
+    theory's error to the measured one, and `own_models` is false for a user's estimator."""
+
     def caveat(code: str, message: str) -> Notice:
         return Notice(code, None, message)
 

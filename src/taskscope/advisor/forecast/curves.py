@@ -94,6 +94,7 @@ def all_shapes(target: Sample, sources: Sequence[Sample], rng: np.random.Generat
 
 
 def profiles(target: Sample, sources: Sequence[Sample], rng: np.random.Generator) -> list[Profile]:
+    """Each shape's log evidence and noise, on a sample of the target and then of each source."""
     each = int(np.clip(_SOURCE_ROWS // max(len(sources), 1), 120, 400))
     samples = [_some(target, _TARGET_ROWS, rng), *(_some(s, each, rng) for s in sources)]
     return [_profile(sample) for sample in samples]

@@ -46,6 +46,8 @@ class SourceForecaster:
         return self._pooled(source, noise) | self._weighted(source, rescaled_noise)
 
     def _pooled(self, source: Any, noise: float) -> dict[str, float]:
+        """For the source pooled at full weight: the variance saved, the bias added, and the number
+        of its rows beyond which it hurts, each with an interval. The gain is saved less added."""
         scale, alone = self.scale, self.alone[:, :1]
         now = self.shapes.losses(self.rows, source.rows)
         ratios = self._total(now, noise) / alone
@@ -60,6 +62,9 @@ class SourceForecaster:
         )
 
     def _weighted(self, source: Any, noise: float) -> dict[str, float]:
+        """For the source at its best weight: the gain with `MULTIPLES` of its rows, and the size of
+        target at which the gain falls below the margin, each with an interval."""
+
         def best(rows: Any, source_rows: Any) -> Array:
             losses = self.shapes.losses(np.c_[rows], np.c_[source_rows], _WEIGHTS)
             return np.asarray(self._total(losses, noise).min(axis=-1))

@@ -31,6 +31,7 @@ class Inputs:
 
 
 def read_inputs(data: Any, sources: Any, request: Request, seed: int, jobs: int | None) -> Inputs:
+    """The tasks and the target's unlabeled rows, of which there must be a usable one."""
     # One table of all tasks is read whole, since it may be written again.
     opener = sampling_opener(request, seed, jobs) if request.task is None else None
     inputs, task_column = request.split(data, sources, opener)

@@ -33,6 +33,8 @@ class Kernel:
     levels: float = 0.0  # for each category of many levels
 
     def points(self, rows: Rows) -> Matrix:
+        """With x the view's columns times `relevance`: x, or (x P, rest x) for a projection P. The
+        second part is left out if `rest` is 0."""
         points = rows.view(self.view)
         if self.relevance is not None:
             points = points * self.relevance
@@ -48,6 +50,8 @@ class Kernel:
         return values
 
     def _smooth(self, points: Matrix, others: Matrix) -> Array:
+        """(points, others): the linear and Matern 3/2 terms, on points scaled by sqrt(2 / spread)
+        in the linear term and by sqrt(1 / spread) in the distance."""
         linear = dense(points @ (others * (2 / self.spread)).T)
         if not self.matern:
             return linear
@@ -106,6 +110,8 @@ class Basis:
 
 
 def choose_landmarks(rows: Rows, rng: np.random.Generator) -> Array:
+    """The sorted positions of a uniform sample of rows, for the Nystrom features of
+    `make_basis`."""
     count = _LANDMARKS_IF_WIDE if rows.transformed.shape[1] > _LANDMARKS else _LANDMARKS
     # A fit costs rows x landmarks^2, which this holds level for as long as it can.
     count = int(

@@ -43,6 +43,7 @@ def fit_library_boosted(X: Array, Y: Array, weights: Array, *, seed: int) -> Tre
 
 
 def _copy(nodes: Array, start: float, direction: Array) -> Trees:
+    """The library's nodes as one tree, with leaves (value + start) * the (outputs,) direction."""
     leaf, own = nodes["is_leaf"].astype(bool), np.arange(len(nodes))
     children = np.where(leaf[:, None], own[:, None], np.c_[nodes["left"], nodes["right"]])
     return Trees(

@@ -21,10 +21,12 @@ WIDE = 100  # columns
 
 
 def dense(matrix: Matrix) -> Array:
+    """A sparse matrix as an array. An array is not copied."""
     return np.asarray(matrix.toarray() if scipy.sparse.issparse(matrix) else matrix)
 
 
 def beside(left: Array, right: Matrix) -> Matrix:
+    """The columns of `left` and then of `right`, sparse if `right` is."""
     if scipy.sparse.issparse(right):
         return scipy.sparse.hstack([scipy.sparse.csr_array(left), right], format="csr", dtype=float)
     return np.hstack([left, right])

@@ -72,6 +72,7 @@ class Trees:
 
     @staticmethod
     def join(parts: Sequence[Trees]) -> Trees:
+        """The sum of all `parts`, with their nodes renumbered into one set of arrays."""
         starts = np.cumsum([0] + [len(part.column) for part in parts[:-1]], dtype=np.int32)
         return Trees(
             np.concatenate([part.roots + s for part, s in zip(parts, starts, strict=True)]),

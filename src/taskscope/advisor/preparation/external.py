@@ -73,6 +73,8 @@ class FittedSource:
         return self._checked(self._call("predict", frame), len(frame), 1)
 
     def _probabilities(self, frame: pd.DataFrame, classes: Sequence[Any]) -> Array:
+        """(rows, classes), in the order of the target's `classes`. A model that only names a class
+        gives it `_SURE`, and spreads the rest evenly over all classes."""
         own = getattr(self.model, "classes_", None)
         if self.is_ours and own is None:
             raise self._mismatch("predicts numbers, and the target's labels are classes")
@@ -98,6 +100,8 @@ class FittedSource:
         return np.asarray(same, dtype=float)
 
     def _call(self, method: str, frame: pd.DataFrame, *more: Any) -> Array:
+        """The model's `method` on the columns that it takes. Any failure becomes an
+        `InputError`."""
         try:
             with warnings.catch_warnings():
                 if self.is_ours:  # of columns and categories that only the target has
@@ -130,6 +134,7 @@ class FittedSource:
         return frame[list(names.values())].set_axis(list(names), axis=1).reindex(columns=wanted)
 
     def _checked(self, found: Array, rows: int, columns: int) -> Array:
+        """The model's output as (rows, columns) floats, which must all be finite."""
         numeric = found.dtype.kind in "fiub" and found.size == rows * columns
         if not (numeric and np.isfinite(found).all()):
             raise InputError(

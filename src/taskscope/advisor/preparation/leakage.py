@@ -140,6 +140,12 @@ def _by_name(columns: Sequence[EncodedColumn]) -> dict[str, list[int]]:
 
 
 def _copies(values: Array, labels: Array, numeric: bool) -> bool:
+    """Whether the (n,) `values` of a column give the labels away.
+
+    Numbers do if their Pearson correlation, or that of their ranks, exceeds `_COPY_CORRELATION` in
+    size. Otherwise each value must have one label, and the values must match the labels one to one
+    or, if numeric, sort them into one run each, which is unlikely by chance.
+    """
     levels, codes = np.unique(values, return_inverse=True)
     if len(levels) < 2 or not np.ptp(labels):
         return False
@@ -228,6 +234,7 @@ def _beyond_chance(ours: Array, theirs: Array) -> bool:
 
 
 def fingerprints(rows: Encoded, present: Mask) -> Array:
+    """(rows,): a 64-bit hash of each row's `present` dense columns and of any n-gram counts."""
     values = rows.dense[:, present]
     if rows.sparse is not None:
         values = np.c_[values, rows.sparse @ np.sin(np.arange(rows.sparse.shape[1]))]

@@ -100,6 +100,7 @@ class _Reducer:
         return streams, warnings
 
     def _reduce(self, sample: Sample, positions: Array) -> StreamedRows:
+        """The rows' sufficient statistics, and a share `reserve_rate` of the rows for boosting."""
         X, Y, weights = sample.rows.transformed, sample.responses, sample.response_weights
         kept = sample[np.flatnonzero(drawn(positions + 2**40, self.reserve_rate, 0))]
         single = kept.rows.for_trees
@@ -141,6 +142,7 @@ def stream_remainders(
 
 
 def sampling_notes(streams: Sequence[StreamedRows]) -> list[Notice]:
+    """One note on how the rows beyond the large sources' samples are used, if there are any."""
     count, rows = sum(s.rows > 0 for s in streams), sum(s.rows for s in streams)
     message = (
         f"For {counted(count, 'large source')}, forests and the checks of columns use a random "

@@ -47,6 +47,8 @@ def without_small_cells(tasks: TaskSet, min_rows: int) -> TaskSet:
 
 
 def _without_rare_labels(tasks: TaskSet, min_rows: int) -> TaskSet:
+    """Drop the classes of fewer than `min_rows` rows, or merge such grades into the nearest other.
+    Raise if there are too few rows, events, or rows of a second class."""
     task, classes, notes = tasks.target, tasks.classes, tasks.notes
     counts = {"row": len(task.labels)}
     if task.events is not None:

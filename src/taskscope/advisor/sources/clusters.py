@@ -59,6 +59,7 @@ def best_recoding(responses: Array, scores: Array) -> Array:
 
 
 def is_identity(recoding: Array) -> bool:
+    """Whether a recoding, which is a permutation or a change of sign, leaves labels as they are."""
     return bool(recoding.trace() == len(recoding))
 
 

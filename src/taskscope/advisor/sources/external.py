@@ -21,6 +21,11 @@ _AGREEING = 0.3  # a correlation with the other members' predictions
 
 
 def summarize_known(source: Sample, known: Known) -> SourceSummary:
+    """The summary of a fitted model, from its stated facts and its values F on the probe rows X.
+
+    Its (columns, width) directions are the ridge fit X' (X X' + damping I)^-1 (F - mean F), over
+    sqrt(noise^2 + spread of F^2), with a damping of a tenth of the mean squared row length.
+    """
     X, facts, likelihood = known.probe.transformed, known.facts, source.likelihood
     assert known.probe.external is not None
     values = known.probe.external[:, known.place]

@@ -208,6 +208,13 @@ def _add_trees(
     rng: np.random.Generator,
     leaf: int,
 ) -> ExpertFit:
+    """Stack the `linear` fit with a forest and, from `BOOSTING_ROWS` rows, boosted trees:
+
+        f = a linear + b link(forest) + c (linear + boosted),    a, b, c >= 0.
+
+    Boosting fits the linear model's working residuals. The (rows, width) `effects` of levels are
+    added to f as they are.
+    """
     pooled, sample = linear.pooled, linear.pooled.sample
     likelihood, table, line = sample.likelihood, sample.rows.for_trees, linear.held_out - effects
     # The forest cannot tell the tasks or levels apart, so their effects are taken out for it.

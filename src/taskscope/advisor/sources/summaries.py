@@ -23,6 +23,7 @@ _ROWS_KEPT = 300
 
 
 def summarize(source: Sample, seed: Seed) -> SourceSummary | None:
+    """One source's summary, or None for a table whose labels do not vary."""
     if source.known:
         return summarize_known(source, source.known)
     if not source.varies:
@@ -31,6 +32,7 @@ def summarize(source: Sample, seed: Seed) -> SourceSummary | None:
 
 
 def summarize_all(sources: Sequence[Sample], *, seed: Seed, jobs: int | None) -> SourceSummaries:
+    """The summary of each source, made in parallel, and those of their clusters."""
     each = run_jobs(lambda s: summarize(s, seed), sources, "Summarizing sources", jobs=jobs)
     comparable = tuple(source.comparable for source in sources)
     return with_clusters(SourceSummaries(tuple(each), comparable), sources, seed)
@@ -117,6 +119,8 @@ def _in_common_units(samples: list[Sample], trust: Array) -> tuple[list[Sample],
 def _held_out(
     members: list[int], fit: ExpertFit, sources: Sequence[Sample]
 ) -> dict[int, tuple[Sample, Array]]:
+    """For each member, up to `_ROWS_KEPT` evenly spaced rows, whose weights average 1, and the
+    joint expert's (rows, width) held-out values on them."""
     found = {}
     for task, member in enumerate(members):
         rows = np.flatnonzero(fit.pooled.tasks == task)

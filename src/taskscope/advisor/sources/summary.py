@@ -41,6 +41,8 @@ class SourceSummary:
 
     @staticmethod
     def of(fit: ExpertFit, rows: float) -> SourceSummary:
+        """`rows` counts the source's rows, also those not in the fit. The signal is r sqrt(n k),
+        for the best held-out correlation r on n fitted rows of k free function values."""
         sample, variation = fit.pooled.sample, estimate_variation(fit)
         losses = sample.likelihood.deviance(sample.responses, sample.likelihood.mean(fit.scores))
         return SourceSummary(

@@ -16,6 +16,7 @@ _VIEWS = {"plain": "standard", "tamed": "transformed", "unit": "normalized"}
 
 
 def from_format_1(old: Document) -> Document:
+    """The same model, with its nested predictors as shares of functions and forests."""
     scaler, classes = old["scaler"]["fields"], len(old["classes"])
     functions, forests, node, share = [], [], old["predictor"], 1.0
     while node is not None:
@@ -47,6 +48,8 @@ def from_format_1(old: Document) -> Document:
 
 
 def _function(part: Document) -> Document:
+    """A score function of format 2. Each expert's scale and recoding become one matrix, and its
+    intercept joins the function's."""
     intercepts, experts = part["offset"], []
     for scale, node in zip(part["scales"], part["experts"], strict=True):
         expert = node["fields"]
@@ -76,6 +79,7 @@ def _function(part: Document) -> Document:
 
 
 def _correction(part: Document) -> Document:
+    """A kernel correction under the keys of format 2, with no effects of levels."""
     kernel = part["kernel"]["fields"]
     return {
         "features": _VIEWS[kernel["view"]],

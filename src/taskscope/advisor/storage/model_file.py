@@ -61,6 +61,7 @@ def can_store(model: object) -> bool:
 
 
 def is_model(path: Path) -> bool:
+    """Whether `path` is a zip file that holds a model's document. The document is not checked."""
     try:
         with zipfile.ZipFile(path) as archive:
             return f"{DESCRIPTION}.npy" in archive.namelist()
@@ -123,6 +124,7 @@ def read_archive(path: Path, entry: str, newest: int) -> Document:
 
 
 def _resolve(node: Document, arrays: Mapping[str, Array]) -> Any:
+    """The dense or sparse array that a node of the document refers to, or else the node itself."""
     if node.keys() == {"array"} and isinstance(node["array"], str):
         return arrays[node["array"]]
     if node.keys() == {"sparse", "shape"}:

@@ -79,10 +79,12 @@ _FACTS = {
 
 
 def write_facts(facts: FitFacts) -> Document:
+    """The document of a summary's figures, with its columns' importance as (name, share) pairs."""
     return _write(facts, _FACTS) | {"importance": list(facts.importance.items())}
 
 
 def read_facts(document: Document) -> FitFacts:
+    """The inverse of `write_facts`. A figure that is out of range raises `ValueError`."""
     numbers = {field: float(value) for field, value in _fields(document, _FACTS).items()}
     if not (
         np.isfinite(list(numbers.values())).all()
@@ -94,6 +96,7 @@ def read_facts(document: Document) -> FitFacts:
 
 
 def write_model(model: AveragedModel) -> Document:
+    """The model's document, with its arrays in place and the documents of its fitted sources."""
     encoder, encoder_arrays = model._encoder.state()
     predictor = model._predictor
     return {
@@ -114,6 +117,7 @@ def write_model(model: AveragedModel) -> Document:
 
 
 def read_model(document: Document) -> AveragedModel:
+    """The inverse of `write_model`. It predicts one row to check that the parts fit together."""
     encoder = Encoder.from_state(document["encoder"], document["encoder_arrays"])
     scaler = Scaler(**_fields(document["scaling"], _SCALING))
     likelihood = LIKELIHOODS[document["likelihood"]](**document["likelihood_parameters"])
@@ -154,6 +158,7 @@ def _fields(node: Document, keys: Mapping[str, str]) -> Document:
 
 
 def _read_trees(node: Document) -> Trees:
+    """The trees, checked so that indexes are in range and every walk ends at a leaf."""
     trees = Trees(**_fields(node, _TREES))
     nodes, own = len(trees.column), np.arange(len(trees.column))[:, None]
     # Compiled code trusts the indexes, and walks until it meets a leaf.
@@ -229,6 +234,7 @@ def _read_expert(node: Document) -> Expert:
 
 
 def _write_label(label: Any) -> Any:
+    """A class as JSON: a number or text, or a tagged ISO string for a date or timestamp."""
     if isinstance(label, datetime.datetime | np.datetime64):
         return {"timestamp": pd.Timestamp(label).isoformat()}
     if isinstance(label, datetime.date):

@@ -18,6 +18,7 @@ _FEWEST_OF_A_LEVEL = 5
 
 
 def without_rows(model: AveragedModel) -> AveragedModel:
+    """A model that predicts nearly the same, with no row among its or its sources' anchors."""
     rng = np.random.default_rng(0)  # the anchors are stored, so they are no secret
     functions = tuple((share, _replaced(one, rng)) for share, one in model._predictor.functions)
     fitted = tuple(
@@ -28,6 +29,8 @@ def without_rows(model: AveragedModel) -> AveragedModel:
 
 
 def _replaced(function: ScoreFunction, rng: np.random.Generator) -> ScoreFunction:
+    """`function` with each linear correction as its coefficients, each Matern one refitted on other
+    anchors, and only the effects of levels that several rows have."""
     corrections, intercepts = [], function.intercepts
     for correction in function.corrections:
         if correction.kernel.levels:

@@ -28,6 +28,7 @@ class Family:
 
 
 def can_be_target(task: Task) -> bool:
+    """Whether the task has enough labels, not all equal, and for survival at least one event."""
     observed = task.events is None or bool(task.events.any())
     return len(task.labels) >= MIN_TARGET_ROWS and bool(np.ptp(task.labels)) and observed
 

@@ -171,6 +171,7 @@ class _Matrices:
         return np.asarray(distances)
 
     def warnings(self, families: Sequence[Family]) -> list[Notice]:
+        """Of leaks, differing sets of labels, tasks that are only sources, overlap and reversal."""
         found = list(self.leaks.values())
         if len(families) > 1:
             sets = "; ".join(listing(family.targets) for family in families)
@@ -199,6 +200,8 @@ class _Matrices:
 
 
 def _with_groups(result: Survey, coordinates: Array) -> Survey:
+    """`result` with its groups, and each task's best source and (tasks, 2) `coordinates`. A gain
+    that comes from reversing a source counts as a loss here."""
     gains, helps, names = result.gains.to_numpy(), result.helps.to_numpy(), result.tasks.index
     as_given = np.where(result.reversed.to_numpy(), -abs(gains), gains)
     likely = helps | (result.chance.to_numpy() > result.confidence) & (as_given > 0)

@@ -85,6 +85,8 @@ class BoosterInput:
         return frame.set_axis(self.names, axis=1)
 
     def _column(self, name: str, values: pd.Series) -> Any:
+        """One column as the library takes it: dates as days, and categories by their fitted levels,
+        with any other level missing."""
         if name not in self.levels:
             if values.dtype.kind in "Mm":
                 return as_days(values)

@@ -31,6 +31,7 @@ _CHANCE_GAP = 2.0  # standard errors: a smaller gap between two tasks' levels is
 
 
 def check_suits_estimator(tasks: TaskSet, *, fitted_sources: bool) -> None:
+    """Raise if only our own model suits: events, exposures, fitted sources or too few labels."""
     obstacles = {
         "event=": tasks.target.events is not None,
         "exposure=": tasks.exposure is not None,
@@ -42,6 +43,7 @@ def check_suits_estimator(tasks: TaskSet, *, fitted_sources: bool) -> None:
 
 
 def check_estimator(estimator: Any, kind: Kind) -> None:
+    """Raise unless `estimator` is a scikit-learn instance that predicts this kind of label."""
     from sklearn.base import is_classifier, is_regressor
 
     has_classes = kind in ("classification", "ordinal")
@@ -67,6 +69,7 @@ class Fitted:
     booster_input: BoosterInput | None = None
 
     def respond(self, frame: pd.DataFrame, *, ranks_suffice: bool = False) -> Array:
+        """(rows, 1) numbers, or (rows, classes) probabilities with 0 for an unseen class."""
         with _blaming(self.estimator, "could not predict rows that it was not fitted to"):
             frame = self.booster_input.transform(frame) if self.booster_input else frame
             if not self.classes:
@@ -76,6 +79,8 @@ class Fitted:
             return responses
 
     def _chances(self, frame: pd.DataFrame, ranks_suffice: bool) -> Any:
+        """(rows, classes seen): `predict_proba`, or else the softmax of `decision_function` if
+        `ranks_suffice`, or else 1 for the predicted class. A single class has the probability 1."""
         estimator = self.estimator
         if estimator is None:
             return 1.0
@@ -141,6 +146,7 @@ class WeightedEstimator:
         return self._fit(*map(np.concatenate, (places, labels, row_weights)))
 
     def _fit(self, places: Array, y: Array, weights: Array) -> Fitted:
+        """Fit the rows at `places`. An estimator that takes no weights gets a random sample."""
         if self.weight_name is None:
             # A weight is then a row's chance of being used.
             used = np.random.default_rng(self.seed).uniform(size=len(self.frame))[places] < weights

@@ -77,6 +77,8 @@ def _random_blocks(target: Sample, groups: Array, count: int, seed: Seed) -> lis
 
 
 def _time_blocks(times: Array, count: int) -> list[Array]:
+    """The rows of up to `count` consecutive periods of about equal size, which follow the earliest
+    `_FIRST_BLOCK` of the rows. Equal times stay together."""
     shares = np.linspace(_FIRST_BLOCK, 1, count, endpoint=False)
     starts = np.unique(np.quantile(times, shares, method="higher"))
     block = np.searchsorted(starts, times, side="right")

@@ -115,6 +115,7 @@ def _loss(metric: Metric, test: Sample, means: Array) -> float:
 
 
 def _constant(sample: Sample) -> Array:
+    """(1, outputs): the expected responses under intercepts alone, fitted to the sample."""
     none = np.zeros((1, len(sample), sample.likelihood.width))
     return sample.likelihood.mean(
         fit_intercepts(sample.likelihood, sample.labels, sample.weights, none)

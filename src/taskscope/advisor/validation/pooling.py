@@ -41,6 +41,7 @@ class Moments:
 
     @staticmethod
     def of(tasks: Sequence[SufficientStatistics], width: int, outputs: int) -> Moments:
+        """`width` and `outputs` give the arrays their shapes even if there are no tasks."""
         shapes = [(), (width,), (outputs,), (width, width), (width, outputs), (outputs,)]
         return Moments(
             *(
@@ -165,6 +166,8 @@ def make_pools(
 
 
 def ridge(xx: Array, xy: Array, penalty: Array) -> Array:
+    """(xx + penalty I)^-1 xy for each of m systems: xx is (m, d, d), `penalty` is (m,), and xy and
+    the result are (m, d, outputs). Costs O(m d^2 (d + outputs))."""
     damped, diagonal = xx.copy(), np.arange(xx.shape[1])
     damped[:, diagonal, diagonal] += penalty[:, None]
     return np.linalg.solve(damped, xy)
@@ -208,6 +211,8 @@ def _pool(
     slopes: Array,
     penalties: Array,
 ) -> Pool:
+    """One fold's pool. `own` is the target's (rows, components), `moments` are of its training
+    rows, and `slopes` are the sources' own (sources, components, outputs) ridge coefficients."""
     design, train, test = fit.averages.design, fit.fold.train, fit.fold.test
     linearize = design.target.likelihood.linearize_means
     held_out = own[test] - moments.x_mean[0]
@@ -234,6 +239,8 @@ def _pool(
 
 
 def _principal_components(samples: Sequence[Sample], seed: Seed) -> Array:
+    """(columns, components): the leading right singular vectors of evenly spaced, uncentered rows,
+    by randomized SVD. With at most `_COMPONENTS` columns it is the identity."""
     width = samples[0].rows.transformed.shape[1]
     if width <= _COMPONENTS:
         return np.eye(width)

@@ -16,6 +16,7 @@ from taskscope.core.errors import InputError, suggest
 
 
 def target_rows(task: Any, target: Any) -> Mask:
+    """(rows,): whether each row's `task` is `target`, by value or as text. Some row's must be."""
     tasks = np.ravel(np.asarray(task, dtype=object))
     if pd.isna(tasks).any():
         raise InputError("Some rows have no task. Name their task, or leave them out.")

@@ -39,6 +39,8 @@ def stacked_predictions(
 
 
 def fit_stacked(target: Sample, sources: Sequence[Sample], seed: Seed) -> ExpertFit:
+    """One expert with common intercepts, fitted to the target and all comparable sources. Large
+    tasks are sampled, and weighted so that each keeps its share of all rows."""
     sources = [source for source in sources if source.comparable and len(source)]
     share = min(_MOST_ROWS / max(sum(source.all_rows for source in sources), 1), 1)
     parts = []
