@@ -141,6 +141,7 @@ def require_rows(table: Table) -> None:
 
 
 def _typed_column(table: Table, name: str) -> Any:
+    """A column as numbers, dates or text, whichever it looks like. One that came typed is kept."""
     dtype = table.dtypes[name]
     as_stored = is_numeric(dtype) and table.separator is None and not table.settings.missing
     if as_stored or dtype.kind in "Mmb":

@@ -320,6 +320,8 @@ class Table:
                 )
 
     def _decimal_for(self, mark: str, found: Numbers) -> str | None:
+        """The decimal mark for a column with numbers such as 1,750, where `mark` could also part
+        thousands. It goes by the column, then the table, then the format; None if none says."""
         in_column = found.marks
         marks = in_column or self._decimal_marks
         if len(marks) == 1:
@@ -333,6 +335,9 @@ class Table:
         return "." if mark == "." or thousands else None
 
     def _settle_units(self, name: str, words: list[str], found: Numbers) -> None:
+        """Remark on currency signs, and divide the percentages in `found` by 100, in place, unless
+        percent='number'. A mix of percentages and other nonzero numbers needs that setting or
+        percent='fraction'."""
         if len(found.currencies) > 1:
             text = f"mixes {quoted(sorted(found.currencies))}, and amounts were not converted."
             self.remarks.add("currencies", text, name)
@@ -385,6 +390,7 @@ def _unread(words: Sequence[str], values: Array) -> list[str]:
 
 
 def _are_measurements(words: Sequence[str]) -> bool:
+    """Whether the words are yes/no flags that vary, or mostly numbers or dates."""
     if len({value_key(word) for word in words}) > 1 and are_flags(words):
         return True
     readable = ~np.isnan(parse_numbers(words).values) | ~np.isnan(parse_dates(words)["dmy"])

@@ -48,6 +48,8 @@ def retyped(values: pd.Series) -> pd.Series | None:
 
 
 def _numbers(values: pd.Series, kind: str) -> pd.Series | None:
+    """Number objects in a numeric dtype. Whole numbers that a float would round become Int64, and
+    the result is None if they exceed that too."""
     if kind != "decimal" and (exact := inferred(values)).dtype != object:
         return exact
     numbers = values.where(values.notna(), np.nan).astype(float)

@@ -64,6 +64,7 @@ class NewRowNotices:
         return (*read, *unseen.notices())
 
     def _count_far(self, features: pd.DataFrame) -> None:
+        """Count each column's values outside its range, and keep the first such row, from 1."""
         # Selecting columns copies them, so a frame of numbers alone is taken whole.
         whole = all(dtype.kind == "f" for dtype in features.dtypes.tolist())
         numbers = features if whole else features[list(self._ranges)]

@@ -72,6 +72,7 @@ class PlainRows:
         return dense, codes if self._coded else None, exposure if self._exposure else None
 
     def _fill(self, row: Mapping[str, Any], dense: Array, codes: Array) -> bool:
+        """Write one row into `dense` and `codes`. False if a value needs the general reader."""
         for place, (name, low, high) in enumerate(self._numbers):
             if _is_missing(value := row.get(name, ...)):
                 value = math.nan

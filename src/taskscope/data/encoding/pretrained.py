@@ -179,6 +179,8 @@ def _text_model(name: str, options: dict[str, Any]) -> Callable[[list[str]], Any
 
 
 def _image_model(name: str, options: dict[str, Any], pooling: str) -> Callable[[list[str]], Any]:
+    """A function from paths to (images, features) embeddings: the model's pooled output if it has
+    one, or else its first token or its mean over positions. An empty path is a blank image."""
     transformers, torch = require("transformers", extra=_EXTRA), require("torch", extra=_EXTRA)
     # Without `backend`, the pixels would depend on whether torchvision is installed.
     processor = transformers.AutoImageProcessor.from_pretrained(name, backend="pil", **options)

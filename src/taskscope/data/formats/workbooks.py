@@ -116,6 +116,7 @@ def _merged_in_open_document(content: bytes) -> dict[str, _Merged]:
 
 
 def _grid(sheet: Any, merged: _Merged, remarks: Remarks) -> Grid:
+    """A sheet's cells and row numbers. Cells merged down one column all get the top one's value."""
     limits.enforce("sheet_cells", sheet.height * sheet.width, remarks.origin)
     top, left = sheet.start
     cells = np.array([list(map(_value, row)) for row in sheet.to_python()], dtype=object)

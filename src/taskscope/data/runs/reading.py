@@ -135,6 +135,8 @@ def _load(path: Path, *, mapped: bool = True) -> Any:
 def _from_array(
     name: str, values: Any, logits: bool, *, where: str = "", labels: Any = None, steps: Any = None
 ) -> list[Run]:
+    """One run from (checkpoints, samples, classes) values or from a single (samples, classes)
+    checkpoint, or several from (runs, checkpoints, samples, classes)."""
     where = where or f"Run {name!r}"
     axes = getattr(values, "ndim", 3)
     if axes == 4 and len(values):
@@ -161,6 +163,7 @@ def _from_array(
 
 
 def _checked_steps(values: Array, count: int, where: str) -> Array:
+    """The steps as a flat array, which must hold `count` finite, strictly rising numbers."""
     steps = np.ravel(values)
     numbers = len(steps) == count and steps.dtype.kind in "fiu" and np.isfinite(steps).all()
     if not numbers or (steps[1:] <= steps[:-1]).any():
@@ -169,6 +172,7 @@ def _checked_steps(values: Array, count: int, where: str) -> Array:
 
 
 def _read_recording(folder: Path) -> Run:
+    """The run in a `Recorder`'s folder, with each checkpoint checked against the manifest."""
     manifest, files = read_manifest(folder), checkpoint_files(folder)
     if not files:
         raise InputError(f"{folder} has no checkpoint yet. Leave it out, or record one.")

@@ -114,6 +114,7 @@ class Recorder:
     def _save(
         self, predictions: Any, step: Any, *, logits: bool = False, classes: Any = None
     ) -> None:
+        """Write (samples, classes) predictions as a checkpoint, and the manifest if it is new."""
         step = self._next_step if step is None else _whole_step(step)
         name = f"Step {step} of {self.folder}"
         table = as_numbers(as_array(predictions), name=name, axes=2)
@@ -140,6 +141,7 @@ class Recorder:
         self._next_step = step + 1
 
     def _label_columns(self, table: Array, classes: Any) -> list[int] | None:
+        """Each sample's label as a column of `table`, looked up in `classes` if those are given."""
         if (labels := self._labels) is None:
             return None
         if classes is not None:

@@ -128,6 +128,8 @@ def _converts_back(features: pd.DataFrame, dtypes: set[Any], table: Table) -> bo
 def _fill_numbers(
     block: Array, part: Part, columns: Sequence[Column], *, new: bool, target: bool
 ) -> None:
+    """Write the part's values into the (rows, columns) `block`, with NaN for infinite ones. A
+    column that the part lacks is left as it is."""
     table, ready = part.table, {}
     for place, column in enumerate(columns):
         if (name := part.names.get(column.name)) is None:
@@ -170,6 +172,8 @@ def _report_unseen(table: Table, name: str, column: Column, strays: list[str]) -
 def _report_strays(
     table: Table, name: str, column: Column, values: Array, strays: list[str], *, keep: bool
 ) -> Array:
+    """Remark on the words among a column's values, and return the values to use. If most cells are
+    such words, all are missing, unless `keep` or numeric= holds on to the column."""
     filled = int(table.cells(name).counts().sum())
     unread = filled - int((~np.isnan(values)).sum())
     if 2 * unread > filled and not keep and name not in table.settings.numeric:

@@ -115,6 +115,8 @@ def _named_sources(sources: Any) -> list[tuple[str | None, Any]]:
 def _by_table(
     tables: list[Table], named: Sequence[tuple[str | None, Any]], opener: Opener
 ) -> list[Input]:
+    """An input for each of `tables` and then of the `named` sources, under distinct names. The
+    sources' tables are appended to `tables`."""
     explicit = set()
     for number, (name, source) in enumerate(named, 1):
         opened = opener(source, name or f"source_{number}", len(named))

@@ -52,6 +52,7 @@ def suggest_kind(given: Given) -> None:
 
 
 def _suggestion(given: Given) -> str | None:
+    """A phrase that suggests grades, counts or positive amounts, if the labels look like those."""
     values = given.distinct
     if len(values) < 3:
         return None

@@ -327,6 +327,7 @@ def _is_shifted(own: set[str], wanted: set[str]) -> bool:
 
 
 def _coded(given: Given, cells: Cells, codes: dict[str, int], *, comparable: bool) -> Labels:
+    """The labeled rows' class codes. New classes are added to `codes`, in sorted order."""
     limits.enforce("classes", len(cells.words), f"{given.table.origin}, column {given.column!r}")
     for key in sorted(cells.words):
         codes.setdefault(key, len(codes))

@@ -173,6 +173,7 @@ def _check_events(labeled: Sequence[tuple[Input, Labels]], events: Array, reques
 
 
 def _rows_by_table(labeled: Sequence[tuple[Input, Labels]]) -> dict[Table, Array]:
+    """For each table, the sorted positions of the rows that some task has a label for."""
     used = {found.table: np.zeros(len(found.table.frame), dtype=bool) for found, _ in labeled}
     for found, labels in labeled:
         used[found.table][labels.rows] = True
@@ -180,6 +181,7 @@ def _rows_by_table(labeled: Sequence[tuple[Input, Labels]]) -> dict[Table, Array
 
 
 def _with_times(found: Input, times: Array, column: str) -> Input:
+    """The input without its rows that have no time. `times` is of all input rows."""
     known = ~np.isnan(times[found.offset + found.rows])
     if not known.all():
         text = f"left out {counted(int((~known).sum()), 'row')} of {found.name!r} without a time."

@@ -120,6 +120,7 @@ def read_amounts(table: Table, name: str, purpose: str) -> Array:
 
 
 def _events(table: Table, name: str, _: str) -> Array:
+    """(rows,): 1 for an event, 0 if censored and NaN if empty. Any other value is refused."""
     cells = table.cells(name)
     values = np.array([_EVENTS.get(value_key(word), np.nan) for word in cells.words])
     if np.isnan(values).any() and name in table.value_labels:  # labels of their own for 0 and 1

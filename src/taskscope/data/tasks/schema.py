@@ -227,6 +227,8 @@ def _identifies_rows(column: _Candidate) -> bool:
 
 
 def _guess_words(column: _Candidate, *, alone: bool, keep_constant: bool) -> list[Column]:
+    """The features in a column of words: an image, a text, a category, two numbers as in 120/80, or
+    none for a constant or an identifier."""
     name, target = column.name, column.target
     words, filled = list(column.words), column.words.total()
     if len(words) <= 1 and not (alone or keep_constant) and (target.cells(name).codes >= 0).all():
@@ -279,6 +281,7 @@ def _are_names(values: Sequence[str], distinct_share: float) -> bool:
 
 
 def _mention_row_counter(table: Table, columns: Sequence[Column], rows: Array) -> None:
+    """Remark if the first of several features rises by 1 a row, as an identifier would."""
     name = columns[0].name
     if columns[0].form != "number" or len(rows) < 20 or name in table.settings.numeric:
         return

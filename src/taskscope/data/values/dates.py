@@ -101,6 +101,7 @@ def _readings(first: str, second: str, third: str | None, mark: str) -> dict[str
 
 
 def _day(year: str, month: str, day: str) -> float:
+    """Days since 1970-01-01, or NaN for no valid date. Two-digit years run from 1969 to 2068."""
     try:
         full = int(year)
         if len(year) == 2:
