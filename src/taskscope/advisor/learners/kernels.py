@@ -20,8 +20,8 @@ _LANDMARKS_IF_WIDE = 1500  # rows wider than that are not spanned by a few of th
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """(1 - matern) x'y + matern (1 + r) exp(-r) + levels [same level], with r = sqrt(3) |x - y| /
-    length, on points that are scaled to a mean squared distance of 1."""
+    """2 (1 - matern) x'y + matern (1 + r) exp(-r) + levels [same level], with
+    r = sqrt(3) |x - y| / length, on points that are scaled to a mean squared distance of 1."""
 
     view: View
     matern: float = 0.0
@@ -50,8 +50,7 @@ class Kernel:
         return values
 
     def _smooth(self, points: Matrix, others: Matrix) -> Array:
-        """(points, others): the linear and Matern 3/2 terms, on points scaled by sqrt(2 / spread)
-        in the linear term and by sqrt(1 / spread) in the distance."""
+        """(points, others): the linear and Matern 3/2 terms, on points over sqrt(spread)."""
         linear = dense(points @ (others * (2 / self.spread)).T)
         if not self.matern:
             return linear
