@@ -51,7 +51,6 @@ nav:
       - Where to measure next: exploration.md
   - "Guides: networks":
       - Mixing corpora: mixtures.md
-      - Data and training: neural-training.md
       - Shared trunks: shared-trunks.md
       - Fine-tuning: fine-tuning.md
       - Model Zoo: model-zoo.md
@@ -61,7 +60,9 @@ nav:
       - Spectra: spectra.md
       - Certificates: certificates.md
   - "Reference":
+      - Commands: commands.md
       - Python interface: api.md
+      - Data and training for networks: neural-training.md
       - Stored formats: formats.md
       - Limits and safety: limits.md
       - Measured figures: figures.md

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from taskscope.data.runs.recorder import Recorder
     from taskscope.report import write_report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 # `neural` is left out, so that `import *` works without torch.
 __all__ = [
     "Advice",

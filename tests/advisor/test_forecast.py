@@ -153,3 +153,11 @@ def test_an_estimator_of_ones_own_gets_a_caveat():
     found = forecast(table(50, 0), {}, estimator=Ridge())
 
     assert "own_estimator" in [caveat.code for caveat in found.caveats]
+
+
+def test_a_target_without_labels_is_told_why_it_gets_no_forecast():
+    target, sources = table(30, 0).assign(y=np.nan), [table(200, 1)]
+    for asked in (True, False):
+        advice = ts.advise(target, sources, label="y", forecast=asked)
+        assert advice.forecast is None
+        assert ("no_forecast" in {note.code for note in advice.notes}) == asked

@@ -68,8 +68,9 @@ def test_conjugate_gradients_on_sparse_rows_equal_the_direct_solution(monkeypatc
     assert_allclose(fit.coefficients, direct, atol=5e-3)
 
 
+@pytest.mark.parametrize("unit", [1e-45, 1.0, 1e40])
 @pytest.mark.parametrize("limit", [10, 1000], ids=["iterative", "exact"])
-def test_ridge_on_single_precision_rows_with_factors_equals_the_direct_solution(monkeypatch, limit):
+def test_ridge_on_single_precision_rows_equals_the_direct_solution(monkeypatch, limit, unit):
     rng = np.random.default_rng(0)
     X, factors = rng.normal(1, size=(90, 30)).astype(np.float32), rng.uniform(0.5, 2, (90, 1))
     scaled, tasks = X * factors, np.arange(90) // 45
@@ -78,9 +79,9 @@ def test_ridge_on_single_precision_rows_with_factors_equals_the_direct_solution(
     monkeypatch.setattr(ridge, "_ITERATIVE_PENALTIES", (2.0,))
     monkeypatch.setattr(ridge, "_PENALTIES", np.array([2 * 30 / 90]))
     penalty = 2 * np.mean([scaled[tasks == t].var(axis=0).sum() for t in (0, 1)])
-    fit = ridge.fit_ridge(X, Y, tasks, np.ones(90), factors=factors)
+    fit = ridge.fit_ridge(X, unit * Y, tasks, np.ones(90), factors=factors)
     direct = ridge_with_offsets(scaled, Y, tasks, np.ones(90), penalty)
-    assert_allclose(fit.coefficients, direct, atol=5e-3)
+    assert_allclose(fit.coefficients / unit, direct, atol=5e-3)
 
 
 @pytest.mark.parametrize("block", [2048, 7], ids=["whole", "in blocks"])

@@ -46,6 +46,12 @@ from taskscope.data.tasks.loading import MIN_TARGET_ROWS, Request, align_tasks
 from taskscope.data.tasks.streaming import load_sampled
 
 _NOT_OPTIONS = ("data", "sources", "seed", "jobs", "scheduler", "options")  # in the provenance
+_NO_FORECAST = Notice(
+    "no_forecast",
+    None,
+    f"There is no forecast, since it starts from the target's held-out loss. Label at least "
+    f"{MIN_TARGET_ROWS} rows that are not all alike, and ask again.",
+)
 
 
 @takes_scheduler
@@ -177,6 +183,8 @@ def advise(
                 advice, problem.target, problem.sources, seed=child(seed, "forecast")
             )
             advice = replace(advice, forecast=ahead)
+        elif forecast:
+            advice = replace(advice, notes=(*advice.notes, _NO_FORECAST))
     return advice
 
 

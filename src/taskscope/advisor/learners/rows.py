@@ -34,7 +34,10 @@ def beside(left: Array, right: Matrix) -> Matrix:
 
 def product(X: Matrix, B: Array) -> Array:
     """X @ B in X's precision, so that no copy of X is made in another. The result is double."""
-    return np.asarray(X @ B.astype(X.dtype, copy=False), dtype=float)
+    if X.dtype != np.float32:
+        return np.asarray(X @ B)
+    unit = np.abs(B).max(initial=0) or 1.0  # B is in the label's units, which may be out of range
+    return np.asarray(unit * (X @ (B / unit).astype(np.float32)).astype(float))
 
 
 def row_squares(X: Matrix) -> Array:

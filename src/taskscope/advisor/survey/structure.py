@@ -54,7 +54,7 @@ def cut_tree(tree: Array, gains: Array, helps: Mask, margin: float) -> list[list
     """
     members = [[k] for k in range(len(gains))]
     within = [np.zeros(2)] * len(gains)  # the sum and the number of known gains
-    rift = [0] * len(gains)  # the size of the largest half, at or below, that keeps to itself
+    separate = [0] * len(gains)  # the size of the largest half, at or below, that keeps to itself
     groups = [[own] for own in members]
     for left, right in tree[:, :2].astype(int):
         blocks = np.ix_(members[left], members[right]), np.ix_(members[right], members[left])
@@ -66,8 +66,8 @@ def cut_tree(tree: Array, gains: Array, helps: Mask, margin: float) -> list[list
         smaller = min(len(members[left]), len(members[right]))
         members.append(sorted(members[left] + members[right]))
         within.append(inside + across)
-        rift.append(max(rift[left], rift[right], smaller * divided))
-        whole = not divided and rift[-1] < max(2, _SIZABLE_SHARE * len(members[-1]))
+        separate.append(max(separate[left], separate[right], smaller * divided))
+        whole = not divided and separate[-1] < max(2, _SIZABLE_SHARE * len(members[-1]))
         sure = any(helps[block].any() for block in blocks)
         branch = np.ix_(members[-1], members[-1])
         pays = _mean(values) > margin and (sure or _consistent(gains[branch]))

@@ -17,6 +17,7 @@ from taskscope.core.arrays import Array, Mask
 from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
+from taskscope.core.seeds import child, generator
 from taskscope.core.verdicts import Interval, verdict
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.subgroups.adapting.recalibration import as_probabilities, recalibrate
@@ -147,7 +148,7 @@ def require_enough(group: Predictions) -> None:
 def _some(rows: Array, seed: int) -> Array:
     if len(rows) <= _MOST_ROWS:
         return rows
-    return np.random.default_rng(seed).choice(rows, _MOST_ROWS, replace=False)
+    return generator(child(seed, "rows")).choice(rows, _MOST_ROWS, replace=False)
 
 
 def _part(task: Task, rows: Mask, name: str) -> Task:

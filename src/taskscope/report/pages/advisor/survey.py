@@ -21,7 +21,7 @@ _TOGETHER = (
 _GAINS = (
     "The share of its loss that a target (row) saves with one source (column), in the order of "
     "the tree. A bold gain is surely above zero. A source marked reversed, or with a cross, gains "
-    "only with its labels turned round. Gray cells have no estimate."
+    "only with its labels reversed. Gray cells have no estimate."
 )
 _TREE = (
     "Distance is 1 minus the correlation between what two tasks' models predict on the same rows: "
