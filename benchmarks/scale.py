@@ -157,11 +157,24 @@ def growth():
         print(f"  time x {b['seconds'] / a['seconds']:.1f}, memory x {b['MB'] / a['MB']:.1f}")
 
 
+def on_unsorted_columns():
+    data = table(10_000, 5, 5000)
+    return measure(advise, data[list(np.random.default_rng(0).permutation(data.columns))])[1]
+
+
+def on_large_binary_target():
+    data = table(50_000, 5, 50, 100_000)
+    data["y"] = data["y"] > 0
+    return measure(advise, data)[1]
+
+
 def shapes():
     for width in (500, 5000):
         report(f"{width:,} columns, 10,000 rows in 5 sources", on_frame, 10_000, 5, width)
     for rows in (10_000, 100_000):
         report(f"a target of {rows:,} rows, 5 sources", on_frame, 50_000, 5, 50, rows)
+    report("5,000 columns, not in the order of names", on_unsorted_columns)
+    report("a target of 100,000 rows in two classes", on_large_binary_target)
 
 
 def predict():
