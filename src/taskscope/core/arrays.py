@@ -1,4 +1,4 @@
-"""Names for the array types in annotations, and the way from a tensor to an array."""
+"""Names for the array types in annotations, and two helpers for arrays."""
 
 from typing import Any
 
@@ -7,6 +7,11 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Mask = NDArray[np.bool_]
+
+
+def slices(count: int, size: int) -> list[slice]:
+    """Consecutive slices of at most `size` items that cover `count` of them."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def tensor_array(tensor: Any) -> Array:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, slices
 from taskscope.core.progress import track
 from taskscope.geometry.tables import FLOOR, SUM_TOLERANCE, check_rows, normalized
 
@@ -47,7 +47,7 @@ class Models:
 
 def sample_blocks(samples: int, size: int) -> Iterator[slice]:
     """Consecutive slices of at most `size` samples, with progress reported."""
-    blocks = [slice(start, min(start + size, samples)) for start in range(0, samples, size)]
+    blocks = slices(samples, size)
     return track(blocks, "Distances")
 
 

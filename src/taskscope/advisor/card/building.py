@@ -78,7 +78,8 @@ class CardEvidence:
             events=None if task.events is None else task.events[used],
             nonnegative=all(one.labels.min() >= 0 for one in tasks.labeled),
         )
-        frames = task.features.copy(), task.untouched.copy()  # views would hold all tasks' rows
+        features = task.features.copy()  # a view would hold all tasks' rows
+        frames = features, features if task.untouched is task.features else task.untouched.copy()
         return CardEvidence(
             seed=seed,
             labels=task.labels,

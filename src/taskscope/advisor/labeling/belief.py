@@ -54,7 +54,7 @@ class Mixture:
 def fitted_mixture(design: TargetDesign, labeled: int) -> Mixture:
     """Given the labels of the first `labeled` rows."""
     rows, likelihood = np.arange(labeled), design.target.likelihood
-    sample = design.target[rows]
+    sample = design.target.labels_of(rows)
     posterior = fit_candidates(design.candidates, sample, design.values, design.features, rows)
     weights = posterior.probabilities()[[-1]].toarray()[0]
     scores = posterior.scores(design.values, design.features)

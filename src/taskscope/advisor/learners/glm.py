@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 
 from taskscope.advisor.likelihoods import Likelihood
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, slices
 
 _MOST_STEPS, _MOST_HALVINGS = 100, 40
 _CELLS_AT_ONCE = 500_000  # of models, rows and intercepts
@@ -90,7 +90,7 @@ def fit_glm(
                 tasks=tasks,
                 start=start and (start[0][some], start[1][some]),
             )
-            for some in (slice(k, k + batch) for k in range(0, len(predictors), batch))
+            for some in slices(len(predictors), batch)
         ]
         return GlmFit(*map(np.concatenate, zip(*(vars(fit).values() for fit in fits), strict=True)))
     tasks = np.zeros(len(labels), dtype=int) if tasks is None else tasks
@@ -176,7 +176,7 @@ def working_residuals(likelihood: Likelihood, labels: Array, scores: Array) -> t
 
 
 def _solve(matrices: Array, sides: Array) -> Array:
-    """Most of these systems have one unknown, and a division is ten times as fast."""
+    """Most of these systems have one unknown, for which a division spares the solver's overhead."""
     return sides / matrices if matrices.shape[-1] == 1 else np.linalg.solve(matrices, sides)
 
 

@@ -11,7 +11,7 @@ import scipy.sparse
 
 from taskscope.advisor.learners.kernels import KernelSum
 from taskscope.advisor.learners.rows import Matrix, dense, row_squares
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, slices
 
 _PAIRS_AT_ONCE = 32_768  # of a row and an anchor, which then stay in the processor's cache
 _LEAST_ROWS = 256
@@ -75,14 +75,14 @@ class MaternSums:
         """(rows, width), for rows of the view."""
         count, step = X.shape[0], max(_PAIRS_AT_ONCE // max(len(self.weights), 1), _LEAST_ROWS)
         values = np.empty((count, self.weights.shape[1]))
-        for start in range(0, count, step):
-            part = X[start : start + step] if count > step else X
+        for some in slices(count, step):
+            part = X[some] if count > step else X
             projected = part @ self.projection
             lengths = (part * part) @ self.diagonals + projected**2 @ self.owners
             r = dense(part @ self.across)
             r += np.hstack([projected, lengths, np.ones((len(r), 1))]) @ self.further
             np.sqrt(np.abs(r, out=r), out=r)  # rounding can leave a square just below 0
             decay = np.exp(np.negative(r, out=r))
-            values[start : start + step] = decay @ self.weights
-            values[start : start + step] -= np.multiply(decay, r, out=r) @ self.weights
+            values[some] = decay @ self.weights
+            values[some] -= np.multiply(decay, r, out=r) @ self.weights
         return values

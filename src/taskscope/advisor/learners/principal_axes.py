@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, slices
 
 ROWS_AT_ONCE = 2048
 
 
 def row_blocks(count: int) -> list[slice]:
     """Consecutive slices that cover so many rows."""
-    return [slice(start, start + ROWS_AT_ONCE) for start in range(0, count, ROWS_AT_ONCE)]
+    return slices(count, ROWS_AT_ONCE)
 
 
 @dataclass(frozen=True, eq=False)

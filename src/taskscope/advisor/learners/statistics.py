@@ -20,8 +20,8 @@ class SufficientStatistics:
 
     @staticmethod
     def of(X: Array, Y: Array, weights: Array | None = None) -> SufficientStatistics:
-        """From (n, d) X and (n, outputs) Y, centered at their weighted means: xx = X' W X, xy = X'
-        W Y and yy = diag(Y' W Y). Costs O(n d (d + outputs))."""
+        """From (n, d) X and (n, outputs) Y, centered at their weighted means:
+        xx = X' W X, xy = X' W Y and yy = diag(Y' W Y). Costs O(n d (d + outputs))."""
         weights = np.ones(len(X)) if weights is None else weights
         total, root = float(weights.sum()), np.sqrt(weights)[:, None]
         x_mean, y_mean = weights @ X / (total or 1), weights @ Y / (total or 1)

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from taskscope.advisor.learners.ridge import EXACT_LIMIT
 from taskscope.advisor.learners.rows import Rows, beside
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, slices
 from taskscope.data.encoding import Encoded, EncodedColumn
 
 _ROWS_SAMPLED, _CELLS_SAMPLED = 20_000, 4_000_000
@@ -98,8 +98,7 @@ class Scaler:
         count, width = encoded.dense.shape
         clipped = np.empty((count, width + len(self.flagged)), dtype)
         transformed = np.empty_like(clipped) if len(self.skewed) else clipped
-        step = max(_CELLS_AT_ONCE // max(width, 1), 1)
-        for some in (slice(start, start + step) for start in range(0, count, step)):
+        for some in slices(count, max(_CELLS_AT_ONCE // max(width, 1), 1)):
             standard = encoded.dense[some] - self.center
             standard /= self.scale
             skewed, gaps = standard.take(self.skewed, axis=1), np.isnan(standard)

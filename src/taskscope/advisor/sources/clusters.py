@@ -19,6 +19,7 @@ from scipy.special import softmax
 from taskscope.advisor.learners.ridge import EXACT_LIMIT
 from taskscope.advisor.learners.rows import Rows, dense, product
 from taskscope.advisor.preparation.sample import Sample
+from taskscope.advisor.sources.fitting import correlation
 from taskscope.core.arrays import Array
 
 MOST_CLUSTERS = 3
@@ -139,11 +140,10 @@ def _grow(
         observed, candidates = np.zeros((len(samples), 2)), []
         for k, (sample, Y) in enumerate(zip(samples, responses, strict=True)):
             scores = product(sample.rows.transformed, consensus - parts[k])
-            scores -= scores.sum(axis=0) / len(scores)
-            best, cross = best_recoding(Y, scores), Y.T @ scores
+            scores -= scores.mean(axis=0)
+            best = best_recoding(Y, scores)
             candidates.append(best)
-            norms = math.sqrt(len(Y) * np.vdot(scores, scores)) or math.inf  # |Y|^2 is its rows
-            as_given, matched = float(cross.trace()) / norms, float(np.vdot(best, cross)) / norms
+            as_given, matched = correlation(Y, scores), correlation(Y @ best, scores)
             likely = sample.likelihood.is_recodable and explains(best, as_given, matched, own[k])
             observed[k] = as_given, matched if likely else -matched
         # The first source counts too, or a lone source of noise would set its own standard.

@@ -24,7 +24,7 @@ from taskscope.advisor.likelihoods import Likelihood
 from taskscope.advisor.likelihoods.base import apply_link
 from taskscope.advisor.preparation.sample import Sample
 from taskscope.advisor.sources.expert import Expert, LinkedForest
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, slices
 
 FOREST_ROWS = 60
 BOOSTING_ROWS = 300
@@ -307,8 +307,8 @@ def _match(pooled: Pooled, predictions: Array) -> float:
 
 def _variances(table: Array) -> Array:
     """Of each column, without a centered copy of the whole table."""
-    starts = range(0, max(table.shape[1], 1), _COLUMNS_AT_ONCE)
-    return np.concatenate([table[:, k : k + _COLUMNS_AT_ONCE].var(axis=0) for k in starts])
+    blocks = slices(max(table.shape[1], 1), _COLUMNS_AT_ONCE)
+    return np.concatenate([table[:, some].var(axis=0) for some in blocks])
 
 
 def _shares(amounts: Array) -> Array:

@@ -19,8 +19,6 @@ SHAPE_SPREAD = 0.15  # of one of several intercepts, such as the log hazard in a
 HYPERPRIOR_WIDTH = 1.0
 QUANTILES = (0.35, 0.85)
 _STEPS = np.linspace(-4, 4, 33)
-_PRIOR = softmax(-(_STEPS**2) / 2)
-_PRIOR_LEVELS = _PRIOR.cumsum() - _PRIOR / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,9 +86,6 @@ def _new_task(estimates: Array, variances: Array, typical: float, free: int) -> 
     """The predictive mean and spreads for a new task, from (tasks, k) estimates with `free` free
     dimensions: estimate_s ~ N(mean, spread^2 + variance_s), with a flat prior on the mean."""
     spreads = typical * np.exp(HYPERPRIOR_WIDTH * _STEPS)
-    if estimates.shape == (1, 1):  # one task says nothing of the spread
-        predictive = np.sqrt(2 * spreads**2 + variances.item())
-        return estimates[0], np.interp(QUANTILES, _PRIOR_LEVELS, predictive)
     precisions = 1 / (spreads[:, None, None] ** 2 + variances)
     total = precisions.sum(axis=1)
     means = (precisions * estimates).sum(axis=1) / total

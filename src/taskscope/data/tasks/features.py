@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, slices
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
 from taskscope.data.columns.table import Table, is_numeric
@@ -148,8 +148,7 @@ def _fill_numbers(
         frame = table.frame[list(ready)]
         places = slice(None) if len(ready) == len(columns) else list(ready.values())
         step = max(_CELLS_AT_ONCE // len(ready), 1000)
-        for start in range(0, len(block), step):  # in pieces, to spare a whole copy
-            piece = slice(start, start + step)
+        for piece in slices(len(block), step):  # to spare a whole copy
             rows = part.rows[piece]
             some = frame.iloc[slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows]
             block[piece, places] = table.without_codes(some.to_numpy(float, na_value=np.nan))

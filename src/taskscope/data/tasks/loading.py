@@ -255,9 +255,8 @@ def _cut_tasks(
         start += len(part.rows)
         # The target's rows come first.
         kept = sum(len(labels.rows) for one, labels in run if untouched_sources or one is target)
-        head = own.iloc[:kept]
-        untouched = untouched_features(replace(part, rows=part.rows[:kept]), schema, head)
-        end = 0
+        head, first, end = own.iloc[:kept], replace(part, rows=part.rows[:kept]), 0
+        untouched = untouched_features(first, schema, head) if kept else head
         for found, labels in run:
             rows = slice(end, end := end + len(labels.rows))
             positions = found.offset + labels.rows

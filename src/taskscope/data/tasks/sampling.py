@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from taskscope.core.arrays import Array, Mask
-from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, TaskSet
+from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, Task, TaskSet
 
 _ROWS_OF_ALL_SOURCES = 80_000
 _FEWEST_ROWS, _MOST_ROWS = 600, 24_000  # of one source
@@ -61,7 +61,7 @@ class HeldRemainder:
         """The rows outside the sample, a bounded number of cells at a time."""
         step = max(_CHUNK_CELLS // len(self.tasks.schema), 1)
         for start in range(0, len(self.rows), step):
-            chunk = self.tasks.sources[0].take(self.rows[start : start + step])
+            chunk = _take(self.tasks.sources[0], self.rows[start : start + step])
             yield replace(self.tasks, sources=(chunk,))
 
 
@@ -78,8 +78,13 @@ def thin(tasks: TaskSet, seed: int, sampled: Collection[str] = ()) -> TaskSet:
         kept = drawn(source.positions, rate, seed)
         if source.groups is not None and tasks.target.groups is not None:
             kept |= np.isin(source.groups, tasks.target.groups)  # folds hold these rows out
-        sources.append(source if kept.all() else source.take(np.flatnonzero(kept)))
+        sources.append(source if kept.all() else _take(source, np.flatnonzero(kept)))
         if not kept.all():
             alone = replace(tasks, sources=(source,), remainders=(), warnings=(), unlabeled=None)
             remainders.append(HeldRemainder(alone, np.flatnonzero(~kept)))
     return replace(tasks, sources=tuple(sources), remainders=(*tasks.remainders, *remainders))
+
+
+def _take(task: Task, rows: Array) -> Task:
+    # A user's own estimator is never given a sample.
+    return replace(task, untouched=task.features).take(rows)

@@ -45,6 +45,7 @@ class InputSpectrum:
         return min(int(np.searchsorted(held, share * self.trace)) + 1, self.rank)
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as JSON data."""
         names = ("eigenvalues", "trace", "rank", "centered", "sloppiness", "warnings")
         return {"format": 1, **{name: plain(getattr(self, name)) for name in names}}
 

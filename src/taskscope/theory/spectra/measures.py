@@ -43,6 +43,7 @@ class Sloppiness:
         return self.effective_dimension / self.dimension
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as JSON data."""
         return {"format": 1, **plain(self)}
 
 

@@ -57,6 +57,7 @@ class Redundancy:
         raise InputError(f"The probes are 'all', and the bands {_BANDS} at the sizes {sizes}.")
 
     def to_dict(self) -> dict[str, Any]:
+        """The result as JSON data."""
         return {"format": 1, **plain(self)}
 
 
