@@ -6,6 +6,7 @@ import json
 import sqlite3
 import subprocess
 import sys
+import warnings
 from contextlib import closing
 
 import numpy as np
@@ -15,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
+import python_calamine
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
@@ -258,6 +260,19 @@ def test_merged_cells_of_an_open_document_sheet_are_filled(tmp_path):
     table = labeled(site=["leeds"] * 3 + ["york"] * 3, row=list("abcdef"))
     table.set_index(["site", "row"]).to_excel(tmp_path / "t.ods")
     assert read_table(tmp_path / "t.ods").frame["site"].tolist() == table["site"].tolist()
+
+
+@pytest.mark.filterwarnings("error::FutureWarning")
+def test_a_warning_of_the_library_does_not_call_a_sound_file_damaged(tmp_path, monkeypatch):
+    class Deprecated:
+        @staticmethod
+        def from_filelike(file):
+            warnings.warn("will change", FutureWarning, stacklevel=2)
+
+    labeled(x=np.arange(6)).to_excel(tmp_path / "t.xlsx")
+    monkeypatch.setattr(python_calamine, "CalamineWorkbook", Deprecated)
+    with pytest.raises(FutureWarning, match="will change"):
+        read_table(tmp_path / "t.xlsx")
 
 
 def test_a_sheets_numbers_do_not_take_the_marks_of_its_text(tmp_path):

@@ -108,10 +108,13 @@ def open_content(path: Path) -> Iterator[Content]:
 
 @contextmanager
 def damage_explained(origin: str, kind: str) -> Iterator[None]:
-    """Report whatever a library raises on a damaged file, the panics of Rust included."""
+    """Report whatever a library raises on a damaged file, the panics of Rust included.
+
+    A warning that the caller has made an error, such as a deprecation, is no sign of damage.
+    """
     try:
         yield
-    except (InputError, KeyboardInterrupt, GeneratorExit, SystemExit):
+    except (InputError, Warning, KeyboardInterrupt, GeneratorExit, SystemExit):
         raise
     except BaseException as error:
         raise InputError(

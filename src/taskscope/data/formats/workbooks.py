@@ -51,9 +51,9 @@ def read_sheets(
         merged = _merged_in_open_document(content)
         for name in names:
             remarks = Remarks(f"{origin}, sheet {name!r}" if len(book.sheet_names) > 1 else origin)
-            sheet = book.get_sheet_by_name(name)
+            sheet = book.get_sheet_by_name(name, load_merged_cells=merged is None)
             if sheet.start is not None:
-                ranges = sheet.merged_cell_ranges or merged.get(name, [])
+                ranges = sheet.merged_cell_ranges if merged is None else merged.get(name, [])
                 grids[name] = _grid(sheet, ranges, remarks), remarks
     tables = []
     for name, (grid, remarks) in grids.items():
@@ -93,10 +93,12 @@ def _refuse_far_cells(content: bytes, origin: str) -> None:
             limits.enforce("sheet_cells", rows * columns, origin)
 
 
-def _merged_in_open_document(content: bytes) -> dict[str, _Merged]:
-    """By sheet. calamine reports merged cells for Excel's formats only."""
+def _merged_in_open_document(content: bytes) -> dict[str, _Merged] | None:
+    """By sheet, or None for Excel's formats: calamine reports merged cells only for those."""
     archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(b"PK") else None
-    xml = archive.read("content.xml") if archive and "content.xml" in archive.namelist() else b""
+    if archive is None or "content.xml" not in archive.namelist():
+        return None
+    xml = archive.read("content.xml")
     if b"number-rows-spanned" not in xml:
         return {}
     merged: dict[str, _Merged] = {}
