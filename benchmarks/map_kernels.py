@@ -15,7 +15,7 @@ from benchmarks.map_distances import random_models, without_numba
 from taskscope.geometry import distances
 from taskscope.geometry.tables import FLOOR
 
-SHAPES = [(300, 2000, 2), (300, 2000, 10), (1000, 400, 10), (300, 400, 100), (300, 100, 1000)]
+SHAPES = [(300, 2000, 2), (300, 2000, 10), (1000, 400, 10), (300, 400, 100)]
 SAMPLES = 16  # a product of so many overlaps fits in float64
 compiled = numba.njit(fastmath=True, error_model="numpy")
 

@@ -31,6 +31,7 @@ def route(request, monkeypatch):
     if request.param == "compiled":
         pytest.importorskip("numba")
         monkeypatch.setattr(pairwise, "_WORTH_COMPILING", 0)
+        monkeypatch.setattr(pairwise, "_MOST_COMPILED_CLASSES", np.inf)
     elif request.param == "single":
         monkeypatch.setattr(pairwise, "_SMALL", 0)
         monkeypatch.setattr(pairwise, "_WORTH_COMPILING", np.inf)

@@ -3,8 +3,8 @@
 numba's own vectorizer will not hold a tile of accumulators in registers across a loop. The
 width is logical: LLVM splits it to suit the processor.
 
-With 10 classes this is 3 times as fast as the best kernel that we wrote with plain numba and BLAS,
-and with 2 classes 5 times (benchmarks/map_kernels.py). From 100 classes on, BLAS comes close.
+With 10 classes this is 2.5 to 3 times as fast as the best kernel that we wrote with plain numba and
+BLAS, and with 2 classes 7 times (benchmarks/map_kernels.py). With 100 classes that kernel ties it.
 """
 
 from __future__ import annotations
