@@ -12,10 +12,10 @@ import numba
 import numpy as np
 
 from benchmarks.map_distances import random_models, without_numba
-from taskscope.geometry import distances
+from taskscope.geometry import distances, pairwise
 from taskscope.geometry.tables import FLOOR
 
-SHAPES = [(300, 2000, 2), (300, 2000, 10), (1000, 400, 10), (300, 400, 100)]
+SHAPES = [(300, 2000, 2), (300, 2000, 10), (1000, 400, 10), (300, 400, 100), (300, 200, 300)]
 SAMPLES = 16  # a product of so many overlaps fits in float64
 compiled = numba.njit(fastmath=True, error_model="numpy")
 
@@ -81,6 +81,7 @@ def plain(models, kernel):
 
 
 if __name__ == "__main__":
+    pairwise._MOST_COMPILED_CLASSES = np.inf  # time the kernel past its limit too
     ways = {
         "ours": distances,
         "numba loops": lambda models: plain(models, by_loops),

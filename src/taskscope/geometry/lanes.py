@@ -4,7 +4,7 @@ numba's own vectorizer will not hold a tile of accumulators in registers across 
 width is logical: LLVM splits it to suit the processor.
 
 With 10 classes this is 2.5 to 3 times as fast as the best kernel that we wrote with plain numba and
-BLAS, and with 2 classes 7 times (benchmarks/map_kernels.py). With 100 classes that kernel ties it.
+BLAS, and with 2 classes 8 times (benchmarks/map_kernels.py). With 100 classes that kernel ties it.
 """
 
 from __future__ import annotations

@@ -19,7 +19,7 @@ Metric = Literal["bhattacharyya", "symmetric_kl"]
 _SMALL = 2 * 10**7
 # ...and less than this takes NumPy a small part of the time that numba needs to load.
 _WORTH_COMPILING = 10**8
-# With 100 classes the kernel is 1.8 times as fast as BLAS, and with 300 no faster. BLAS is also
+# With 100 classes the kernel is 1.5 times as fast as BLAS, and with 300 no faster. BLAS is also
 # as quick where a few models, with many classes, leave most of the kernel's lanes empty.
 _MOST_COMPILED_CLASSES = 100
 _BLOCK_VALUES = 2**22
