@@ -165,6 +165,21 @@ def test_every_kind_keeps_its_promise_until_the_rule_changes(kind):
     assert broken.shift.query("shifted")["part"].to_dict() == {"x4": "missing" * (gaps != 3)}
 
 
+def test_rare_large_errors_that_few_labels_would_often_miss_raise_no_alarm():
+    model, new = advice_for("numbers").model, made("numbers", 2000, 9)
+    signs = np.resize([1, 1, -1], 2000)
+    rare = signs * (new.index % 100 == 0)  # 90 rows have none of these in 40% of cases
+
+    def judged(more):
+        result = ts.evaluate(model, new.assign(y=new["y"] + more))
+        assert result.promise.loc["found", "low"] > result.promise.loc["promised", "high"]
+        return result.within_promise
+
+    assert judged(15 * rare) is True
+    assert judged(1.5 * signs) is False  # the same rise, in every row
+    assert judged(1e4 * rare) is False
+
+
 def test_an_evaluation_is_scikit_learns_and_names_the_shifted_columns():
     model, new = advice_for("two").model, made("two", 200, 9)
     new = new.assign(x3=new["x3"] + 1, y=new["y"].mask(new.index < 20))

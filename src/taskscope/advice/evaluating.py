@@ -23,13 +23,14 @@ from taskscope.core.blas import one_blas_thread
 from taskscope.core.display import display
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.core.plain import plain
+from taskscope.core.seeds import generator
 from taskscope.core.settings import check_settings
 from taskscope.data.encoding import EncodedColumn
 from taskscope.data.options import ReadOptions
 from taskscope.data.remarks import WARNING_CODES, counted
 from taskscope.data.tasks import Kind
 from taskscope.engine.likelihoods import choose_likelihood
-from taskscope.engine.likelihoods.metrics import METRICS
+from taskscope.engine.likelihoods.metrics import METRICS, Metric
 from taskscope.model.labeled import read_labeled
 from taskscope.model.model import AveragedModel, Model
 from taskscope.model.posterior import FEWEST_ROWS, Promise, row_hashes
@@ -215,8 +216,8 @@ def _stated_promise(model: Model, folder: Path | None) -> Promise | None:
 def _judged(
     promise: Promise | None, owners: Array, rows: HeldOutRows, covered: Array
 ) -> tuple[pd.DataFrame, bool | None]:
-    """The promise is broken if the 95% interval for the rise in the loss lies above 0. That end
-    comes from those of the two losses (Zou and Donner, 2008), so the promise's own error counts."""
+    """The promise is broken if the 95% interval for the rise in the loss lies above 0, and luck
+    does not explain it. That end comes from those of the two losses (Zou and Donner, 2008)."""
     table = pd.DataFrame(np.nan, ["promised", "found"], ["value", "low", "high"])
     if promise is None or len(covered) < FEWEST_ROWS:
         return table, None
@@ -232,7 +233,25 @@ def _judged(
     table[:] = 1 - values[:, [0, 2, 1]] if metric.is_share else values
     if np.isnan(reach) or (metric.name == "auc" and not np.ptp(rows.labels)):
         return table, None
-    return table, bool(found[0] - promised <= np.hypot(found[0] - found[1], reach))
+    if found[0] - promised <= np.hypot(found[0] - found[1], reach):
+        return table, True
+    # With too few rows of its own, a task has its promise from the other tasks.
+    behind = np.where(promise.rows < FEWEST_ROWS, 1e12, promise.rows)
+    return table, bool(promised >= _luckiest(rows, metric, 1 / (shares**2 / behind).sum()))
+
+
+def _luckiest(rows: HeldOutRows, metric: Metric, count: float) -> float:
+    """The loss that `count` other rows like these fall below in one case of 100.
+
+    Rows that lack the rare large losses show a low mean and a low spread, so the promise cannot
+    know of them. The new rows can. Dirichlet weights of n / (n + m) each give their mean the
+    variance of the difference between the means of n and of m rows, and keep its skew.
+    """
+    labels, shape = rows.resampled(0), count / (count + len(rows.labels))
+    size = len(labels.resampled.shares), rows.groups.max() + 1
+    shares = generator(0).gamma(shape, size=size)[:, rows.groups] * labels.observed.shares
+    drawn = replace(labels.resampled, shares=shares / shares.sum(axis=1)[:, None])
+    return float(np.quantile(metric.losses(rows.means[None], drawn), 0.01))
 
 
 def _shift(
