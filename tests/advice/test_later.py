@@ -88,7 +88,7 @@ def test_the_interval_of_a_risk_covers_it():
 def test_mean_intervals_hold_the_prediction_and_survive_saving(kind, tmp_path):
     model, new = advice_for(kind).model, made(kind, 20, 9)
     ends, middle = model.predict_interval(new, of="mean"), model(new)
-    middle = middle[:, 1] if kind == "two" else middle
+    middle = middle[:, 0] if kind == "two" else middle  # "ill" is the rarer
     assert ends.shape == (*middle.shape, 2)
     assert ((ends[..., 0] < middle) & (middle <= ends[..., 1] + 1e-12)).all()
     assert (np.diff(model.predict_interval(new, 0.5, of="mean")) < np.diff(ends)).all()
@@ -101,7 +101,7 @@ def test_a_rows_contributions_sum_to_its_score(kind):
     found, scores = model.explain(new), model(new)
     if kind == "three":
         scores = np.log(scores).max(axis=1) - np.log(scores).mean(axis=1)
-    scores = {"two": lambda p: logit(p[:, 1]), "count": np.log, "positive": np.log}.get(
+    scores = {"two": lambda p: logit(p[:, 0]), "count": np.log, "positive": np.log}.get(
         kind, np.asarray
     )(scores)
     assert list(found) == ["baseline", *model.feature_names_in_]
@@ -109,7 +109,7 @@ def test_a_rows_contributions_sum_to_its_score(kind):
     assert_allclose(found.sum(axis=1), scores, atol=1e-6)
     assert_allclose(model.explain(new.iloc[3]).iloc[0], found.iloc[3], atol=1e-6)
     if kind == "two":
-        assert_allclose(model.explain(new, of="ill"), -found)
+        assert_allclose(model.explain(new, of="well"), -found)
 
 
 def test_contributions_are_shaps():

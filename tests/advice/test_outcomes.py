@@ -251,6 +251,39 @@ def test_the_card_is_about_the_named_class_or_the_rarer(named, about):
     assert any(f"finding {about!r}" in note.message for note in advice.notes)
 
 
+@pytest.mark.parametrize(("classes", "named"), [(2, "ill"), (2, "well"), (3, "b")])
+def test_the_model_is_about_the_named_class_however_it_is_kept(classes, named, tmp_path, run_cli):
+    frame, new = table(150, 0, classes=classes), table(30, 1, classes=classes)
+    advice = ts.advise(frame, label="y", positive=named)
+    place, effects = list(advice.model.classes_).index(named), advice.card.effects
+    folders = [advice.save(tmp_path / f"{flag}", shareable=flag) for flag in (False, True)]
+    models = [advice.model, advice.model.update(table(20, 2, classes=classes))]
+    models += map(ts.load_model, folders)
+
+    assert set(effects["output"]) == {f"P({named})"}
+    for model in models:
+        logs = np.log(model.predict_proba(new))
+        scores = logs[:, place] - (logs[:, 1 - place] if classes == 2 else logs.mean(axis=1))
+        assert_allclose(model.explain(new).sum(axis=1), scores, atol=1e-6)
+        assert ts.evaluate(model, new).card.positive == named
+    for model in models[:3]:
+        low, high = model.predict_interval(new, of="mean").T
+        assert pd.Series(model.predict_proba(new)[:, place]).between(low, high).all()
+    new.to_csv(tmp_path / "new.csv", index=False)
+    printed = run_cli("predict", folders[0], tmp_path / "new.csv", "--of", "mean")[1]
+    assert_allclose(pd.read_csv(io.StringIO(printed))[f"low_{named}"], low, atol=1e-5)
+
+
+def test_a_survey_and_an_evaluation_keep_the_class_of_the_fit():
+    sites = {f"s{k}": table(60, k, offset=offset, classes=2) for k, offset in enumerate([-1, 0, 1])}
+    found = ts.survey(sites, label="y", positive="ill")
+    new = table(40, 9, offset=2, classes=2).assign(task="s0")
+
+    assert ts.evaluate(found.model, new).card.positive == "ill"
+    ratios = found.validation.xs("observed_over_expected", level="metric")["value"]
+    assert ratios["s0"] < 1 < ratios["s2"]
+
+
 def test_a_frequency_table_gives_the_model_of_its_rows():
     rows = (table(400, 0, slopes=SLOPES[:3]) > 0).astype(int)
     counted = rows.value_counts().rename("n").reset_index()

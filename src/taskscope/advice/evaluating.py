@@ -140,19 +140,13 @@ def evaluate(
     covered = np.flatnonzero((new.owners == 0) | model._serves_all)  # by the promise
     with one_blas_thread():
         if isinstance(model, AveragedModel):
-            likelihood, means = (
-                model._predictor.likelihood,
-                model._means(model._evaluate(new.encoded)[0]),
-            )
+            likelihood, means = model._predictor.likelihood, model._expected(new.encoded)
         else:
             likelihood = choose_likelihood(new.tasks)
             means = likelihood.from_estimator(model._respond(rows, options)[0][task.positions])
         scored = HeldOutRows.of_task(likelihood, task, model._classes, means, task.groups)
-        card = scored_card(
-            replace(scored, positive=new.tasks.positive),
-            metric_table(scored, confidence, seed),
-            confidence,
-        )
+        scored = replace(scored, positive=model._about)
+        card = scored_card(scored, metric_table(scored, confidence, seed), confidence)
         promise, within = _judged(before, new.owners[covered], scored, covered)
     shift = _shift(before, new.owners[covered], new.encoded.dense[covered], model._encoder.columns)
     warnings = [one for one in new.notices if one.code in WARNING_CODES]

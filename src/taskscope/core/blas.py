@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 
-def one_blas_thread() -> AbstractContextManager[Any]:
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
     """Within this context products use one thread, so they round alike on any number of cores."""
-    return cast(AbstractContextManager[Any], _libraries().limit(limits=1))
+    with _libraries().limit(limits=1):
+        yield
 
 
 def blas_threads() -> int:

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array, Mask, slices
+from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError, suggest
 from taskscope.data.encoding import Encoded
 from taskscope.data.options import as_names
@@ -29,6 +30,7 @@ _COALITIONS = 256
 _CELLS_AT_ONCE = 1_000_000
 
 
+@one_blas_thread()
 def explanation(
     model: AveragedModel, encoded: Encoded, background: Encoded | None, of: Any
 ) -> pd.DataFrame:
@@ -37,9 +39,7 @@ def explanation(
     inputs = (c.name.rpartition("[")[0] if c.form == "vector" else c.name for c in encoder.schema)
     names = [*dict.fromkeys(inputs), *as_names(encoder.time)]
     if "baseline" in names:
-        raise InputError(
-            "The explanation has its own column 'baseline'. Rename yours, and fit again."
-        )
+        raise InputError("The explanation has a column 'baseline'. Rename yours, and fit again.")
     sources = [k for k, one in enumerate(model._fitted) if one]
     coalitions, weights = _coalitions(len(names) + len(sources))
     rows, owners = model._rows(encoded), model._owners(encoded)
@@ -72,30 +72,24 @@ def explanation(
             return found
         given = np.ones(rows.external[own].shape[:2], bool)
         given[:, sources] = present[:, len(names) :]
-        return replace(
-            found, external=np.where(given[..., None], rows.external[own], external[other])
-        )
+        values = np.where(given[..., None], rows.external[own], external[other])
+        return replace(found, external=values)
 
     output = _output(model, of, model._by_task(rows, owners, model._scores_of))
     found, others = np.zeros((count, weights.shape[1])), len(background.dense)
-    size = len(coalitions) * others
-    for some in slices(count * size, max(_CELLS_AT_ONCE // (len(encoder.columns) + len(names)), 1)):
-        own, other, coalition = np.unravel_index(
-            np.arange(*some.indices(count * size)), (count, others, len(coalitions))
-        )
-        scores = model._by_task(
-            mixed(own, other, coalitions[coalition]), owners[own], model._scores_of
-        )
+    shape, width = (count, others, len(coalitions)), len(encoder.columns) + len(names)
+    for some in slices(math.prod(shape), max(_CELLS_AT_ONCE // width, 1)):
+        own, other, coalition = np.unravel_index(np.arange(some.start, some.stop), shape)
+        changed = mixed(own, other, coalitions[coalition])
+        scores = model._by_task(changed, owners[own], model._scores_of)
         values = np.zeros((own[-1] - own[0] + 1, len(coalitions)))
         np.add.at(values, (own - own[0], coalition), output(scores, own) / others)
         found[own[0] : own[-1] + 1] += values @ weights
     fitted = [f"source {one.name}" for one in model._fitted if one]
     table = pd.DataFrame(found, columns=["baseline", *names, *fitted])
-    if not model._classes and model.kind != "survival":  # from the engine's units to the label's
-        level = likelihood.prediction(likelihood.mean(np.zeros((1, likelihood.intercepts))))[0]
-        table["baseline"] += {"identity": level, "log": math.log(abs(level) or 1)}.get(
-            likelihood.link, 0
-        )
+    if not model._classes and likelihood.link != "logit":  # from the engine's units to the label's
+        level = likelihood.prediction(likelihood.mean(np.zeros((1, 1))))[0]
+        table["baseline"] += math.log(level) if likelihood.link == "log" else level
     if encoded.exposure is not None:
         table[str(encoder.exposure)] = np.log(encoded.exposure)
     return table
@@ -104,31 +98,24 @@ def explanation(
 def _output(model: AveragedModel, of: Any, scores: Array) -> Callable[[Array, Array], Array]:
     """From (rows, intercepts) scores and those rows' places to the one score that is explained."""
     classes = [spell(one) for one in model._classes] if model.kind == "classification" else []
-    if of is not None and not classes:
-        raise InputError(
-            f"of= names a class, and a {model.kind} model has one score. Leave it out."
-        )
     if of is not None and spell(of) not in classes:
-        raise InputError(f"of={of!r} is no class of this model. {suggest(spell(of), classes)}")
-    if len(classes) > 2:
-        chosen = (
-            scores.argmax(axis=1) if of is None else np.full(len(scores), classes.index(spell(of)))
-        )
-        return lambda values, own: values[np.arange(len(own)), chosen[own]] - values.mean(axis=1)
-    first = bool(classes) and of is not None and spell(of) == classes[0]
-    return lambda values, _: values.mean(axis=1) * (-1 if first else 1)
+        remedy = suggest(spell(of), classes) if classes else "It has one score, so leave of= out."
+        raise InputError(f"of={of!r} is no class of this {model.kind} model. {remedy}")
+    place = model._about if of is None else classes.index(spell(of))
+    if len(classes) <= 2:
+        return lambda values, _: values.mean(axis=1) * (-1 if place == 0 else 1)
+    chosen = scores.argmax(axis=1) if place is None else np.full(len(scores), place)
+    return lambda values, own: values[np.arange(len(own)), chosen[own]] - values.mean(axis=1)
 
 
 def _mixed(own: Any, other: Any, present: Mask, players: Any) -> Any:
     """Each column from `own` where its player is present, and else from `other`."""
     if isinstance(own, np.ndarray):
         return np.where(present[:, players], own, other)
-    both = stack([own, other]).tocoo()
-    both.data = both.data * (
-        present[both.row % len(present), players[both.col]] == (both.row < len(present))
-    )
+    both, count = stack([own, other]).tocoo(), len(present)
+    both.data = both.data * (present[both.row % count, players[both.col]] == (both.row < count))
     both = both.tocsr()
-    return both[: len(present)] + both[len(present) :]
+    return both[:count] + both[count:]
 
 
 def _coalitions(players: int) -> tuple[Mask, Array]:
@@ -142,10 +129,7 @@ def _coalitions(players: int) -> tuple[Mask, Array]:
     else:
         rng, pairs = np.random.default_rng(0), max(_COALITIONS // (2 * players), 1)
         ranks = np.array([rng.permutation(players) for _ in range(pairs)])
-        ranks, steps = (
-            np.vstack([ranks, players - 1 - ranks])[:, None],
-            np.arange(players + 1)[:, None],
-        )
+        ranks, steps = np.vstack([ranks, players - 1 - ranks])[:, None], np.c_[: players + 1]
         present = (ranks < steps).reshape(-1, players)
         weights = (1.0 * (ranks + 1 == steps) - (ranks == steps)).reshape(-1, players) / (2 * pairs)
     return present, np.c_[np.eye(len(present), 1), weights]

@@ -13,7 +13,7 @@ import pandas as pd
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, listing
 from taskscope.data.names import match_names
-from taskscope.data.values.cells import FLAGS, spell, value_key
+from taskscope.data.values.cells import label_key
 from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.likelihoods.survival import Survival
 
@@ -87,7 +87,7 @@ class FittedSource:
 
     def _matching(self, own: Sequence[Any], classes: Sequence[Any]) -> Array:
         """(its classes, the target's): 1 where they are the same."""
-        theirs, ours = ([_key(label) for label in labels] for labels in (own, classes))
+        theirs, ours = ([label_key(label) for label in labels] for labels in (own, classes))
         if not (same := np.array(theirs)[:, None] == np.array(ours)).any():
             raise self._mismatch(f"predicts {listing(own)}, and the target has {listing(classes)}")
         return np.asarray(same, dtype=float)
@@ -153,8 +153,3 @@ def external_values(
     none = np.zeros((len(frame), likelihood.width))
     found = [one.values(frame, likelihood, classes) if one else none for one in sources]
     return np.stack(found, axis=1) if found else None
-
-
-def _key(label: Any) -> str:
-    key = value_key(spell(label))
-    return spell(int(FLAGS[key])) if key in FLAGS else key

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, softmax
 
 from taskscope.core.arrays import Array, slices
 
@@ -52,8 +52,7 @@ class ErrorQuantiles:
         if floor and errors.any():
             spreads = (np.maximum(means, 0) + floor) ** _POWERS[:, None]
             fit = -rows * (np.log((errors / spreads) @ shares) + np.log(spreads) @ shares)
-            chances = np.exp(fit - fit.max())
-            found = replace(found, power=round(float(chances @ _POWERS / chances.sum()), 2))
+            found = replace(found, power=round(float(softmax(fit) @ _POWERS), 2))
         scores, slopes = errors / found._spread(means), None
         if table is not None and scores.any():
             slopes, held_out = _log_spread(table, scores, rows)
@@ -80,9 +79,8 @@ class ErrorQuantiles:
         low, high = means - reach, means + reach
         if self.whole:
             low, high = np.minimum(np.ceil(low), means), np.maximum(np.floor(high), means)
-        return np.asarray(
-            np.c_[np.clip(low, np.minimum(means, 0), None) if self.nonnegative else low, high]
-        )
+        low = np.maximum(low, np.minimum(means, 0)) if self.nonnegative else low
+        return np.column_stack([low, high])
 
     def excess(self, labels: Array, means: Array) -> float:
         """The factor by which its 90% intervals must grow to hold 90% of these labels."""
@@ -139,8 +137,7 @@ def _log_spread(table: Array, scores: Array, rows: float) -> tuple[Array | None,
     misfit = np.log(z[some] @ z[some] - kept @ pulls**2 + 1e-300)
     logs = (np.log1p(-kept).sum(axis=1) - len(U) * misfit) / 2 * rows / len(z)
     logs[0] += np.log(10)
-    chances = np.exp(logs - logs.max()) / np.exp(logs - logs.max()).sum()
-    if chances[0] > 0.5:
+    if (chances := softmax(logs))[0] > 0.5:
         return None, np.zeros(len(z))
     slopes = axes.T @ (chances @ kept * pulls / np.maximum(s, 1e-100))
     values, leverage = X @ slopes, np.zeros(len(z))

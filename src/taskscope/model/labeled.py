@@ -50,11 +50,7 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
     encoder, fitted = model._encoder, (model.provenance or {}).get("options", {})
     roles = {"label", "group", *LabelOptions.__annotations__}
     given = {key: value for key, value in fitted.items() if key in roles}
-    given |= {
-        "exposure": encoder.exposure,
-        "kind": model.kind,
-        "label": label or given.get("label"),
-    }
+    given.update(exposure=encoder.exposure, kind=model.kind, label=label or given.get("label"))
     if given["label"] is None:
         raise InputError("This model does not say which column its label is. Name it with label=.")
     if model.kind == "survival" and not given.get("event"):
@@ -73,12 +69,10 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
     task = tasks.target
     if not len(task.labels):
         raise InputError(
-            f"{table.origin}: every labeled row lacks a part, such as its weight. Add it."
+            f"{table.origin}: every labeled row lacks a part, like its weight. Add it."
         )
     if classes and (unknown := task.labels >= len(classes)).any():
-        rule = (
-            f"the model knows only the classes {listing(model._classes)}. Correct it, or fit again"
-        )
+        rule = f"the model knows only the classes {listing(model._classes)}. Correct it, or refit"
         raise table.refusal(column, task.positions[unknown], rule)
 
     keep = [str(encoder.task)] if model._serves_all and table.find(str(encoder.task)) else []
@@ -87,10 +81,8 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
     owners = model._owners(encoded)
     names = np.array([*encoder.tasks, ""] if keep else [""], dtype=object)[owners * bool(keep)]
     if encoded.kept is not None:
-        written = encoded.kept.iloc[:, 0].to_numpy(object)
-        names[owners < 0] = [
-            "" if pd.isna(one) else spell(one).strip() for one in written[owners < 0]
-        ]
+        written = encoded.kept.iloc[:, 0].to_numpy(object)[owners < 0]
+        names[owners < 0] = ["" if pd.isna(one) else spell(one).strip() for one in written]
     notices = (*tasks.warnings, *tasks.notes, *every.notices)
     return Labeled(tasks, encoded, owners, names, tuple({n.message: n for n in notices}.values()))
 

@@ -50,6 +50,10 @@ class Posterior:
         ):
             raise ValueError("the posterior does not fit")
 
+    def take(self, tasks: Array) -> Posterior:
+        by_task = ("roots", "rest", "noise", "fitted", "added")
+        return replace(self, **{name: getattr(self, name)[tasks] for name in by_task})
+
     def errors(self, task: int, rows: Rows) -> Array:
         """(rows, directions): X such that X X' is the covariance of these rows' scores."""
         return np.asarray(self.directions.predict(rows) @ self.roots[task])
@@ -87,9 +91,7 @@ class Promise:
 
     def check(self, tasks: int, columns: int) -> None:
         """Raise a ValueError unless stored parts fit together."""
-        shapes = [
-            one.shape for one in (self.losses, self.highs, self.rows, self.center, self.spread)
-        ]
+        shapes = [np.shape(one) for one in vars(self).values()][1:]
         if shapes != 3 * [(tasks,)] + 2 * [(tasks, 2 * columns)] or self.metric not in METRICS:
             raise ValueError("the promise does not fit")
 

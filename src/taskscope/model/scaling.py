@@ -15,7 +15,7 @@ from taskscope.engine.rows import Layout, Rows, beside
 _ROWS_SAMPLED, _CELLS_SAMPLED = 20_000, 4_000_000
 _CELLS_AT_ONCE = 32_768  # which stay in the processor's cache
 _ROWS_TO_SCALE_ALONE = 80
-SKEW_TO_TRANSFORM = 1.0
+_SKEW_TO_TRANSFORM = 1.0
 _TRANSFORMED_LIMIT = 5.0  # standard deviations
 _STANDARD_LIMIT = 50.0
 _LEVEL_SCALE = 0.5**0.5  # an even yes/no column then counts as much as one number
@@ -80,7 +80,7 @@ class Scaler:
         deviations = (usual - mean) / np.where(spread > 0, spread, 1)
         skew = (deviations * deviations * deviations).mean(axis=0)
         by_chance = 3.5 * np.sqrt(6 / len(usual))  # the most skew that some normal column shows
-        skewed = np.flatnonzero(numbers & (np.abs(skew) > max(SKEW_TO_TRANSFORM, by_chance)))
+        skewed = np.flatnonzero(numbers & (np.abs(skew) > max(_SKEW_TO_TRANSFORM, by_chance)))
         low, high = np.quantile(usual[:, skewed], [0.01, 0.99], axis=0)
         # A summary holds the knee and the limit, so they are rounded away from any row's value.
         grain, zero = 2.0 ** np.floor(np.log2(0.05 * spread[skewed])), (-center / scale)[skewed]
@@ -92,18 +92,15 @@ class Scaler:
         # Columns that go missing together need one flag between them.
         patterns = {gaps[:, column].tobytes(): column for column in incomplete[::-1]}
         flagged = np.array(sorted(patterns.values()), dtype=int)
-        limit = max(
-            _STANDARD_LIMIT, 2 ** np.ceil(np.log2(2 * np.abs(pooled[~gaps]).max(initial=1)))
-        )
+        limit = 2 ** np.ceil(np.log2(2 * np.abs(pooled[~gaps]).max(initial=1)))
         transform = skewed, knee, bend, skewed_center, skewed_scale
         keys = [c.name if c.role == "embedding" else f"/{k}" for k, c in enumerate(columns)]
         ties = np.unique(keys, return_inverse=True)[1]
         levels = np.array([len(own) for own in encoder.coded.values()], dtype=int)
         times = [task.times for task in tasks if task.times is not None]
         clock = _clock(np.concatenate(times), encoder.dated) if times else None
-        return Scaler(
-            center, scale, flagged, *transform, _ngrams(tasks), limit, ties, levels, clock
-        )
+        others = _ngrams(tasks), max(limit, _STANDARD_LIMIT), ties, levels, clock
+        return Scaler(center, scale, flagged, *transform, *others)
 
     def transform(self, encoded: Encoded) -> Rows:
         """The standardized and the transformed view, with gaps at 0 and their flags beside."""
@@ -143,9 +140,8 @@ def _clock(times: Array, dated: bool) -> Array:
     distinct = np.unique(times)
     step = float(np.median(np.diff(distinct))) if len(distinct) > 1 else 1.0
     span, periods = np.ptp(distinct), _DAYS if dated else step * _STEPS
-    if not dated and not np.allclose(
-        np.diff(distinct) / step, np.rint(np.diff(distinct) / step), atol=0.1
-    ):
+    steps = np.diff(distinct) / step
+    if not dated and not np.allclose(steps, np.rint(steps), atol=0.1):
         periods = periods[:0]  # times on no grid give no unit for a season
     periods = periods[(periods > 2.1 * step) & (1.5 * periods <= span)]
     return np.asarray(np.r_[distinct.mean(), distinct.std() or 1.0, distinct[-1], periods])
@@ -172,9 +168,7 @@ def _center_and_scale(parts: Sequence[Array], leeway: float) -> tuple[Array, Arr
     typical[0, np.isnan(typical).all(axis=0)] = 0
     scale = np.nanmedian(typical, axis=0)
     scale = np.where(scale > 0, scale, np.where(overall_spread > 0, overall_spread, 1.0))
-    scale = np.where(
-        spreads[0] > 0, np.clip(scale, spreads[0] / leeway, spreads[0] * leeway), scale
-    )
+    scale = np.where(spreads[0] > 0, scale.clip(spreads[0] / leeway, spreads[0] * leeway), scale)
     return np.nan_to_num(np.where(np.isnan(means[0]), overall_mean, means[0])), scale
 
 

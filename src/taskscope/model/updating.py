@@ -8,27 +8,30 @@ from __future__ import annotations
 
 import hashlib
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import bdtrc, chdtrc
 
 from taskscope.core.arrays import Array, Mask
+from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError, Notice, listing
-from taskscope.data.remarks import counted
+from taskscope.data.options import ReadOptions
+from taskscope.data.remarks import WARNING_CODES, counted
 from taskscope.engine.laplace import Block, Observed, Sites, laplace, root_of, solve_root
 from taskscope.engine.terms import ScoreFunction
-from taskscope.model.labeled import Labeled
+from taskscope.model.labeled import Labeled, read_labeled
 from taskscope.model.posterior import Posterior, row_hashes
 
 if TYPE_CHECKING:
-    from taskscope.model.model import AveragedModel
+    from taskscope.model.model import AveragedModel, Model
 
 # A refit is due once updates have brought this many times the fitted labels, and this many more:
 # benchmarks/lifecycle.py.
 _GROWTH, _MORE_ROWS = 0.5, 10
 _MOST_REST = 0.25  # of the noise: a refit could learn so much that the directions cannot
 _UNLIKELY = 1e-3
+_WARNINGS = WARNING_CODES - {"unseen_task"} | {"unlabeled"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,32 +49,30 @@ class _Smoother:
         return np.asarray(found + self.block.effects(values - found))
 
 
-def updated(model: AveragedModel, new: Labeled) -> tuple[AveragedModel, list[Notice]]:
+@one_blas_thread()
+def updated(
+    given: Model, data: Any, label: str | None, options: ReadOptions
+) -> tuple[AveragedModel, list[Notice]]:
     """The new model, and what to warn of."""
     from taskscope import __version__
 
-    posterior, notices = model._known(), []
+    posterior, model = given._known(), given._with_terms()
+    new = read_labeled(model, data, label, options)
+    notices = [one for one in new.notices if one.code in _WARNINGS]
     if not model._serves_all and new.owners.any():
-        target = model._encoder.tasks[0]
+        target, others = model._encoder.tasks[0], counted(len(np.flatnonzero(new.owners)), "row")
         if new.owners.all():
             raise InputError(
                 f"This model learns only rows of its target {target!r}, and none of these is. For "
                 "a model of every task, run a survey."
             )
-        message = (
-            f"Left out {counted(int((new.owners != 0).sum()), 'row')} of other tasks than "
-            f"{target!r}."
-        )
-        new, notices = (
-            new.take(np.flatnonzero(new.owners == 0)),
-            [Notice("other_tasks", None, message)],
-        )
+        message = f"Left out {others} of other tasks than {target!r}."
+        notices.append(Notice("other_tasks", None, message))
+        new = new.take(np.flatnonzero(new.owners == 0))
     if model._serves_all and (new.names == "").any():
-        raise InputError(
-            f"Some rows have no value in {model._encoder.task!r}. Name each row's task."
-        )
+        raise InputError(f"Some rows have no value in {model._encoder.task!r}. Name their task.")
     hashes = row_hashes(new.encoded, new.task, new.names.tolist())
-    again, repeats = _repeats(posterior, hashes)
+    again = _repeats(posterior, hashes, notices)
     if again.all():
         raise InputError("The model has already learned all of these rows. Give it new ones.")
     new, hashes = new.take(np.flatnonzero(~again)), hashes[~again]
@@ -84,29 +85,24 @@ def updated(model: AveragedModel, new: Labeled) -> tuple[AveragedModel, list[Not
     due: dict[str, list[str]] = {}
     for place in np.unique(owners).tolist():
         own = np.flatnonzero((owners == place) & likelihood.usable(labels))
-        function, noise, rest = (
-            model._function(place),
-            posterior.noise[place],
-            posterior.rest[place],
-        )
-        observed = Observed(
-            likelihood, labels[own], weights[own] / noise, function.predict(rows[own])
-        )
+        function, noise = model._function(place), posterior.noise[place]
+        scores, X = function.predict(rows[own]), posterior.errors(place, rows[own])
+        observed = Observed(likelihood, labels[own], weights[own] / noise, scores)
+        # What lies outside the directions is noise here: this much of that of a label.
+        rest = posterior.rest[place] * observed.sites(observed.start()).precision.mean()
+        observed = replace(observed, weights=observed.weights / (1 + rest))
         groups = None if task.groups is None else task.groups[own]
-        step, root, chance = _condition(
-            observed, posterior.errors(place, rows[own]), groups, posterior.group * noise, rest
-        )
+        step, root, chance = _condition(observed, X, groups, posterior.group * noise)
         change = posterior.directions.mapped(roots[place].astype(float) @ step)
         total = ScoreFunction.total([(1.0, function), (1.0, change)])
         functions[place] = replace(total, dispersion=function.dispersion)
         roots[place], added[place] = solve_root(root, roots[place].T).T, added[place] + len(own)
-        precision = observed.sites(observed.start()).precision.mean()
+        fitted = posterior.fitted[place]
+        grown, wide = added[place] > _GROWTH * fitted + _MORE_ROWS, added[place] > 0.1 * fitted
         reasons = {
             "the new labels disagree with it": chance < _UNLIKELY,
-            "it has gained many labels since it was fitted": added[place]
-            > _GROWTH * posterior.fitted[place] + _MORE_ROWS,
-            "it has too many columns to learn in a few directions": rest * precision > _MOST_REST
-            and added[place] > 0.1 * posterior.fitted[place],
+            "it has gained many labels since it was fitted": grown,
+            "it has too many columns to learn in a few directions": wide and rest > _MOST_REST,
         }
         for reason in [text for text, holds in reasons.items() if holds][:1]:
             due.setdefault(reason, []).extend(model._encoder.tasks[place : place + 1])
@@ -136,11 +132,11 @@ def updated(model: AveragedModel, new: Labeled) -> tuple[AveragedModel, list[Not
     posterior = replace(posterior, roots=roots, added=added, seen=seen, batches=batches)
     origin = origin | {"updates": [*origin.get("updates", ()), link]}
     found = replace(model, _predictor=predictor, _posterior=posterior, provenance=origin)
-    return found, [*repeats, *notices]
+    return found, notices
 
 
 def _condition(
-    observed: Observed, X: Array, groups: Array | None, group: float, rest: float
+    observed: Observed, X: Array, groups: Array | None, group: float
 ) -> tuple[Array, Array, float]:
     """The mean of z, the root of its precision, and the chance of labels that are so far off."""
 
@@ -148,9 +144,6 @@ def _condition(
         block = Block(X, sites.precision, groups, group)
         return _Smoother(X, block, root_of(block.root.T @ block.root))
 
-    # What lies outside the directions is noise here.
-    precision = observed.sites(observed.start()).precision
-    observed = replace(observed, weights=observed.weights / (1 + rest * precision.mean()))
     smoother, sites = laplace(observed, observed.start(), factorize, 4)
     step, R = smoother.step(sites.values), smoother.block.root
     # Before the labels, |step|^2 is a sum of chi-squares with these weights (Satterthwaite).
@@ -160,13 +153,13 @@ def _condition(
     return step, smoother.root, float(chdtrc(freedom, (step**2).sum() / unit))
 
 
-def _repeats(posterior: Posterior, hashes: Array) -> tuple[Mask, list[Notice]]:
+def _repeats(posterior: Posterior, hashes: Array, notices: list[Notice]) -> Mask:
     """The rows that were learned before. In a table of few distinct rows, new ones match old ones
     by chance, as often as those match each other (Good and Turing). There only a whole batch
     counts, or more matches than chance explains."""
     matched, again = np.isin(hashes, posterior.seen), np.zeros(len(hashes), bool)
     if not matched.any():
-        return again, []
+        return again
     counts = np.unique(posterior.seen, return_counts=True)[1]
     chance, start = counts[counts > 1].sum() / counts.sum(), 0
     for batch in np.split(posterior.seen, posterior.batches.cumsum()[:-1]):
@@ -175,17 +168,16 @@ def _repeats(posterior: Posterior, hashes: Array) -> tuple[Mask, list[Notice]]:
             again[own], start = True, own.stop
     if chance < 0.02 or (not start and bdtrc(matched.sum() - 1, len(hashes), chance) < _UNLIKELY):
         again = matched
-    found = []
     if again.any():
-        found.append(
-            f"Left out {counted(int(again.sum()), 'row')} that the model had already learned."
-        )
+        text = f"Left out {counted(int(again.sum()), 'row')} that the model had already learned."
+        notices.append(Notice("repeated_rows", None, text))
     if alike := int((matched & ~again).sum()):
-        found.append(
+        text = (
             f"{counted(alike, 'row')} equal earlier ones, as many do in this table, and count as "
             "new. Leave out any that the model has already learned."
         )
-    return again, [Notice("repeated_rows", None, message) for message in found]
+        notices.append(Notice("repeated_rows", None, text))
+    return again
 
 
 def _with_new_tasks(model: AveragedModel, new: Labeled) -> tuple[AveragedModel, Array]:
@@ -193,25 +185,16 @@ def _with_new_tasks(model: AveragedModel, new: Labeled) -> tuple[AveragedModel, 
     names, codes = np.unique(new.names[new.owners < 0].astype(str), return_inverse=True)
     if not len(names):
         return model, new.owners
-    encoder, predictor, posterior, promise = (
-        model._encoder,
-        model._predictor,
-        model._known(),
-        model._promise,
-    )
+    encoder, predictor = model._encoder, model._predictor
     owners, places = new.owners.copy(), np.r_[: len(encoder.tasks), [-1] * (len(names) + 1)]
     owners[owners < 0] = len(encoder.tasks) + codes
-    by_task = {
-        k: getattr(posterior, k)[places] for k in ("roots", "rest", "noise", "fitted", "added")
-    }
+    functions = predictor.tasks | dict.fromkeys(names.tolist(), model._function(-1))
     return replace(
         model,
         _encoder=replace(encoder, tasks=(*encoder.tasks, *names.tolist())),
-        _predictor=replace(
-            predictor, tasks=predictor.tasks | dict.fromkeys(names.tolist(), model._function(-1))
-        ),
-        _posterior=replace(posterior, **by_task),
-        _promise=promise and promise.take(places),
+        _predictor=replace(predictor, tasks=functions),
+        _posterior=model._known().take(places),
+        _promise=model._promise and model._promise.take(places),
     ), owners
 
 

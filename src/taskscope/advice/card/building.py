@@ -58,12 +58,8 @@ class CardEvidence:
         problem: Problem, folds: Sequence[Fold], means: Array, models: Sequence[Model], seed: Seed
     ) -> CardEvidence:
         """`means` are the held-out responses of the folds' `models`."""
-        tasks, task, sample, used = (
-            problem.tasks,
-            problem.tasks.target,
-            problem.target,
-            problem.used[0],
-        )
+        tasks, task = problem.tasks, problem.tasks.target
+        sample, used, weights = problem.target, problem.used[0], row_weights(task)
         rows = HeldOutRows.of(
             problem.likelihood,
             folds,
@@ -72,32 +68,20 @@ class CardEvidence:
             encoded=sample.labels,
             classes=tasks.classes,
             places=np.flatnonzero(used),
-            weights=row_weights(task)[used],
+            weights=weights[used],
             groups=sample.groups,
             exposure=None if task.exposure is None else task.exposure[used],
             events=None if task.events is None else task.events[used],
             nonnegative=all(one.labels.min() >= 0 for one in tasks.labeled),
+            positive=tasks.positive,
+            table=sample.rows.table,
         )
-        rows = replace(rows, positive=tasks.positive)
-        rows = replace(rows, table=sample.rows.table[np.concatenate([fold.test for fold in folds])])
         features = task.features.copy()  # a view would hold all tasks' rows
         frames = features, features if task.untouched is task.features else task.untouched.copy()
-        return CardEvidence(
-            seed=seed,
-            labels=task.labels,
-            index=task.positions - task.offset,
-            events=task.events,
-            rows=rows,
-            inputs=Inputs(
-                tasks.schema,
-                problem.likelihood,
-                *frames,
-                row_weights(task),
-                task.times,
-                tasks.positive,
-            ),
-            fold_models=models,
-        )
+        inputs = Inputs(tasks.schema, problem.likelihood, *frames, weights, task.times)
+        evidence = CardEvidence(seed=seed, rows=rows, inputs=inputs, fold_models=models)
+        index = task.positions - task.offset
+        return replace(evidence, labels=task.labels, index=index, events=task.events)
 
     @staticmethod
     def unconfirmed(problem: Problem, seed: Seed) -> CardEvidence:
@@ -109,15 +93,7 @@ class CardEvidence:
         if (count := sum(len(one.features) for one in own)) >= _FEWEST_ROWS:
             features = pd.concat([one.features for one in own], ignore_index=True)
             untouched = pd.concat([one.untouched for one in own], ignore_index=True)
-            inputs = Inputs(
-                tasks.schema,
-                problem.likelihood,
-                features,
-                untouched,
-                np.ones(count),
-                None,
-                tasks.positive,
-            )
+            inputs = Inputs(tasks.schema, problem.likelihood, features, untouched, np.ones(count))
         else:
             lacking += f" Effects and a formula need {_FEWEST_ROWS} target rows, labeled or not."
         labels = pd.Series(tasks.classes).to_numpy()[task.labels] if tasks.classes else task.labels
@@ -133,9 +109,9 @@ class CardEvidence:
         blocks = [rows.dense if used.all() else rows.dense[used] for rows, used, on in parts if on]
         if problem.tasks.unlabeled and self.rows is None:
             blocks.append(problem.encoder.encode(problem.tasks.unlabeled.features).dense)
+        model = replace(model, _encoder=model._encoder.with_ranges(blocks), provenance=origin)
         errors = self.rows.errors() if self.rows else None
-        encoder = model._encoder.with_ranges(blocks)
-        return replace(model, _encoder=encoder, _errors=errors, provenance=origin)
+        return replace(model, _errors=errors, _positive=problem.tasks.positive)
 
     def held_out(self) -> pd.DataFrame:
         """Each target row's label and held-out prediction, which is NaN without validation."""
@@ -150,41 +126,32 @@ class CardEvidence:
         metrics = metric_table(self.rows, advice.confidence, child(self.seed, "bootstrap"))
         # A figure that the advice states too gets the same interval, not that of other draws.
         for name, stated in _stated_metric(advice).iterrows():
-            if name in metrics.index and np.isclose(
-                metrics["value"][name], stated["value"], atol=0
-            ):
+            if np.isclose(metrics["value"].get(name, np.nan), stated["value"], atol=0):
                 metrics.loc[name, ["low", "high"]] = stated[["low", "high"]]
         return metrics
 
+    @one_blas_thread()
     def card(self, advice: Advice) -> ModelCard:
-        with one_blas_thread():
-            card = self._scored(advice)
-            try:
-                return self._explained(card, advice)
-            except InputError as error:
-                # A user's own model may refuse a mix of values. The advice must still be saved.
-                message = f"There is no importance, effect or formula. {error}"
-                return replace(card, notes=(*card.notes, Notice("not_in_card", None, message)))
+        card, notes = ModelCard(metrics=advice._metrics), [self.lacking] * bool(self.lacking)
+        if self.rows:
+            card = scored_card(self.rows, advice._metrics, advice.confidence)
+        try:
+            card = self._explained(card, advice, notes)
+        except InputError as error:
+            # A user's own model may refuse a mix of values. The advice must still be saved.
+            notes.append(f"There is no importance, effect or formula. {error}")
+        found = tuple(Notice("not_in_card", None, text) for text in notes)
+        return replace(card, warnings=tuple(self.warnings(advice.target)), notes=found)
 
-    def _scored(self, advice: Advice) -> ModelCard:
-        """The parts of the card that need only held-out predictions, such as the metrics."""
-        rows, confidence = self.rows, advice.confidence
-        notes = (Notice("not_in_card", None, self.lacking),) if self.lacking else ()
-        if rows is None:
-            return ModelCard(metrics=advice._metrics, notes=notes)
-        card = scored_card(rows, advice._metrics, confidence)
-        return replace(card, warnings=tuple(self.warnings(advice.target)), notes=notes)
-
-    def _explained(self, card: ModelCard, advice: Advice) -> ModelCard:
+    def _explained(self, card: ModelCard, advice: Advice, notes: list[str]) -> ModelCard:
         """`card` with the parts that call the model again: formula, effects and importance."""
         if (inputs := self.inputs) is None or not inputs.columns:
             return card
         order = generator(child(self.seed, "rows")).permutation(len(inputs.features))
         some, model = np.sort(order[:_ROWS_FOR_FIDELITY]), advice.model
         formula = linear_formula(model, inputs, some, child(self.seed, "formula"))
-        messages = []
         if formula is None:
-            messages.append("There is no formula: no number or category moves the predictions.")
+            notes.append("There is no formula: no number or category moves the predictions.")
         if self.rows is None:
             names = inputs.leading(inputs.respond(model, some, {}), some, MOST_CURVES)
             names += [name for name in inputs.columns if name not in names]
@@ -196,40 +163,26 @@ class CardEvidence:
             card = replace(card, importance=table, importance_metric=metric.name)
             names = list(table.index)
             if table["value"].hasnans:
-                messages.append(
+                notes.append(
                     f"Of {len(table):,} columns, importance was measured for the "
                     f"{table['value'].count():,} that correlate most with the predictions."
                 )
-        return replace(
-            card,
-            effects=effect_table(
-                model, inputs, np.sort(order[:_ROWS_FOR_EFFECTS]), names, advice.confidence
-            ),
-            formula=formula,
-            notes=(*card.notes, *(Notice("not_in_card", None, text) for text in messages)),
-        )
+        some = np.sort(order[:_ROWS_FOR_EFFECTS])
+        effects = effect_table(model, inputs, some, names, advice.confidence)
+        return replace(card, effects=effects, formula=formula)
 
 
 def scored_card(rows: HeldOutRows, metrics: pd.DataFrame, confidence: float) -> ModelCard:
     """The parts of a card that need only predictions for rows that the model did not see."""
-    parts: dict[str, Any]
-    if isinstance(rows.likelihood, Survival):
-        parts = {
-            "reliability": survival_reliability(rows, rows.likelihood.times, confidence),
-            "risk_groups": risk_group_table(rows, rows.likelihood.times, confidence),
-        }
-    else:
-        parts = {"reliability": reliability_table(rows, confidence)}
-        if not rows.classes:
-            parts["residuals"] = residual_table(rows)
-        elif rows.positive is not None:
-            parts |= {
-                "roc": roc_table(rows),
-                "thresholds": threshold_table(rows),
-            }
+    card = ModelCard(metrics=metrics, calibration=calibration_table(rows, confidence))
+    if isinstance(likelihood := rows.likelihood, Survival):
+        card = replace(card, reliability=survival_reliability(rows, likelihood, confidence))
+        return replace(card, risk_groups=risk_group_table(rows, likelihood.times, confidence))
+    card = replace(card, reliability=reliability_table(rows, confidence))
     if rows.positive is not None:
-        parts["positive"] = rows.classes[rows.positive]
-    return ModelCard(metrics=metrics, calibration=calibration_table(rows, confidence), **parts)
+        card = replace(card, roc=roc_table(rows), thresholds=threshold_table(rows))
+        return replace(card, positive=rows.classes[rows.positive])
+    return card if rows.classes else replace(card, residuals=residual_table(rows))
 
 
 def _stated_metric(advice: Advice) -> pd.DataFrame:

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
 
 from taskscope.advice.card.rows import HeldOutRows
+from taskscope.advice.regression import regression
 from taskscope.core.arrays import Array
 from taskscope.core.proportions import wilson
-from taskscope.engine.likelihoods.log_link import LogLink
+from taskscope.engine.likelihoods import Likelihood
+from taskscope.engine.likelihoods.log_link import Poisson
+from taskscope.engine.likelihoods.share import Binomial
 from taskscope.engine.likelihoods.survival import Survival
 
 _ROWS_PER_BIN, _FEWEST_BINS, _MOST_BINS = 15, 3, 10
-_NEWTON_STEPS = 60
-
-# From (rows, outputs) scores: the derivative of the log likelihood, and minus the second.
-Derivatives = Callable[[Array], tuple[Array, Array]]
 
 
 def calibration_table(rows: HeldOutRows, confidence: float) -> pd.DataFrame:
@@ -27,83 +23,49 @@ def calibration_table(rows: HeldOutRows, confidence: float) -> pd.DataFrame:
     The slope b is from `label ~ a + b score`. The intercept is from `label ~ a + score`, so it is
     above 0 where predictions are too low. A fit that does not converge gives NaN.
     """
-    scores, derivatives = _recalibration(rows)
-    intercept = _last_coefficient(rows, scores, np.ones((*scores.shape, 1)), derivatives)
-    values, errors = np.array([calibration_slope(rows), intercept]).T
+    values, errors = np.array([recalibrated(rows, slope=one) for one in (True, False)]).T
     reach = rows.student(confidence) * errors
     table = {"value": values, "low": values - reach, "high": values + reach}
     return pd.DataFrame(table, pd.Index(["slope", "intercept"], name="calibration"))
 
 
-def calibration_slope(rows: HeldOutRows) -> Array:
-    """The slope and its standard error."""
-    scores, derivatives = _recalibration(rows)
-    ones, spread = np.ones((*scores.shape, 1)), scores - scores.mean(axis=0)
-    if not (unit := float(spread.std())) > 1e-9 * np.abs(scores).max():
+def recalibrated(rows: HeldOutRows, *, slope: bool) -> Array:
+    """The slope or the intercept, and its standard error."""
+    family, predicted, observed, sizes = _to_recalibrate(rows)
+    scores, outputs = family.scores_of(predicted), predicted.shape[1]
+    spread = (scores - scores.mean(axis=0)) * slope  # the search starts from a slope of 0
+    if not (unit := spread.std() if slope else 1) > 1e-9 * np.abs(scores).max() * slope:
         return np.full(2, np.nan)
-    # From a slope of 0, where Newton's method is safe however sure the predictions are.
-    design = np.dstack([ones, spread / unit])
-    return _last_coefficient(rows, scores - spread, design, derivatives) / unit
+    Z = np.c_[np.ones(scores.size), spread.ravel() / unit][:, : 1 + slope]
+    labels, offset = np.c_[observed.ravel(), sizes.repeat(outputs)], (scores - spread).ravel()
+    fit = regression(family, labels, Z, rows.weights.repeat(outputs), offset)
+    influence = (fit.gradients * (Z @ fit.bread[-1])).reshape(-1, outputs).sum(axis=1)
+    found = np.array([fit.coefficients[-1], rows.error_of_sum(influence)]) / unit
+    return np.where(fit.converged, found, np.nan)
 
 
 def observed_and_expected(rows: HeldOutRows) -> tuple[Array, Array]:
     """For each row: its label, its events or its grades passed, and what was expected of that."""
-    if isinstance(rows.likelihood, Survival):
-        scores, derivatives = _recalibration(rows)
-        excess, expected = derivatives(scores)
-        return (excess + expected).sum(axis=1), expected.sum(axis=1)
     expected, observed = _pairs(rows)
+    if isinstance(rows.likelihood, Survival):
+        _, risk, rate, followed = _to_recalibrate(rows)
+        expected, observed = risk * followed[:, None], rate * followed[:, None]
     return observed.sum(axis=1), expected.sum(axis=1)
 
 
-def _recalibration(rows: HeldOutRows) -> tuple[Array, Derivatives]:
-    """The predictions as (rows, outputs) scores on the scale of the link, and the derivatives of
-    the model that recalibrates them: normal, logistic, quasi-likelihood, or Poisson for
-    survival."""
-    likelihood, labels = rows.likelihood, rows.labels[:, None]
+def _to_recalibrate(rows: HeldOutRows) -> tuple[Likelihood, Array, Array, Array]:
+    """A likelihood of one score, (rows, outputs) predicted and observed means, and each row's
+    trials or exposure. Survival is a Poisson model of events against the cumulative hazard."""
+    likelihood = rows.likelihood
     if isinstance(likelihood, Survival):
-        # Events against the cumulative hazard up to each row's time, as a Poisson model.
         hazards, seen = -np.log(np.clip(rows.means, 1e-200, 1 - 1e-12)), rows.histories
         edges = np.r_[likelihood.starts[0], likelihood.times]
         expected = (seen.exposure(edges, rows.weights) * np.diff(hazards, prepend=0)).sum(axis=1)
-        events, risk = (seen.events & (seen.times <= edges[-1]))[:, None], hazards[:, -1:]
-        followed = expected[:, None] / risk
-        return np.log(risk), lambda s: (events - followed * np.exp(s), followed * np.exp(s))
-    if isinstance(likelihood, LogLink):
-        power, exposure = likelihood.power, rows.exposure[:, None]
-        weight = exposure ** (power - 1)
-
-        def quasi(scores: Array) -> tuple[Array, Array]:
-            means = np.exp(scores) * exposure
-            return (labels - means) * means ** (1 - power) * weight, means ** (2 - power) * weight
-
-        return np.log(np.maximum(rows.predictions[:, None], 1e-30) / exposure), quasi
-    if likelihood.link == "identity":
-        return rows.predictions[:, None], lambda s: (labels - s, np.ones_like(s))
-    (predicted, observed), trials = _pairs(rows), likelihood.precision(rows.encoded)[:, None]
-    return logit(np.clip(predicted, 1e-6, 1 - 1e-6)), lambda s: (
-        trials * (observed - expit(s)),
-        trials * expit(s) * expit(-s),
-    )
-
-
-def _last_coefficient(
-    rows: HeldOutRows, offset: Array, design: Array, derivatives: Derivatives
-) -> Array:
-    """Its estimate and standard error by Newton's method, for a (rows, outputs, terms) design."""
-    found, weights = np.zeros(design.shape[2]), rows.weights[:, None]
-    longest = np.inf if rows.likelihood.link == "identity" else 1.0
-    for _ in range(_NEWTON_STEPS):
-        gradient, curvature = derivatives(offset + design @ found)
-        information = np.einsum("no,noi,noj->ij", weights * curvature, design, design)
-        if not np.linalg.cond(information) < 1e12:
-            break
-        influence = np.einsum("no,noi->ni", weights * gradient, design) @ np.linalg.inv(information)
-        step = influence.sum(axis=0)
-        found += step / max(np.abs(step).max() / longest, 1)
-        if np.abs(step).max() <= 1e-8 * np.abs(found).max() + 1e-9 * np.abs(offset).max() + 1e-12:
-            return np.array([found[-1], rows.error_of_sum(influence)[-1]])
-    return np.full(2, np.nan)
+        events, followed = seen.events & (seen.times <= edges[-1]), expected / hazards[:, -1] + 1e-9
+        return Poisson(), hazards[:, -1:], (events / followed)[:, None], followed
+    if rows.classes:
+        return Binomial(), *_pairs(rows), np.ones(len(rows.labels))
+    return likelihood, rows.means, rows.encoded[:, :1], likelihood.precision(rows.encoded)
 
 
 def _pairs(rows: HeldOutRows) -> tuple[Array, Array]:
@@ -114,9 +76,8 @@ def _pairs(rows: HeldOutRows) -> tuple[Array, Array]:
     observed = rows.likelihood.responses(rows.encoded)
     if rows.likelihood.kind == "ordinal":
         return rows.means, observed
-    if len(rows.classes) == 2 or rows.positive is not None:
-        own = [1 if rows.positive is None else rows.positive]
-        return rows.means[:, own], observed[:, own]
+    if rows.positive is not None:
+        return rows.means[:, [rows.positive]], observed[:, [rows.positive]]
     return rows.means.max(axis=1)[:, None], 1.0 * (rows.predictions == rows.labels)[:, None]
 
 
@@ -132,19 +93,14 @@ def reliability_table(rows: HeldOutRows, confidence: float) -> pd.DataFrame:
     """The mean label against the mean prediction, in bins of the prediction."""
     predicted, observed = _pairs(rows)
     owners = np.repeat(np.arange(len(predicted)), predicted.shape[1])
-    predicted, observed, z, found = (
-        predicted.ravel(),
-        observed.ravel(),
-        rows.student(confidence),
-        [],
-    )
+    predicted, observed = predicted.ravel(), observed.ravel()
+    z, found = rows.student(confidence), []
     for inside in bins(predicted, len(rows.labels)):
         own = owners[inside]
         shares = rows.weights[own] / rows.weights[own].sum()
         mean = np.clip(shares @ observed[inside], observed.min(), observed.max())  # of rounding
-        error = rows.error_of_sum(
-            np.bincount(own, shares * (observed[inside] - mean), len(rows.labels))
-        )
+        terms = np.bincount(own, shares * (observed[inside] - mean), len(rows.labels))
+        error = rows.error_of_sum(terms)
         low, high = mean - z * error, mean + z * error
         if rows.classes:
             most = 1 / (np.bincount(rows.groups[own], shares) ** 2).sum()

@@ -25,12 +25,9 @@ def effect_table(
     few get a curve, and the others its two ends."""
     curves: list[pd.DataFrame] = []
     shares = inputs.weights[rows] / inputs.weights[rows].sum()
-    for name in names:
-        form = inputs.columns[name][0].form
-        if form in ("vector", "text", "image") or len(curves) == MOST_EFFECTS:
-            continue
-        values = inputs.features[name].reset_index(drop=True).dropna()
-        if len(donors := _donors(values, form)) < 2:
+    for name in filter(inputs.forms.get, names):
+        form, values = inputs.forms[name], inputs.features[name].reset_index(drop=True).dropna()
+        if len(curves) == MOST_EFFECTS or len(donors := _donors(values, form)) < 2:
             continue
         # Each row of `contrast` takes the curve to the effect that stands beside that value.
         if form == "category":
@@ -55,15 +52,9 @@ def effect_table(
             if errors:
                 moved = contrast @ (shares @ errors[output].reshape(len(donors), len(rows), -1))
                 reach = ndtri((1 + confidence) / 2) * np.linalg.norm(moved, axis=1)
-            effect = contrast @ curve
-            where = {"column": name, "value": shown.to_numpy(object), "output": output}
-            found = {
-                "prediction": curve,
-                "effect": effect,
-                "low": effect - reach,
-                "high": effect + reach,
-            }
-            parts.append(pd.DataFrame(where | found))
+            part = pd.DataFrame({"column": name, "value": shown.to_numpy(object), "output": output})
+            part = part.assign(prediction=curve, effect=(effect := contrast @ curve))
+            parts.append(part.assign(low=effect - reach, high=effect + reach))
         curves.append(pd.concat(parts))
     return pd.concat(curves, ignore_index=True) if curves else pd.DataFrame()
 
@@ -77,13 +68,9 @@ def _with_errors(
     likelihood, scaled = inputs.likelihood, model._rows(inputs.encoded(model, rows, donors))
     scores, X = model._scores_of(0, scaled), posterior.errors(0, scaled)
     X *= np.sqrt(1 + posterior.rest[0] / (X**2).sum(axis=1).mean())
-    other = model._competing_scores(0, scaled)
-    here, *beside = (
-        _outputs(
-            model, inputs, likelihood.bound(likelihood.mean(np.c_[scores + _STEP * step, other]))
-        )
-        for step in [0, *np.eye(likelihood.width)]
-    )
+    other = model._other(0, scaled)
+    moved = (np.c_[scores + _STEP * step, other] for step in [0, *np.eye(likelihood.width)])
+    here, *beside = (_outputs(model, inputs, likelihood.bound(likelihood.mean(s))) for s in moved)
     return here, {
         output: np.hstack([(one[output] - own)[:, None] / _STEP * X for one in beside])
         for output, own in here.items()
@@ -105,15 +92,9 @@ def _donors(values: pd.Series, form: str) -> Array:
 def _outputs(model: Model, inputs: Inputs, means: Array) -> dict[str, Array]:
     likelihood, classes = inputs.likelihood, model._classes
     if not classes:
-        name = (
-            "mean time"
-            if model.kind == "survival"
-            else "rate"
-            if model._encoder.exposure
-            else "mean"
-        )
-        return {name: likelihood.prediction(means)}
+        name = "rate" if model._encoder.exposure else "mean"
+        return {"mean time" if model.kind == "survival" else name: likelihood.prediction(means)}
     if model.kind == "ordinal":
         return {"mean grade": 1 + means.sum(axis=1)}
-    shown = range(len(classes)) if len(classes) > 2 else [int(inputs.positive != 0)]
+    shown = range(len(classes)) if model._about is None else [model._about]
     return {f"P({classes[k]})": means[:, k] for k in shown}

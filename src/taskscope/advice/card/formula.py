@@ -69,11 +69,8 @@ def _forward(X: Array, Y: Array) -> list[int]:
 def _terms(inputs: Inputs, frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """Numbers, frequent levels, and whether a value is missing."""
     terms: dict[str, pd.Series] = {}
-    for name in names:
-        form = inputs.columns[name][0].form
-        if form in ("vector", "text", "image"):
-            continue
-        values = frame[name]
+    for name in filter(inputs.forms.get, names):
+        form, values = inputs.forms[name], frame[name]
         if form == "category":
             common = values.value_counts().index[:_MOST_LEVELS]
             terms |= {f"[{name} = {level}]": values == level for level in common}
@@ -96,7 +93,7 @@ def _linked(model: Model, inputs: Inputs, means: Array) -> pd.DataFrame:
     if model.kind == "ordinal":
         return pd.DataFrame({"mean grade": 1 + means.sum(axis=1)})
     if len(classes) == 2:
-        logs, k = np.log(np.maximum(means, 1e-4)), int(inputs.positive != 0)
+        logs, k = np.log(np.maximum(means, 1e-4)), model._about or 0
         return pd.DataFrame({f"log odds of {classes[k]}": logs[:, k] - logs[:, 1 - k]})
     if classes:
         return pd.DataFrame(likelihood.scores_of(means), columns=[f"logit of {c}" for c in classes])

@@ -37,9 +37,8 @@ def importance_table(
     places, folds = rows.places[some], rows.folds[some]
     affordable = min(_MOST_ROWS_PREDICTED, _MOST_CELLS // max(width, 1)) // len(some)
     names = inputs.leading(rows.means[some], places, max(affordable, _FEWEST_COLUMNS))
-    repeats = int(
-        np.clip(min(_ROWS_PREDICTED // len(some), affordable) // len(names), 1, _MOST_REPEATS)
-    )
+    repeats = min(_ROWS_PREDICTED // len(some), affordable) // len(names)
+    repeats = min(max(repeats, 1), _MOST_REPEATS)
     shares = rows.weights / rows.weights.sum()
     donors = rng.choice(rows.places, (repeats, len(some)), p=shares)
     copies = 1 + len(names) * repeats  # the first is the rows as they are

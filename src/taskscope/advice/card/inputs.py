@@ -14,7 +14,7 @@ from taskscope.core.arrays import Array
 from taskscope.data.encoding import Encoded
 from taskscope.data.tasks import Column
 from taskscope.engine.likelihoods import Likelihood
-from taskscope.model.model import AveragedModel, Model
+from taskscope.model.model import Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,6 @@ class Inputs:
     untouched: pd.DataFrame
     weights: Array
     times: Array | None = None
-    positive: int | None = None  # the code of the class that the card is about
 
     @cached_property
     def columns(self) -> dict[str, list[Column]]:
@@ -36,17 +35,21 @@ class Inputs:
             found.setdefault(name, []).append(column)
         return found
 
+    @cached_property
+    def forms(self) -> dict[str, str]:
+        """Of the columns that are single numbers, flags, dates or categories."""
+        return {c.name: c.form for c in self.schema if c.form not in ("vector", "text", "image")}
+
     def respond(self, model: Model, rows: Array, donors: Mapping[str, Array]) -> Array:
         """The expected responses of `rows`, with some input columns taken from other rows."""
         if isinstance(model, EstimatorModel):
             found = model._fitted.respond(self.mixed(self.untouched, rows, donors))
             return self.likelihood.from_estimator(found)
-        assert isinstance(model, AveragedModel)
-        return model._means(model._evaluate(self.encoded(model, rows, donors))[0])
+        return model._with_terms()._expected(self.encoded(model, rows, donors))
 
-    def encoded(self, model: AveragedModel, rows: Array, donors: Mapping[str, Array]) -> Encoded:
+    def encoded(self, model: Model, rows: Array, donors: Mapping[str, Array]) -> Encoded:
         encoded = model._encoder.encode_as_new(self.mixed(self.features, rows, donors))
-        if model._fitted:
+        if model._reads_untouched:
             encoded = replace(encoded, untouched=self.mixed(self.untouched, rows, donors))
         return replace(encoded, times=None if self.times is None else self.times[rows])
 
@@ -65,9 +68,7 @@ class Inputs:
         All that are not single numbers come first, since a correlation says nothing of them."""
         if len(self.columns) <= most:
             return list(self.columns)
-        numbers = [
-            n for n, own in self.columns.items() if own[0].form in ("number", "flag", "date")
-        ]
+        numbers = [name for name, form in self.forms.items() if form != "category"]
         X = self.features[numbers].take(rows)
         X = ((X - X.mean()) / X.std()).fillna(0).to_numpy(float)
         strength = pd.Series(np.linalg.norm(X.T @ (values - values.mean(axis=0)), axis=1), numbers)

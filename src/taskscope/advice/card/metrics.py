@@ -15,13 +15,47 @@ from taskscope.core.seeds import Seed
 from taskscope.engine.likelihoods.metrics import METRICS, Metric, Scenarios
 
 COLUMNS = ["value", "low", "high", "trivial"]
-_CHANCE = 0.5  # a constant ranks nothing, although the folds' constants differ a little
+# A constant ranks nothing, although the folds' constants differ a little.
+_RANKS, _CHANCE = ("auc", "concordance"), 0.5
 
 
 def metric_table(rows: HeldOutRows, confidence: float, seed: Seed) -> pd.DataFrame:
     """The trivial model predicts the mean, the rates or the curve of the fold's training rows."""
-    kinds = {"classification": _classes, "ordinal": _grades, "survival": _survival}
-    found = kinds.get(rows.likelihood.kind, _numbers)(rows, confidence, seed)
+    likelihood, both, found = rows.likelihood, np.array([rows.means, rows.trivial]), {}
+    predictions = np.array([rows.predictions, rows.predicted(rows.trivial)])
+
+    def draws(labels: Array) -> PosteriorDraws:
+        return bootstrap_draws(labels, rows.groups, seed, rows.weights)
+
+    def score(labels: PosteriorDraws, both: Array, *metrics: Metric) -> None:
+        for metric in metrics:
+            ours = GainEstimator(metric, labels, both[1], confidence).scores(both[:1])[0]
+            trivial = metric.value(metric.losses(both[1:], labels.observed)).item()
+            found[metric.name] = np.r_[ours, _CHANCE if metric.name in _RANKS else trivial]
+
+    def discordance(means: Array, truth: Scenarios) -> Array:
+        ranked = [rows.histories.concordance(rows.predicted(one), truth.shares) for one in means]
+        return np.asarray(1 - np.array(ranked))
+
+    own, numbers = METRICS[likelihood.metrics[0]], predictions[..., None].astype(float)
+    if likelihood.kind == "classification":
+        log_loss = replace(METRICS["log_loss"], losses=_log_loss)
+        score(rows.resampled(seed), both, METRICS["auc"], own, log_loss, METRICS["accuracy"])
+        # `advice.scores` sums over both of two classes, and scikit-learn scores one.
+        found["brier"] /= 2 if len(rows.classes) == 2 else 1
+    elif likelihood.kind == "survival":
+        score(rows.resampled(seed), both, Metric("concordance", discordance, is_share=True), own)
+    elif likelihood.kind == "ordinal":  # the other two are of the median grade
+        score(rows.resampled(seed), both, own)
+        score(draws(1.0 * rows.labels[:, None]), numbers, METRICS["mae"])
+        hits = np.eye(len(rows.classes))
+        score(draws(hits[rows.labels]), hits[predictions], METRICS["accuracy"])
+    else:
+        score(labels := draws(rows.labels[:, None]), numbers, METRICS["mse"], METRICS["mae"])
+        found = {"rmse": np.sqrt(found.pop("mse")), **found}
+        found["r2"] = _explained(rows, labels, predictions, confidence)
+        if own.name != "mse":
+            score(rows.resampled(seed), np.maximum(both, 1e-30), own)
     return pd.DataFrame(found, COLUMNS).T.rename_axis("metric")
 
 
@@ -31,70 +65,8 @@ def loss_interval(rows: HeldOutRows, metric: Metric) -> Array:
     return np.asarray(1 - found[[0, 2, 1]] if metric.is_share else found)
 
 
-def _scored(metric: Metric, labels: PosteriorDraws, both: Array, confidence: float) -> Array:
-    """`COLUMNS`, from our predictions and the trivial ones."""
-    ours = GainEstimator(metric, labels, both[1], confidence).scores(both[:1])[0]
-    return np.asarray(np.r_[ours, metric.value(metric.losses(both[1:], labels.observed)).item()])
-
-
-def _classes(rows: HeldOutRows, confidence: float, seed: Seed) -> dict[str, Array]:
-    """`COLUMNS` for each of AUC, the Brier score, the log loss and accuracy."""
-    labels, both = rows.resampled(seed), np.array([rows.means, rows.trivial])
-    log_loss = replace(METRICS["log_loss"], losses=_log_loss)
-    metrics = [METRICS["auc"], METRICS["brier"], log_loss, METRICS["accuracy"]]
-    found = {metric.name: _scored(metric, labels, both, confidence) for metric in metrics}
-    found["auc"][3] = _CHANCE
-    # `advice.scores` sums over both of two classes, and scikit-learn scores one.
-    found["brier"] /= 2 if len(rows.classes) == 2 else 1
-    return found
-
-
 def _log_loss(predictions: Array, truth: Scenarios) -> Array:
     return -truth.inner(np.log(np.maximum(predictions, np.finfo(float).eps)))
-
-
-def _grades(rows: HeldOutRows, confidence: float, seed: Seed) -> dict[str, Array]:
-    """`COLUMNS` for the ranked probability score, and for the median grade's MAE and accuracy."""
-    both, hits = np.array([rows.means, rows.trivial]), np.eye(len(rows.classes))
-    codes = np.array([rows.predictions, rows.predicted(rows.trivial)])
-    exact, numbered = (
-        bootstrap_draws(one, rows.groups, seed, rows.weights)
-        for one in (hits[rows.labels], rows.labels[:, None].astype(float))
-    )
-    return {
-        "rps": _scored(METRICS["rps"], rows.resampled(seed), both, confidence),
-        "mae": _scored(METRICS["mae"], numbered, codes[..., None].astype(float), confidence),
-        "accuracy": _scored(METRICS["accuracy"], exact, hits[codes], confidence),
-    }
-
-
-def _survival(rows: HeldOutRows, confidence: float, seed: Seed) -> dict[str, Array]:
-    """`COLUMNS` for Harrell's concordance and the integrated Brier score."""
-
-    def discordance(predictions: Array, truth: Scenarios) -> Array:
-        found = [rows.histories.concordance(rows.predicted(p), truth.shares) for p in predictions]
-        return np.asarray(1 - np.array(found))
-
-    labels, both = rows.resampled(seed), np.array([rows.means, rows.trivial])
-    metrics = [Metric("concordance", discordance, is_share=True), METRICS["integrated_brier"]]
-    found = {metric.name: _scored(metric, labels, both, confidence) for metric in metrics}
-    found["concordance"][3] = _CHANCE
-    return found
-
-
-def _numbers(rows: HeldOutRows, confidence: float, seed: Seed) -> dict[str, Array]:
-    """`COLUMNS` for RMSE, MAE and R^2, and for the deviance where the likelihood has its own."""
-    labels = bootstrap_draws(rows.labels[:, None], rows.groups, seed, rows.weights)
-    both = np.array([rows.predictions, rows.predicted(rows.trivial)])[..., None]
-    found = {
-        "rmse": np.sqrt(_scored(METRICS["mse"], labels, both, confidence)),
-        "mae": _scored(METRICS["mae"], labels, both, confidence),
-        "r2": _explained(rows, labels, both, confidence),
-    }
-    if (own := rows.likelihood.metrics[0]) != "mse":
-        both = np.maximum([rows.means, rows.trivial], 1e-30)
-        found[own] = _scored(METRICS[own], rows.resampled(seed), both, confidence)
-    return found
 
 
 def _explained(rows: HeldOutRows, labels: PosteriorDraws, both: Array, confidence: float) -> Array:
@@ -105,7 +77,7 @@ def _explained(rows: HeldOutRows, labels: PosteriorDraws, both: Array, confidenc
 
     def log_ratios(truth: Scenarios) -> Array:
         variance = truth.shares @ centered**2 - (truth.shares @ centered) ** 2
-        errors = (both[..., 0] - rows.labels) ** 2 @ truth.shares.T
+        errors = (both - rows.labels) ** 2 @ truth.shares.T
         return np.asarray(np.log(np.maximum(errors / np.maximum(variance, 1e-300), 1e-300)))
 
     ours, trivial = log_ratios(labels.observed)[:, 0]

@@ -45,9 +45,8 @@ def input_hashes(tasks: TaskSet, analysis: Analysis) -> dict[str, str]:
 def task_hashes(tasks: TaskSet) -> dict[str, str]:
     """The same for tasks that are all held whole."""
     every = [tasks.target, *tasks.sources]
-    return dict(
-        sorted(zip((t.name for t in every), map(digest, _values(every, tasks)), strict=True))
-    )
+    hashes = map(digest, _values(every, tasks))
+    return dict(sorted(zip((task.name for task in every), hashes, strict=True)))
 
 
 def digest(parts: Iterable[Array | Iterable[Any]]) -> str:

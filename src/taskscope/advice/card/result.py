@@ -51,12 +51,12 @@ class ModelCard:
         For bins of the prediction: `rows`, `predicted`, and `observed` with `low` and `high`. For
         survival they are of the event by `time`.
     positive
-        The class that `roc` and `thresholds` are about.
+        The class that `roc`, `thresholds`, the calibration and the effects are about.
     roc
-        For two classes, by `threshold`: `false_positive_rate`, `recall` and `precision`. The JSON
+        For that class, by `threshold`: `false_positive_rate`, `recall` and `precision`. The JSON
         has only round thresholds, at least 5 rows apart.
     thresholds
-        For two classes, by threshold: the share `flagged`, `recall`, `specificity`, `precision`,
+        For that class, by threshold: the share `flagged`, `recall`, `specificity`, `precision`,
         `net_benefit`, and `net_benefit_of_all` if every row were flagged.
     residuals
         For numbers, in bins of the prediction: `rows`, `predicted`, and the `low` (5%), `median`
@@ -114,9 +114,8 @@ class ModelCard:
         parts = [t.to_string(float_format="{:.3g}".format) for t in tables if len(t)]
         if self.formula:
             parts.append(f"{self.formula}\nFidelity (R^2): {self.formula.fidelity:.2f}")
-        return _printable(
-            "\n\n".join([*parts, *(one.message for one in (*self.warnings, *self.notes))])
-        )
+        parts += [one.message for one in (*self.warnings, *self.notes)]
+        return _printable("\n\n".join(parts))
 
 
 def _printable(text: str) -> str:

@@ -25,17 +25,17 @@ def risk_group_table(rows: HeldOutRows, times: Array, confidence: float) -> pd.D
     return table[["group", *table.columns.drop("group")]]
 
 
-def survival_reliability(rows: HeldOutRows, times: Array, confidence: float) -> pd.DataFrame:
+def survival_reliability(
+    rows: HeldOutRows, likelihood: Survival, confidence: float
+) -> pd.DataFrame:
     """The probability of the event by a stated horizon, or else by half of the horizon, in bins of
     its prediction."""
-    assert isinstance(rows.likelihood, Survival)
-    middle = -1 if rows.likelihood.stated else len(times) // 2
+    times, middle = likelihood.times, -1 if likelihood.stated else likelihood.outputs // 2
     groups = bins(-rows.means[:, middle], len(rows.labels))
     table = pd.DataFrame([_curve(rows, own, times, confidence).iloc[middle] for own in groups])
-    chances = 1 - table[["predicted", "observed", "high", "low"]].to_numpy()
-    found = pd.DataFrame(chances, columns=["predicted", "observed", "low", "high"])
-    found["time"] = times[middle]
-    return pd.concat([pd.Series(map(len, groups), name="rows"), found], axis=1)
+    names = ["predicted", "observed", "low", "high"]
+    table[names] = 1 - table[["predicted", "observed", "high", "low"]].to_numpy()
+    return table[["rows", *names, "time"]].astype({"rows": int}).reset_index(drop=True)
 
 
 def _curve(rows: HeldOutRows, own: Array, times: Array, confidence: float) -> pd.DataFrame:
@@ -49,14 +49,6 @@ def _curve(rows: HeldOutRows, own: Array, times: Array, confidence: float) -> pd
     size = np.clip(size, 1, len(own)) * rows.effective / len(rows.labels)
     observed[(at_risk == 0) & (free > 0)] = np.nan  # nobody was followed for so long
     low, high = wilson(observed, size, rows.student(confidence))
-    return pd.DataFrame(
-        {
-            "time": times,
-            "rows": len(own),
-            "at_risk": at_risk,
-            "predicted": np.average(rows.means[own], axis=0, weights=rows.weights[own]),
-            "observed": observed,
-            "low": low,
-            "high": high,
-        }
-    )
+    predicted = np.average(rows.means[own], axis=0, weights=rows.weights[own])
+    table = pd.DataFrame({"time": times, "rows": len(own), "at_risk": at_risk})
+    return table.assign(predicted=predicted, observed=observed, low=low, high=high)

@@ -37,52 +37,30 @@ class HeldOutRows:
     weights: Array
     groups: Array  # codes from 0
     exposure: Array
-    events: Mask | None
-    nonnegative: bool  # no label of any task is negative
+    events: Mask | None = None
+    nonnegative: bool = False  # no label of any task is negative
     table: Array | None = None  # the scaled columns, by which the noise may vary
     positive: int | None = None  # the code of the class that thresholds are about
 
     @staticmethod
-    def of(
-        likelihood: Likelihood,
-        folds: Sequence[Fold],
-        means: Array,
-        *,
-        labels: Array,
-        encoded: Array,
-        classes: tuple[Any, ...],
-        places: Array | None = None,
-        weights: Array | None = None,
-        groups: Array | None = None,
-        exposure: Array | None = None,
-        events: Mask | None = None,
-        nonnegative: bool = False,
-    ) -> HeldOutRows:
-        """`means` are in the order of the folds, and all else in that of the rows they split."""
-        tested, ones = np.concatenate([fold.test for fold in folds]), np.ones(len(labels))
-        weights = ones if weights is None else weights
-        responses, known = likelihood.responses(encoded), likelihood.known(encoded)
+    def of(likelihood: Likelihood, folds: Sequence[Fold], means: Array, **own: Any) -> HeldOutRows:
+        """`means` are in the order of the folds, and the other fields in that of the rows they
+        split. Only `labels`, `encoded` and `classes` are needed."""
+        count, sizes = len(own["labels"]), [len(fold.test) for fold in folds]
+        unset = "places", "groups", "folds", "means", "trivial"  # the last three come below
+        usual: dict[str, Any] = dict.fromkeys(unset, np.arange(count))
+        usual |= dict.fromkeys(["weights", "exposure"], np.ones(count))
+        if likelihood.kind == "classification" and len(own["classes"]) == 2:
+            usual["positive"] = 1
+        given = {name: value for name, value in own.items() if value is not None}
+        rows = HeldOutRows(likelihood=likelihood, **usual | given)
+        responses, known = likelihood.responses(rows.encoded), likelihood.known(rows.encoded)
         # With censoring weights the mean is Kaplan and Meier's curve.
-        counts = (weights * likelihood.precision(encoded))[:, None] * (
-            1 if known is None else known + 1e-9
-        )
+        counts = rows.precision[:, None] * (1 if known is None else known + 1e-9)
         levels = [(counts * responses)[f.train].sum(0) / counts[f.train].sum(0) for f in folds]
-        sizes = [len(fold.test) for fold in folds]
-        return HeldOutRows(
-            likelihood=likelihood,
-            classes=classes,
-            places=tested if places is None else places[tested],
-            folds=np.repeat(np.arange(len(folds)), sizes),
-            labels=labels[tested],
-            encoded=encoded[tested],
-            means=means,
-            trivial=np.repeat(levels, sizes, axis=0),
-            weights=weights[tested],
-            groups=np.unique(tested if groups is None else groups[tested], return_inverse=True)[1],
-            exposure=(ones if exposure is None else exposure)[tested],
-            events=None if events is None else events[tested],
-            nonnegative=nonnegative,
-        )
+        rows = rows.take(np.concatenate([fold.test for fold in folds]))
+        numbers = np.repeat(np.arange(len(folds)), sizes)
+        return replace(rows, folds=numbers, means=means, trivial=np.array(levels)[numbers])
 
     @staticmethod
     def of_task(
@@ -116,10 +94,8 @@ class HeldOutRows:
     @staticmethod
     def stack(parts: Sequence[HeldOutRows]) -> HeldOutRows:
         """Of several tasks, whose groups stay apart."""
-        own: dict[str, Any] = {
-            name: np.concatenate([getattr(part, name) for part in parts])
-            for name in parts[0]._arrays()
-        }
+        names = parts[0]._arrays()
+        own: dict[str, Any] = {k: np.concatenate([vars(one)[k] for one in parts]) for k in names}
         starts = np.cumsum([0, *(part.groups.max() + 1 for part in parts[:-1])])
         own["groups"] += np.repeat(starts, [len(part.groups) for part in parts])
         return replace(parts[0], **own)
@@ -127,6 +103,11 @@ class HeldOutRows:
     def _arrays(self) -> dict[str, Array]:
         every = {one.name: getattr(self, one.name) for one in fields(self)}
         return {name: values for name, values in every.items() if isinstance(values, np.ndarray)}
+
+    @property
+    def precision(self) -> Array:
+        """How much each row counts in a metric."""
+        return np.asarray(self.weights * self.likelihood.precision(self.encoded))
 
     @cached_property
     def predictions(self) -> Array:
@@ -158,9 +139,8 @@ class HeldOutRows:
     def resampled(self, seed: Seed, rows: Array | slice = slice(None)) -> PosteriorDraws:
         """The responses of these rows, with bootstrap weights on their groups."""
         likelihood, encoded = self.likelihood, self.encoded[rows]
-        weights = self.weights[rows] * likelihood.precision(encoded)
         responses, known = likelihood.responses(encoded), likelihood.known(encoded)
-        return bootstrap_draws(responses, self.groups[rows], seed, weights, known)
+        return bootstrap_draws(responses, self.groups[rows], seed, self.precision[rows], known)
 
     def error_of_sum(self, terms: Array) -> Array:
         """The standard error of the sum of (rows, ...) terms of mean 0, with groups as units."""
@@ -187,16 +167,13 @@ class HeldOutRows:
     def warnings(self, target: str) -> list[Notice]:
         """One, unless the loss is a standard error below that of the trivial model."""
         likelihood, known = self.likelihood, self.likelihood.known(self.encoded)
-        responses, weights = likelihood.responses(self.encoded), self.weights
-        weights = weights * likelihood.precision(self.encoded)
-        ours, theirs = (
-            likelihood.deviance(
-                responses, np.maximum(one, 1e-30) if likelihood.link == "log" else one
-            )
-            if known is None
-            else (known * (responses - one) ** 2).sum(axis=1)
-            for one in (self.means, self.trivial)
-        )
+        responses, weights = likelihood.responses(self.encoded), self.precision
+        least = 1e-30 if likelihood.link == "log" else -np.inf
+        both = np.maximum([self.means, self.trivial], least)
+        if known is None:
+            ours, theirs = likelihood.deviance(responses, both)
+        else:
+            ours, theirs = (known * (responses - both) ** 2).sum(axis=2)
         saved = np.average(theirs - ours, weights=weights)
         if saved > self.error_of_sum((theirs - ours - saved) * weights / weights.sum()):
             return []

@@ -19,9 +19,8 @@ def roc_table(rows: HeldOutRows) -> pd.DataFrame:
     levels = levels[np.unique(np.linspace(0, len(levels) - 1, _MOST_POINTS).round().astype(int))]
     table = _rates(rows, levels).reset_index()
     table["false_positive_rate"] = 1 - table["specificity"]
-    return table.dropna(subset="precision")[
-        ["threshold", "false_positive_rate", "recall", "precision"]
-    ]
+    table = table.dropna(subset="precision")
+    return table[["threshold", "false_positive_rate", "recall", "precision"]]
 
 
 def coarse_roc(roc: pd.DataFrame, rows: int = 5, levels: Array = _ROUND) -> pd.DataFrame:
@@ -65,11 +64,5 @@ def _rates(rows: HeldOutRows, thresholds: Array) -> pd.DataFrame:
     reached = np.searchsorted(-chances[order], -thresholds, side="right")
     found = pd.DataFrame(sums[reached], pd.Index(thresholds, name="threshold"))
     wrong, right = found[0], found[1]
-    return pd.DataFrame(
-        {
-            "flagged": right + wrong,
-            "recall": right / sums[-1, 1],
-            "specificity": 1 - wrong / sums[-1, 0],
-            "precision": right / (right + wrong),
-        }
-    )
+    table = pd.DataFrame({"flagged": right + wrong, "recall": right / sums[-1, 1]})
+    return table.assign(specificity=1 - wrong / sums[-1, 0], precision=right / (right + wrong))

@@ -10,7 +10,7 @@ def positive_note(tasks: TaskSet) -> list[Notice]:
     if tasks.positive is None:
         return []
     message = (
-        f"Recall, precision and thresholds are about finding {tasks.classes[tasks.positive]!r} in "
+        f"Recall, precision and effects are about finding {tasks.classes[tasks.positive]!r} in "
         f"{tasks.label!r}; positive= names another class."
     )
     return [Notice("positive", None, message)]

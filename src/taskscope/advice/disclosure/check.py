@@ -138,6 +138,7 @@ def release(
         fitted,
         _disclosure=disclosure,
         _competing=tuple(competing),
+        _positive=next((place for place, k in enumerate(common) if k == model._positive), None),
     )
     return Release(made, safe.loss)
 

@@ -24,7 +24,7 @@ from taskscope.data.options import ReadOptions
 from taskscope.data.tasks import Kind, TaskSet
 from taskscope.data.tasks.request import MIN_TARGET_ROWS
 from taskscope.engine.sample import Sample
-from taskscope.model.model import Model, _warn
+from taskscope.model.base import Model, warned
 
 _MOST_REWEIGHTING = 10.0
 _CHANCE_GAP = 2.0  # standard errors: a smaller gap between two tasks' levels is left alone
@@ -123,8 +123,7 @@ class EstimatorModel(Model):
         """What the estimator predicts, which for classes need not be the likeliest."""
         if not self._classes:
             return super().predict(data, **options)
-        frame, notices = self._encoder.read_untouched(data, **options)
-        _warn(notices, stacklevel=3)
+        frame = warned(*self._encoder.read_untouched(data, **options))
         return np.asarray(self.classes_[self._fitted.decide(frame)])
 
     def _respond(self, data: Any, options: ReadOptions) -> tuple[Array, tuple[Notice, ...]]:

@@ -76,6 +76,7 @@ def survey_model(
         assemble(replace(problem, encoder=encoder), predictor),
         _competing=tuple(competing),
         _errors=errors,
+        _positive=problem.tasks.positive,
         _posterior=posterior,
         _promise=Promise.of(metric.name, losses, highs, [*dense, np.concatenate(dense)]),
         provenance=origin,

@@ -155,7 +155,8 @@ class Together:
         self, task: Task, fitted: Fitted, scores: Array, folds: Sequence[Fold]
     ) -> HeldOutRows:
         means, groups = responses(fitted, scores), fitted.target.groups
-        return HeldOutRows.of_task(self.likelihood, task, self.tasks.classes, means, groups, folds)
+        rows = HeldOutRows.of_task(self.likelihood, task, self.tasks.classes, means, groups, folds)
+        return replace(rows, positive=self.tasks.positive)
 
     def _competing_scores(self, member: int, sample: Sample) -> Array:
         """Of the competing hazard, if there is one, as the other tasks predict it."""

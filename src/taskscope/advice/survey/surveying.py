@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.advice.card.provenance import provenance, task_hashes
+from taskscope.advice.diagnostics.outcomes import beyond_follow_up, positive_note
 from taskscope.advice.survey.inputs import Family, read_families
 from taskscope.advice.survey.modeling import survey_model
 from taskscope.advice.survey.pairs import Judged, Site, Together
@@ -116,8 +117,8 @@ def survey(
         distances=frame(distances),
         tree=grow_tree(distances),
         explained_stress=float(embedding.explained_stress[-1]),
-        warnings=(*matrices.warnings(families), *_shared(first.warnings)),
-        notes=_shared(first.notes),
+        warnings=(*matrices.warnings(families), *_shared(first.warnings), *beyond_follow_up(first)),
+        notes=(*_shared(first.notes), *positive_note(first)),
     )
     return _with_groups(result, embedding.coordinates)
 

@@ -15,7 +15,7 @@ import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import expit, logit, ndtri, stdtrit
 
-from taskscope.advice.card.calibration import calibration_slope, observed_and_expected
+from taskscope.advice.card.calibration import observed_and_expected, recalibrated
 from taskscope.advice.card.rows import HeldOutRows
 from taskscope.core.arrays import Array
 from taskscope.engine.likelihoods.concordance import concordance
@@ -107,7 +107,8 @@ def _estimates(rows: HeldOutRows, nonnegative: bool, rng: np.random.Generator) -
         level = [np.log(observed.sum() / expected.sum()), rows.error_of_sum(influence)]
     else:
         level = [np.nan, np.nan]
-    return {ranked: _ranking(rows, rng), "slope": calibration_slope(rows), ratio: np.array(level)}
+    slope = recalibrated(rows, slope=True)
+    return {ranked: _ranking(rows, rng), "slope": slope, ratio: np.array(level)}
 
 
 def _ranking(rows: HeldOutRows, rng: np.random.Generator) -> Array:

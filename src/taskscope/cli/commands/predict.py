@@ -51,8 +51,8 @@ def predict(
     keep
         A column to copy into the output, such as an ID. Repeat for more.
     """
-    from taskscope.model.model import prediction_table
     from taskscope.model.storage.model_file import load_model
+    from taskscope.model.table import prediction_table
 
     check_out(out, suffixes=[".csv"], inputs=[new])
     table, guesses = prediction_table(

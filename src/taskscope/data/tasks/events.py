@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from taskscope.core.errors import InputError
 from taskscope.data.columns.table import Table
 from taskscope.data.remarks import quoted
 from taskscope.data.tasks.request import Request
-from taskscope.data.values.cells import FLAGS, spell, value_key
+from taskscope.data.values.cells import FLAGS, label_key
 
 CENSORED, EVENT, COMPETING = 0.0, 1.0, 2.0
 _WORDS = dict.fromkeys(["dead", "died", "death", "deceased", "event", "failed", "failure"], EVENT)
@@ -51,11 +50,6 @@ def read_events(columns: Sequence[tuple[Table, str]], request: Request) -> list[
     return found
 
 
-def _key(value: Any) -> str:
-    key = value_key(spell(value))
-    return f"{FLAGS[key]:.0f}" if key in FLAGS else key
-
-
 def _spellings(table: Table, name: str) -> list[tuple[str, ...]]:
     """For each distinct value: itself, then its word and its code if it has both, as in
     "1:DECEASED" or under a file's value labels."""
@@ -67,7 +61,7 @@ def _spellings(table: Table, name: str) -> list[tuple[str, ...]]:
             parts += [both[2], both[1]]
         elif numbers is not None:
             parts += numbers[cells.codes == place][:1].tolist()
-        found.append(tuple(map(_key, parts)))
+        found.append(tuple(map(label_key, parts)))
     return found
 
 
@@ -98,7 +92,9 @@ def _as_named(
     values: Sequence[tuple[str, ...]], request: Request, name: str
 ) -> dict[tuple[str, ...], float]:
     """What no option names is censored if it says so, or if no other value can be."""
-    events, competing = (set(map(_key, one)) for one in (request.event_value, request.competing))
+    events, competing = (
+        set(map(label_key, one)) for one in (request.event_value, request.competing)
+    )
     if both := events & competing:
         raise InputError(f"event_value= and competing= both name {quoted(sorted(both))}. Drop one.")
     found = {

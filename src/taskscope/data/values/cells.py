@@ -118,6 +118,12 @@ def value_key(word: str, *, match_case: bool = False) -> str:
     return word if match_case else word.casefold()
 
 
+def label_key(value: Any) -> str:
+    """The value's key, with every yes as "1" and every no as "0"."""
+    key = value_key(spell(value))
+    return f"{FLAGS[key]:.0f}" if key in FLAGS else key
+
+
 def are_flags(words: Sequence[str]) -> bool:
     """Whether these are all spellings of yes and no, other than just 1 and 0."""
     if len(words) > len(FLAGS):

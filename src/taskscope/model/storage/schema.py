@@ -41,47 +41,25 @@ from taskscope.model.storage.upgrades.documents import upgraded
 MODEL_FORMAT = 3
 Document = dict[str, Any]
 
-# A key of the file, and the field that holds it today.
-_SCALING = {
-    "center": "center",
-    "scale": "scale",
-    "limit": "limit",
-    "missing_flags": "flagged",
-    "asinh_columns": "skewed",
-    "asinh_origin": "knee",
-    "asinh_unit": "bend",
-    "asinh_center": "skewed_center",
-    "asinh_scale": "skewed_scale",
-    "ngrams": "ngrams",
-    "ties": "ties",
-    "levels": "levels",
-    "clock": "clock",
-}
-_TREES = {
-    "roots": "roots",
-    "columns": "column",
-    "thresholds": "threshold",
-    "children": "children",
-    "values": "value",
-}
-_ERRORS = {
-    "quantiles": "quantiles",
-    "power": "power",
-    "floor": "floor",
-    "nonnegative": "nonnegative",
-    "whole_numbers": "whole",
-    "slopes": "slopes",
-}
-_POSTERIOR = {
-    k: k for k in ("roots", "rest", "noise", "fitted", "added", "group", "seen", "batches")
-}
-_PROMISE = {k: k for k in ("metric", "losses", "highs", "rows", "center", "spread")}
+
+def _keys(same: str = "", **renamed: str) -> dict[str, str]:
+    """Each key of the file, and the field that holds it today."""
+    return {key: key for key in same.split()} | renamed
+
+
+_SCALING = _keys("center scale limit ngrams ties levels clock", missing_flags="flagged")
+_SCALING |= _keys(asinh_columns="skewed", asinh_origin="knee", asinh_unit="bend")
+_SCALING |= _keys(asinh_center="skewed_center", asinh_scale="skewed_scale")
+_TREES = _keys("roots children", columns="column", thresholds="threshold", values="value")
+_ERRORS = _keys("quantiles power floor nonnegative slopes", whole_numbers="whole")
+_POSTERIOR = _keys("roots rest noise fitted added group seen batches")
+_PROMISE = _keys("metric losses highs rows center spread")
 _TERMS: dict[str, tuple[type[Term], dict[str, str]]] = {
-    "linear": (Linear, {"features": "view"}),
-    "levels": (Levels, {"category": "place"}),
-    "smooth": (Smooth, {"features": "view"} | {k: k for k in ("centers", "scales", "projection")}),
-    "trees": (Forest, {k: k for k in ("trees", "link", "floor")}),
-    "fitted_source": (External, {"source": "place"}),
+    "linear": (Linear, _keys(features="view")),
+    "levels": (Levels, _keys(category="place")),
+    "smooth": (Smooth, _keys("centers scales projection", features="view")),
+    "trees": (Forest, _keys("trees link floor")),
+    "fitted_source": (External, _keys(source="place")),
 }
 
 
@@ -93,11 +71,9 @@ def write_model(model: AveragedModel) -> Document:
     def term(one: Term) -> Document:
         name = next(name for name, (kind, _) in _TERMS.items() if isinstance(one, kind))
         node = {"kind": name, "weights": one.weights, **_write(one, _TERMS[name][1])}
-        return (
-            node | {"trees": trees.setdefault(one.trees, len(trees))}
-            if isinstance(one, Forest)
-            else node
-        )
+        if isinstance(one, Forest):
+            node["trees"] = trees.setdefault(one.trees, len(trees))
+        return node
 
     def function(one: ScoreFunction) -> Document:
         terms = list(map(term, one.terms))
@@ -110,6 +86,7 @@ def write_model(model: AveragedModel) -> Document:
 
     return {
         "classes": [_write_label(label) for label in model._classes],
+        "positive": model._positive,
         "encoder": encoder,
         "encoder_arrays": encoder_arrays,
         "scaling": _write(model._scaler, _SCALING),
@@ -146,9 +123,8 @@ def read_model(document: Document, version: int) -> AveragedModel:
     def term(node: Document) -> Term:
         kind, keys = _TERMS[node["kind"]]
         node = node | {"trees": trees[node["trees"]]} if kind is Forest else node
-        if not np.isfinite(node["weights"]).all() or node.get("features", "table") not in get_args(
-            View
-        ):
+        view = node.get("features", "table")
+        if not np.isfinite(node["weights"]).all() or view not in get_args(View):
             raise ValueError("a term is out of range")
         return kind(node["weights"], **_fields(node, keys))
 
@@ -157,11 +133,7 @@ def read_model(document: Document, version: int) -> AveragedModel:
         return ScoreFunction(node["intercepts"], terms, abs(float(node["dispersion"])))
 
     def source(node: Document) -> FittedSource:
-        own = (
-            read_model(node["model"], node.get("format", version))
-            if "model" in node
-            else node["object"]
-        )
+        own = read_model(node["model"], version) if "model" in node else node["object"]
         return FittedSource(node["name"], own)
 
     predictor = Predictor(
@@ -183,27 +155,19 @@ def read_model(document: Document, version: int) -> AveragedModel:
     codes = np.zeros((1, len(encoder.coded)), dtype=np.int32)
     row = scaler.transform(Encoded(np.zeros((1, len(encoder.columns))), text, codes=codes))
     row = replace(row, external=np.zeros((1, len(fitted), likelihood.width)))
-    trials = [
-        predictor.predict(row),
-        *(likelihood.mean(f.predict(row)) for f in predictor.every_function),
-    ]
+    trials = [likelihood.mean(one.predict(row)) for one in predictor.every_function]
+    trials.append(predictor.predict(row))
     if np.shape(trials)[1:] != (1, likelihood.outputs) or not np.isfinite(trials).all():
         raise ValueError("the parts do not fit together")
     if classes and likelihood.probabilities(trials[0]).shape[1] != len(classes):
         raise ValueError("the classes are not those of the likelihood")
     if errors and (errors.quantiles.shape != LEVELS.shape or not errors.factors(row.table) > 0):
         raise ValueError("the errors do not fit")
-    provenance = json.loads(document["provenance"] or "null")
-    model = AveragedModel(
-        encoder,
-        classes,
-        scaler,
-        predictor,
-        fitted,
-        _errors=errors,
-        _disclosure=_read_disclosure(document.get("disclosure")),
-        provenance=provenance,
-    )
+    model = AveragedModel(encoder, classes, scaler, predictor, fitted, _errors=errors)
+    model.provenance = json.loads(document["provenance"] or "null")
+    model._disclosure = _read_disclosure(document.get("disclosure"))
+    if (positive := document.get("positive")) is not None:
+        model._positive = range(len(classes)).index(positive)
     model._competing = tuple(map(function, document.get("competing", ())))
     for scores in (one.predict(row) for one in model._competing):
         if scores.shape != (1, likelihood.intercepts) or not np.isfinite(scores).all():
