@@ -21,7 +21,9 @@ from torch import nn
 from benchmarks import fashion
 from taskscope.neural import certify, spectrum
 from taskscope.neural.curvature.bounds.certification import Method
-from taskscope.neural.training import cosine, perceptron, predict, train
+from taskscope.neural.training.loop import cosine, train
+from taskscope.neural.training.losses import predict
+from taskscope.neural.training.networks import perceptron
 from taskscope.theory.spectra import input_spectrum, redundancy
 
 PRIOR_ROWS = 5000

@@ -23,7 +23,8 @@ from torch import nn
 
 from benchmarks import fashion
 from taskscope.neural import spectrum
-from taskscope.neural.training import seeded, train
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.loop import train
 
 TOP = 20
 AGREEMENT = 1e-4

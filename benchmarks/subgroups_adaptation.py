@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 from taskscope.neural.groups.auxiliary import adapt_auxiliary
 from taskscope.neural.groups.tuning import fine_tune
-from taskscope.neural.training import predict
+from taskscope.neural.training.losses import predict
 
 CASES = {
     "small change": {"change": 0.5},

@@ -20,7 +20,10 @@ from torch import nn
 
 import taskscope as ts
 from benchmarks import fashion
-from taskscope.neural.training import perceptron, predict, seeded, train
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.loop import train
+from taskscope.neural.training.losses import predict
+from taskscope.neural.training.networks import perceptron
 
 TASKS = {
     "tops": (0, 2, 4, 6),

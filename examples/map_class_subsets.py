@@ -5,7 +5,7 @@ python -m examples.map_class_subsets OUT
 
 import taskscope as ts
 from examples.map_common import start, subset, train_and_record
-from taskscope.neural.training import perceptron
+from taskscope.neural.training.networks import perceptron
 
 SUBSETS = {
     "all ten": range(10),

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import fashion
-from taskscope.neural.training import train
+from taskscope.neural.training.loop import train
 
 
 def start(description):

@@ -12,7 +12,7 @@ from torch import nn
 
 import taskscope as ts
 from examples.map_common import start, train_and_record
-from taskscope.neural.training import convnet, perceptron
+from taskscope.neural.training.networks import convnet, perceptron
 
 
 class Attention(nn.Module):

@@ -15,7 +15,10 @@ from torch.nn import functional
 
 import taskscope as ts
 from examples.map_common import start, subset, train_and_record
-from taskscope.neural.training import perceptron, predict, seeded, supervised_loss, train
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.loop import train
+from taskscope.neural.training.losses import predict, supervised_loss
+from taskscope.neural.training.networks import perceptron
 
 BASE, NOVEL = (0, 1, 2, 5, 8), (3, 4, 6, 7, 9)
 WIDTH, STEPS, SHOTS, DRAWS = 128, 3000, 10, 8

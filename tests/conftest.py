@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,11 @@ import pytest
 # Test workers already fill the cores, and thread pools on top of them only contend.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(variable, "1")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the million objects of the libraries that are now imported."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

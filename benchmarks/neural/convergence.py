@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.neural.entropy import BATCH, BRISK, DECAY, REPLICAS, accuracy, images, sgd
 from taskscope import InputError
 from taskscope.neural import train_local_entropy
-from taskscope.neural.training import perceptron
+from taskscope.neural.training.networks import perceptron
 
 BUDGETS = (100, 200, 400, 800, 1600, 3200)  # gradient evaluations in sequence, on each device
 ERRORS = (0.18, 0.17, 0.16, 0.15)

@@ -11,7 +11,10 @@ from benchmarks.neural import corpora
 from benchmarks.neural.protocol import Arm, compare, paired
 from taskscope import InputError
 from taskscope.neural import train_local_entropy
-from taskscope.neural.training import convnet, cosine, perceptron, predict, seeded, train
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.loop import cosine, train
+from taskscope.neural.training.losses import predict
+from taskscope.neural.training.networks import convnet, perceptron
 
 BATCH, DECAY, REPLICAS = 64, 1e-3, 3
 # Short inner loops with a brisk outer step, as the rival of each method's published settings.

@@ -15,7 +15,7 @@ from taskscope.neural import few_shot_episodes, fit_few_shot, pretrain_backbone
 from taskscope.neural.few_shot.episodes import Sampler
 from taskscope.neural.few_shot.networks import Features, directions
 from taskscope.neural.priors.views import shifted
-from taskscope.neural.training import seeded
+from taskscope.neural.training.context import seeded
 
 BASE_CLASSES = [0, 1, 2, 5, 8]
 KINDS = {"1-shot": (1, None), "1-shot uneven": (1, 2.0), "5-shot": (5, None)}
@@ -68,7 +68,7 @@ def arm(name, learner, settings, pools, *, tuning):
 def contest(title, halves, network, *, ways, episodes, tuning):
     for kind, (shots, concentration) in KINDS.items():
         pools = [
-            (torch.as_tensor(X), Sampler.of(y, ways, shots, 15, concentration)) for X, y in halves
+            (torch.as_tensor(X), Sampler(y, ways, shots, 15, concentration)) for X, y in halves
         ]
         make = partial(arm, pools=pools, tuning=tuning)
         fit = partial(ours, model=network)

@@ -14,9 +14,10 @@ from benchmarks.neural import corpora
 from benchmarks.neural.protocol import RESULTS, TUNING_SEED, Arm, compare, paired
 from taskscope.neural import Representation, free_energy, iso_classification
 from taskscope.neural.energy.objective import Relaxation, measure
-from taskscope.neural.energy.representation import starting_model
-from taskscope.neural.energy.tasks import prepare
-from taskscope.neural.training import cosine, perceptron, predict, train
+from taskscope.neural.energy.representation import prepare, starting_model
+from taskscope.neural.training.loop import cosine, train
+from taskscope.neural.training.losses import predict
+from taskscope.neural.training.networks import perceptron
 
 SEEDS, STAGES, ROUNDS, STEPS = 5, 5, 3, 50
 UPDATES = STAGES * ROUNDS * STEPS  # the most that steering may take, and what the others get
@@ -66,7 +67,7 @@ def supervised(model, pair, which, *, smoothing=0.0, **settings):
         logits = model(batch[0])[:, fit.span]
         return torch.nn.functional.cross_entropy(logits, batch[1], label_smoothing=smoothing)
 
-    rows, watched = (fit.inputs, fit.labels), (held.inputs, held.labels)
+    rows, watched = (fit.X, fit.y), (held.X, held.y)
     settings |= {"batch_size": 64, "schedule": cosine, "seed": pair.seed}
     train(model, rows, loss=loss, validation=None if smoothing else watched, **settings)
     return model
@@ -74,7 +75,7 @@ def supervised(model, pair, which, *, smoothing=0.0, **settings):
 
 def scores(model, pair):
     tasks = [pair.tasks(part)[1][1] for part in (2, 3)]
-    right = [predict(model, t.inputs)[:, t.span].argmax(1) == t.labels for t in tasks]
+    right = [predict(model, t.X)[:, t.span].argmax(1) == t.y for t in tasks]
     return [float(hits.double().mean()) for hits in right]
 
 

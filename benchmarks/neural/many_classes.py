@@ -16,8 +16,8 @@ import transformers
 from benchmarks.neural.corpora import MODEL
 from benchmarks.neural.protocol import paired
 from taskscope import neural
-from taskscope.neural.training import predict
 from taskscope.neural.training.calling import embed
+from taskscope.neural.training.losses import predict
 
 FOLDER = Path("/usr/share/wordnet")
 CLASSES, ROWS, TOKENS = 40, 80, 12  # rows of each class

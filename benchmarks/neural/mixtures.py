@@ -18,10 +18,11 @@ import transformers
 from torch import nn
 
 from benchmarks.neural.protocol import RESULTS
-from taskscope.neural.mixtures.deciding import advise_mixture
+from taskscope.neural.advising import advise_mixture
 from taskscope.neural.mixtures.runs import MixtureRuns
-from taskscope.neural.training.gathering import as_rows
-from taskscope.neural.training.scoring import Scorer
+from taskscope.neural.training.losses import Scorer
+from taskscope.neural.training.optimizers import Training
+from taskscope.neural.training.tasks import as_rows
 
 LANGUAGE_MODEL, ENCODER = "distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2"
 TOKENS, CORPUS_ROWS, TEST_ROWS = 24, 900, 600
@@ -168,7 +169,7 @@ def head_case(folder, case):
 def measure(data, model, settings, checkpoint):
     """Test losses. Each mixture is trained on all target rows, and stopped at its best step."""
     test = data.pop("test")
-    runs = MixtureRuns(data, model, checkpoint=checkpoint, **settings)
+    runs = MixtureRuns(data, model, Training(checkpoint=checkpoint, **settings))
     options = {"confidence": 0.95, "margin": 0.01, "seed": 0, "label": "label"}
     advice = advise_mixture(runs, runs.default_budget(), **options)
     fixed = {

@@ -11,7 +11,9 @@ from benchmarks.neural import corpora
 from benchmarks.neural.protocol import TUNING_SEED, Arm, compare, paired
 from taskscope.neural import deep_reference_prior
 from taskscope.neural.priors.views import default_views
-from taskscope.neural.training import cosine, predict, seeded, supervised_loss, train
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.loop import cosine, train
+from taskscope.neural.training.losses import predict, supervised_loss
 from taskscope.neural.training.optimizers import nesterov
 
 LABELED, UNLABELED = 32, 64  # rows in a batch; an unlabeled one passes twice

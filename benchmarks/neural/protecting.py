@@ -11,7 +11,9 @@ import scipy.ndimage
 import taskscope as ts
 from benchmarks import fashion
 from benchmarks.neural.protocol import RESULTS, paired
-from taskscope.neural.training import cosine, mean_loss, perceptron, train
+from taskscope.neural.training.loop import cosine, train
+from taskscope.neural.training.losses import mean_loss
+from taskscope.neural.training.networks import perceptron
 
 SEEDS = 5
 PROTECTED = (5, 20, 80)

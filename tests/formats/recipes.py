@@ -24,7 +24,7 @@ from torch import nn
 import taskscope as ts
 from taskscope.cli.app import main
 from taskscope.data.encoding.cache import EmbeddingCache
-from taskscope.neural.training import train
+from taskscope.neural.training.loop import train
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 VECTORS = {b"first": [1.5, -2.0, 0.25], b"second": [0.0, 3.0, 8.0]}

@@ -7,7 +7,7 @@ import torch
 import transformers
 from torch.utils.data import DataLoader
 
-from taskscope.neural.training import seeded
+from taskscope.neural.training.context import seeded
 
 VOCABULARY, PAD = 30, 29
 

@@ -11,9 +11,10 @@ from torch.utils.data import DataLoader
 
 import taskscope as ts
 from taskscope import neural
-from taskscope.neural.training import mean_loss, seeded, train
-from taskscope.neural.training.gathering import as_rows
-from taskscope.neural.training.scoring import Scorer
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.loop import train
+from taskscope.neural.training.losses import Scorer, mean_loss
+from taskscope.neural.training.tasks import as_rows
 from tests.neural import hub
 
 QUICK = {"steps": 4, "lr": 0.02, "runs": 4}

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 
 import taskscope as ts
 from taskscope import neural
-from taskscope.neural.training import predict, seeded
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.losses import predict
 from tests.neural import hub
 
 

@@ -13,7 +13,8 @@ from torch import nn
 
 import taskscope as ts
 from taskscope import neural
-from taskscope.neural.training import predict, seeded
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.losses import predict
 from tests.formats import recipes
 from tests.neural import hub
 

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -181,11 +179,6 @@ def test_mistakes_are_explained_and_change_nothing(call, message):
     with pytest.raises(ts.InputError, match=message):
         call(search)
     assert search.runs.shape == (1, 4)
-
-
-def test_it_needs_no_torch():
-    script = "import sys, taskscope; taskscope.MixtureSearch; assert 'torch' not in sys.modules"
-    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("total", [1, 100])

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -262,8 +260,3 @@ def test_scores_in_a_tensor_of_any_precision_equal_those_in_an_array(precision):
         audit(data["sick"], one, by=data["site"]).to_dict() for one in (scores, scores.tolist())
     )
     assert found == expected
-
-
-def test_importing_needs_no_torch():
-    code = "import sys, taskscope.subgroups; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

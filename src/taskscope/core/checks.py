@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, suggest
+
+T = TypeVar("T")
 
 
 def numbers(
@@ -82,3 +85,9 @@ def per_task(
 ) -> Array:
     """One number per task."""
     return np.array([number(name, one, low=low, high=high) for one in entries(name, value, tasks)])
+
+
+def among(make: Callable[..., T], arguments: Mapping[str, Any], **others: Any) -> T:
+    """Call `make` with those of a function's `locals()` that it takes, and with `others`."""
+    names = inspect.signature(make).parameters.keys() & arguments.keys()
+    return make(**{name: arguments[name] for name in names} | others)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 _NAMES_SHOWN = 12
@@ -20,6 +20,11 @@ class Notice:
     code: str
     source: str | None
     message: str
+
+
+def notices(texts: Mapping[str, object]) -> tuple[Notice, ...]:
+    """A notice for each code that has a text. `condition and text` thus gives one or none."""
+    return tuple(Notice(code, None, str(text)) for code, text in texts.items() if text)
 
 
 def listing(names: Iterable[object]) -> str:

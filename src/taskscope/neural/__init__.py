@@ -8,8 +8,7 @@ require("torch", extra="neural")
 from taskscope.neural.advising import advise
 from taskscope.neural.curvature.bounds.certificate import Certificate
 from taskscope.neural.curvature.bounds.certification import certify
-from taskscope.neural.curvature.spectra import spectrum
-from taskscope.neural.curvature.spectrum_result import Spectrum
+from taskscope.neural.curvature.spectra import Spectrum, spectrum
 from taskscope.neural.energy.process import iso_classification
 from taskscope.neural.energy.representation import Representation
 from taskscope.neural.energy.surface import free_energy
@@ -28,9 +27,8 @@ from taskscope.neural.sharing.fitting import train_shared
 from taskscope.neural.sharing.network import SharedNetwork
 from taskscope.neural.training.storing import load
 from taskscope.neural.transfer.coupled import transfer_distance
-from taskscope.neural.transfer.datasets import dataset_distance
 from taskscope.neural.transfer.fisher import task2vec, task2vec_distance
-from taskscope.neural.transfer.scores import imprint, leep, logme, rank_encoders
+from taskscope.neural.transfer.scores import dataset_distance, imprint, leep, logme, rank_encoders
 from taskscope.neural.zoo.ensemble import ModelZoo
 
 __all__ = [

@@ -17,9 +17,9 @@ from taskscope.core.checks import count
 from taskscope.core.errors import InputError
 from taskscope.core.extras import require
 from taskscope.data.runs.outputs import is_causal, next_tokens
-from taskscope.neural.training import predict, resolve_device, seeded
 from taskscope.neural.training.batches import is_array
-from taskscope.neural.training.losses import two_logits
+from taskscope.neural.training.context import resolve_device, seeded
+from taskscope.neural.training.losses import predict, two_logits
 
 if TYPE_CHECKING:
     from taskscope import Recorder

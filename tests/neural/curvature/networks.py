@@ -10,7 +10,7 @@ from torch.func import functional_call
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from taskscope.neural.training import seeded
+from taskscope.neural.training.context import seeded
 
 
 class Attention(nn.Module):

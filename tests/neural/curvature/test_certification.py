@@ -16,7 +16,9 @@ from taskscope import InputError
 from taskscope.neural import Certificate, certify
 from taskscope.neural.curvature.bounds import sample
 from taskscope.neural.curvature.bounds.certification import Method
-from taskscope.neural.training import predict, seeded, train
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.loop import train
+from taskscope.neural.training.losses import predict
 from tests.neural.curvature.networks import NETWORKS, example
 
 METHODS = get_args(Method)
@@ -56,7 +58,9 @@ def test_bounds_hold_over_repeated_draws_of_a_task_with_known_error(method):
     bounds = []
     for repeat in range(5):
         options = {"method": method, "steps": 40, "draws": 5000, "attempts": 1, "seed": repeat}
-        found = certify(nn.Linear(3, 1, bias=False), task(seed=repeat), **options)
+        with seeded(repeat):  # or its start would depend on the tests that ran before
+            model = nn.Linear(3, 1, bias=False)
+        found = certify(model, task(seed=repeat), **options)
         block, posterior = found._posterior.blocks[0], found._posterior
         noise = np.random.default_rng(0).normal(size=(5000, 3))
         offsets = noise * posterior.variance(block).sqrt().detach().numpy()

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from taskscope import InputError
 from taskscope.neural import spectrum
 from taskscope.neural.curvature.lanczos import top_eigenpairs
-from taskscope.neural.training import seeded
+from taskscope.neural.training.context import seeded
 from tests.neural.curvature.networks import NETWORKS, dense_matrices, example
 
 MATRICES = ["fisher", "empirical_fisher", "hessian", "jacobian"]

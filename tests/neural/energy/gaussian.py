@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import taskscope as ts
-from taskscope.neural.training import seeded
+from taskscope.neural.training.context import seeded
 
 COVARIANCE, SLOPES, NOISE = np.diag([4.0, 1.0]), np.array([0.6, 0.8]), 0.1
 ROWS = 256

@@ -14,7 +14,7 @@ import taskscope as ts
 from benchmarks.neural.free_energy import digits
 from taskscope.neural import Representation, iso_classification
 from taskscope.neural.energy import objective
-from taskscope.neural.training import seeded
+from taskscope.neural.training.context import seeded
 from tests.neural.energy import gaussian
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "iso-classification-checkpoint-1.safetensors"

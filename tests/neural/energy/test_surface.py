@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import taskscope as ts
 from taskscope.neural import Representation, free_energy
 from taskscope.neural.energy import objective
-from taskscope.neural.energy.diagnosis import surface_warnings
+from taskscope.neural.energy.surface import surface_warnings
 from tests.neural.energy import gaussian
 
 FIXTURE = Path(__file__).parents[2] / "fixtures" / "free-energy-checkpoint-1.safetensors"

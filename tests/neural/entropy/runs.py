@@ -10,7 +10,8 @@ import torch
 from torch import distributed, nn
 
 import taskscope as ts
-from taskscope.neural.training import seeded, supervised_loss
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.losses import supervised_loss
 
 
 def rows(count=120, seed=0):

@@ -1,7 +1,4 @@
-import os
 import socket
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -9,6 +6,7 @@ from torch.testing import assert_close
 
 import taskscope as ts
 from tests.neural.entropy import runs
+from tests.neural.processes import run_script
 
 EXACTLY = {"rtol": 0, "atol": 0}
 
@@ -20,10 +18,9 @@ def workers(tmp_path_factory):
     if not (loopback and torch.distributed.is_available()):
         pytest.skip("needs torch.distributed and a loopback interface")
     folder = tmp_path_factory.mktemp("workers")
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": loopback[0]}
-    subprocess.run(
-        [sys.executable, runs.__file__, folder], env=environment, check=True, timeout=300
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOO_SOCKET_IFNAME", loopback[0])
+        assert run_script(runs.__file__, folder) == 0
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
 

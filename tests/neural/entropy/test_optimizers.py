@@ -11,7 +11,9 @@ from torch import nn
 
 import taskscope as ts
 from taskscope.neural import EntropySGD, Parle
-from taskscope.neural.training import perceptron, seeded, train
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.loop import train
+from taskscope.neural.training.networks import perceptron
 
 PLAIN = {"noise": 0.0, "momentum": 0.0, "outer_momentum": 0.0, "scoping": 0.0}
 

@@ -71,7 +71,7 @@ def test_the_episodes_do_not_depend_on_the_methods(compared):
 @pytest.mark.parametrize(("concentration", "spread"), [(None, 0), (2, 0.128)])
 def test_episodes_keep_rows_apart_and_have_the_shares_asked_for(concentration, spread):
     y, rng = DIGITS[1], np.random.default_rng(0)
-    sampler, shares = Sampler.of(y, 5, 2, 15, concentration), []
+    sampler, shares = Sampler(y, 5, 2, 15, concentration), []
     for _ in range(300):
         support, labels, queries, truth = sampler.draw(rng)
         classes = y[support[::2]]

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import taskscope as ts
 from taskscope.neural import episode_hardness, fit_few_shot, pretrain_backbone
-from taskscope.neural.training import seeded
+from taskscope.neural.training.context import seeded
 
 SUPPORT = np.eye(2), [0, 1]
 QUERIES = np.array([[3.0, 4.0], [1.0, 0.0]]), [1, 0]

@@ -13,7 +13,7 @@ from benchmarks.subgroups_adaptation import mixed_factors
 from taskscope.neural.groups.auxiliary import adapt_auxiliary
 from taskscope.neural.groups.flow import ConditionalFlow
 from taskscope.neural.groups.tuning import fine_tune
-from taskscope.neural.training import predict
+from taskscope.neural.training.losses import predict
 
 
 def linear(weights):

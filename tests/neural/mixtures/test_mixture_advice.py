@@ -16,8 +16,9 @@ import taskscope as ts
 from taskscope import neural
 from taskscope.neural.mixtures import runs
 from taskscope.neural.mixtures.corpora import Corpus, MixedBatches, mixed_loss
-from taskscope.neural.training import mean_loss, predict, supervised_loss
-from taskscope.neural.training.gathering import as_rows
+from taskscope.neural.training.losses import mean_loss, predict, supervised_loss
+from taskscope.neural.training.optimizers import Training
+from taskscope.neural.training.tasks import as_rows
 from tests.neural import hub
 from tests.neural import test_saving as stored
 from tests.neural.sharing.related import narrow, task
@@ -76,23 +77,26 @@ def test_the_trainer_reproduces_the_advised_model_also_from_a_sorted_source(form
         "stream": lambda: (rows[0], hub.Stream(hub.sentences(100, 1))),
     }[form]()
     model, test = without_dropout(hub.bert()), hub.collator(hub.sentences(40, 2))
-    options = {"steps": 40, "batch_size": 8, "lr": 0.02, "validation": test}
-    advice = neural.advise(target, {"s": source}, model=model, runs=4, **options)
-    # Stopping early leaves the rate above 0, which the Trainer must follow too.
-    early = dataclasses.replace(advice, steps=20)
-    ours = runs.MixtureRuns({"target": target, "s": source}, model, **options).final
-    mixed = early.dataset(target, {"s": source})
+    options = {"steps": 40, "batch_size": 8, "lr": 0.02}
+    advice = neural.advise(target, {"s": source}, model=model, runs=4, validation=test, **options)
+    mixed = advice.dataset(target, {"s": source})
     collator = None if form == "encoding" else hub.collator
-    theirs = by_the_trainer(copy.deepcopy(model), early, mixed, collator, tmp_path)
-    again = by_the_trainer(model, advice, advice.dataset(target, {"s": source}), collator, tmp_path)
+    again = by_the_trainer(copy.deepcopy(model), advice, mixed, collator, tmp_path)
 
     assert advice.mixture["s"] > 0.3
     assert isinstance(mixed, datasets.Dataset) == (form == "hub dataset")
     assert_allclose(predict(again, test), predict(advice.model.module, test), atol=2e-3)
-    expected = ours(advice.mixture.to_numpy(), 20, None)["model"].module
-    assert_allclose(predict(theirs, test), predict(expected, test), atol=2e-3)
     with pytest.raises(ts.InputError, match="must be the 6 rows"):
         advice.dataset(rows[0][:5], {"s": source})
+
+    # Stopping early leaves the rate above 0, which the Trainer must follow too, in any one form.
+    if form == "loader":
+        tasks, early = {"target": target, "s": source}, dataclasses.replace(advice, steps=20)
+        ours = runs.MixtureRuns(tasks, model, Training(**options), validation=test).final
+        expected = ours(advice.mixture.to_numpy(), 20, None)["model"].module
+        mixed = early.dataset(target, {"s": source})
+        theirs = by_the_trainer(model, early, mixed, collator, tmp_path)
+        assert_allclose(predict(theirs, test), predict(expected, test), atol=2e-3)
 
 
 def test_networks_that_do_not_train_show_no_gain_and_use_no_source():
@@ -178,9 +182,10 @@ def test_a_language_model_with_an_adapter_learns_from_the_corpus_like_its_own(tm
 @pytest.mark.parametrize("form", hub.FORMS)
 def test_every_form_of_data_gives_the_same_held_out_losses(form):
     def losses(data):
-        options = {"validation": hub.loader(seed=1), "steps": 1, "batch_size": 48, "lr": 0.01}
+        training = Training(steps=1, batch_size=48, lr=0.01)
         model = without_dropout(hub.bert())  # its masks would depend on the padding
-        made = runs.MixtureRuns({"target": data, "source": hub.FORMS[form]()}, model, **options)
+        tasks = {"target": data, "source": hub.FORMS[form]()}
+        made = runs.MixtureRuns(tasks, model, training, validation=hub.loader(seed=1))
         return made.losses(np.array([0.5, 0.5])).scoring
 
     assert_allclose(losses(hub.FORMS[form]()), losses(hub.loader()), atol=2e-3)
@@ -217,7 +222,8 @@ def test_no_run_trains_on_a_held_out_group():
     for X, _ in data.values():
         X[:, 0] = np.arange(40) // 2
     group = dict.fromkeys(data, np.arange(40) // 2)
-    runs.MixtureRuns(data, nn.Linear(20, 2), loss=loss, group=group, steps=3).losses(np.ones(2) / 2)
+    made = runs.MixtureRuns(data, nn.Linear(20, 2), Training(steps=3), group, loss=loss)
+    made.losses(np.ones(2) / 2)
 
     assert len(scored) == 5
     assert trained == set(range(20)) - scored

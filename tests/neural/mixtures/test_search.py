@@ -5,11 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import roc_auc_score
 
+from taskscope.neural.advising import advise_mixture
 from taskscope.neural.mixtures import search
-from taskscope.neural.mixtures.deciding import advise_mixture
-from taskscope.neural.mixtures.halves import Halves
 from taskscope.neural.mixtures.heads import discordance
-from taskscope.neural.mixtures.search import feasible, weights_of
+from taskscope.neural.mixtures.search import Halves, feasible, weights_of
 
 
 class Runs(search.Runs):

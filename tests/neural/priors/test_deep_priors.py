@@ -21,7 +21,7 @@ from taskscope.neural.priors.objective import (
     particle_entropy,
 )
 from taskscope.neural.priors.particles import Averaged, Ensemble
-from taskscope.neural.training import seeded
+from taskscope.neural.training.context import seeded
 
 SMALL = {"particles": 2, "batch_size": 8, "unlabeled_batch_size": 32}
 

@@ -9,8 +9,7 @@ from torch import nn
 
 import taskscope as ts
 from taskscope.neural import SharedNetwork, advise
-from taskscope.neural.mixtures.heads import in_terms_of
-from taskscope.neural.mixtures.splits import split_tasks
+from taskscope.neural.mixtures.heads import in_terms_of, split_tasks
 from taskscope.neural.sharing.recipe import Recipe
 from taskscope.neural.training.tasks import read_task
 from tests.neural.sharing.related import narrow, task

@@ -8,16 +8,11 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from taskscope import InputError
-from taskscope.neural.training import (
-    cosine,
-    default_network,
-    mean_loss,
-    perceptron,
-    predict,
-    seeded,
-    train,
-)
 from taskscope.neural.training.checkpoints import opened, state_bytes
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.loop import cosine, train
+from taskscope.neural.training.losses import mean_loss, predict
+from taskscope.neural.training.networks import default_network, perceptron
 
 
 def blobs(rows=96, seed=0):

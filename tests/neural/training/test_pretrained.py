@@ -12,9 +12,12 @@ from torch import nn
 
 import taskscope as ts
 from taskscope import neural
-from taskscope.neural.training import context, predict, seeded, train
-from taskscope.neural.training.keywords import slowdown
-from taskscope.neural.training.probing import Probe
+from taskscope.neural.training import context
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.features import Probe
+from taskscope.neural.training.loop import train
+from taskscope.neural.training.losses import predict
+from taskscope.neural.training.optimizers import slowdown
 
 
 def rows(count=64, features=8):

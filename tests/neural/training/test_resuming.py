@@ -1,5 +1,5 @@
+import os
 import signal
-import subprocess
 import sys
 
 import pytest
@@ -8,17 +8,8 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from taskscope import InputError
-from taskscope.neural.training import cosine, perceptron, train
-
-KILLED = """
-import os, runpy, signal, sys
-
-def kill(progress):
-    if progress.history.steps == 10:
-        os.kill(os.getpid(), signal.SIGKILL)
-
-runpy.run_path(sys.argv[2])["run"](checkpoint=sys.argv[1], on_step=kill)
-"""
+from taskscope.neural.training.loop import cosine, train
+from taskscope.neural.training.networks import perceptron
 
 
 def run(**options):
@@ -34,12 +25,14 @@ def run(**options):
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
 def test_a_killed_process_resumes_to_the_weights_of_an_unbroken_run(tmp_path):
+    from tests.neural.processes import run_script  # which the script itself must not need
+
     path, seen = tmp_path / "run.safetensors", []
-    killed = subprocess.run([sys.executable, "-c", KILLED, path, __file__])
+    status = run_script(__file__, path)
     resumed, history = run(checkpoint=path, on_step=seen.append)
     whole, expected = run()
 
-    assert killed.returncode == -signal.SIGKILL
+    assert status == -signal.SIGKILL
     assert len(seen) == 12
     assert history == expected
     assert all(map(torch.equal, resumed.parameters(), whole.parameters()))
@@ -66,3 +59,12 @@ def test_a_terminal_is_shown_a_bar_and_a_pipe_is_not(monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     run(description="Teaching")
     assert "Teaching" in capsys.readouterr().err
+
+
+if __name__ == "__main__":
+
+    def kill(progress):
+        if progress.history.steps == 10:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    run(checkpoint=sys.argv[1], on_step=kill)

@@ -3,18 +3,16 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from scipy.ndimage import rotate
 from scipy.optimize import minimize
 from sklearn.datasets import load_digits
 
 from benchmarks.neural import two_points
-
-torch = pytest.importorskip("torch")
-
-from taskscope import InputError, geometry, neural, write_report  # noqa: E402
-from taskscope.neural.training import perceptron  # noqa: E402
-from taskscope.neural.transfer import lengths, plans  # noqa: E402
+from taskscope import InputError, geometry, neural, write_report
+from taskscope.neural.training.networks import perceptron
+from taskscope.neural.transfer import lengths
 
 X, Y = load_digits(return_X_y=True)
 LOW, HIGH = ((X[rows] / 16, Y[rows]) for rows in (Y < 5, Y >= 5))
@@ -46,15 +44,15 @@ def test_summed_angles_give_the_fisher_rao_distance_in_any_number_of_steps():
 
 def test_plans_reference_values():
     identity = np.eye(2)[None]
-    assert_allclose(plans.proximal_plan(identity, identity / 2, 4)[0, 0], [0.375, 0.125])
-    assert plans.entropic_plan(1 - identity, 1)[0, 0, 0] == pytest.approx(0.3655292893)
+    assert_allclose(lengths.proximal_plan(identity, identity / 2, 4)[0, 0], [0.375, 0.125])
+    assert lengths.entropic_plan(1 - identity, 1)[0, 0, 0] == pytest.approx(0.3655292893)
 
 
 @pytest.mark.parametrize("rho", [0.05, 3])
 def test_the_proximal_plan_agrees_with_a_general_solver(rho):
     costs, previous = np.random.default_rng(0).random((2, 4, 4)), np.full((2, 4, 4), 1 / 16)
     sums = np.vstack([np.kron(np.eye(4), np.ones(4)), np.kron(np.ones(4), np.eye(4))[1:]])
-    for cost, found in zip(costs, plans.proximal_plan(costs, previous, rho), strict=True):
+    for cost, found in zip(costs, lengths.proximal_plan(costs, previous, rho), strict=True):
         expected = minimize(
             lambda g, c=cost: g @ c.ravel() + rho / 2 * np.sum((g - 1 / 16) ** 2),
             previous[0].ravel(),
@@ -66,7 +64,7 @@ def test_the_proximal_plan_agrees_with_a_general_solver(rho):
 
 
 def test_a_sharp_entropic_plan_on_large_costs_keeps_its_mass():
-    plan = plans.entropic_plan(1e4 + np.random.default_rng(0).random((3, 8, 8)), 0.01)
+    plan = lengths.entropic_plan(1e4 + np.random.default_rng(0).random((3, 8, 8)), 0.01)
     assert_allclose(plan.sum(axis=2), 1 / 8)
     assert_allclose(plan.sum(axis=1), 1 / 8, rtol=0.01)
 

@@ -2,6 +2,7 @@ import copy
 
 import numpy as np
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from scipy.linalg import sqrtm
 from scipy.optimize import minimize
@@ -10,11 +11,10 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal
 from sklearn.datasets import load_digits
 
-torch = pytest.importorskip("torch")
-
-from taskscope import InputError, neural  # noqa: E402
-from taskscope.neural.training import convnet, perceptron, train  # noqa: E402
-from taskscope.neural.transfer import datasets, fisher  # noqa: E402
+from taskscope import InputError, neural
+from taskscope.neural.training.loop import train
+from taskscope.neural.training.networks import convnet, perceptron
+from taskscope.neural.transfer import fisher, scores
 
 X, Y = load_digits(return_X_y=True)
 X = (X / 16).astype(np.float32)
@@ -120,8 +120,8 @@ def test_task2vec_finds_halves_of_one_task_nearer_than_another_task(trained):
 def test_a_shifted_cloud_is_at_its_known_dataset_distance():
     cloud, labels = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 3
     shifted = cloud + np.array([3, 4])
-    gaussians = datasets._gaussian(cloud), datasets._gaussian(shifted)
-    assert np.sqrt(datasets._squared_wasserstein(*gaussians)) == pytest.approx(5)
+    gaussians = scores._gaussian(cloud), scores._gaussian(shifted)
+    assert np.sqrt(scores._squared_wasserstein(*gaussians)) == pytest.approx(5)
     assert neural.dataset_distance((cloud, labels), (shifted, labels)) == pytest.approx(7.0710678)
     itself = neural.dataset_distance((cloud, labels), (cloud, labels + 5), samples=25)
     assert itself == pytest.approx(0, abs=1e-6)
@@ -132,7 +132,7 @@ def test_the_distance_between_gaussians_equals_the_formula_with_matrix_roots():
     a, b = (rng.normal(size=(n, 3)) @ rng.normal(size=(3, 3)) for n in (20, 9))
     s, t = np.cov(a.T, bias=True), np.cov(b.T, bias=True)
     spread = np.trace(s + t - 2 * sqrtm(sqrtm(s) @ t @ sqrtm(s)))
-    found = datasets._squared_wasserstein(datasets._gaussian(a), datasets._gaussian(b))
+    found = scores._squared_wasserstein(scores._gaussian(a), scores._gaussian(b))
     assert found == pytest.approx(np.sum((a.mean(0) - b.mean(0)) ** 2) + spread)
 
 

@@ -50,7 +50,7 @@ def source_table(
     losses, grid = held_out.weight_losses, held_out.grid
     chosen = losses[np.arange(len(names)), np.abs(grid - weights[:, None]).argmin(axis=1), None]
     as_good = losses <= chosen + max(margin, 1e-9)
-    needed = _labels_needed(gains, pooled, target_rows, margin)
+    needed = labels_needed(gains, pooled, target_rows, margin)
     columns = {
         "rows": sizes[1:],
         "verdict": pd.array(verdicts, dtype="str"),
@@ -96,7 +96,7 @@ def worth(held_out: HeldOutPredictions, gains: Array, target_rows: int) -> Array
     return _rounded(target_rows * (curve.multiple_for(gains, 1 + _MOST_WORTH) - 1))
 
 
-def _labels_needed(gains: Array, pooled: Array, target_rows: int, margin: float) -> Array:
+def labels_needed(gains: Array, pooled: Array, target_rows: int, margin: float) -> Array:
     """Labels until some verdict applies, if estimates held and intervals shrank as 1/sqrt(n)."""
 
     def shrinkage(reach: Array, room: Array) -> Array:

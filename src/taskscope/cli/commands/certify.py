@@ -92,8 +92,11 @@ def certify(
     from taskscope.cli import networks
     from taskscope.cli.arrays import as_measurements, holds_arrays, read_arrays, read_plain_table
     from taskscope.data.tasks.loading import load_tasks
-    from taskscope.neural.curvature.bounds.certification import Settings
-    from taskscope.neural.curvature.bounds.defaults import certify_perceptron, certify_table
+    from taskscope.neural.curvature.bounds.certification import (
+        Settings,
+        certify_perceptron,
+        certify_table,
+    )
     from taskscope.report.pages.neural.certificate import summary
 
     inputs = [path for path in (data, weights, initial) if path is not None]

@@ -125,7 +125,7 @@ def spectrum(
             notices.append(Notice("no_redundancy", None, f"Redundancy was not probed. {error}"))
     if y is not None and network and _has_torch(notices):
         from taskscope import neural
-        from taskscope.neural.curvature.defaults import default_method, trained_perceptron
+        from taskscope.neural.curvature.spectra import default_method, trained_perceptron
 
         if build is None:
             module, y = trained_perceptron(X, y, arrays.groups, hidden or [100], device, seed)

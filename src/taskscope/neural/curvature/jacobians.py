@@ -1,4 +1,7 @@
-"""J v, the change of a network's outputs along a change v of its weights, by first derivatives.
+"""The two factors of a matrix of the weights, mean J' M J (Martens, 2020).
+
+J is the Jacobian of one row's outputs in the weights, and M a matrix of those outputs. The loss is
+cross-entropy for integer labels and mean squared error for floating-point ones.
 
 J' u is an ordinary backward pass. For J v there are three routes, of which the first that the
 model's operations support is taken.
@@ -6,21 +9,122 @@ model's operations support is taken.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
-from taskscope.neural.curvature.metrics import outputs_and_targets
+from taskscope.core.errors import InputError
 from taskscope.neural.curvature.problem import Problem
+from taskscope.neural.training import losses
+from taskscope.neural.training.calling import forward
 from taskscope.neural.training.collation import take
+from taskscope.neural.training.context import precise
 
 forward_ad: Any = torch.autograd.forward_ad  # which has no annotations
 
 Product = Callable[[Tensor], Tensor]
 Route = Callable[[Problem, Any, Tensor, Tensor], Product]  # of inputs, labels and outputs
+
+
+class Metric(NamedTuple):
+    """A positive semidefinite matrix M for each row of (rows, columns) outputs."""
+
+    apply: Callable[[Tensor], Tensor]  # M times a change of the outputs, row by row
+    rank: int
+    root: Callable[[int], Tensor]
+
+    def roots(self) -> Iterator[Tensor]:
+        """Vectors s, shaped as the outputs, whose outer products add up to each row's M."""
+        return map(self.root, range(self.rank))
+
+
+def outputs_and_targets(
+    model: nn.Module, inputs: Any, labels: Tensor, through: Any = None
+) -> tuple[Tensor, Tensor]:
+    """The outputs as (rows, columns), with class indices or with targets of the same shape.
+
+    Where tokens have labels, each of those tokens is a row.
+    """
+    outputs = forward(model, inputs, through)
+    if losses.is_by_token(outputs, labels):
+        return losses.token_rows(outputs, labels, shift=False)[:2]
+    if labels.is_floating_point():
+        rows = len(outputs)
+        return outputs.reshape(rows, -1), losses.numeric_labels(outputs, labels).reshape(rows, -1)
+    logits = losses.two_logits(outputs)
+    return logits, losses.class_labels(logits, labels)
+
+
+def metric(matrix: str, outputs: Tensor, targets: Tensor, logit: int | None = None) -> Metric:
+    """M for (rows, columns) outputs (Martens, 2020).
+
+    For the Fisher it is the loss's Hessian in the outputs: diag(p) - p p', or 2 I / columns. For
+    the empirical Fisher it is g g', with g the loss's gradient. For the Jacobian it is e e' for one
+    `logit`, or I / columns.
+    """
+    outputs, columns = outputs.detach(), outputs.shape[1]
+    regression = targets.is_floating_point()
+    if matrix == "fisher":
+        return _scaled(outputs, 2 / columns) if regression else _softmax(outputs)
+    if matrix == "empirical_fisher":
+        if regression:
+            return _rank_one(2 * (outputs - targets) / columns)
+        errors = precise(outputs).softmax(1) - functional.one_hot(targets, columns)
+        return _rank_one(errors.to(outputs.dtype))
+    if logit is None:
+        return _scaled(outputs, 1 / columns)
+    if not 0 <= logit < columns:
+        raise InputError(f"logit must lie between 0 and {columns - 1}, not {logit}.")
+    return _rank_one(_unit(outputs, logit))
+
+
+def sampled_root(matrix: str, outputs: Tensor, targets: Tensor, logit: int | None = None) -> Tensor:
+    """A random s whose outer product has the expectation M in each row, and 0 between rows."""
+    if matrix == "fisher" and not targets.is_floating_point():
+        chances = outputs.detach().softmax(1)
+        return chances.scatter_add(1, chances.multinomial(1), -chances.new_ones(len(chances), 1))
+    found = metric(matrix, outputs, targets, logit)
+    first = next(found.roots())
+    if found.rank == 1:
+        return first * torch.randn_like(first[:, :1]).sign()
+    return first.amax() * torch.randn_like(first).sign()
+
+
+def _unit(like: Tensor, column: int) -> Tensor:
+    unit = torch.zeros_like(like)
+    unit[:, column] = 1
+    return unit
+
+
+def _rank_one(root: Tensor) -> Metric:
+    return Metric(lambda change: root * (root * change).sum(1, keepdim=True), 1, lambda _: root)
+
+
+def _scaled(outputs: Tensor, scale: float) -> Metric:
+    """M = scale I."""
+    size, length = outputs.shape[1], math.sqrt(scale)
+    return Metric(lambda change: scale * change, size, lambda k: length * _unit(outputs, k))
+
+
+def _softmax(logits: Tensor) -> Metric:
+    """M = diag(p) - p p', in double precision since it cancels for confident rows."""
+    p = precise(logits).softmax(1)
+
+    def apply(change: Tensor) -> Tensor:
+        return (p * (change - (p * change).sum(1, keepdim=True))).to(logits.dtype)
+
+    def root(column: int) -> Tensor:
+        """The roots sqrt(p_c) (e_c - p) are one too many; a reflection folds the last one in."""
+        last = p[:, -1:].sqrt()
+        folded = last * (_unit(p, -1) - p) / (1 + last)
+        return (p[:, column, None].sqrt() * (_unit(p, column) - p - folded)).to(logits.dtype)
+
+    return Metric(apply, logits.shape[1] - 1, root)
 
 
 def gradients_at(outputs: Any, inputs: Sequence[Tensor], directions: Any) -> tuple[Tensor, ...]:
@@ -81,9 +185,8 @@ def by_rows(problem: Problem, inputs: Any, labels: Tensor, outputs: Tensor) -> P
     def product(vector: Tensor) -> Tensor:
         changes = []
         for row in range(len(labels)):
-            own = outputs_and_targets(problem.model, *take((inputs, labels), slice(row, row + 1)))[
-                0
-            ]
+            pair = take((inputs, labels), slice(row, row + 1))
+            own, _ = outputs_and_targets(problem.model, *pair)
             one = own.new_ones(())
             changes += [pull_back(value, problem.weights, one) @ vector for value in own.flatten()]
         return torch.stack(changes).view_as(outputs)

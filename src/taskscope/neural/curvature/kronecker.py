@@ -1,22 +1,148 @@
-"""Each layer's block of a curvature matrix as G (x) A (Martens and Grosse, 2015)."""
+"""Each layer's block of a curvature matrix as G (x) A (Martens and Grosse, 2015).
+
+A dense or convolutional layer applies one matrix to inputs a at one or more places, and gradients g
+flow back into its outputs. Its block mean (g g') (x) (a a') is taken as mean(g g') (x) mean(a a').
+"""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
+from taskscope.core.errors import InputError
 from taskscope.core.progress import track
-from taskscope.neural.curvature.jacobians import gradients_at
-from taskscope.neural.curvature.layers import Layer, input_rows, only_calls, output_rows, recording
-from taskscope.neural.curvature.metrics import metric, outputs_and_targets, sampled_root
+from taskscope.neural.curvature import jacobians
 from taskscope.neural.curvature.operators import Matrix
 from taskscope.neural.curvature.problem import Problem
-from taskscope.neural.training.collation import MASK
-from taskscope.neural.training.context import precise
+from taskscope.neural.training.calling import forward
+from taskscope.neural.training.collation import MASK, first_tensor, take
+from taskscope.neural.training.context import hooked, precise
+
+Layer = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
+Calls = dict[str, list[tuple[Tensor, Tensor]]]  # by layer, the input and output of each call
+
+_FORWARDS = {kind.forward for kind in (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)}
+
+
+def plain_layers(model: nn.Module, inputs: Any) -> dict[str, Layer]:
+    """The layers whose trainable weights act in one call of that layer and nowhere else."""
+    layers = {
+        name: module
+        for name, module in model.named_modules()
+        if isinstance(module, Layer)
+        and type(module).forward in _FORWARDS
+        and getattr(module, "groups", 1) == 1
+        and isinstance(module.weight, nn.Parameter)
+        and module.weight.requires_grad
+    }
+    with torch.enable_grad(), recording(layers) as calls:
+        uses = _uses(forward(model, inputs))
+    return {
+        name: layer
+        for name, layer in layers.items()
+        if len(calls[name]) == 1 and all(uses[id(weight)] == 1 for weight in weights_of(layer))
+    }
+
+
+def row_wise(model: nn.Module, layers: Mapping[str, Layer], inputs: Any) -> set[str]:
+    """Those of `layers` that are dense and see exactly one vector for each example."""
+    names = {name for name, layer in layers.items() if isinstance(layer, nn.Linear)}
+    # With two sizes of batch, a fixed length cannot pass for the number of rows.
+    for batch in (inputs, take(inputs, slice(max(len(first_tensor(inputs)) - 1, 1)))):
+        with torch.no_grad(), recording(layers) as calls:
+            rows = len(forward(model, batch))
+        names = {n for n in names if [x.shape[:-1] for x, _ in calls[n]] == [(rows,)]}
+    return names
+
+
+def weights_of(layer: Layer) -> list[Tensor]:
+    """The layer's weight, and its bias if that is trained: the last column of its matrix."""
+    trained_bias = layer.bias is not None and layer.bias.requires_grad
+    return [layer.weight, layer.bias] if trained_bias else [layer.weight]  # type: ignore[list-item]
+
+
+def matrix_shape(layer: Layer) -> tuple[int, int]:
+    """(outputs, inputs), with one more column for a bias."""
+    return len(layer.weight), layer.weight[0].numel() + len(weights_of(layer)) - 1
+
+
+@contextmanager
+def recording(layers: Mapping[str, Layer]) -> Iterator[Calls]:
+    """Collect the input and output of every call of these layers, while the block runs."""
+    calls: Calls = {name: [] for name in layers}
+
+    def record(name: str, _: nn.Module, args: Any, kwargs: Any, output: Tensor) -> Tensor:
+        calls[name].append((first_tensor(args or kwargs).detach(), output))
+        return output.clone()  # the next layer may work in place
+
+    hooks = [
+        layer.register_forward_hook(partial(record, name), prepend=True, with_kwargs=True)
+        for name, layer in layers.items()
+    ]
+    with hooked(hooks):
+        yield calls
+
+
+def only_calls(calls: Calls) -> tuple[list[Tensor], list[Tensor]]:
+    """Each layer's input, and each layer's output."""
+    for name, made in calls.items():
+        if len(made) != 1:
+            raise InputError(
+                f"The layer {name!r} runs once for some rows and {len(made)} times for others. "
+                "Only the methods 'lanczos' and 'density' handle such a model."
+            )
+    return [made[0][0] for made in calls.values()], [made[0][1] for made in calls.values()]
+
+
+def input_rows(layer: Layer, inputs: Tensor) -> Tensor:
+    """A row for each place where the layer's matrix is applied, ending in 1 for a bias."""
+    if not isinstance(layer, nn.Linear):
+        inputs = _patches(layer, inputs)
+    rows = inputs.reshape(-1, layer.weight[0].numel())
+    return functional.pad(rows, (0, 1), value=1.0) if len(weights_of(layer)) == 2 else rows
+
+
+def output_rows(layer: Layer, outputs: Tensor) -> Tensor:
+    """(rows x places, outputs): the counterpart of `input_rows`."""
+    last = outputs if isinstance(layer, nn.Linear) else outputs.movedim(1, -1)
+    return last.reshape(-1, len(layer.weight))
+
+
+def _patches(layer: nn.Conv1d | nn.Conv2d | nn.Conv3d, inputs: Tensor) -> Tensor:
+    """(rows, *places, channels, *kernel), for any stride, dilation and padding."""
+    spans = [d * (k - 1) + 1 for k, d in zip(layer.kernel_size, layer.dilation, strict=True)]
+    if isinstance(layer.padding, str):
+        pads = [((s - 1) // 2, s // 2) if layer.padding == "same" else (0, 0) for s in spans]
+    else:
+        pads = [(pad, pad) for pad in layer.padding]
+    mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
+    windows = functional.pad(inputs, [side for pad in reversed(pads) for side in pad], mode)
+    for axis, span in enumerate(spans):
+        windows = windows.unfold(2 + axis, span, layer.stride[axis])[..., :: layer.dilation[axis]]
+    return windows.movedim(1, 1 + len(spans))
+
+
+def _uses(outputs: Tensor) -> Counter[int]:
+    """How many operations on the way to `outputs` read each weight, by the weight's id."""
+    uses: Counter[int] = Counter()
+    seen, waiting = set(), [outputs.grad_fn] if outputs.grad_fn else []
+    while waiting:
+        for node, _ in waiting.pop().next_functions:
+            if hasattr(node, "variable"):
+                uses[id(node.variable)] += 1  # type: ignore[union-attr]
+            elif node is not None and node not in seen:
+                seen.add(node)
+                waiting.append(node)
+    return uses
 
 
 @dataclass(frozen=True)
@@ -54,7 +180,7 @@ def kronecker_factors(
     chunks = problem.chunks(max(problem.chunk_rows // repeats, 1)) if layers else ()
     for batch, labels in track(chunks, "Kronecker factors"):
         with recording(layers) as calls:
-            outputs, targets = outputs_and_targets(problem.model, batch, labels)
+            outputs, targets = jacobians.outputs_and_targets(problem.model, batch, labels)
         entering, leaving = only_calls(calls)
         for (name, layer), given in zip(layers.items(), entering, strict=True):
             mask = batch.get(MASK) if isinstance(batch, Mapping) else None
@@ -70,20 +196,15 @@ def kronecker_factors(
 
 
 def backward_flows(
-    outputs: Tensor,
-    targets: Tensor,
-    leaving: list[Tensor],
-    matrix: Matrix,
-    *,
-    sampled: bool = False,
+    outputs: Tensor, targets: Tensor, leaving: list[Tensor], matrix: Matrix, sampled: bool = False
 ) -> Iterator[tuple[Tensor, ...]]:
     """For each root of the outputs' metric, its gradient at each of `leaving`.
 
     A vocabulary has too many roots, so there one is `sampled` for each token.
     """
     given = matrix.name, outputs, targets, matrix.logit
-    for root in [sampled_root(*given)] if sampled else metric(*given).roots():
-        yield gradients_at(outputs, leaving, root)
+    for root in [jacobians.sampled_root(*given)] if sampled else jacobians.metric(*given).roots():
+        yield jacobians.gradients_at(outputs, leaving, root)
 
 
 def eigenbasis(factor: Tensor) -> tuple[Tensor, Tensor | None]:

@@ -1,10 +1,15 @@
-"""Eigenvalues from products alone: the largest by block Lanczos, and all as a density."""
+"""Eigenvalues from products alone: the largest by block Lanczos, and all as a density.
+
+For a symmetric A, Lanczos' method builds an orthonormal basis Q of the span of v, A v, A^2 v, ...
+The eigenvalues of Q'A Q approach A's largest, and are the nodes of a Gauss rule for its spectral
+density (Wu and Simon, 2000; Ubaru, Chen and Saad, 2017).
+"""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
@@ -22,8 +27,7 @@ _PRODUCTS_PER_VALUE = 200
 _FLOOR = 8
 
 
-@dataclass(frozen=True)
-class Eigenpairs:
+class Eigenpairs(NamedTuple):
     """The top of a symmetric matrix's spectrum."""
 
     values: Array  # largest first
@@ -48,9 +52,8 @@ def top_eigenpairs(multiply: Multiply, like: Tensor, count: int, *, room: int) -
 
 def _may_hide_copies(values: Array, block: int, dtype: torch.dtype) -> bool:
     """Whether `block` values are equal, and yet larger than the last."""
-    blur = 20 * _TOLERANCE[dtype] * np.abs(values) + _FLOOR * torch.finfo(dtype).eps * abs(
-        values[0]
-    )
+    floor = _FLOOR * torch.finfo(dtype).eps * abs(values[0])
+    blur = 20 * _TOLERANCE[dtype] * np.abs(values) + floor
     heads = slice(len(values) - block + 1)
     equal = values[heads] - values[block - 1 :] <= blur[heads]
     return bool((equal & (values[heads] - values[-1] > blur[heads])).any())

@@ -1,4 +1,8 @@
-"""Each matrix as a product with vectors, summed over chunks of the data."""
+"""Each matrix as a product with vectors, summed over chunks of the data.
+
+With features X, the Hessian H, and J and M as in `jacobians`, the products are X'X v, H v
+(Pearlmutter, 1994) and J' M J v (Schraudolph, 2002). No matrix is formed.
+"""
 
 from __future__ import annotations
 
@@ -10,19 +14,14 @@ import torch
 from torch import Tensor, nn
 
 from taskscope.core.errors import InputError, suggest
-from taskscope.neural.curvature.jacobians import (
-    Product,
-    Route,
-    derivative,
-    fastest_route,
-    pull_back,
-    transposed,
-)
-from taskscope.neural.curvature.metrics import metric, outputs_and_targets, summed_loss
+from taskscope.neural.curvature import jacobians
+from taskscope.neural.curvature.jacobians import Product, Route
 from taskscope.neural.curvature.problem import Problem
 from taskscope.neural.training.calling import forward, pooled
 from taskscope.neural.training.collation import first_tensor
-from taskscope.neural.training.losses import scored_counts
+from taskscope.neural.training.context import hooked
+from taskscope.neural.training.losses import row_losses, scored_counts
+from taskscope.neural.training.weights import trainable
 
 OF_WEIGHTS = ("fisher", "empirical_fisher", "hessian", "jacobian")
 OF_FEATURES = ("inputs", "activations")
@@ -84,11 +83,11 @@ def terms(problem: Problem, matrix: Matrix) -> int:
 
 def _route(problem: Problem, matrix: Matrix) -> Route:
     if matrix.name in OF_FEATURES or (matrix.name == "hessian" and problem.loss is not None):
-        return transposed
+        return jacobians.transposed
     if not forward(problem.model, problem.sample).requires_grad:
         raise InputError("The model's outputs do not depend on its trainable weights.")
-    route = fastest_route(problem)
-    if matrix.name == "hessian" and route is not transposed:
+    route = jacobians.fastest_route(problem)
+    if matrix.name == "hessian" and route is not jacobians.transposed:
         raise InputError(_NO_HESSIAN)
     return route
 
@@ -97,9 +96,7 @@ def dimension(problem: Problem, matrix: Matrix) -> int:
     """The side of the matrix: the number of features, or of trainable weights."""
     if matrix.name in OF_FEATURES:
         return features(problem.model, matrix, problem.sample).shape[1]
-    if not problem.weights:
-        raise InputError("The model has no trainable weights. Unfreeze at least one layer.")
-    return problem.size
+    return sum(weight.numel() for weight in trainable(problem.model))
 
 
 def features(model: nn.Module, matrix: Matrix, inputs: Any) -> Tensor:
@@ -121,12 +118,8 @@ def features(model: nn.Module, matrix: Matrix, inputs: Any) -> Tensor:
     else:
         known = [name for name in modules if name]
         raise InputError(f"The model has no layer {matrix.layer!r}. {suggest(matrix.layer, known)}")
-    try:
-        with torch.no_grad():
-            rows = len(forward(model, inputs))
-    finally:
-        for hook in hooks:
-            hook.remove()
+    with hooked(hooks), torch.no_grad():
+        rows = len(forward(model, inputs))
     if "last" not in seen or len(seen["last"]) != rows:
         raise InputError("That layer gives no row of activations per example. Name another layer.")
     return pooled(seen["last"], inputs)
@@ -142,19 +135,17 @@ def feature_rows(problem: Problem, matrix: Matrix, inputs: Any, width: int) -> T
     return found
 
 
-def _product(
-    problem: Problem, matrix: Matrix, route: Route, inputs: Any, labels: Tensor
-) -> Product:
+def _product(problem: Problem, matrix: Matrix, route: Route, inputs: Any, labels: Any) -> Product:
     """The product with one chunk's part of the sum: X' X v, H v or J' M J v (Schraudolph, 2002)."""
     if matrix.name in OF_FEATURES:
         rows = feature_rows(problem, matrix, inputs, dimension(problem, matrix))
         return lambda vector: (rows @ vector) @ rows
-    outputs, targets = outputs_and_targets(problem.model, inputs, labels)
+    outputs, targets = jacobians.outputs_and_targets(problem.model, inputs, labels)
     if matrix.name == "hessian":
-        return _hessian_product(problem, summed_loss(outputs, targets))
+        return _hessian_product(problem, row_losses(outputs, targets).sum())
     push = route(problem, inputs, labels, outputs)
-    middle = metric(matrix.name, outputs, targets, matrix.logit)
-    return lambda v: pull_back(outputs, problem.weights, middle.apply(push(v)))
+    middle = jacobians.metric(matrix.name, outputs, targets, matrix.logit)
+    return lambda v: jacobians.pull_back(outputs, problem.weights, middle.apply(push(v)))
 
 
 def _hessian_product(problem: Problem, loss: Tensor) -> Product:
@@ -164,7 +155,7 @@ def _hessian_product(problem: Problem, loss: Tensor) -> Product:
 
     def product(vector: Tensor) -> Tensor:
         try:
-            parts = derivative(slopes, problem.sizes, weights, vector)
+            parts = jacobians.derivative(slopes, problem.sizes, weights, vector)
         except RuntimeError as error:
             if "derivative for" not in str(error):
                 raise

@@ -3,32 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from taskscope.core.errors import InputError, Notice
+from taskscope.core.errors import InputError
+from taskscope.neural.training import losses
 from taskscope.neural.training.batches import ArrayBatches, in_larger, to_device
 from taskscope.neural.training.calling import forward
 from taskscope.neural.training.collation import IGNORED, Batch, first_tensor, row_count, split, take
 from taskscope.neural.training.context import Device, float_type, precise_type, resolve_device
-from taskscope.neural.training.gathering import checked_shape
-from taskscope.neural.training.losses import (
-    Loss,
-    has_tokens,
-    inputs_and_labels,
-    scored_counts,
-    supervised_loss,
-)
+from taskscope.neural.training.losses import Loss
 from taskscope.neural.training.rows import row_digests
-from taskscope.neural.training.scoring import label_shift
+from taskscope.neural.training.tasks import checked_shape
 from taskscope.neural.training.weights import private_copy
 
 BatchNorm = nn.modules.batchnorm._BatchNorm
-_MODAL = (BatchNorm, nn.modules.dropout._DropoutNd)
 _PROBE_ROWS = 16
 _MOST_CHUNK_ROWS = 4096
 
@@ -45,26 +38,13 @@ def working_copy(
     return twin.to(place).to(dtype).eval(), place
 
 
-def mode_notices(model: nn.Module) -> list[Notice]:
-    """A warning if dropout or batch norm was in training mode."""
-    if not any(isinstance(module, _MODAL) and module.training for module in model.modules()):
-        return []
-    message = (
-        "The model was in training mode. It was measured in evaluation mode: dropout off, and "
-        "batch norm with its running statistics."
-    )
-    return [Notice("evaluation_mode", None, message)]
-
-
 @contextmanager
 def twice_differentiable(model: nn.Module) -> Iterator[None]:
     """Avoid autocast; and fused attention and recurrent kernels, which have only one derivative."""
-    with ExitStack() as stack:
-        stack.enter_context(torch.enable_grad())
-        stack.enter_context(torch.autocast(resolve_device(None, model).type, enabled=False))
-        stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-        if any(isinstance(module, nn.RNNBase) for module in model.modules()):
-            stack.enter_context(torch.backends.cudnn.flags(enabled=False))
+    recurrent = any(isinstance(module, nn.RNNBase) for module in model.modules())
+    plain = torch.backends.cudnn.flags(enabled=False) if recurrent else nullcontext()
+    exact = torch.autocast(resolve_device(None, model).type, enabled=False)
+    with torch.enable_grad(), exact, sdpa_kernel(SDPBackend.MATH), plain:
         yield
 
 
@@ -152,14 +132,14 @@ class Problem:
         self._first = next(self.batches(), None)
         if self._first is None:
             raise InputError("No token has a label. Check the collator's labels.")
-        self._shift = None if loss is not None else label_shift(model, self._first)
-        self.loss = loss or (supervised_loss if self._shift is None else None)
+        self._shift = None if loss is not None else losses.label_shift(model, self._first)
+        self.loss = loss or (losses.supervised_loss if self._shift is None else None)
         labeled = isinstance(split(self._first)[1], Tensor)
-        self.tokens = labeled and has_tokens(self._pair(self._first)[1])
+        self.tokens = labeled and losses.has_tokens(self._pair(self._first)[1])
         # What the mean loss is over: rows, or the tokens that have labels.
         self.terms = self.rows
         if self.loss is not None:
-            self.terms = sum(int(scored_counts(batch).sum()) for batch in self.batches())
+            self.terms = sum(int(losses.scored_counts(batch).sum()) for batch in self.batches())
         elif self.tokens:
             self.terms = sum(int((labels != IGNORED).sum()) for _, labels in self.chunks())
         if self.loss is None or labeled:
@@ -176,7 +156,7 @@ class Problem:
         for batch in in_larger((to_device(one, cpu, self.dtype) for one in self._batches), rows):
             for start in range(0, len(first_tensor(batch)), rows):
                 part = to_device(take(batch, slice(start, start + rows)), self.device, self.dtype)
-                if scored_counts(part).any():
+                if losses.scored_counts(part).any():
                     yield part
 
     def chunks(self, rows: int | None = None) -> Iterator[tuple[Any, Tensor]]:
@@ -184,7 +164,7 @@ class Problem:
         return map(self._pair, self.batches(rows))
 
     def _pair(self, batch: Batch) -> tuple[Any, Tensor]:
-        inputs, labels = inputs_and_labels(batch, self.model)
+        inputs, labels = losses.inputs_and_labels(batch, self.model)
         if self._shift:
             labels = nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED)
         return inputs, labels
@@ -205,4 +185,4 @@ class Problem:
 
 
 def _outputs(model: nn.Module, batch: Batch) -> Tensor:
-    return forward(model, inputs_and_labels(batch, model)[0])
+    return forward(model, losses.inputs_and_labels(batch, model)[0])

@@ -1,9 +1,14 @@
-"""The four ways to a spectrum. Each returns the fields of `Spectrum` that it can fill."""
+"""The four ways to a spectrum. Each returns the fields of `Spectrum` that it can fill.
+
+Lanczos and the density need only products with the matrix, and Kronecker factors one pass over the
+data. Every matrix but the Hessian is R'R / n for some R, so the exact route diagonalizes R'R or
+R R', whichever is smaller. Warnings come as texts by their codes.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,16 +16,23 @@ import torch
 from torch import Tensor
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, Notice, listing
-from taskscope.neural.curvature.exact import all_eigenpairs
-from taskscope.neural.curvature.kronecker import eigenbasis, kronecker_factors
+from taskscope.core.errors import InputError, listing
+from taskscope.core.progress import track
+from taskscope.neural.curvature import kronecker, operators
+from taskscope.neural.curvature.jacobians import metric, outputs_and_targets, pull_back
+from taskscope.neural.curvature.kronecker import Layer
 from taskscope.neural.curvature.lanczos import quadratures, top_eigenpairs
-from taskscope.neural.curvature.layers import plain_layers, weights_of
-from taskscope.neural.curvature.operators import Matrix, Operator, dimension
+from taskscope.neural.curvature.operators import OF_FEATURES, Matrix, Operator
 from taskscope.neural.curvature.problem import Problem
+from taskscope.neural.training.collation import take
 from taskscope.theory.spectra.measures import Sloppiness, without_rounding
 
 Measure = Callable[[Array], Sloppiness]
+# Maps an eigenvector of the Gram matrix R R' to one of R' R, up to its length.
+Lift = Callable[[Tensor], Tensor]
+
+_COPIES = 4  # of a symmetric matrix, while it is diagonalized
+_ROWS_AT_ONCE = 256
 
 
 def _columns(rows: Tensor) -> Array:
@@ -41,7 +53,7 @@ def _vector_room(problem: Problem, side: int, least: int) -> int:
 
 def by_lanczos(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> dict[str, Any]:
     """The `top` eigenpairs, from products with the matrix alone."""
-    side = dimension(problem, matrix)
+    side = operators.dimension(problem, matrix)
     # The answer and a few products are held beside the basis.
     room = _vector_room(problem, side, 2 * top + 16) - top - 4
     like = torch.empty(side, dtype=problem.dtype, device=problem.device)
@@ -56,7 +68,7 @@ def by_lanczos(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> 
         "eigenvectors": _columns(found.vectors),
         "residuals": found.residuals,
         "sloppiness": measured,
-        "warnings": [] if found.converged else [Notice("not_converged", None, unsettled)],
+        "warnings": {"not_converged": not found.converged and unsettled},
     }
 
 
@@ -78,22 +90,24 @@ def by_factors(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> 
     With G u = g u and A v = a v, a block has the eigenvalue g a and the eigenvector u v', read row
     by row.
     """
-    layers = plain_layers(problem.model, problem.sample)
+    layers = kronecker.plain_layers(problem.model, problem.sample)
     if not layers:
         raise InputError(
             "The model has no dense or convolutional layer with trainable weights of its own, so "
             "it has no Kronecker factors. Use the method 'lanczos' or 'density'."
         )
     _vector_room(problem, problem.size, top)
-    factors = kronecker_factors(problem, layers, matrix)
+    factors = kronecker.kronecker_factors(problem, layers, matrix)
     epsilon = torch.finfo(problem.dtype).eps
     bases, blocks = [], []
     for pair in factors.values():
-        (left, outward), (right, inward) = eigenbasis(pair.gradients), eigenbasis(pair.inputs)
-        bases.append((outward, inward))
-        blocks.append(
-            np.outer(*(without_rounding(v.cpu().numpy(), epsilon) for v in (left, right)))
+        (left, outward), (right, inward) = (
+            kronecker.eigenbasis(pair.gradients),
+            kronecker.eigenbasis(pair.inputs),
         )
+        bases.append((outward, inward))
+        sides = (without_rounding(side.cpu().numpy(), epsilon) for side in (left, right))
+        blocks.append(np.outer(*sides))
     values = np.concatenate([block.ravel() for block in blocks])
     order = np.argsort(-values, kind="stable")
 
@@ -107,7 +121,7 @@ def by_factors(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> 
         places = np.unravel_index(index - starts[owner], shape)
         block = torch.outer(*map(_basis_vector, bases[owner], places, shape))
         columns = torch.split(block, layer.weight[0].numel(), dim=1)
-        for weight, part in zip(weights_of(layer), columns, strict=True):
+        for weight, part in zip(kronecker.weights_of(layer), columns, strict=True):
             piece_of[id(weight)][rank] = part.reshape(-1)
 
     measured = dataclasses.replace(measure(values), complete=len(values) == problem.size)
@@ -120,7 +134,7 @@ def by_factors(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> 
         },
         "trace": float(values.sum()),
         "sloppiness": measured,
-        "warnings": _kronecker_notices(problem, layers, bases),
+        "warnings": _omissions(problem, layers, bases),
     }
 
 
@@ -128,20 +142,17 @@ def _basis_vector(basis: Tensor | None, place: Any, side: int) -> Tensor:
     return (torch.arange(side) == place).double() if basis is None else basis[:, place].cpu()
 
 
-def _kronecker_notices(problem: Problem, layers: dict[str, Any], bases: list[Any]) -> list[Notice]:
-    notices = []
-    covered = {id(weight) for layer in layers.values() for weight in weights_of(layer)}
-    if left := {n: w.numel() for n, w in problem.named_weights.items() if id(w) not in covered}:
-        message = (
-            f"{sum(left.values()):,} of {problem.size:,} weights have no Kronecker factors and are "
-            f"left out: {listing(left)}. The methods 'lanczos' and 'density' cover them."
-        )
-        notices.append(Notice("weights_left_out", None, message))
-    pairs = zip(layers, bases, strict=True)
-    if wide := [name for name, pair in pairs if any(basis is None for basis in pair)]:
-        message = f"To fit the memory budget, a factor of {listing(wide)} was cut to its diagonal."
-        notices.append(Notice("diagonal_factor", None, message))
-    return notices
+def _omissions(problem: Problem, layers: dict[str, Any], bases: list[Any]) -> dict[str, object]:
+    covered = {id(weight) for layer in layers.values() for weight in kronecker.weights_of(layer)}
+    left = {n: w.numel() for n, w in problem.named_weights.items() if id(w) not in covered}
+    wide = [n for n, pair in zip(layers, bases, strict=True) if any(b is None for b in pair)]
+    return {
+        "weights_left_out": left
+        and f"{sum(left.values()):,} of {problem.size:,} weights have no Kronecker factors and are "
+        f"left out: {listing(left)}. The methods 'lanczos' and 'density' cover them.",
+        "diagonal_factor": wide
+        and f"To fit the memory budget, a factor of {listing(wide)} was cut to its diagonal.",
+    }
 
 
 def as_density(
@@ -151,24 +162,20 @@ def as_density(
 
     A node of weight w stands for w dimension / probes eigenvalues.
     """
-    side = dimension(problem, matrix)
+    side = operators.dimension(problem, matrix)
     like = torch.empty(side, dtype=problem.dtype, device=problem.device)
     together = _vector_room(problem, side, 5) // 5
-    rules = quadratures(
-        Operator(problem, matrix), like, probes=probes, steps=steps, together=together
-    )
+    multiply = Operator(problem, matrix)
+    rules = quadratures(multiply, like, probes=probes, steps=steps, together=together)
     nodes, weights = map(np.concatenate, zip(*rules, strict=True))
     order = np.argsort(-nodes)
     nodes, counts = nodes[order], weights[order] * side / probes
     scale = measure(nodes[:1])
     ratios = np.abs(nodes) / scale.threshold
     stiff = float(counts[ratios >= 1].sum())
+    strength = float((counts * (1 + np.log1p(ratios)))[ratios >= 1].sum())
     measured = dataclasses.replace(
-        scale,
-        effective_dimension=round(stiff),
-        strength=float((counts * (1 + np.log1p(ratios)))[ratios >= 1].sum()),
-        decades=None,
-        complete=True,
+        scale, effective_dimension=round(stiff), strength=strength, decades=None, complete=True
     )
     # A Gauss rule's count is right to within the nodes on either side of the threshold
     # (Chebyshev, Markov and Stieltjes).
@@ -186,5 +193,126 @@ def as_density(
         "counts": counts,
         "trace": float(nodes @ counts),
         "sloppiness": measured,
-        "warnings": [Notice("unresolved", None, rough)] if uncertain > stiff else [],
+        "warnings": {"unresolved": uncertain > stiff and rough},
     }
+
+
+def all_eigenpairs(problem: Problem, matrix: Matrix, top: int) -> tuple[Tensor, Tensor]:
+    """All eigenvalues, largest first, and up to `top` eigenvectors as rows.
+
+    Every matrix but the Hessian is R' R / n for some R, so it shares its nonzero eigenvalues with
+    R R' / n. Vectors of zero eigenvalues are then left out.
+    """
+    side = operators.dimension(problem, matrix)
+    # The tokens of a sequence share a graph, so R cannot be built one row at a time.
+    whole = matrix.name == "hessian" or (problem.tokens and matrix.name not in OF_FEATURES)
+    gram_side = side if whole else problem.rows * _roots_per_row(problem, matrix)
+    _check_room(problem, _COPIES * min(side, gram_side) ** 2)
+    if side <= gram_side:
+        values, vectors = torch.linalg.eigh(_dense(problem, matrix, side))
+        return values.flip(0), vectors.flip(1)[:, :top].T.contiguous()
+    gram, lift = _gram(problem, matrix, side, gram_side)
+    values, vectors = torch.linalg.eigh(gram.div_(problem.rows))
+    values, vectors = values.flip(0), vectors.flip(1)
+    found = min(top, int((values > 1e-12 * values[0]).sum()))
+    lifted = values.new_zeros(found, side)
+    for row, vector in zip(lifted, vectors.T, strict=False):
+        row += lift(vector)
+    everything = torch.cat([values.clamp_min(0), values.new_zeros(side - gram_side)])
+    return everything, lifted / lifted.norm(dim=1, keepdim=True)
+
+
+def _check_room(problem: Problem, numbers: int) -> None:
+    if 8 * numbers > problem.memory:
+        raise InputError(
+            f"The exact spectrum needs {8 * numbers / 1e9:.2g} GB, and the memory budget is "
+            f"{problem.memory / 1e9:.2g} GB. Use fewer rows, another method, or a larger budget."
+        )
+
+
+def _roots_per_row(problem: Problem, matrix: Matrix) -> int:
+    if matrix.name in OF_FEATURES:
+        return 1
+    outputs, targets = outputs_and_targets(problem.model, problem.sample, problem.sample_labels)
+    return metric(matrix.name, outputs, targets, matrix.logit).rank
+
+
+def _dense(problem: Problem, matrix: Matrix, side: int) -> Tensor:
+    """(side, side): R' R / n for a matrix of features, else the operator applied to I."""
+    total = torch.zeros(side, side, dtype=problem.dtype, device=problem.device)
+    if matrix.name in OF_FEATURES:
+        for rows in _root_rows(problem, matrix, side):
+            total.addmm_(rows.T, rows, alpha=1 / problem.rows)
+        return total
+    multiply = Operator(problem, matrix)
+    for rows in track(torch.split(total.fill_diagonal_(1), _ROWS_AT_ONCE), "Building the matrix"):
+        rows.copy_(multiply(rows))
+    return total
+
+
+def _root_rows(problem: Problem, matrix: Matrix, side: int) -> Iterator[Tensor]:
+    """The rows of R, a few at a time."""
+    for inputs, labels in problem.chunks():
+        if matrix.name in OF_FEATURES:
+            yield operators.feature_rows(problem, matrix, inputs, side)
+            continue
+        for row in track(range(len(labels)), "Jacobians"):
+            one = take((inputs, labels), slice(row, row + 1))
+            outputs, targets = outputs_and_targets(problem.model, *one)
+            for root in metric(matrix.name, outputs, targets, matrix.logit).roots():
+                yield pull_back(outputs, problem.weights, root)[None]
+
+
+def _gram(problem: Problem, matrix: Matrix, side: int, gram_side: int) -> tuple[Tensor, Lift]:
+    """R R', which has the nonzero eigenvalues of the matrix R'R, and the map u -> R'u.
+
+    R is (gram_side, side). That map turns an eigenvector of R R' into one of R'R, up to its length.
+    """
+    if matrix.name not in OF_FEATURES:
+        layers = kronecker.plain_layers(problem.model, problem.sample)
+        dense = {
+            name: layers[name] for name in kronecker.row_wise(problem.model, layers, problem.sample)
+        }
+        covered = sum(len(kronecker.weights_of(layer)) for layer in dense.values()) == len(
+            problem.weights
+        )
+        if covered and problem.rows * problem.row_bytes <= problem.memory:
+            return _dense_layer_gram(problem, matrix, dict(sorted(dense.items())))
+    _check_room(problem, gram_side * (side + _COPIES * gram_side))
+    roots = torch.empty(gram_side, side, dtype=problem.dtype, device=problem.device)
+    filled = 0
+    for rows in _root_rows(problem, matrix, side):
+        roots[filled : filled + len(rows)] = rows
+        filled += len(rows)
+    return roots @ roots.T, lambda vector: vector @ roots
+
+
+def _dense_layer_gram(
+    problem: Problem, matrix: Matrix, layers: dict[str, Layer]
+) -> tuple[Tensor, Lift]:
+    """A dense layer's row of R is g (x) a, so its Gram matrix is (g g') * (a a'), with no R."""
+    inputs: list[Any] = []  # by chunk and layer: (rows, inputs)
+    flows: list[Any] = []  # by chunk and layer: (rows, roots, outputs)
+    for batch, labels in problem.chunks():
+        with kronecker.recording(layers) as calls:
+            outputs, targets = outputs_and_targets(problem.model, batch, labels)
+        entering, leaving = kronecker.only_calls(calls)
+        inputs.append(list(map(kronecker.input_rows, layers.values(), entering)))
+        by_layer = zip(*kronecker.backward_flows(outputs, targets, leaving, matrix), strict=True)
+        flows.append([torch.stack(by_root, 1) for by_root in by_layer])
+    inputs, flows = ([*map(torch.cat, zip(*part, strict=True))] for part in (inputs, flows))
+
+    rows, roots, _ = flows[0].shape
+    gram = flows[0].new_zeros(rows, roots, rows, roots)
+    for a, g in zip(inputs, flows, strict=True):
+        gram.addcmul_(torch.einsum("nro,mso->nrms", g, g), (a @ a.T)[:, None, :, None])
+
+    def lift(vector: Tensor) -> Tensor:
+        parts: dict[int, Tensor] = {}
+        for layer, a, g in zip(layers.values(), inputs, flows, strict=True):
+            block = torch.einsum("nr,nro->on", vector.reshape(rows, roots), g) @ a
+            columns = torch.split(block, layer.weight.shape[1], dim=1)
+            parts.update(zip(map(id, kronecker.weights_of(layer)), columns, strict=True))
+        return torch.cat([parts[id(weight)].reshape(-1) for weight in problem.weights])
+
+    return gram.reshape(rows * roots, -1), lift

@@ -1,34 +1,131 @@
-"""The spectrum of a network's curvature, by the method that the caller picks."""
+"""The spectrum of a network's curvature, by the method that the caller picks or by our defaults.
+
+With J a row's Jacobian of the outputs in the weights and p its probabilities, a classifier's Fisher
+matrix is the mean of J'(diag p - p p')J. Its few large eigenvalues are the stiff directions (Yang,
+Mao and Chaudhari, arXiv 2110.14163).
+"""
 
 from __future__ import annotations
 
-from typing import Literal, get_args
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
+import numpy as np
+import scipy.linalg
 import torch
+from numpy.typing import ArrayLike
 from torch import nn
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, number
-from taskscope.core.errors import InputError, Notice
+from taskscope.core.errors import InputError, Notice, notices
 from taskscope.neural.curvature import routes
 from taskscope.neural.curvature.operators import OF_FEATURES, OF_WEIGHTS, Matrix, dimension, terms
 from taskscope.neural.curvature.problem import (
+    BatchNorm,
     Problem,
-    mode_notices,
     twice_differentiable,
     working_copy,
 )
-from taskscope.neural.curvature.spectrum_result import Spectrum
-from taskscope.neural.training import Data, as_batches, seeded
+from taskscope.neural.training.batches import Data, as_batches
 from taskscope.neural.training.calling import forward
-from taskscope.neural.training.context import Device
+from taskscope.neural.training.context import Device, seeded
+from taskscope.neural.training.loop import train
 from taskscope.neural.training.losses import Loss
+from taskscope.neural.training.networks import perceptron
+from taskscope.neural.training.storing import Stored, record
 from taskscope.theory.spectra.measures import Sloppiness, check_scale, sloppiness
 
 MatrixName = Literal["fisher", "empirical_fisher", "hessian", "jacobian", "inputs", "activations"]
 Method = Literal["lanczos", "exact", "kronecker", "density"]
 
+_ROUTES = {"lanczos": routes.by_lanczos, "exact": routes.exactly, "kronecker": routes.by_factors}
+_MODAL = (BatchNorm, nn.modules.dropout._DropoutNd)
+_WAS_TRAINING = (
+    "The model was in training mode. It was measured in evaluation mode: dropout off, and batch "
+    "norm with its running statistics."
+)
 _WHOLE = 2**62  # arrays go in as one batch, and are cut to fit the budget
+_EXACT_SIDE = 2500
+
+
+record("sloppiness")(Sloppiness)
+
+
+class Overlap(NamedTuple):
+    """From 0 for orthogonal subspaces to 1 for one inside the other, and what chance gives."""
+
+    value: float
+    chance: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Spectrum(Stored, kind="spectrum"):
+    """Eigenvalues of a mean over rows, largest first."""
+
+    _page: ClassVar[str] = "neural.spectrum"
+
+    matrix: str
+    method: str
+    eigenvalues: Array
+    # (dimension, top) unit columns, over the trainable weights in the order of
+    # `model.parameters()`. A density has none.
+    eigenvectors: Array | None = field(default=None, repr=False)
+    # Lanczos: a true eigenvalue lies at most this far from each of ours.
+    residuals: Array | None = field(default=None, repr=False)
+    # Density: about how many of the matrix's eigenvalues each of ours stands for.
+    counts: Array | None = field(default=None, repr=False)
+    # Kronecker: by layer, the factors (G, A) of its block. A vector is a diagonal matrix.
+    factors: dict[str, tuple[Array, Array]] | None = field(default=None, repr=False)
+    trace: float | None = None  # None for Lanczos, which sees only the top
+    sloppiness: Sloppiness
+    warnings: tuple[Notice, ...] = ()
+
+    @property
+    def rows(self) -> int:
+        """How many rows, or labeled tokens, the matrix is a mean over."""
+        return self.sloppiness.rows
+
+    @property
+    def dimension(self) -> int:
+        """The side of the matrix."""
+        return self.sloppiness.dimension
+
+    def overlap(self, other: Spectrum | ArrayLike, *, top: int | None = None) -> Overlap:
+        """|U'V|² / k between our `top` eigenvectors U and those of `other`.
+
+        `other` may also be a vector, or an array of columns, such as the change of the weights in
+        training. k is the smaller of the two subspaces' dimensions.
+        """
+        ours = self._top(top)
+        if isinstance(other, Spectrum):
+            theirs = other._top(top)
+        else:
+            given = np.asarray(other, dtype=float)
+            if given.ndim not in (1, 2) or not np.isfinite(given).all() or not given.any():
+                raise InputError("Give a spectrum, or finite directions that are not all zero.")
+            theirs = scipy.linalg.orth(given.reshape(len(given), -1))
+        if len(ours) != len(theirs):
+            raise InputError(
+                f"These directions have {len(theirs):,} entries and ours have {len(ours):,}. "
+                "Compare subspaces of the same weights or features."
+            )
+        smaller, larger = sorted([ours.shape[1], theirs.shape[1]])
+        return Overlap(float(((ours.T @ theirs) ** 2).sum() / smaller), larger / len(ours))
+
+    def _top(self, top: int | None) -> Array:
+        held = 0 if self.eigenvectors is None else self.eigenvectors.shape[1]
+        if self.eigenvectors is None or not 0 < (held if top is None else top) <= held:
+            raise InputError(
+                f"This spectrum holds {held} eigenvectors. Ask for no more, or compute it with a "
+                "larger top and any method but 'density'."
+            )
+        return self.eigenvectors[:, :top]
+
+    def to_dict(self) -> dict[str, Any]:
+        """All but the eigenvectors and factors."""
+        return self._plain("eigenvectors", "factors")
 
 
 @torch.inference_mode(False)
@@ -100,28 +197,20 @@ def spectrum(
                 f"The matrix {matrix!r} needs batches with 'labels'. For a model that computes its "
                 "loss from other fields, use the matrix 'hessian'."
             )
-        side = dimension(problem, wanted)
+        side, rows = dimension(problem, wanted), terms(problem, wanted)
         if precision is None:
             precision = 1.0 if matrix in OF_FEATURES else _own_precision(problem)
-        check_scale(terms(problem, wanted), precision)
-
-        def measure(values: Array) -> Sloppiness:
-            return sloppiness(
-                values, rows=terms(problem, wanted), precision=precision, dimension=side
-            )
+        check_scale(rows, precision)
+        measure = partial(sloppiness, rows=rows, precision=precision, dimension=side)
 
         if method == "density":
             found = routes.as_density(problem, wanted, measure, probes, steps)
         else:
-            route = {
-                "lanczos": routes.by_lanczos,
-                "exact": routes.exactly,
-                "kronecker": routes.by_factors,
-            }[method]
-            found = route(problem, wanted, measure, min(top, side))
-        doubts = [] if matrix in ("jacobian", *OF_FEATURES) else _loss_notices(problem, matrix)
-    found["warnings"] = (*mode_notices(model), *doubts, *found.get("warnings", ()))
-    return Spectrum(matrix=matrix, method=method, **found)
+            found = _ROUTES[method](problem, wanted, measure, min(top, side))
+        doubts = {} if matrix in ("jacobian", *OF_FEATURES) else _loss_doubts(problem, matrix)
+    training = any(isinstance(module, _MODAL) and module.training for module in model.modules())
+    texts = {"evaluation_mode": training and _WAS_TRAINING, **doubts, **found.pop("warnings", {})}
+    return Spectrum(matrix=matrix, method=method, warnings=notices(texts), **found)
 
 
 def _check_options(matrix: Matrix, method: str, **positive: float) -> None:
@@ -142,32 +231,56 @@ def _check_options(matrix: Matrix, method: str, **positive: float) -> None:
         )
 
 
-def _loss_notices(problem: Problem, matrix: str) -> list[Notice]:
+def _loss_doubts(problem: Problem, matrix: str) -> dict[str, object]:
     """Signs that the loss which we assume is not the one that the model was trained with."""
     if problem.loss is not None:
         message = (
             "The model's own loss is not the plain cross-entropy or squared error that this matrix "
             "assumes. The matrix 'hessian' is of its own loss."
         )
-        return [] if matrix == "hessian" else [Notice("other_loss", None, message)]
+        return {"other_loss": matrix != "hessian" and message}
     labels = problem.sample_labels
     if labels.is_floating_point():
         message = (
             "The labels are floating-point, so the loss is mean squared error. If their zeros and "
             "ones are classes, give one integer for each row."
         )
-        return (
-            [Notice("squared_error", None, message)] if (labels * (1 - labels) == 0).all() else []
-        )
+        return {"squared_error": (labels * (1 - labels) == 0).all() and message}
     outputs = forward(problem.model, problem.sample).detach().reshape(len(labels), -1)
     shares = outputs.shape[1] == 1 or (outputs.sum(1) - 1).abs().max() < 1e-4
     message = "The outputs look like probabilities, but are read as logits. Return logits instead."
     squashed = shares and outputs.min() >= 0 and outputs.max() <= 1
-    return [Notice("probabilities", None, message)] if squashed else []
+    return {"probabilities": squashed and message}
 
 
 def _own_precision(problem: Problem) -> float:
-    squares = sum(
-        float(weight.detach().cpu().double().square().sum()) for weight in problem.weights
-    )
+    squares = sum(float(w.detach().cpu().double().square().sum()) for w in problem.weights)
     return problem.size / squares if squares else 1.0
+
+
+def trained_perceptron(
+    X: Array, y: Array, groups: Array | None, hidden: list[int], device: str | None, seed: int
+) -> tuple[nn.Module, Array]:
+    """A perceptron stopped early on a fifth of the rows, and the labels in the form it learned."""
+    if y.shape != (len(X),):
+        raise InputError(f"X has {len(X):,} rows, but the labels have the shape {y.shape}.")
+    measured = y.dtype.kind == "f"
+    y = (y - y.mean()) / (y.std() or 1) if measured else np.unique(y, return_inverse=True)[1]
+    units = np.arange(len(y)) if groups is None else groups
+    units = np.unique(units, return_inverse=True)[1]
+    units = units if units.max() else np.arange(len(y))
+    held = np.random.default_rng(seed).permutation(units.max() + 1)[units] % 5 == 0
+    network = perceptron(X[0].size, 1 if measured else int(y.max()) + 1, hidden=hidden, seed=seed)
+    fitted, validation = (X[~held], y[~held]), (X[held], y[held])
+    options: dict[str, Any] = {"batch_size": 64, "device": device, "seed": seed}
+    train(network, fitted, validation=validation, patience=10, epochs=100, steps=5000, **options)
+    return network, y
+
+
+def default_method(network: nn.Module, matrix: str) -> Method:
+    """Exact for a small network; else Kronecker factors where they apply, and else Lanczos."""
+    if matrix != "activations" and sum(w.numel() for w in network.parameters()) <= _EXACT_SIDE:
+        return "exact"
+    factored = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+    has_factors = any(isinstance(module, factored) for module in network.modules())
+    return "kronecker" if has_factors and matrix not in ("hessian", "activations") else "lanczos"

@@ -1,4 +1,9 @@
-"""One stage of the iso-classification process: train, measure the loss, correct the weight."""
+"""The stages of the iso-classification process: train, measure the loss, correct the weight.
+
+At the share t, the data are (1 - t) source + t target, and the model minimizes R + a D + b C (see
+`objective`). The weight b is steered so that the held-out C keeps its level, by Newton's method on
+ln C against ln b (after Gao and Chaudhari, arXiv 2002.12406).
+"""
 
 from __future__ import annotations
 
@@ -11,11 +16,18 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from taskscope.neural.energy.objective import Mixture, Relaxation, accuracy, label_loss, measure
-from taskscope.neural.energy.representation import Representation
-from taskscope.neural.energy.tasks import Task
-from taskscope.neural.training import resolve_device, seeded
+from taskscope.core.errors import Notice, notices
+from taskscope.neural.energy.objective import (
+    COLLAPSED_RATE,
+    Mixture,
+    Relaxation,
+    accuracy,
+    label_loss,
+    measure,
+)
+from taskscope.neural.energy.representation import Placed, Representation
 from taskscope.neural.training.batches import for_model
+from taskscope.neural.training.context import resolve_device, seeded
 from taskscope.neural.training.weights import snapshot
 
 _CLASSIFIER_ROWS, _CLASSIFIER_DRAWS = 1024, 4  # of each task, and of each row's code
@@ -27,6 +39,7 @@ WEIGHT_RANGE = 100  # the factor by which the classification weight may by defau
 _ELASTICITIES = (0.1, 2.0)
 _LARGEST_FACTOR = 5.0
 _TINY = 1e-12
+_MORE_ROUNDS = "The level looks feasible, but the rounds ran out. Raise rounds, steps or stages."
 
 
 class Measurement(NamedTuple):
@@ -105,7 +118,7 @@ class _Round(NamedTuple):
     state: dict[str, Tensor]
 
 
-def mixed(tasks: Sequence[Task], progress: float) -> Mixture:
+def mixed(tasks: Sequence[Placed], progress: float) -> Mixture:
     """(1 - t) source + t target, or the only task."""
     return [(tasks[0], 1 - progress), (tasks[1], progress)] if tasks[1:] else [(tasks[0], 1.0)]
 
@@ -115,8 +128,8 @@ class Continuation:
     """Trains `model` in place on the tasks `fit`, and measures its loss on `steering`."""
 
     model: Representation
-    fit: Sequence[Task]
-    steering: Sequence[Task]
+    fit: Sequence[Placed]
+    steering: Sequence[Placed]
     relax: Relaxation
     rounds: int
     steps: int
@@ -187,13 +200,9 @@ class Continuation:
         """
 
         def excess(share: float) -> float:
-            self.model.load_state_dict(
-                {
-                    name: old.lerp(second.state[name], share) if old.is_floating_point() else old
-                    for name, old in first.state.items()
-                },
-                strict=False,
-            )
+            moving = {name: old for name, old in first.state.items() if old.is_floating_point()}
+            blend = {name: old.lerp(second.state[name], share) for name, old in moving.items()}
+            self.model.load_state_dict(first.state | blend, strict=False)
             return self.loss(progress) - level
 
         share = brentq(excess, 0, 1, xtol=1e-3)
@@ -216,8 +225,8 @@ def _fit_classifier(
     device, parts = resolve_device(None, model), []
     with torch.no_grad(), seeded(seed, 4, device=device):
         for task, share in mixture:
-            task = task.rows(torch.randperm(len(task))[:_CLASSIFIER_ROWS])
-            inputs, labels = for_model((task.inputs, task.labels), model)
+            task = task[torch.randperm(len(task))[:_CLASSIFIER_ROWS]]
+            inputs, labels = for_model((task.X, task.y), model)
             mean, log_variance = model.encode(inputs)
             noise = torch.randn(_CLASSIFIER_DRAWS, *mean.shape).to(mean)
             parts.append((mean + (log_variance / 2).exp() * noise, labels, task.span, share))
@@ -241,3 +250,54 @@ def _fit_classifier(
             break
         best = found
     optimizer.zero_grad()
+
+
+def path_warnings(
+    stages: Sequence[Stage], infeasible: Sequence[int], control: Controller, labels: str
+) -> tuple[Notice, ...]:
+    """Where a path missed its level, and why. `infeasible` holds positions in `stages`."""
+
+    def where(status: str) -> str:
+        return ", ".join(f"{stage.progress:.2g}" for stage in stages if stage.status == status)
+
+    found = {}
+    if above := [stage for stage in stages if stage.status == "above"]:
+        worst = max(above, key=lambda stage: stage.classification_loss)
+        remedy = _remedy(worst, control, labels)
+        found["loss_not_held"] = (
+            f"The loss could not be held at {control.level:.3g} at t = {where('above')}. At worst, "
+            f"at t = {worst.progress:.2g}, the lowest found was {worst.classification_loss:.3g}. "
+            + (remedy if stages.index(worst) in infeasible else _MORE_ROUNDS)
+        )
+    if where("below"):
+        found["loss_below_level"] = (
+            f"The loss stayed below {control.level:.3g} at t = {where('below')}. "
+            "Raise rounds to follow the level, or pass two_sided=False to welcome a lower loss."
+        )
+    if min(stage.rate for stage in stages) < COLLAPSED_RATE:
+        found["collapsed"] = (
+            "At some stage the code held nothing about the input, so the loss was that of "
+            "guessing. Raise the weights, or scale the inputs up."
+        )
+    hopeless = "At t = {:.2g}, no weight is likely to reach the level."
+    each = (Notice("infeasible", None, hopeless.format(stages[at].progress)) for at in infeasible)
+    return *notices(found), *each
+
+
+def _remedy(worst: Stage, control: Controller, labels: str) -> str:
+    # Only overfitting makes the steering lower the weight while the loss is too high.
+    lowered = worst.classification_weight < control.lowest * WEIGHT_RANGE
+    if lowered or control.status(worst.train_loss) != "above":
+        return (
+            f"On the training rows it was {worst.train_loss:.3g}, so the model overfits. "
+            "Give more labeled rows, or a higher level."
+        )
+    if labels != "separate" and 0 < worst.progress < 1:
+        return (
+            "Tasks that label like inputs differently raise the least loss that their mixture "
+            "can have, whatever the weight. Try labels='separate', or a higher level."
+        )
+    return (
+        f"The classification weight was {worst.classification_weight:.3g}, with a cap of "
+        f"{control.highest:.3g}. The task may allow no such loss: raise level or the cap."
+    )

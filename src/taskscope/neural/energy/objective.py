@@ -1,4 +1,9 @@
-"""Rate, distortion and classification loss: measured, and trained to a minimum of their sum."""
+"""Rate, distortion and classification loss: measured, and trained to a minimum of their sum.
+
+An input x has the code z ~ N(m(x), diag v(x)). The rate R is the mean KL divergence of that from
+N(0, I), the distortion D the mean of |decoder(z) - x|^2, and C the classifier's loss on z. The free
+energy is F(a, b) = min R + a D + b C (Gao and Chaudhari, arXiv 2002.12406).
+"""
 
 from __future__ import annotations
 
@@ -6,6 +11,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,22 +20,23 @@ from torch import Tensor
 from torch.nn import functional
 
 from taskscope.core.errors import InputError
-from taskscope.neural.energy.representation import Representation
-from taskscope.neural.energy.tasks import Task
-from taskscope.neural.training import cosine, predict, train
-from taskscope.neural.training.batches import for_model
+from taskscope.neural.energy.representation import Placed, Representation
+from taskscope.neural.training.batches import Drawn, for_model
 from taskscope.neural.training.context import evaluating
-from taskscope.neural.training.keywords import check_counts
-from taskscope.neural.training.rows import picked
+from taskscope.neural.training.loop import cosine, train
+from taskscope.neural.training.losses import predict
+from taskscope.neural.training.optimizers import check_counts
 
 # Tasks with their shares, which sum to 1.
-Mixture = Sequence[tuple[Task, float]]
+Mixture = Sequence[tuple[Placed, float]]
+Weights = tuple[float, float]  # of the distortion and of the classification loss
 
 _MEASURING_DRAWS = 8
 _MEASURING_ROWS = 256
 _DRAWS_TO_WHITEN = 16  # per dimension; fewer would no longer be Gaussian afterwards
 _WARM_UP = 0.1  # of a run: a fresh Adam would otherwise throw the model off its equilibrium
 _LEAST_SHARE = 1 / 8  # of a batch, so that a rare task's gradient is not a single row's
+COLLAPSED_RATE = 0.02  # nats
 
 
 def row_terms(
@@ -80,8 +87,8 @@ def measure(
     for task, share in mixture:
         with evaluating(model, 0):
             for start in range(0, len(task) if share else 0, _MEASURING_ROWS):
-                part = task.rows(slice(start, start + _MEASURING_ROWS))
-                inputs, labels = for_model((part.inputs, part.labels), model)
+                part = task[start : start + _MEASURING_ROWS]
+                inputs, labels = for_model((part.X, part.y), model)
                 rate, distortion, outputs = row_terms(
                     model, inputs, _MEASURING_DRAWS, (False, False), decode=decode
                 )
@@ -92,16 +99,16 @@ def measure(
     return float(totals[0]), float(totals[1]), float(totals[2])
 
 
-def accuracy(model: Representation, task: Task) -> float:
+def accuracy(model: Representation, task: Placed) -> float:
     """Among the task's own classes, at the code's mean. NaN for regression."""
     if not task.outputs:
         return math.nan
     own = torch.tensor(list(task.outputs.values()))
-    chosen = own[predict(model, task.inputs)[:, own].argmax(1)]
-    return float((chosen == task.labels + task.span.start).cpu().double().mean())
+    chosen = own[predict(model, task.X)[:, own].argmax(1)]
+    return float((chosen == task.y + task.span.start).cpu().double().mean())
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Relaxation:
     """How a model is brought to equilibrium: Adam, with a rate that ends at zero."""
 
@@ -115,12 +122,7 @@ class Relaxation:
         check_counts(0, seed=self.seed)
 
     def __call__(
-        self,
-        model: Representation,
-        mixture: Mixture,
-        weights: tuple[float, float],
-        steps: int,
-        *key: int,
+        self, model: Representation, mixture: Mixture, weights: Weights, steps: int, *key: int
     ) -> None:
         """Lower R + weights[0] D + weights[1] C. Runs with one `key` draw the same batches."""
         present = [(task, share) for task, share in mixture if share]
@@ -141,7 +143,7 @@ class Relaxation:
 
         train(
             model,
-            _Batches(present, self.batch_size, steps),
+            Drawn(partial(_batches, present, self.batch_size, steps), steps),
             loss=loss,
             lr=self.lr,
             schedule=lambda done: min((done + 1 / steps) / _WARM_UP, 1.0) * cosine(done),
@@ -150,29 +152,20 @@ class Relaxation:
         )
 
 
-class _Batches:
+def _batches(mixture: Mixture, size: int, steps: int) -> Iterator[Any]:
     """`steps` batches, each with rows of every task in about the task's share."""
-
-    def __init__(self, mixture: Mixture, size: int, steps: int) -> None:
-        self._mixture, self._size, self._steps = mixture, size, steps
-
-    def __len__(self) -> int:
-        return self._steps
-
-    def __iter__(self) -> Iterator[Any]:
-        least = _LEAST_SHARE if len(self._mixture) > 1 else 0.0
-        streams = [
-            _endless(task, max(round(self._size * min(max(share, least), 1 - least)), 1))
-            for task, share in self._mixture
-        ]
-        return itertools.islice(zip(*streams, strict=True), self._steps)
+    least = _LEAST_SHARE if len(mixture) > 1 else 0.0
+    streams = [
+        _endless(task, max(round(size * min(max(share, least), 1 - least)), 1))
+        for task, share in mixture
+    ]
+    return itertools.islice(zip(*streams, strict=True), steps)
 
 
-def _endless(task: Task, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+def _endless(task: Placed, size: int) -> Iterator[tuple[Tensor, Tensor]]:
     """Batches of min(size, rows) rows without end, reshuffled each pass, less any remainder."""
     size = min(size, len(task))
     while True:
         order = torch.randperm(len(task))
         for start in range(0, len(task) - size + 1, size):
-            rows = order[start : start + size]
-            yield next(picked(task.inputs, [rows])), task.labels.index_select(0, rows)
+            yield from task.batches([order[start : start + size]])

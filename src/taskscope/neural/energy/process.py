@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
@@ -19,17 +18,17 @@ from taskscope.neural.energy.continuation import (
     Controller,
     Stage,
     mixed,
+    path_warnings,
 )
-from taskscope.neural.energy.diagnosis import path_warnings
 from taskscope.neural.energy.objective import Relaxation
-from taskscope.neural.energy.representation import Representation, starting_model
-from taskscope.neural.energy.tasks import journal, prepare
-from taskscope.neural.training import Data, predict
+from taskscope.neural.energy.representation import Representation, journal, prepare, starting_model
+from taskscope.neural.training.batches import Data
 from taskscope.neural.training.calling import forward
 from taskscope.neural.training.checkpoints import checked, conforming
 from taskscope.neural.training.collation import simplified
-from taskscope.neural.training.context import Device, float_type
-from taskscope.neural.training.keywords import check_counts, default_rate, in_steps
+from taskscope.neural.training.context import Device, File, float_type
+from taskscope.neural.training.losses import predict
+from taskscope.neural.training.optimizers import check_counts, default_rate, in_steps
 from taskscope.neural.training.storing import Stored
 from taskscope.neural.training.weights import own_state, private_copy, restore, snapshot
 
@@ -133,7 +132,7 @@ def iso_classification(
     draws: int = 2,
     lr: float | None = None,
     validation: float | Data | tuple[Data, Data] = 0.2,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: File = None,
     seed: int = 0,
     device: Device = None,
 ) -> IsoClassification:
@@ -185,9 +184,7 @@ def iso_classification(
     number("max_classification_weight", cap, low=classification_weight)
     number("tolerance", tolerance, low=0, strict=True)
     number("level", 1 if level is None else level, low=0, strict=True)
-    relax = Relaxation(
-        batch_size=batch_size, draws=draws, lr=default_rate(lr, _RATE, model), seed=seed
-    )
+    relax = Relaxation(batch_size, draws, default_rate(lr, _RATE, model), seed)
     given = {"source": source} | ({} if target is None else {"target": target})
     fit, held = prepare(given, validation, labels, seed)
     steps = count("steps", in_steps(epochs, steps, len(fit[-1]) / batch_size, _STEPS))
@@ -239,15 +236,9 @@ def iso_classification(
         if stage == 0:
             records[0].updates += source_steps
             source_model.load_state_dict(snapshot(network), strict=False)
-        file.write(
-            content={
-                "control": vars(control),
-                "stages": [vars(record) for record in records],
-                "infeasible": infeasible,
-                "model": own_state(network),
-                "source_model": own_state(source_model),
-            }
-        )
+        models = {"model": own_state(network), "source_model": own_state(source_model)}
+        steering = {"control": vars(control), "stages": list(map(vars, records))}
+        file.write(content={**steering, "infeasible": infeasible, **models})
     columns: dict[str, Any] = {
         f.name: np.array([getattr(record, f.name) for record in records]) for f in fields(Stage)
     }
@@ -255,9 +246,7 @@ def iso_classification(
     return IsoClassification(
         **columns,
         level=control.level,
-        warnings=path_warnings(
-            records, infeasible, control, labels if len(fit) > 1 else "separate"
-        ),
+        warnings=path_warnings(records, infeasible, control, labels if fit[1:] else "separate"),
         model=network,
         source_model=source_model,
         outputs=fit[-1].outputs,

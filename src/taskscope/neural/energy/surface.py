@@ -1,37 +1,36 @@
-"""The equilibrium surface: F(a, b) = min R + a D + b C on a grid, with its derivatives."""
+"""The equilibrium surface: F(a, b) = min R + a D + b C on a grid, with its derivatives.
+
+R, D and C are those of `objective`. At a minimum dF/da = D and dF/db = C, and since F is a minimum
+of planes, its second derivatives are symmetric and concave (Gao and Chaudhari, arXiv 2002.12406).
+"""
 
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, Mask
 from taskscope.core.checks import count, numbers
-from taskscope.core.errors import InputError, Notice
+from taskscope.core.errors import InputError, Notice, notices
 from taskscope.core.progress import track
-from taskscope.neural.energy.diagnosis import surface_warnings
-from taskscope.neural.energy.objective import Mixture, Relaxation, accuracy, measure
-from taskscope.neural.energy.representation import Representation, starting_model
-from taskscope.neural.energy.tasks import journal, prepare
-from taskscope.neural.training import Data
+from taskscope.neural.energy.objective import COLLAPSED_RATE, Relaxation, Weights, accuracy, measure
+from taskscope.neural.energy.representation import Representation, journal, prepare, starting_model
+from taskscope.neural.training.batches import Data
 from taskscope.neural.training.checkpoints import conforming
-from taskscope.neural.training.context import Device
-from taskscope.neural.training.keywords import check_counts, default_rate, in_steps
+from taskscope.neural.training.context import Device, File
+from taskscope.neural.training.optimizers import check_counts, default_rate, in_steps
 from taskscope.neural.training.storing import Stored
 from taskscope.neural.training.weights import own_state, private_copy, restore
 
 _STEPS, _RATE = 1000, 3e-3
 _PROBE = 1.25  # the factor by which a weight is raised and lowered for a derivative
-_POINT = {
-    "terms": tuple[float, float, float],
-    "hessian": list[list[float]],
-    "validation": list[float],
-}
+_SLACK = 0.02  # of the free energy
+_DERIVATIVE_SLACK = 0.25  # of the largest second derivative, with each scaled by its two weights
+_POINT = {"terms": tuple[float, float, float], "hessian": list[list[float]]}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -116,7 +115,7 @@ def free_energy(
     draws: int = 2,
     lr: float | None = None,
     validation: float | Data = 0.2,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: File = None,
     seed: int = 0,
     device: Device = None,
 ) -> FreeEnergySurface:
@@ -154,9 +153,7 @@ def free_energy(
         _axis(distortion_weights, "distortion_weights"),
         _axis(classification_weights, "classification_weights"),
     )
-    relax = Relaxation(
-        batch_size=batch_size, draws=draws, lr=default_rate(lr, _RATE, model), seed=seed
-    )
+    relax = Relaxation(batch_size, draws, default_rate(lr, _RATE, model), seed)
     (task,), held = prepare({"data": data}, validation, "shared", seed)
     steps = count("steps", in_steps(epochs, steps, len(task) / batch_size, _STEPS))
     start, whole = starting_model(model, [task], latent, seed, device), [(task, 1.0)]
@@ -165,18 +162,35 @@ def free_energy(
     points = list(itertools.product(*(axis.tolist() for axis in axes)))
     # At a weight of zero, the difference reaches a little way toward the next one.
     reach = [(_PROBE - 1) * min(axis[axis > 0], default=1.0) for axis in axes]
+
+    def second_derivatives(fitted: Representation, point: Weights) -> Array:
+        """Differences of (D, C) between runs that go on from `fitted` on the same draws.
+
+        The ends w / r and w r make the difference exact both for a line and for 1 / w.
+        """
+        hessian = np.full((2, 2), np.nan)
+        for axis, weight in enumerate(point if probe_steps else ()):
+            ends = (weight / _PROBE, weight * _PROBE) if weight else (0.0, reach[axis])
+            losses = []
+            for end in ends:
+                probe = private_copy(fitted)
+                relax(probe, whole, (point[0], end) if axis else (end, point[1]), probe_steps, 1)
+                losses.append(measure(probe, whole)[1:])
+            hessian[:, axis] = np.subtract(losses[1], losses[0]) / (ends[1] - ends[0])
+        return hessian
+
     models = {point: private_copy(start).eval() for point in points}
     with file.saved(content=list[dict[str, Any]]) as saved:
         done: list[dict[str, Any]] = saved["content"] if saved else []
         for point, found in zip(points[: len(done)], done, strict=True):
-            restore(models[point], conforming(found, **_POINT)["model"])
+            restore(models[point], conforming(found, **_POINT, validation=list[float])["model"])
     for point in track(points[len(done) :], "Free energy"):
         fitted = models[point]
         relax(fitted, whole, point, steps, 0)
         found = {
             "model": own_state(fitted),
             "terms": measure(fitted, whole),
-            "hessian": _hessian(fitted, whole, point, reach, relax, probe_steps).tolist(),
+            "hessian": second_derivatives(fitted, point).tolist(),
             "validation": [np.nan, np.nan],
         }
         for rows in held:
@@ -189,6 +203,7 @@ def free_energy(
         np.reshape([found[name] for found in done], (*map(len, axes), *shape))
         for name, shape in (("terms", [3]), ("hessian", [2, 2]), ("validation", [2]))
     )
+    warnings = surface_warnings(np.array(points), terms.reshape(-1, 3), hessian.reshape(-1, 2, 2))
     return FreeEnergySurface(
         distortion_weights=axes[0],
         classification_weights=axes[1],
@@ -198,9 +213,7 @@ def free_energy(
         hessian=hessian,
         validation_loss=scores[..., 0],
         accuracy=scores[..., 1],
-        warnings=surface_warnings(
-            np.array(points), terms.reshape(-1, 3), hessian.reshape(-1, 2, 2)
-        ),
+        warnings=warnings,
         outputs=task.outputs,
         settings=settings,
         _models=models,
@@ -214,25 +227,30 @@ def _axis(values: Any, name: str) -> Array:
     return axis
 
 
-def _hessian(
-    model: Representation,
-    mixture: Mixture,
-    point: tuple[float, ...],
-    reach: Sequence[float],
-    relax: Relaxation,
-    steps: int,
-) -> Array:
-    """Differences of (D, C) between runs that go on from `model` on the same batches and noise.
+def surface_warnings(points: Array, terms: Array, hessians: Array) -> tuple[Notice, ...]:
+    """`points` are (n, 2) weights, `terms` (n, 3) values of R, D and C, `hessians` (n, 2, 2)."""
+    collapsed = terms[:, 0] < COLLAPSED_RATE
+    # F is a minimum over models, so no other point's model may do better at this point's weights.
+    energies = np.column_stack([np.ones(len(points)), points]) @ terms.T
+    beaten = energies.min(axis=1) < (1 - _SLACK) * energies.diagonal()
+    scaled = np.nan_to_num(hessians) * points[:, :, None] * points[:, None, :]
+    slack = _DERIVATIVE_SLACK * np.abs(scaled).max(axis=(1, 2))
+    uneven = np.abs(scaled[:, 0, 1] - scaled[:, 1, 0]) > slack
+    convex = np.linalg.eigvalsh((scaled + scaled.swapaxes(1, 2)) / 2)[:, -1] > slack
 
-    The ends w / r and w r make the difference exact both for a line and for 1 / w.
-    """
-    hessian = np.full((2, 2), np.nan)
-    for axis, weight in enumerate(point if steps else ()):
-        ends = (weight / _PROBE, weight * _PROBE) if weight else (0.0, reach[axis])
-        losses = []
-        for end in ends:
-            probe = private_copy(model)
-            relax(probe, mixture, (end, point[1]) if axis == 0 else (point[0], end), steps, 1)
-            losses.append(measure(probe, mixture)[1:])
-        hessian[:, axis] = np.subtract(losses[1], losses[0]) / (ends[1] - ends[0])
-    return hessian
+    def named(where: Mask) -> str:
+        return ", ".join(f"({a:g}, {b:g})" for a, b in points[where])
+
+    unsettled, noisy = named(beaten & ~collapsed), named((uneven | convex) & ~collapsed)
+    texts = {
+        "collapsed": collapsed.any()
+        and f"The code holds nothing of the input at {named(collapsed)}. Raise the weights, or "
+        "scale the inputs up.",
+        "not_at_equilibrium": unsettled
+        and f"A model from elsewhere on the grid has a lower free energy at {unsettled}, so "
+        "training stopped short there. Raise steps.",
+        "noisy_derivatives": noisy
+        and f"The second derivatives at {noisy} are not symmetric and concave, as they would be at "
+        "equilibrium. Raise steps, probe_steps or batch_size before relying on them.",
+    }
+    return notices(texts)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import inspect
 import math
-import os
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, product, repeat
 from typing import Any, ClassVar
 
 import torch
@@ -14,35 +16,27 @@ from torch import Tensor, nn
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count as whole_number
-from taskscope.core.errors import InputError, Notice, suggest
+from taskscope.core.errors import InputError, Notice, notices, suggest
 from taskscope.core.plain import plain
 from taskscope.neural.entropy.langevin import EntropySGD, coupling_of, refresh_batch_norm
-from taskscope.neural.entropy.parle import Parle
-from taskscope.neural.entropy.workers import Workers
-from taskscope.neural.training import (
-    Batch,
-    Data,
-    Progress,
-    as_batches,
-    cosine,
-    default_network,
+from taskscope.neural.entropy.parle import Parle, Workers
+from taskscope.neural.training.batches import Data, Drawn, as_batches, fingerprint_of, to_device
+from taskscope.neural.training.collation import Batch, simplified
+from taskscope.neural.training.context import Device, File, seeded
+from taskscope.neural.training.features import probe_warning
+from taskscope.neural.training.loop import Progress, cosine, train
+from taskscope.neural.training.losses import (
+    Loss,
+    inputs_and_labels,
     mean_loss,
     predict,
-    resolve_device,
-    seeded,
     supervised_loss,
-    to_device,
-    train,
 )
-from taskscope.neural.training.batches import fingerprint_of
-from taskscope.neural.training.collation import simplified
-from taskscope.neural.training.context import Device
-from taskscope.neural.training.gathering import as_rows, is_streamed
-from taskscope.neural.training.keywords import check_length, slowdown
-from taskscope.neural.training.losses import Loss, inputs_and_labels
-from taskscope.neural.training.probing import probe_warning
+from taskscope.neural.training.networks import default_network
+from taskscope.neural.training.optimizers import check_counts, check_length, slowdown
 from taskscope.neural.training.storing import Stored
-from taskscope.neural.training.weights import Buildable, built, private_copy, trainable
+from taskscope.neural.training.tasks import as_rows, is_streamed
+from taskscope.neural.training.weights import Buildable, private_copy, started, trainable
 
 _EPOCHS = 100
 _FEW_STEPS = 30
@@ -89,7 +83,7 @@ def train_local_entropy(
     schedule: Callable[[float], float] | None = cosine,
     validation: Data | None = None,
     patience: int | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: File = None,
     process_group: Any = None,
     seed: int = 0,
     device: Device = None,
@@ -125,13 +119,11 @@ def train_local_entropy(
         and `inner_lr` is by default lower for a pretrained model.
     """
     check_length(epochs, steps)
-    if epochs is not None and epochs < 1:
-        raise InputError(f"epochs must be at least 1, not {epochs}.")
+    check_counts(1, epochs=1 if epochs is None else epochs)
     batches = as_batches(data, batch_size, shuffle=True)
     count = count_batches(batches)
-    with seeded(seed):
-        network = _default_network(batches, seed) if model is None else built(model)
-    network.to(resolve_device(device, network))
+    default = partial(_default_network, batches, seed)
+    network = started(default if model is None else model, seed, device)
     start = private_copy(network) if slowdown(network) < 1 else None  # for a linear probe
     workers = Workers(process_group)
     optimizer = _optimizer(network, replicas, workers, count, {**options, "seed": seed})
@@ -143,17 +135,16 @@ def train_local_entropy(
     settings = {"replicas": replicas, **optimizer.defaults, "epochs": epochs}
     batch_loss = loss or supervised_loss
     rounds = _Rounds(optimizer, workers, batch_loss)
-    held_out = None if validation is None else as_batches(validation, 1024)
+    held_out: Any = None if validation is None else as_batches(validation, 1024)
 
     def score(network: nn.Module) -> float:
-        assert held_out is not None
         refresh_batch_norm(network, batches, batch_size, batch_loss)
         # Processes that differ by rounding must still stop at the same round.
         return workers.mean(mean_loss(network, held_out, batch_loss))
 
     history = train(
         network,
-        ReplicaStreams(batches, count, workers.share(replicas), inner_steps),
+        _round(batches, count, workers.share(replicas), inner_steps),
         loss=rounds.loss,
         optimizer=optimizer,
         schedule=schedule,
@@ -271,47 +262,32 @@ def _warnings(steps: int, replicas: int, spreads: tuple[float, ...]) -> tuple[No
             "keep batch_size below the number of rows, and give a DataLoader shuffle=True and no "
             "generator of its own."
         )
-    return tuple(Notice(code, None, message) for code, message in found.items())
+    return notices(found)
 
 
 def count_batches(batches: Iterable[Batch]) -> int:
     """The number of batches, which must not be 0. A stream is read through to count them."""
-    try:
-        count = len(batches)  # type: ignore[arg-type]
-    except TypeError:  # a stream
-        with seeded(0):
-            count = sum(1 for _ in batches)
+    with seeded(0):
+        count = operator.length_hint(batches) or sum(1 for _ in batches)
     if not count:
         raise InputError("The data gave no batches. Check that it has rows.")
     return count
 
 
-class ReplicaStreams:
-    """One round: as many outer steps as take each replica through the data at least once.
+def _round(batches: Iterable[Batch], count: int, replicas: range, inner_steps: int) -> Drawn:
+    """As many outer steps as take each replica through the data at least once.
 
     A replica's batches depend on its number, not on which others this process runs.
     """
+    turns = range(math.ceil(count / inner_steps)), replicas, range(inner_steps)
 
-    def __init__(
-        self, batches: Iterable[Batch], count: int, replicas: range, inner_steps: int
-    ) -> None:
-        self._batches, self._replicas, self._inner_steps = batches, replicas, inner_steps
-        self._steps = math.ceil(count / inner_steps)
-
-    def __len__(self) -> int:
-        return self._steps * len(self._replicas) * self._inner_steps
-
-    def __iter__(self) -> Iterator[Batch]:
+    def draw() -> Iterator[Batch]:
         key = int(torch.randint(2**62, ()))
-        streams = [self._endless() for _ in self._replicas]
-        for step in range(self._steps):
-            for replica, stream in zip(self._replicas, streams, strict=True):
-                for inner in range(self._inner_steps):
-                    # Shuffling and augmentation draw on the global generator as they go.
-                    with seeded(key, replica, step, inner):
-                        batch = next(stream)
-                    yield batch
+        streams = {replica: chain.from_iterable(repeat(batches)) for replica in replicas}
+        for step, replica, inner in product(*turns):
+            # Shuffling and augmentation draw on the global generator as they go.
+            with seeded(key, replica, step, inner):
+                batch = next(streams[replica])
+            yield batch
 
-    def _endless(self) -> Iterator[Batch]:
-        while True:
-            yield from self._batches
+    return Drawn(draw, math.prod(map(len, turns)))

@@ -1,4 +1,9 @@
-"""Entropy-SGD (Chaudhari et al., arXiv 1611.01838), and the inner loop that Parle shares."""
+"""Entropy-SGD (Chaudhari et al., arXiv 1611.01838), and the inner loop that Parle shares.
+
+For a loss f and weights x, the local entropy is F(x) = ln integral exp(-f(y) - c |x - y|^2 / 2) dy,
+with the coupling c. Its gradient is c (mu - x), where mu is the mean of y under that integrand. The
+inner loop estimates mu by Langevin dynamics.
+"""
 
 from __future__ import annotations
 
@@ -15,13 +20,12 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import ParamsT
 
 from taskscope.core.errors import InputError
-from taskscope.neural.training import Data, as_batches
-from taskscope.neural.training.batches import for_model
+from taskscope.neural.training.batches import Data, as_batches, for_model
 from taskscope.neural.training.calling import forward
 from taskscope.neural.training.collation import inputs_of
 from taskscope.neural.training.context import at_least_single, evaluating, frozen_norms
-from taskscope.neural.training.keywords import check_counts
 from taskscope.neural.training.losses import Loss
+from taskscope.neural.training.optimizers import check_counts
 
 Closure = Callable[[], Any]
 Group = dict[str, Any]
@@ -42,11 +46,8 @@ def settings_among(arguments: Group) -> Group:
 def scoped(start: float, group: Group, limit: float | None, rate: float) -> float:
     """start (1 + scoping)^t, up to `limit`, and never so strong that a step would overshoot."""
     growth = math.exp(min(group["step"] * math.log1p(group["scoping"]), _LARGEST_EXPONENT))
-    return min(
-        start * growth,
-        math.inf if limit is None else max(limit, start),
-        1 / float(rate) if rate else math.inf,
-    )
+    most = math.inf if limit is None else max(limit, start)
+    return min(start * growth, most, 1 / float(rate) if rate else math.inf)
 
 
 def coupling_of(group: Group) -> float:
@@ -79,7 +80,7 @@ class LocalEntropyOptimizer(Optimizer):
 
         Training leaves the statistics of the inner iterates, which are other weights.
         """
-        refresh_batch_norm(model, data, batch_size)
+        refresh_batch_norm(model, data, batch_size, None)
 
     def _weights(self) -> Iterator[tuple[Group, Tensor]]:
         for group in self.param_groups:
@@ -125,10 +126,8 @@ class _Noise:
     def like(self, weight: Tensor) -> Tensor:
         """Standard normal draws with the shape, type and device of `weight`."""
         if weight.device not in self._generators:
-            generator = torch.Generator(weight.device)
-            self._generators[weight.device] = generator.manual_seed(
-                self._seed ^ len(self._generators)
-            )
+            seed = self._seed ^ len(self._generators)
+            self._generators[weight.device] = torch.Generator(weight.device).manual_seed(seed)
         return torch.empty_like(weight).normal_(generator=self._generators[weight.device])
 
 
@@ -173,16 +172,14 @@ def _check(name: str, value: Any) -> None:
         raise InputError(f"{name} must be {wanted}, not {value!r}.")
 
 
-def refresh_batch_norm(
-    model: nn.Module, data: Data, batch_size: int, loss: Loss | None = None
-) -> None:
+def refresh_batch_norm(model: nn.Module, data: Data, batch_size: int, loss: Loss | None) -> None:
     """One pass with dropout off, which torch's own `update_bn` would leave on.
 
     A custom `loss` knows how to feed its batches to the model; else it is given their inputs.
     """
-    layers = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.track_running_stats]
     frozen = set(frozen_norms(model))
-    layers = [layer for layer in layers if layer not in frozen]
+    norms = (m for m in model.modules() if isinstance(m, _BatchNorm) and m not in frozen)
+    layers = [norm for norm in norms if norm.track_running_stats]
     if not layers:
         return
     # Shuffled, since rows sorted by class would hide the variance between classes.
@@ -252,8 +249,7 @@ class EntropySGD(LocalEntropyOptimizer):
         weight_decay: float = 0.0,
         seed: int = 0,
     ) -> None:
-        defaults = settings_among(locals())
-        super().__init__(params, defaults)
+        super().__init__(params, settings_among(locals()))
 
     @torch.no_grad()
     def step(self, closure: Closure | None = None) -> Any:

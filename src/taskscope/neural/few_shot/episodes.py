@@ -1,11 +1,16 @@
-"""Draw few-shot episodes, grade how hard they are, and compare methods on them."""
+"""Draw few-shot episodes, grade how hard they are, and compare methods on them.
+
+An episode has `ways` classes, with `shots` labeled rows and `queries` unlabeled rows of each. Its
+hardness is the queries' mean of ln((1 - p) / p), where p is the true class's probability under the
+cosines to the class means (Dhillon et al., arXiv 1909.02729).
+"""
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, get_args
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 import pandas as pd
@@ -16,7 +21,7 @@ from torch.nn import functional
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count, generator, number
-from taskscope.core.errors import InputError, Notice, suggest
+from taskscope.core.errors import InputError, Notice, notices, suggest
 from taskscope.core.progress import track
 from taskscope.neural.few_shot.fitting import Method, fit_few_shot
 from taskscope.neural.few_shot.networks import Features, class_directions, directions
@@ -97,9 +102,9 @@ def few_shot_episodes(
     if concentration is not None:
         concentration = number("concentration", concentration, low=0, strict=True)
     sizes = count("ways", ways, low=2), count("shots", shots), count("queries", queries)
-    sampler = Sampler.of(task.y.numpy(), *sizes, concentration)
-    methods = _checked(methods)
-    X = task.X
+    sampler = Sampler(task.y.numpy(), *sizes, concentration)
+    X, methods = task.X, _checked(methods)
+    calls = [_with_network(keywords, model, trunk) for keywords in methods.values()]
     fixed_network, kind = hardness_trunk, "outputs"
     if hardness_trunk is None and X.ndim == 1:
         fixed_network, kind = (trunk, "outputs") if model is None else (model, "hidden")
@@ -109,12 +114,7 @@ def few_shot_episodes(
         random = generator(seed, index)
         support, labels, asked, truth = map(torch.from_numpy, sampler.draw(random))
         shared: dict[str, Any] = {"device": device, "seed": int(random.integers(2**31))}
-        fits = [
-            fit_few_shot(
-                (X[support], labels), X[asked], **shared | _with_network(keywords, model, trunk)
-            )
-            for keywords in methods.values()
-        ]
+        fits = [fit_few_shot((X[support], labels), X[asked], **shared | call) for call in calls]
         accuracies.append([np.mean(fit.predict(X[asked]) == truth.numpy()) for fit in fits])
         collapsed.append([any(w.code == "collapsed" for w in fit.warnings) for fit in fits])
         hardnesses.append(hardness((fixed[support], labels), (fixed[asked], truth)))
@@ -129,13 +129,11 @@ def few_shot_episodes(
         accuracies=table,
         hardness=np.array(hardnesses),
         settings=settings | {"concentration": concentration, "episodes": len(table), "seed": seed},
-        warnings=(Notice("small_classes", None, text),) if small else (),
+        warnings=notices({"small_classes": small and text}),
     )
 
 
-def _with_network(
-    keywords: Mapping[str, Any], model: nn.Module | None, trunk: nn.Module | None
-) -> dict[str, Any]:
+def _with_network(keywords: Mapping[str, Any], model: Any, trunk: Any) -> dict[str, Any]:
     own = keywords.keys() & {"model", "trunk"}
     return dict(keywords) if own else {"model": model, "trunk": trunk, **keywords}
 
@@ -186,10 +184,8 @@ def episode_hardness(support: Any, queries: Any, *, trunk: nn.Module | None = No
     Source: Dhillon et al. (arXiv 1909.02729).
     """
     known = read_classes("support", support)
-    asked, features = (
-        known.more(queries, name="queries"),
-        Features.around(trunk, "outputs", known.X),
-    )
+    asked = known.more(queries, name="queries")
+    features = Features.around(trunk, "outputs", known.X)
     return hardness((features.of(known.X), known.y), (features.of(asked.X), asked.y))
 
 
@@ -201,56 +197,39 @@ def hardness(support: tuple[Tensor, Tensor], queries: tuple[Tensor, Tensor]) -> 
     return float((cosines.masked_fill(true, -torch.inf).logsumexp(dim=1) - cosines[true]).mean())
 
 
-class Episode(NamedTuple):
-    """Row numbers, and for each row the place of its class among the episode's."""
-
-    support: Array
-    support_codes: Array
-    queries: Array
-    query_codes: Array
-
-
-@dataclass(frozen=True)
 class Sampler:
-    """`queries` is per class on average. With a `concentration`, class shares are Dirichlet."""
+    """Draws episodes from the rows' class numbers. Classes with too few rows are left out.
 
-    members: list[Array]  # the rows of each class that is large enough
-    ways: int
-    shots: int
-    queries: int
-    concentration: float | None
+    `queries` is per class on average. With a `concentration`, class shares are Dirichlet.
+    """
 
-    @classmethod
-    def of(
-        cls, codes: Array, ways: int, shots: int, queries: int, concentration: float | None = None
-    ) -> Sampler:
-        """From each row's class number. Classes with too few rows are left out."""
+    def __init__(
+        self, codes: Array, ways: int, shots: int, queries: int, concentration: float | None
+    ) -> None:
+        self.ways, self.shots, self.queries = ways, shots, queries
+        self.concentration = concentration
         classes = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
-        members = [rows for rows in classes if len(rows) >= shots + queries]
-        if len(members) < ways:
+        self.members = [rows for rows in classes if len(rows) >= shots + queries]
+        if len(self.members) < ways:
             raise InputError(
                 f"Episodes need {ways} classes with {shots + queries} rows each, and there are "
-                f"{len(members)}. Lower ways, shots or queries, or add data."
+                f"{len(self.members)}. Lower ways, shots or queries, or add data."
             )
-        return cls(members, ways, shots, queries, concentration)
 
-    def draw(self, generator: np.random.Generator) -> Episode:
-        """One episode. A class gives no more queries than it has rows to spare."""
-        chosen = generator.choice(len(self.members), self.ways, replace=False)
-        rows = [generator.permutation(self.members[place]) for place in chosen]
-        asked = np.full(self.ways, self.queries)
+    def draw(self, rng: np.random.Generator) -> tuple[Array, Array, Array, Array]:
+        """The support's rows and their classes within the episode; then the same for the queries.
+
+        A class gives no more queries than it has rows to spare.
+        """
+        chosen = rng.choice(len(self.members), self.ways, replace=False)
+        rows = [rng.permutation(self.members[place]) for place in chosen]
+        asked, codes = np.full(self.ways, self.queries), np.arange(self.ways)
         if self.concentration is not None:
-            shares = generator.dirichlet(np.full(self.ways, self.concentration))
+            shares = rng.dirichlet(np.full(self.ways, self.concentration))
             room = [len(own) - self.shots for own in rows]
-            asked = np.minimum(generator.multinomial(asked.sum(), shares), room)
-        queries = np.concatenate(
-            [own[self.shots :][:n] for own, n in zip(rows, asked, strict=True)]
-        )
+            asked = np.minimum(rng.multinomial(asked.sum(), shares), room)
+        support = np.concatenate([own[: self.shots] for own in rows])
+        queries = np.concatenate([rows[k][self.shots :][:n] for k, n in enumerate(asked)])
         # Shuffled, or chunks of one class would give their label away through batch norm.
-        order = generator.permutation(len(queries))
-        return Episode(
-            np.concatenate([own[: self.shots] for own in rows]),
-            np.repeat(np.arange(self.ways), self.shots),
-            queries[order],
-            np.repeat(np.arange(self.ways), asked)[order],
-        )
+        order = rng.permutation(len(queries))
+        return support, codes.repeat(self.shots), queries[order], codes.repeat(asked)[order]

@@ -1,8 +1,15 @@
-"""A classifier from a few labels: initialized from the support, and then fine-tuned."""
+"""A classifier from a few labels: initialized from the support, and then fine-tuned.
+
+With features z, the prediction is p = softmax(scale W z / |z| + b), where row c of W starts as the
+direction of class c's mean in the support. Tuning lowers the cross-entropy on the support, and
+transduction also entropy mean H(p) - balance H(mean p) on the queries, for Shannon's entropy H
+(Dhillon, Chaudhari, Ravichandran and Soatto, arXiv 1909.02729).
+"""
 
 from __future__ import annotations
 
-import os
+import copy
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, get_args
@@ -11,22 +18,25 @@ import numpy as np
 import torch
 from scipy.stats import entropy as shannon
 from torch import Tensor, nn
+from torch.nn import functional
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, count, number
-from taskscope.core.errors import InputError, Notice
+from taskscope.core.errors import InputError, Notice, notices
 from taskscope.neural.few_shot.networks import (
     CosineHead,
     Features,
     Representation,
     class_directions,
 )
-from taskscope.neural.few_shot.objective import Objective
-from taskscope.neural.training import predict, resolve_device, train
+from taskscope.neural.training import context
 from taskscope.neural.training.batches import fingerprint, fingerprints
-from taskscope.neural.training.context import Device, float_type
-from taskscope.neural.training.keywords import in_epochs
-from taskscope.neural.training.losses import share_right
+from taskscope.neural.training.calling import forward
+from taskscope.neural.training.collation import Batch, row_count, take
+from taskscope.neural.training.context import Device, File
+from taskscope.neural.training.loop import train
+from taskscope.neural.training.losses import predict, share_right
+from taskscope.neural.training.optimizers import in_epochs
 from taskscope.neural.training.rows import Inputs
 from taskscope.neural.training.storing import Chain, Stored
 from taskscope.neural.training.tasks import Layout, read_classes
@@ -36,6 +46,7 @@ Method = Literal["initial", "fine_tune", "transductive"]
 
 _EPOCHS = 25
 _COLLAPSE = 0.75  # of the effective number of predicted classes, against the initial head's
+_KEPT_INITIAL = "No epoch beat the initial head on the validation rows, so that head is kept."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -70,9 +81,8 @@ class FewShot(Stored, kind="few-shot classifier"):
 
     def predict_proba(self, inputs: Any, *, initial: bool = False) -> Array:
         """(rows, classes). These rank the classes, but are not calibrated."""
-        return Layout(self._sample.shape[1:]).probabilities(
-            self.initial if initial else self.model, inputs
-        )
+        network = self.initial if initial else self.model
+        return Layout(self._sample.shape[1:]).probabilities(network, inputs)
 
     def predict(self, inputs: Any, *, initial: bool = False) -> Array:
         """A label for each row; with `initial`, by the head that no tuning has touched."""
@@ -103,7 +113,7 @@ def fit_few_shot(
     training_mode: bool = False,
     validation: Any = None,
     patience: int | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: File = None,
     seed: int = 0,
     device: Device = None,
 ) -> FewShot:
@@ -160,14 +170,14 @@ def fit_few_shot(
     if balance and method != "transductive":
         raise InputError("balance acts on the queries. Pass method='transductive' with it.")
     task = read_classes("support", support)
-    X, y, held_out = task.X, task.y, None
+    X, y, held_out = task.X, task.y, task.validating(validation)
     unlabeled = None if queries is None else task.unlabeled(queries, "queries")
-    if validation is not None:
-        held_out = (more := task.more(validation, name="validation")).X, more.y
 
-    place = resolve_device(device, backbone)
+    place = context.resolve_device(device, backbone)
     features = Features.around(backbone, representation, X).to(place)
-    head = CosineHead(class_directions(features.of(X), y), scale).to(place, float_type(features))
+    head = CosineHead(class_directions(features.of(X), y), scale).to(
+        place, context.float_type(features)
+    )
     initial = Chain(features, head).eval()
     tuned = initial
     if method != "initial" and count("epochs", epochs, low=0):
@@ -184,9 +194,7 @@ def fit_few_shot(
         train(
             tuned[1] if once else tuned,
             batches,
-            loss=Objective(
-                entropy=entropy, balance=balance, batch_size=batch_size, augment=augment
-            ),
+            loss=Objective(entropy, balance, batch_size, augment),
             lr=lr,
             epochs=epochs,
             validation=(lambda network: 1 - share_right(network, *scored)) if scored else None,
@@ -198,17 +206,16 @@ def fit_few_shot(
             description="Fine-tuning",
         )
 
-    warnings = []
+    texts = {}
     accuracy = initial_accuracy = shares = initial_shares = None
     if held_out is not None:
         accuracy, initial_accuracy = (share_right(one, *held_out) for one in (tuned, initial))
         if tuned is not initial and accuracy <= initial_accuracy:
             tuned, accuracy = initial, initial_accuracy
-            text = "No epoch beat the initial head on the validation rows, so that head is kept."
-            warnings.append(Notice("kept_initial", None, text))
+            texts["kept_initial"] = _KEPT_INITIAL
     if unlabeled is not None:
         shares, initial_shares = _shares(tuned, unlabeled), _shares(initial, unlabeled)
-        warnings += _collapse(shares, initial_shares)
+        texts["collapsed"] = _collapse(shares, initial_shares)
     return FewShot(
         model=tuned,
         initial=initial,
@@ -219,7 +226,7 @@ def fit_few_shot(
         accuracy=accuracy,
         initial_accuracy=initial_accuracy,
         settings={**settings, "epochs": epochs, "seed": seed},
-        warnings=tuple(warnings),
+        warnings=notices(texts),
         _sample=torch.empty(0, *X.shape[1:]),
     )
 
@@ -234,7 +241,7 @@ def _shares(model: nn.Module, inputs: Inputs) -> Array:
     return np.bincount(logits.argmax(dim=1).numpy(), minlength=logits.shape[1]) / len(logits)
 
 
-def _collapse(shares: Array, initial_shares: Array) -> list[Notice]:
+def _collapse(shares: Array, initial_shares: Array) -> str:
     """Putting every query in one class minimizes the entropy, and tuning can drift that way."""
     after, before = np.exp(shannon(shares)), np.exp(shannon(initial_shares))
     text = (
@@ -242,4 +249,62 @@ def _collapse(shares: Array, initial_shares: Array) -> list[Notice]:
         f"largest holds {shares.max():.0%}. Unless you expect that, predict with initial=True, "
         "lower lr, or add balance."
     )
-    return [Notice("collapsed", None, text)] if after < _COLLAPSE * before else []
+    return text if after < _COLLAPSE * before else ""
+
+
+def mean_entropy(logits: Tensor) -> Tensor:
+    """The mean of -sum p ln p over (rows, classes) logits."""
+    log_p = logits.log_softmax(dim=1)
+    return -(log_p.exp() * log_p).sum(dim=1).mean()
+
+
+@dataclass(frozen=True)
+class Objective:
+    """For (X, y), the cross-entropy. For (X,), entropy * mean H(p) - balance * H(mean p).
+
+    It sets the gradients itself, a chunk at a time, so memory does not grow with the set.
+    """
+
+    entropy: float
+    balance: float
+    batch_size: int
+    augment: Callable[[Tensor], Tensor] | None = None
+
+    def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
+        inputs = batch[0] if self.augment is None else self.augment(copy.deepcopy(batch[0]))
+        rows = row_count(inputs)
+        picks = torch.arange(rows).tensor_split(count := math.ceil(rows / self.batch_size))
+        chunks = [take(inputs, places) for places in picks]
+        log_shares = None
+        if len(batch) == 1 and self.balance and count > 1:
+            with torch.no_grad():
+                log_shares = _log_shares(torch.cat([forward(model, chunk) for chunk in chunks]))
+        total = []
+        for place, chunk in enumerate(chunks):
+            logits = context.at_least_single(forward(model, chunk))
+            if len(batch) == 2:
+                loss = functional.cross_entropy(logits, batch[1].tensor_split(count)[place])
+            else:
+                loss = self._on_queries(logits, log_shares)
+            loss = loss * len(logits) / rows
+            torch.autograd.backward(loss)
+            total.append(loss.detach())
+        return torch.stack(total).sum()
+
+    def _on_queries(self, logits: Tensor, log_shares: Tensor | None) -> Tensor:
+        """entropy * mean H(p) + balance * mean(p) . ln s, for p = softmax(logits).
+
+        `logits` is (rows, classes). `log_shares` is ln s, (classes,), for the mean prediction s
+        over the whole set; None takes s from these rows.
+        """
+        loss = self.entropy * mean_entropy(logits)
+        if not self.balance:
+            return loss
+        # With s the mean prediction held fixed, mean(p) . ln s has the value and the gradient of
+        # -H(mean p), and is a sum over chunks.
+        fixed = _log_shares(logits.detach()) if log_shares is None else log_shares
+        return loss + self.balance * logits.softmax(dim=1).mean(dim=0) @ fixed
+
+
+def _log_shares(logits: Tensor) -> Tensor:
+    return logits.log_softmax(dim=1).logsumexp(dim=0) - math.log(len(logits))

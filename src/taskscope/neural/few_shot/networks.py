@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.core.errors import InputError
-from taskscope.neural.training import as_tensor, predict
 from taskscope.neural.training.calling import embed
+from taskscope.neural.training.collation import as_tensor
 from taskscope.neural.training.features import has_head, head_inputs, head_of
+from taskscope.neural.training.losses import predict
 from taskscope.neural.training.rows import Inputs, loaded
 from taskscope.neural.training.storing import part
 from taskscope.neural.training.weights import private_copy
@@ -63,9 +64,8 @@ class Features(nn.Module):
     def of(self, inputs: Inputs) -> Tensor:
         """The features in evaluation mode, as floating-point numbers on the CPU."""
         plain = isinstance(self.backbone, nn.Identity)
-        found = as_tensor(
-            loaded(inputs) if plain else predict(self, inputs), "The network's output"
-        )
+        outputs = loaded(inputs) if plain else predict(self, inputs)
+        found = as_tensor(outputs, "The network's output")
         return found.reshape(len(found), -1).to(torch.promote_types(found.dtype, torch.float32))
 
 

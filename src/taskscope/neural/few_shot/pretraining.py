@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,14 +12,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.core.checks import number
-from taskscope.neural.training import Batch, cosine, default_network, train
 from taskscope.neural.training.calling import forward
-from taskscope.neural.training.context import Device, at_least_single, seeded
-from taskscope.neural.training.keywords import check_length, default_rate, rows_per_step
+from taskscope.neural.training.collation import Batch
+from taskscope.neural.training.context import Device, File, at_least_single
+from taskscope.neural.training.loop import cosine, train
 from taskscope.neural.training.losses import class_labels, two_logits
-from taskscope.neural.training.optimizers import nesterov
+from taskscope.neural.training.networks import default_network
+from taskscope.neural.training.optimizers import check_length, default_rate, nesterov, rows_per_step
 from taskscope.neural.training.tasks import read_classes
-from taskscope.neural.training.weights import Buildable, built
+from taskscope.neural.training.weights import Buildable, started
 
 _RATE, _BATCH_ROWS = 0.05, 256
 
@@ -39,7 +39,7 @@ def pretrain_backbone(
     batch_size: int | None = None,
     validation: Any = None,
     patience: int | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: File = None,
     seed: int = 0,
     device: Device = None,
 ) -> nn.Module:
@@ -61,14 +61,10 @@ def pretrain_backbone(
     mixup = number("mixup", mixup, low=0)
     smoothing = number("label_smoothing", label_smoothing, low=0, high=1)
     task = read_classes("data", data)
-    X, held = task.X, None if validation is None else task.more(validation, name="validation")
+    X = task.X
     check_length(epochs, steps)
-    with seeded(seed):
-        network = (
-            default_network(X.shape[1:], len(task.classes), seed=seed)
-            if model is None
-            else built(model)
-        )
+    default = partial(default_network, X.shape[1:], len(task.classes), seed=seed)
+    network = started(default if model is None else model, seed, device)
     mixup = mixup if X.ndim > 1 else 0.0
 
     def loss(trained: nn.Module, batch: Batch) -> Tensor:
@@ -94,12 +90,11 @@ def pretrain_backbone(
         epochs=epochs,
         steps=steps,
         batch_size=rows_per_step(batch_size, X, _BATCH_ROWS),
-        validation=None if held is None else (held.X, held.y),
+        validation=task.validating(validation),
         patience=patience,
         checkpoint=checkpoint,
         identity={"mixup": mixup, "label_smoothing": smoothing},
         seed=seed,
-        device=device,
         description="Pretraining",
     )
     return network.eval()

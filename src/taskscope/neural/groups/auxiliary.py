@@ -1,4 +1,9 @@
-"""Adapt to a group that has no labels for the main task, through auxiliary ones such as age."""
+"""Adapt to a group that has no labels for the main task, through auxiliary ones such as age.
+
+An encoder w0 learns both kinds of label on the source. On the group, it then minimizes the
+auxiliary loss + pull |w - w0|^2 / 2 under fixed heads (Wang, Chaudhari and Davatzikos, arXiv
+2103.12857).
+"""
 
 from __future__ import annotations
 
@@ -12,27 +17,19 @@ import torch
 from torch import Tensor, nn
 
 from taskscope.core.checks import number
-from taskscope.core.errors import InputError, Notice, listing
+from taskscope.core.errors import InputError, listing, notices
 from taskscope.data.values.cells import spell
-from taskscope.neural.groups.pulling import UNADAPTED, Tuned, check_rows, choose, pulled, row_losses
-from taskscope.neural.training import (
-    Batch,
-    Data,
-    as_tensor,
-    cosine,
-    default_network,
-    predict,
-    resolve_device,
-    seeded,
-    train,
-)
-from taskscope.neural.training.batches import is_batched
+from taskscope.neural.groups.tuning import UNADAPTED, Tuned, check_rows, choose, pulled
+from taskscope.neural.training.batches import Data, is_batched
 from taskscope.neural.training.calling import embed, forward
-from taskscope.neural.training.context import Device, float_type
-from taskscope.neural.training.gathering import labeled_tensors, unlabeled_inputs
-from taskscope.neural.training.keywords import in_steps, rows_per_step, slowdown
-from taskscope.neural.training.scoring import Scores
+from taskscope.neural.training.collation import Batch, as_tensor
+from taskscope.neural.training.context import Device, float_type, resolve_device, seeded
+from taskscope.neural.training.loop import cosine, train
+from taskscope.neural.training.losses import Scores, predict, row_losses
+from taskscope.neural.training.networks import default_network
+from taskscope.neural.training.optimizers import in_steps, rows_per_step, slowdown
 from taskscope.neural.training.storing import Chain, part
+from taskscope.neural.training.tasks import labeled_tensors, unlabeled_inputs
 from taskscope.neural.training.weights import private_copy
 
 ENCODER, REFITTED = "encoder adapted", "encoder adapted, head refitted"
@@ -72,7 +69,7 @@ class _Heads(nn.Module):
     def losses(self, outputs: Tensor, labels: tuple[Tensor, ...]) -> Tensor:
         """By row, summed over the last heads: one for each of `labels`."""
         parts = torch.split(outputs, self.outputs, dim=1)
-        return torch.stack(list(map(row_losses, parts[-len(labels) :], labels))).sum(dim=0)
+        return torch.stack(list(map(_row_losses, parts[-len(labels) :], labels))).sum(dim=0)
 
     def main(self) -> nn.Sequential:
         """A copy of the encoder with the main head alone."""
@@ -126,9 +123,7 @@ def adapt_auxiliary(
     pull = number("pull", pull, low=0)
     X, y = labeled_tensors(source, "source")
     check_rows("source", len(y), _LEAST_ROWS)
-    inputs = (
-        unlabeled_inputs(target, "target") if is_batched(target) else as_tensor(target, "target")
-    )
+    inputs = (unlabeled_inputs if is_batched(target) else as_tensor)(target, "target")
     if len(inputs) < _LEAST_ROWS or inputs.shape[1:] != X.shape[1:]:
         raise InputError(
             f"target has the shape {tuple(inputs.shape)}, but needs at least {_LEAST_ROWS} rows of "
@@ -141,9 +136,8 @@ def adapt_auxiliary(
         trunk = default_network(X.shape[1:], 1, seed=seed)[:-1]
     main = y[0].numel() if y.is_floating_point() else max(int(y.max()) + 1, 2)
     with seeded(seed):
-        start = _Heads(
-            private_copy(trunk), predict(trunk, X[:2], run=embed).shape[1], [main, *outputs]
-        )
+        width = predict(trunk, X[:2], run=embed).shape[1]
+        start = _Heads(private_copy(trunk), width, [main, *outputs])
     start.to(resolve_device(device, trunk), float_type(trunk))
     size, factor = rows_per_step(batch_size, X, _BATCH_ROWS), slowdown(trunk) if lr is None else 1.0
     settings: dict[str, Any] = {
@@ -152,15 +146,8 @@ def adapt_auxiliary(
         "batch_size": size,
         "seed": seed,
     }
-    train(
-        start,
-        (X, y, *theirs),
-        loss=_loss,
-        slowed=(start.encoder, factor),
-        schedule=cosine,
-        weight_decay=0.01,
-        **settings,
-    )
+    first: dict[str, Any] = {"slowed": (start.encoder, factor), "weight_decay": 0.01}
+    train(start, (X, y, *theirs), loss=_loss, schedule=cosine, **first, **settings)
     start.heads.requires_grad_(False)
 
     def adapted(rows: Tensor | slice) -> _Heads:
@@ -180,18 +167,17 @@ def adapt_auxiliary(
         networks[REFITTED] = refitted = private_copy(networks[ENCODER])
         train(refitted[1], (predict(refitted[0], X), y), schedule=cosine, **settings)
         held_out = {
-            name: row_losses(predict(network, known[0]), known[1])
+            name: _row_losses(predict(network, known[0]), known[1])
             for name, network in networks.items()
         }
     chosen, losses, errors = choose({name: Scores.by_row(one) for name, one in held_out.items()})
-    unverified = known is None and chosen != UNADAPTED
     return Tuned(
         model=networks[chosen].eval(),
         chosen=chosen,
         judged_by="auxiliary labels" if known is None else "labels",
         losses=losses,
         errors=errors,
-        warnings=(Notice("unverified", None, _UNVERIFIED),) if unverified else (),
+        warnings=notices({"unverified": known is None and chosen != UNADAPTED and _UNVERIFIED}),
     )
 
 
@@ -244,3 +230,8 @@ def _frame(labels: Any, name: str, rows: int) -> pd.DataFrame:
     if len(frame) != rows or frame.empty or frame.isna().any(axis=None):
         raise InputError(f"{name} needs a value of every label for each of the {rows:,} rows.")
     return frame
+
+
+def _row_losses(outputs: Tensor, labels: Tensor) -> Tensor:
+    """For each row, cross-entropy if its label is an integer, and else half the squared error."""
+    return row_losses(outputs, labels) / (2 if labels.is_floating_point() else 1)

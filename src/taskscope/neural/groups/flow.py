@@ -1,4 +1,9 @@
-"""A conditional normalizing flow: an invertible map from features to noise, given a context."""
+"""A conditional normalizing flow: an invertible map from features to noise, given a context.
+
+For features x, context c and z = f(x; c), the log density is ln N(z; 0, I) + ln det dz/dx. Here f
+is a masked autoregressive layer (Papamakarios, Pavlakou and Murray, 2017) between two sinh-arcsinh
+bends (Jones and Pewsey, 2009).
+"""
 
 from __future__ import annotations
 
@@ -14,9 +19,11 @@ from torch.nn import functional
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count
 from taskscope.core.errors import InputError
-from taskscope.neural.training import Batch, as_tensor, cosine, seeded, train
 from taskscope.neural.training.checkpoints import check_size, conforming
-from taskscope.neural.training.keywords import check_length
+from taskscope.neural.training.collation import Batch, as_tensor
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.loop import cosine, train
+from taskscope.neural.training.optimizers import check_length
 from taskscope.neural.training.storing import Stored
 from taskscope.neural.training.weights import restore
 
@@ -73,10 +80,8 @@ class _Autoregression(nn.Module):
         seen = torch.linspace(0, features - 1, hidden, device=places.device).ceil()
         self.register_buffer("earlier", places < seen[:, None])
         self.register_buffer("later", (seen <= places[:, None]).repeat(2, 1))
-        self.inner, self.outer = (
-            nn.Linear(features, hidden),
-            _zeroed(nn.Linear(hidden, 2 * features)),
-        )
+        self.inner = nn.Linear(features, hidden)
+        self.outer = _zeroed(nn.Linear(hidden, 2 * features))
         # Gains let the context turn a dependence round, which an added term learns only slowly.
         self.context = nn.Linear(context, 2 * hidden)
 
@@ -197,12 +202,8 @@ class ConditionalFlow(Stored, kind="conditional flow"):
     def _state(self) -> dict[str, Any]:
         layers = self._fitted().state_dict()
         settings = {name: vars(self)[name] for name in ("hidden", "steps", "epochs", "lr", "seed")}
-        return {
-            "settings": settings,
-            "layers": layers,
-            "means": self._means,
-            "spreads": self._spreads,
-        }
+        scaling = {"means": self._means, "spreads": self._spreads}
+        return {"settings": settings, "layers": layers, **scaling}
 
     @classmethod
     def _restored(cls, state: Any, model: object, device: object) -> Self:

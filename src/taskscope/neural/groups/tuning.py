@@ -1,10 +1,17 @@
-"""Fine-tune on a few labels, pulled toward the start or kept out of its stiff directions."""
+"""Fine-tune on a few labels, pulled toward the start or kept out of its stiff directions.
+
+From the weights w0, a copy minimizes its loss + pull sum_i s_i (w_i - w0_i)^2 / 2. The stiffness s
+is 1, or for EWC the diagonal of the old task's Fisher matrix F (Kirkpatrick et al., 2017). A move d
+changes the old predictions by a KL divergence of about d'F d / 2, so protection keeps w - w0
+orthogonal to F's top eigenvectors.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,28 +21,148 @@ from torch import Tensor, nn
 from taskscope.core.checks import count, numbers
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.progress import track
-from taskscope.neural.curvature.jacobians import pull_back
-from taskscope.neural.curvature.metrics import outputs_and_targets, sampled_root
+from taskscope.neural.curvature.jacobians import outputs_and_targets, pull_back, sampled_root
 from taskscope.neural.curvature.problem import Problem, working_copy
 from taskscope.neural.curvature.spectra import spectrum
-from taskscope.neural.groups.pulling import UNADAPTED, Tuned, check_rows, choose, pulled
-from taskscope.neural.training import Batch, Data, as_batches, resolve_device, seeded
-from taskscope.neural.training.collation import split
-from taskscope.neural.training.context import Device
-from taskscope.neural.training.gathering import as_rows
-from taskscope.neural.training.keywords import default_rate, in_steps
+from taskscope.neural.training.batches import Data, as_batches
+from taskscope.neural.training.collation import Batch, split
+from taskscope.neural.training.context import Device, at_least_single, resolve_device, seeded
+from taskscope.neural.training.features import probe_warning
 from taskscope.neural.training.language import language_rows
-from taskscope.neural.training.losses import Loss, has_tokens
-from taskscope.neural.training.probing import probe_warning
+from taskscope.neural.training.loop import cosine, train
+from taskscope.neural.training.losses import Loss, Scorer, Scores, has_tokens
+from taskscope.neural.training.optimizers import default_rate, in_steps
 from taskscope.neural.training.rows import Rows
-from taskscope.neural.training.scoring import Scorer, Scores
-from taskscope.neural.training.weights import Buildable, built, trainable
+from taskscope.neural.training.storing import Stored
+from taskscope.neural.training.tasks import as_rows
+from taskscope.neural.training.weights import Buildable, private_copy, started, trainable
 
+UNADAPTED = "no adaptation"
+
+Network = TypeVar("Network", bound=nn.Module)
 _FOLDS = 4
 _PULLS = (10.0, 1.0, 0.1, 0.01)
 _STEPS, _RATE, _BATCH_ROWS = 100, 3e-3, 128
 _MEMORY = 2e9
 _DIAGONAL_ROWS = 500
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tuned(Stored, kind="tuned network"):
+    """A network for one group, chosen among candidates of which one is "no adaptation".
+
+    Attributes
+    ----------
+    model
+        The network of the candidate `chosen`. It is a copy, so yours is unchanged.
+    losses, errors
+        Each candidate's mean loss on held-out rows of the group, and the standard error of its
+        difference from no adaptation. `judged_by` says which labels that loss is on.
+    protected
+        How many stiff directions of the old task the update was kept out of.
+    trade_off
+        With `reference`, a row for each `method` and `pull`: the `new_loss` on held-out rows, and
+        the `old_loss` on the reference. All are trained on one split of the rows.
+    """
+
+    _page: ClassVar[str] = "neural.tuned"
+
+    model: nn.Module
+    chosen: str
+    judged_by: str
+    losses: dict[str, float]
+    errors: dict[str, float]
+    warnings: tuple[Notice, ...] = ()
+    protected: int = 0
+    trade_off: pd.DataFrame | None = None
+
+    @property
+    def is_adapted(self) -> bool:
+        """Whether some candidate beat the network as it was."""
+        return self.chosen != UNADAPTED
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the network, as plain data."""
+        table = self.trade_off
+        return self._plain("model", trade_off=None if table is None else table.to_dict("records"))
+
+
+def pulled(
+    model: Network,
+    data: Data | Rows,
+    loss: Loss,
+    pull: float,
+    *,
+    stiffness: Tensor | None = None,
+    avoided: Tensor | None = None,
+    **settings: Any,
+) -> Network:
+    """A copy of `model` trained on loss + pull sum_i stiffness_i (w_i - w0_i)^2 / 2.
+
+    w0 are the model's weights. With orthonormal rows V in `avoided`, V (w - w0) stays 0: the
+    gradient is projected, and since Adam rescales each weight's step, so is the step itself.
+    Dropout stays off and batch-norm statistics stay fixed, as a few rows would spoil them.
+    """
+    tuned = private_copy(model)
+    weights = trainable(tuned)
+    anchor = _flat(weights).detach()
+
+    def objective(network: nn.Module, batch: Batch) -> Tensor:
+        if not pull:
+            return loss(network, batch)
+        squares = (_flat(weights) - anchor).square()
+        weighted = squares if stiffness is None else stiffness * squares
+        return loss(network, batch) + pull / 2 * weighted.sum()
+
+    if avoided is not None:
+        settings["optimizer"] = partial(_ProjectedAdam, lr=settings["lr"], avoided=avoided)
+    train(tuned, data, loss=objective, schedule=cosine, training_mode=False, **settings)
+    return tuned
+
+
+class _ProjectedAdam(torch.optim.Adam):
+    """Adam with g <- g - V'V g before each step, and w <- w - V'V (w - w0) after it."""
+
+    def __init__(self, weights: list[nn.Parameter], lr: float, avoided: Tensor) -> None:
+        super().__init__(weights, lr=lr)
+        self._weights, self._avoided, self._anchor = weights, avoided, _flat(weights).detach()
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        """One projected step, for V of shape (directions, weights). `closure` is required."""
+        closure()
+        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._weights]
+        self._remove(gradients, _flat(gradients))
+        super().step()
+        self._remove(self._weights, _flat(self._weights) - self._anchor)
+
+    def _remove(self, tensors: Sequence[Tensor], vector: Tensor) -> None:
+        """Subtract from `tensors` the part of `vector` that lies along the avoided directions."""
+        along = (self._avoided @ vector.to(self._avoided)) @ self._avoided
+        parts = torch.split(along, [tensor.numel() for tensor in tensors])
+        for tensor, part in zip(tensors, parts, strict=True):
+            tensor.sub_(part.view(tensor.shape))
+
+
+def _flat(tensors: Sequence[Tensor]) -> Tensor:
+    return torch.cat([at_least_single(tensor).reshape(-1) for tensor in tensors])
+
+
+def choose(held_out: Mapping[str, Scores]) -> tuple[str, dict[str, float], dict[str, float]]:
+    """From each candidate's loss by row: the choice, the mean losses, and their standard errors.
+
+    The best candidate must beat no adaptation by more than one standard error.
+    """
+    losses = {name: scores.mean for name, scores in held_out.items()}
+    errors = {name: scores.error_against(held_out[UNADAPTED]) for name, scores in held_out.items()}
+    clear = [name for name in losses if losses[name] + errors[name] < losses[UNADAPTED]]
+    return min(clear, key=losses.__getitem__, default=UNADAPTED), losses, errors
+
+
+def check_rows(name: str, rows: int, least: int) -> None:
+    """Raise an InputError about `name` if it has fewer than `least` rows."""
+    if rows < least:
+        raise InputError(f"{name} has {rows} rows, and at least {least} are needed. Add rows.")
 
 
 def fine_tune(
@@ -90,9 +217,7 @@ def fine_tune(
         raise InputError("pull is empty. Give one strength or more, such as 1.0.")
     if protect is not None and reference is None:
         raise InputError("protect needs the old task's rows. Give them as reference.")
-    with seeded(seed):
-        start = built(model)
-    start.to(resolve_device(device, start))
+    start = started(model, seed, device)
     data, reference, validation = (
         language_rows(one, start, tokenizer) for one in (data, reference, validation)
     )
@@ -106,7 +231,7 @@ def fine_tune(
         "batch_size": batch_size,
         "seed": seed,
     }
-    tuner = _Tuner.of(start, sample, loss, settings)
+    tuner = _Tuner(start, sample, loss, settings)
     old = None if reference is None else _rows(reference, "reference", seed, least=2)
     stiff = None
     if protect is not None and old is not None:
@@ -151,20 +276,13 @@ def fine_tune(
     )
 
 
-@dataclass(frozen=True)
 class _Tuner:
-    """Trains and scores copies of one network."""
+    """Trains and scores copies of one network. A squared error counts half."""
 
-    start: nn.Module
-    scorer: Scorer
-    factor: float  # on the loss
-    settings: dict[str, Any]
-
-    @classmethod
-    def of(cls, start: nn.Module, sample: Batch, loss: Loss | None, settings: Any) -> _Tuner:
-        scorer = Scorer(start, sample, loss)
-        squared = scorer.shift is not None and scorer.kind == "regression"
-        return cls(start, scorer, 0.5 if squared else 1.0, settings)
+    def __init__(self, start: nn.Module, sample: Batch, loss: Loss | None, settings: Any) -> None:
+        self.start, self.settings, self.scorer = start, settings, Scorer(start, sample, loss)
+        squared = self.scorer.shift is not None and self.scorer.kind == "regression"
+        self.factor = 0.5 if squared else 1.0
 
     def tune(self, rows: Rows, pull: float, **penalty: Any) -> nn.Module:
         def loss(network: nn.Module, batch: Batch) -> Tensor:

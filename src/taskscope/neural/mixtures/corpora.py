@@ -1,30 +1,42 @@
-"""The target and its sources as corpora to draw from, and batches that mix them."""
+"""The rows of a whole network's run: which are held out, and in what order the others are drawn.
+
+`MixedBatches` draws them for our loop, and `Settings.dataset` lists the very same for Hugging
+Face's Trainer.
+"""
 
 from __future__ import annotations
 
+import itertools
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 import torch
 from torch import Tensor, nn
+from torch.utils.data import ConcatDataset, Subset
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import generator, number
 from taskscope.core.errors import InputError, Notice
-from taskscope.neural.mixtures.splits import connected, given_groups
-from taskscope.neural.training import Batch, as_batches, seeded
-from taskscope.neural.training.collation import as_tensors, join, row_count, split, take
-from taskscope.neural.training.gathering import as_rows, is_streamed
+from taskscope.core.extras import require
+from taskscope.neural.sharing.recipe import by_name
+from taskscope.neural.training import collation
+from taskscope.neural.training.batches import as_batches, input_digests, is_hub_dataset, is_stream
+from taskscope.neural.training.collation import LABELS, Batch
+from taskscope.neural.training.context import seeded
 from taskscope.neural.training.losses import Loss, scored_counts
-from taskscope.neural.training.rows import Rows, Stream, row_digests
+from taskscope.neural.training.rows import Collated, Held, Rows, Stream, row_digests
+from taskscope.neural.training.tasks import as_rows, is_streamed
 
-_MOST_HELD_OUT = 1000
+_HELD_OUT, _MOST_HELD_OUT = 0.25, 1000
 _LEAST_HELD_OUT = 5  # independent rows or groups
+CLIP = 1.0  # the largest norm of a gradient
 
 
 @dataclass(eq=False)
@@ -42,32 +54,21 @@ class Corpus:
 
     def reader(self, seed: Sequence[int], needed: int) -> Stream:
         """For one seed the rows come in one order, whatever the mixture: that pairs the runs."""
-        return Stream(_Passes(self, generator(*seed), needed), repr(self.name))
+        return Stream(partial(self._one_pass, generator(*seed), needed), repr(self.name))
 
-    def unseen(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+    def _one_pass(self, rng: np.random.Generator, needed: int) -> Iterator[Batch]:
         """The batches without their copies of held-out rows."""
-        for batch in map(as_tensors, batches):
-            keys = row_digests(split(batch)[0]) if self.barred else []
+        batches = self.data
+        if isinstance(batches, Rows):
+            order = torch.from_numpy(one_pass(len(batches), needed, rng))
+            batches = batches.batches(torch.split(order, batches.batch_size))
+        for batch in map(collation.as_tensors, batches):
+            keys = row_digests(collation.split(batch)[0]) if self.barred else []
             if copies := self.barred.intersection(keys):
                 self.skipped |= copies
-                batch = take(batch, torch.tensor([key not in copies for key in keys]))
-            if row_count(batch):
+                batch = collation.take(batch, torch.tensor([key not in copies for key in keys]))
+            if collation.row_count(batch):
                 yield batch
-
-
-@dataclass(frozen=True)
-class _Passes:
-    corpus: Corpus
-    rng: np.random.Generator
-    needed: int
-
-    def __iter__(self) -> Iterator[Batch]:
-        data = self.corpus.data
-        if not isinstance(data, Rows):
-            return self.corpus.unseen(data)
-        order = one_pass(len(data), self.needed, self.rng)
-        picks = torch.split(torch.from_numpy(order), data.batch_size)
-        return self.corpus.unseen(data.batches(picks))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,24 +83,15 @@ class Corpora:
 
 
 def read_corpora(
-    target: Rows,
-    tasks: Mapping[str, Any],
-    *,
-    validation: Any,
-    group: Any,
-    needed: int,
-    seed: int,
+    target: Rows, tasks: Mapping[str, Any], validation: Any, group: Any, needed: int, seed: int
 ) -> Corpora:
     """`tasks` has the target first, and `needed` is how many rows one run draws."""
     name, *others = tasks
     whole = [Corpus(name, target, len(target))]
     whole += [_corpus(other, tasks[other], needed, seed) for other in others]
     notes = [_long(one) for one in whole if not isinstance(one.data, Rows) and one.size >= needed]
-    codes = (
-        np.split(given_groups(whole, group), np.cumsum(list(map(len, whole)))[:-1])
-        if group is not None
-        else None
-    )
+    codes = None if group is None else given_groups(whole, group)
+    validation = _HELD_OUT if validation is None else validation
     if isinstance(validation, numbers.Real):
         share = number("validation", validation, low=0, high=0.9, strict=True)
         links = [_copies(target), *([] if codes is None else codes[:1])]
@@ -119,7 +111,7 @@ def read_corpora(
             f"{name!r} has {len(np.unique(units))} independent rows or groups to hold out, and "
             f"{_LEAST_HELD_OUT} are needed. Give more rows, finer groups or a larger validation."
         )
-    keys = _digests(held_out)
+    keys = input_digests(held_out)
     # Inputs that take few values are equal by chance, and are no copies.
     barred = frozenset(keys if _mostly_distinct(keys) else ())
     searched = [_without(one, ok, barred) for one, ok in zip(whole, allowed, strict=True)]
@@ -133,7 +125,7 @@ def _corpus(name: str, data: Any, needed: int, seed: int) -> Corpus:
     batches, size = as_batches(data, needed), 0
     with seeded(seed):
         for batch in batches:
-            if (size := size + row_count(as_tensors(batch))) >= needed:
+            if (size := size + collation.row_count(collation.as_tensors(batch))) >= needed:
                 break
     if not size:
         raise InputError(f"{name!r} gave no batches. Check that it has rows.")
@@ -160,18 +152,13 @@ def _without(corpus: Corpus, allowed: Array | None, barred: frozenset[bytes]) ->
     return Corpus(corpus.name, data, len(data) if isinstance(data, Rows) else corpus.size, barred)
 
 
-def _digests(rows: Rows) -> list[bytes]:
-    with seeded(0):
-        return [key for batch in rows.batches() for key in row_digests(split(batch)[0])]
-
-
 def _mostly_distinct(keys: Sequence[bytes]) -> bool:
     return 2 * len(set(keys)) > len(keys)
 
 
 def _copies(rows: Rows) -> Array:
     """A code that rows with equal inputs share."""
-    keys = _digests(rows)
+    keys = input_digests(rows)
     codes = pd.factorize(np.array(keys, object))[0] if _mostly_distinct(keys) else range(len(keys))
     return np.asarray(codes)
 
@@ -224,7 +211,7 @@ class MixedBatches:
         for counts in batch_counts(self.shares, self.batch_size, self.steps):
             parts = [reader.take(n) for reader, n in zip(readers, counts, strict=True) if n]
             with suppress(ValueError):  # parts that cannot be padded alike pass one at a time
-                parts = [join(parts)]
+                parts = [collation.join(parts)]
             yield parts
 
 
@@ -239,3 +226,105 @@ def mixed_loss(loss: Loss) -> Loss:
         return torch.stack(terms).sum() if terms else torch.zeros(())
 
     return mean
+
+
+def given_groups(tasks: Sequence[Any], groups: Any) -> list[Array]:
+    """For each task, a code for each row, or -1 where it has no group."""
+    names = [task.name for task in tasks]
+    named = by_name("group", groups, names) if isinstance(groups, Mapping) else {names[0]: groups}
+    parts = []
+    for task in tasks:
+        given = named.get(task.name)
+        parts.append(np.asarray([None] * len(task) if given is None else given).astype(object))
+        if parts[-1].shape != (len(task),):
+            raise InputError(
+                f"{task.name!r} has {len(task)} rows, and groups of shape {parts[-1].shape}. Give "
+                "one group per row."
+            )
+    return np.split(pd.factorize(np.concatenate(parts))[0], np.cumsum(list(map(len, parts)))[:-1])
+
+
+def connected(links: Sequence[Array]) -> Array:
+    """A code shared by all rows that a chain of equal codes, in any of the `links`, joins."""
+    rows, graph = len(links[0]), 0
+    for codes in links:
+        linked = np.flatnonzero(codes >= 0)
+        _, first, inverse = np.unique(codes[linked], return_index=True, return_inverse=True)
+        edges = (np.ones(len(linked)), (linked, linked[first][inverse]))
+        graph = graph + scipy.sparse.csr_array(edges, shape=(rows, rows))
+    return np.asarray(scipy.sparse.csgraph.connected_components(graph, directed=False)[1])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What all runs of a whole network have in common. A checkpoint's fingerprint includes it."""
+
+    steps: int
+    batch_size: int
+    lr: float
+    weight_decay: float
+    seed: int
+
+    @property
+    def warm_up(self) -> int:
+        """A tenth of the steps. Its first has the rate 0, so a warm-up of one would be a waste."""
+        return self.steps // 10 if self.steps >= 20 else 0
+
+    def rate(self, step: int) -> float:
+        """It rises from 0 and falls to 0, along straight lines."""
+        warm = self.warm_up
+        share = step / warm if step < warm else (self.steps - step) / (self.steps - warm)
+        return self.lr * max(share, 0)
+
+    def arguments(self, stop: int) -> dict[str, Any]:
+        """For the first `stop` steps, after which the rate has not yet reached 0."""
+        return {
+            "max_steps": stop,
+            "per_device_train_batch_size": self.batch_size,
+            "learning_rate": self.lr,
+            "weight_decay": self.weight_decay,
+            "max_grad_norm": CLIP,
+            "warmup_steps": self.warm_up,
+            "lr_scheduler_type": "polynomial",
+            "lr_scheduler_kwargs": {"lr_end": self.rate(stop)},
+            "train_sampling_strategy": "sequential",
+        }
+
+    def dataset(self, tasks: Mapping[str, Any], shares: Array, sizes: Array, stop: int) -> Any:
+        """The rows of those steps, one batch after another."""
+        counts = np.array(list(batch_counts(shares, self.batch_size, stop)))
+        owners = np.tile(np.arange(len(shares)), stop).repeat(counts.ravel())
+        parts = [
+            self._drawn(name, data, k, sizes[k], counts[:, k].sum())
+            for k, (name, data) in enumerate(tasks.items())
+            if counts[:, k].any()
+        ]
+        order = owners.argsort(kind="stable").argsort().tolist()
+        if not all(is_hub_dataset(examples) for examples, _ in parts):
+            return Subset(ConcatDataset([Subset(*part) for part in parts]), order)
+        selected = [examples.select(places) for examples, places in parts]
+        common = [c for c in selected[0].column_names if all(c in s.features for s in selected)]
+        first, *others = (one.select_columns(common) for one in selected)
+        alike = [s if s.features == first.features else s.cast(first.features) for s in others]
+        return require("datasets", extra="dev").concatenate_datasets([first, *alike]).select(order)
+
+    def _drawn(self, name: str, data: Any, k: int, size: int, count: int) -> tuple[Any, list[int]]:
+        """The examples of task `k`, and the places of the `count` that a run reads."""
+        if is_stream(stream := getattr(data, "dataset", data)):
+            first = list(itertools.islice(stream, count))
+            return first, [place % len(first) for place in range(count)]
+        rows, rng = as_rows(data, repr(name), self.seed, in_order=k == 0), generator(self.seed, k)
+        if len(rows) != size or not isinstance(rows.source, Collated | Held):
+            raise InputError(
+                f"{name!r} must be the {size:,} rows that the advice was made from, and not in "
+                "ready-made batches. Give the same Dataset."
+            )
+        needed = self.steps * self.batch_size
+        passes = [one_pass(size, needed, rng) for _ in range(count // min(size, needed) + 1)]
+        places = rows.places[np.concatenate(passes)[:count]].tolist()
+        if isinstance(rows.source, Collated):
+            return rows.source.dataset, places
+        inputs, labels = collation.split(whole := rows.source.batch)
+        if isinstance(inputs, Mapping) and labels is not None:
+            whole = {**inputs, LABELS: labels}
+        return [collation.take(whole, place) for place in places], list(range(count))

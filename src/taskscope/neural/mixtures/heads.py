@@ -1,14 +1,18 @@
-"""Runs in which each task has a head of its own on one trunk, scored on folds of the target."""
+"""Runs in which each task has a head of its own on one trunk, scored on folds of the target.
+
+No task trains on a held-out row, on a copy of it, or on its group.
+"""
 
 from __future__ import annotations
 
-import os
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.stats import rankdata
 from torch import Tensor
@@ -16,27 +20,82 @@ from torch import Tensor
 from taskscope.advice.card.building import CardEvidence
 from taskscope.advice.card.rows import HeldOutRows
 from taskscope.advice.diagnostics.labels import few_labels
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, Mask
 from taskscope.core.checks import choice
-from taskscope.core.errors import Notice, listing
+from taskscope.core.errors import InputError, Notice, listing
 from taskscope.engine.likelihoods import for_classes
+from taskscope.neural.mixtures.corpora import connected, given_groups
 from taskscope.neural.mixtures.search import Losses, Runs, announce, mixtures_of, weights_of
-from taskscope.neural.mixtures.splits import split_tasks
 from taskscope.neural.sharing.fitting import fit
 from taskscope.neural.sharing.recipe import Recipe
-from taskscope.neural.training import Progress
-from taskscope.neural.training.batches import fingerprint
+from taskscope.neural.training.batches import fingerprint, input_digests
 from taskscope.neural.training.checkpoints import Checkpoint, FinishedRuns
 from taskscope.neural.training.heads import MultiHead
+from taskscope.neural.training.loop import Progress
+from taskscope.neural.training.optimizers import Training
 from taskscope.neural.training.rows import chained
 from taskscope.neural.training.tasks import Task
 
+# With fewer distinct rows than this share, and few features, equal rows are chance and no copies.
+_DISTINCT = 0.8
+_FEW_FEATURES = 30
 _KIND = "checkpoint of paired runs"
 _MOST_STOPS = 20
 _WEIGHTS = np.array([0.03, 0.2, 1.0])
 _NOT_IN_CARD = (
     "A network takes tensors and not named columns, so there is no importance, effect or formula."
 )
+
+
+class Fold(NamedTuple):
+    """Places of the target's rows, and for each source the rows that may be trained on."""
+
+    train: Array
+    test: Array
+    allowed: tuple[Mask, ...]
+
+
+def split_tasks(
+    tasks: Sequence[Task], groups: Any, count: int, seed: int
+) -> tuple[list[Fold], Array, list[Notice]]:
+    """The folds, a group for each target row, and warnings of rows that occur twice."""
+    name, sizes, warnings = tasks[0].name, [len(task) for task in tasks], []
+    cuts = np.cumsum(sizes)[:-1]
+    links = [np.arange(sum(sizes)), np.concatenate(given_groups(tasks, groups))]
+    copies = pd.factorize(
+        np.array([key for task in tasks for key in input_digests(task.X)], object)
+    )[0]
+    own, *others = np.split(copies, cuts)
+    distinct = len(np.unique(own))
+    features = math.prod(tasks[0].X.shape[1:] or [0])
+    if distinct >= _DISTINCT * len(own) or not 0 < features <= _FEW_FEATURES:
+        links.append(copies)
+        if repeats := len(own) - distinct:
+            message = f"{repeats:,} rows of {name} repeat others, and are held out with them."
+            warnings.append(Notice("repeated_rows", name, message))
+        for task, keys in zip(tasks[1:], others, strict=True):
+            if shared := int(np.isin(keys, own).sum()):
+                message = (
+                    f"{task.name} shares {shared:,} of its {len(task):,} rows with the target. A "
+                    "row that is held out of the target is held out of this source too."
+                )
+                warnings.append(Notice("overlap", task.name, message))
+    codes = np.split(connected(links), cuts)
+    if len(np.unique(codes[0])) < 2 * count:
+        raise InputError(
+            f"{name!r} has {len(np.unique(codes[0]))} independent rows or groups, and "
+            f"{count} folds need {2 * count}. Give more rows, finer groups or fewer folds."
+        )
+    # Shuffled groups are dealt out class by class, so that rare classes spread evenly.
+    _, first, units = np.unique(codes[0], return_index=True, return_inverse=True)
+    order = np.random.default_rng(seed).permutation(len(first))
+    if tasks[0].classes:
+        order = order[tasks[0].y.numpy()[first[order]].argsort(kind="stable")]
+    folds = []
+    for held in (np.argsort(order) % count)[units] == np.arange(count)[:, None]:
+        allowed = tuple(~np.isin(theirs, codes[0][held]) for theirs in codes[1:])
+        folds.append(Fold(np.flatnonzero(~held), np.flatnonzero(held), allowed))
+    return folds, codes[0], warnings
 
 
 class HeadRuns(Runs):
@@ -50,20 +109,19 @@ class HeadRuns(Runs):
         self,
         recipe: Recipe,
         tasks: Sequence[Task],
-        *,
+        training: Training,
         group: Any,
         folds: int,
-        thorough: bool,
         metric: str | None,
-        checkpoint: str | os.PathLike[str] | None,
-        seed: int,
+        *,
+        thorough: bool,
     ) -> None:
-        self._recipe, self._tasks, self._seed = recipe, tasks, seed
+        self._recipe, self._tasks, self._seed = recipe, tasks, training.seed
         target = tasks[0]
         self.kind = "classification" if target.classes else "regression"
         metrics = ("brier", "log_loss", "auc", "accuracy") if target.classes else ("mse", "mae")
         self.metric = choice(f"For {self.kind}, metric", metric or metrics[0], metrics)
-        self._splits, self._codes, self._warnings = split_tasks(tasks, group, folds, seed)
+        self._splits, self._codes, self._warnings = split_tasks(tasks, group, folds, self._seed)
         self._folds = self._splits if thorough else self._splits[:1]
         tested = np.concatenate([fold.test for fold in self._folds])
         self._responses = target.responses[tested]
@@ -75,15 +133,13 @@ class HeadRuns(Runs):
         self.counts, self.groups = np.ones(len(tested)), self._codes[tested]
         self.trial_weights = _WEIGHTS if thorough else None
         self.hashes = {task.name: fingerprint([task.X, task.y], task.classes) for task in tasks}
-        self._finished = FinishedRuns(Checkpoint(checkpoint, _KIND, self._fingerprint))
+        self._finished = FinishedRuns(Checkpoint(training.checkpoint, _KIND, self._fingerprint))
         self._to_announce = 0
 
     def announce(self, budget: int) -> None:
         """The first run is timed, and does it."""
-        pooled = len(self._folds) > 1
-        self._to_announce = max(
-            (budget - 1 + pooled) * len(self._folds) + 1 - len(self._finished), 0
-        )
+        runs = (budget - 1 + (len(self._folds) > 1)) * len(self._folds) + 1
+        self._to_announce = max(runs - len(self._finished), 0)
 
     def losses(self, mixture: Array) -> Losses:
         return self._scored(self._predictions(mixture))
@@ -109,9 +165,9 @@ class HeadRuns(Runs):
         recipe = replace(self._recipe, most_steps=stop)
         # From the first fold's start, since the best step depends on the start.
         model = fit(recipe, self._tasks, weights, self._fold_seed(0))
-        found = {"model": model, "warnings": [*self._warnings, *model.warnings], "notes": []}
+        warnings = [*self._warnings, *model.warnings]
         if len(self._folds) == 1:
-            return found
+            return {"model": model, "warnings": warnings, "notes": ()}
         # For the card, each fold is predicted by the run and the stop that the others choose.
         curves = np.concatenate([self._predictions(one) for one in tried])
         errors = np.split(((curves - self._responses) ** 2).sum(axis=2), self._cuts, axis=1)
@@ -128,17 +184,11 @@ class HeadRuns(Runs):
             classes=target.classes,
             groups=self._codes,
         )
-        doubts = [
-            *rows.warnings(target.name),
-            *few_labels(target.name, likelihood, target.responses),
-        ]
-        return found | {
-            "warnings": [*self._warnings, *model.warnings, *doubts],
-            "notes": [note for source in self._tasks[1:] for note in _other_labels(target, source)],
-            "_evidence": CardEvidence(
-                seed=self._seed, labels=labels, rows=rows, lacking=_NOT_IN_CARD
-            ),
-        }
+        warnings += rows.warnings(target.name)
+        warnings += few_labels(target.name, likelihood, target.responses)
+        notes = tuple(note for source in self._tasks[1:] for note in _other_labels(target, source))
+        evidence = CardEvidence(seed=self._seed, labels=labels, rows=rows, lacking=_NOT_IN_CARD)
+        return {"model": model, "warnings": warnings, "notes": notes, "_evidence": evidence}
 
     def _predictions(self, mixture: Array) -> Array:
         weights = weights_of(mixture, self.sizes).round(12).tolist()

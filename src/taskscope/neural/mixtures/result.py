@@ -16,11 +16,10 @@ from taskscope.advice.folder import save_advice
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, listing
 from taskscope.core.plain import plain
-from taskscope.neural.mixtures.trainer import Settings
+from taskscope.neural.mixtures.corpora import Settings
 from taskscope.neural.sharing.network import SharedNetwork
 from taskscope.neural.sharing.recipe import named_tasks
-from taskscope.neural.training import predict
-from taskscope.neural.training.losses import LabelKind, two_logits
+from taskscope.neural.training.losses import LabelKind, predict, two_logits
 from taskscope.neural.training.storing import Stored
 
 

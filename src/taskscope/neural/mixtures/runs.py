@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -16,27 +15,31 @@ from torch import Tensor, nn
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count, number
 from taskscope.core.errors import InputError, Notice
-from taskscope.neural.mixtures.corpora import Corpus, MixedBatches, mixed_loss, read_corpora
+from taskscope.neural.mixtures.corpora import (
+    CLIP,
+    Corpus,
+    MixedBatches,
+    Settings,
+    mixed_loss,
+    read_corpora,
+)
 from taskscope.neural.mixtures.result import FittedNetwork
 from taskscope.neural.mixtures.search import Losses, Runs, announce
-from taskscope.neural.mixtures.trainer import CLIP, Settings
-from taskscope.neural.training import Progress, resolve_device, seeded, train
+from taskscope.neural.training import optimizers
 from taskscope.neural.training.batches import fingerprint
 from taskscope.neural.training.checkpoints import Checkpoint, FinishedRuns
-from taskscope.neural.training.context import Device
-from taskscope.neural.training.gathering import as_rows
-from taskscope.neural.training.keywords import default_rate, in_steps
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.features import probe_warning
 from taskscope.neural.training.language import language_rows
-from taskscope.neural.training.loop import Callback
-from taskscope.neural.training.losses import Loss
-from taskscope.neural.training.optimizers import adamw
-from taskscope.neural.training.probing import probe_warning
+from taskscope.neural.training.loop import Callback, Progress, train
+from taskscope.neural.training.losses import Loss, Scorer
+from taskscope.neural.training.optimizers import Training
 from taskscope.neural.training.rows import row_digests
-from taskscope.neural.training.scoring import Scorer
-from taskscope.neural.training.weights import Buildable, built, frozen_samples, private_copy
+from taskscope.neural.training.tasks import as_rows
+from taskscope.neural.training.weights import Buildable, frozen_samples, private_copy, started
 
 _KIND = "checkpoint of mixture runs"
-_STEPS, _RATE, _BATCH_ROWS, _VALIDATION = 200, 2e-3, 32, 0.25
+_STEPS, _RATE, _BATCH_ROWS = 200, 2e-3, 32
 # A small target alone is at its best early. Stopping every run at its best keeps a source from
 # being credited for merely slowing the overfitting.
 _STOPS = (1 / 8, 1 / 4, 1 / 2, 1)
@@ -53,46 +56,32 @@ class MixtureRuns(Runs):
         self,
         tasks: Mapping[str, Any],
         model: Buildable,
+        training: Training,
+        group: Any = None,
         *,
         loss: Loss | None = None,
         tokenizer: Any = None,
         validation: Any = None,
-        group: Any = None,
-        steps: int | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        lr: float | None = None,
-        weight_decay: float = 0.1,
-        checkpoint: str | os.PathLike[str] | None = None,
-        seed: int = 0,
-        device: Device = None,
     ) -> None:
         if loss is not None and not callable(loss):
             raise InputError(f"loss must be a function of (model, batch), not {loss!r:.40}.")
-        self.names = list(tasks)
-        with seeded(seed):
-            self._start = start = built(model)
-        start.to(resolve_device(device, start))
+        self.names, seed = list(tasks), training.seed
+        self._start = start = started(model, seed, training.device)
         tasks = {name: language_rows(data, start, tokenizer) for name, data in tasks.items()}
         validation = language_rows(validation, start, tokenizer)
         self._target = target = as_rows(tasks[self.names[0]], repr(self.names[0]), seed)
-        size = min(target.batch_size, _BATCH_ROWS) if batch_size is None else batch_size
-        size = count("batch_size", size)
+        size = optimizers.rows_per_step(
+            training.batch_size, None, min(target.batch_size, _BATCH_ROWS)
+        )
+        steps = optimizers.in_steps(training.epochs, training.steps, len(target) / size, _STEPS)
         self.settings = settings = Settings(
-            steps=count("steps", in_steps(epochs, steps, len(target) / size, _STEPS)),
+            steps=count("steps", steps),
             batch_size=size,
-            lr=number("lr", default_rate(lr, _RATE, start), low=0, strict=True),
-            weight_decay=number("weight_decay", weight_decay, low=0),
+            lr=number("lr", optimizers.default_rate(training.lr, _RATE, start), low=0, strict=True),
+            weight_decay=number("weight_decay", training.weight_decay, low=0),
             seed=seed,
         )
-        self._corpora = corpora = read_corpora(
-            target,
-            tasks,
-            validation=_VALIDATION if validation is None else validation,
-            group=group,
-            needed=settings.steps * size,
-            seed=seed,
-        )
+        self._corpora = corpora = read_corpora(target, tasks, validation, group, steps * size, seed)
         self.sizes, self.groups = np.array(list(map(len, corpora.whole))), corpora.groups
         self.stops = np.unique(np.ceil(np.multiply(_STOPS, settings.steps)).astype(int))
         with seeded(seed):  # read once, so that every run is scored on the very same rows
@@ -110,7 +99,7 @@ class MixtureRuns(Runs):
             self._samples = [row_digests(one.reader((0,), 8).take(8)) for one in corpora.whole]
         pairs = zip(corpora.whole, self._samples, strict=True)
         self.hashes = {one.name: fingerprint([], len(one), rows) for one, rows in pairs}
-        self.finished = FinishedRuns(Checkpoint(checkpoint, _KIND, self._fingerprint))
+        self.finished = FinishedRuns(Checkpoint(training.checkpoint, _KIND, self._fingerprint))
 
     def announce(self, budget: int) -> None:
         """From a few steps, which also try every corpus on the model."""
@@ -173,17 +162,12 @@ class MixtureRuns(Runs):
     ) -> nn.Module:
         """The first `steps` of a full run, as Hugging Face's Trainer would make them."""
         settings, model = self.settings, private_copy(self._start)
-
-        batches = MixedBatches(
-            corpora, shares, settings.batch_size, max(settings.steps, steps), settings.seed
-        )
+        size, decay = settings.batch_size, settings.weight_decay
         train(
             model,
-            batches,
+            MixedBatches(corpora, shares, size, max(settings.steps, steps), settings.seed),
             loss=mixed_loss(self._scorer.loss),
-            optimizer=partial(
-                adamw, lr=settings.lr, weight_decay=settings.weight_decay, biases=False
-            ),
+            optimizer=partial(optimizers.adamw, lr=settings.lr, weight_decay=decay, biases=False),
             clip=CLIP,
             schedule=lambda done: settings.rate(round(done * steps)) / settings.lr,
             steps=steps,

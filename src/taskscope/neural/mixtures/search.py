@@ -2,6 +2,12 @@
 
 A mixture is each task's share of the training rows, with the target first. `sizes` are the tasks'
 rows. A source's weight is how often its rows are seen, where the target's are seen once.
+
+A run's stopping step and the mixture are choices, and would flatter the rows that made them. So we
+choose on a random half of the held-out rows and score on the other, many times (Tsamardinos,
+Greasidou and Borboudakis, 2018). A half's mean varies about that of all rows as that mean does
+about the truth, so the scores' spread is also a standard error, which includes the variation of
+the choices.
 """
 
 from __future__ import annotations
@@ -13,17 +19,89 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import stdtr, stdtrit
 
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.checks import generator
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
-from taskscope.neural.mixtures.halves import Halved, Halves
+from taskscope.core.proportions import wilson
+from taskscope.core.verdicts import Interval
 from taskscope.planning.mixtures.search import MixtureSearch
 
+_SPLITS = 200  # each is also used the other way round
 FEWEST_RUNS = 4  # the target alone, all rows pooled, one more, and the final model
 _TRIAL_SHARE = 0.5  # of a source that is tried by itself
 _SPREAD = 1.5  # in the sum of the shares' differences, which is 2 at the most
+
+
+class Halved(NamedTuple):
+    """For each split: what its first half chose, that half's loss, and the other half's."""
+
+    stop: Array
+    choosing: Array
+    scoring: Array
+
+    @staticmethod
+    def best(runs: Sequence[Halved]) -> Halved:
+        """For each split, the run that its first half chooses."""
+        stacked: Array = np.array(runs)
+        return Halved(*stacked[stacked[:, 1].argmin(axis=0), :, np.arange(stacked.shape[2])].T)
+
+
+class Halves:
+    """Random splits of the held-out rows into two halves. The rows of a group stay together."""
+
+    def __init__(
+        self, counts: Array, groups: Array, metric: str, confidence: float, rng: np.random.Generator
+    ) -> None:
+        names, codes = np.unique(groups, return_inverse=True)
+        half = (rng.random((_SPLITS, len(names))).argsort(axis=1) < len(names) // 2)[:, codes]
+        sides = np.vstack([half, ~half])
+        self._scoring = (sides / np.maximum(sides @ counts, 1)[:, None]).T  # (rows, splits)
+        self._choosing = np.roll(self._scoring, _SPLITS, axis=1)
+        self._groups, self._is_share = len(names), metric in ("auc", "accuracy")
+        self._student = float(stdtrit(len(names) - 1, (1 + confidence) / 2))
+        # No error on n rows shows only that the share of errors is below about 1 / n.
+        self._floor = 1 / len(names) if self._is_share else 1e-30
+
+    def of(self, choosing: Array, scoring: Array) -> Halved:
+        """From one run's (stops, rows) losses."""
+        first, second = choosing @ self._choosing, np.maximum(scoring @ self._scoring, 0)
+        stop = first.argmin(axis=0)
+        return Halved(stop, first.min(axis=0), second[stop, np.arange(len(stop))])
+
+    def gain(self, run: Halved, alone: Halved) -> Interval:
+        """1 - the ratio r of the two losses, with Fieller's (1954) interval.
+
+        That holds each r for which a paired t test accepts run - r alone = 0, which is a quadratic
+        inequality. It has no ends if the rows cannot tell the loss of `alone` from 0.
+        """
+        means, covariance = self._moments(run, alone)
+        (c, b), (_, a) = np.outer(means, means) - self._student**2 * covariance
+        reach = np.sqrt(max(b**2 - a * c, 0))
+        ratios = ((b + reach) / a, max(b - reach, 0) / a) if a > 0 else (np.inf, 0)
+        return Interval(*(1 - np.array([means[0] / means[1], *ratios])).tolist())
+
+    def chance(self, run: Halved, alone: Halved, margin: float) -> float:
+        """Of a gain over `margin`."""
+        (means, covariance), saved = self._moments(run, alone), np.array([-1, 1 - margin])
+        error = np.sqrt(max(saved @ covariance @ saved, 1e-200))
+        return float(stdtr(self._groups - 1, saved @ means / error))
+
+    def score(self, run: Halved) -> Interval:
+        """In the metric's own units. A share has Wilson's interval, on rows that give its error."""
+        value, error = run.scoring.mean(), run.scoring.std()
+        if not self._is_share:
+            reach = self._student * error / max(value, 1e-100)
+            return Interval(*(value * np.exp([0, -reach, reach])).tolist())
+        value = 1 - min(value, 1)
+        rows = np.clip(value * (1 - value) / error**2, 1, self._groups) if error else self._groups
+        return Interval(value, *map(float, wilson(np.array(value), np.array(rows), self._student)))
+
+    def _moments(self, run: Halved, alone: Halved) -> tuple[Array, Array]:
+        both = np.array([run.scoring, alone.scoring])
+        return both.mean(axis=1) + self._floor, np.cov(both) + np.diag([self._floor**2, 0])
 
 
 class Losses(NamedTuple):
@@ -136,11 +214,9 @@ class Search(MixtureSearch):
                 half = weights_of(np.r_[1 - _TRIAL_SHARE, _TRIAL_SHARE * team / team.sum()], sizes)
                 for one in [half] if weights is None else np.outer(weights, team):
                     run(mixtures_of(one, sizes))
-                if (
-                    team.sum() == 1
-                    and self.halves.gain(self.best_of(team), self.halved[0]).high < 0
-                ):
-                    self._allowed[1:] &= ~team
+                if team.sum() == 1:
+                    gain = self.halves.gain(self.best_of(team), self.halved[0])
+                    self._allowed[1:] &= ~(team & (gain.high < 0))
             while len(self.mixtures) < budget and self._allowed[1:].any():
                 mixture = np.array(list(self.ask().values()))
                 if abs(self.mixtures - mixture).sum(axis=1).min() < 2 * _least_share(sizes):

@@ -1,36 +1,150 @@
-"""Train a deep reference prior, for semi-supervised learning or for transfer."""
+"""Train a deep reference prior, for semi-supervised learning or for transfer, and judge it."""
 
 from __future__ import annotations
 
 import math
-import os
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, count, generator, number
-from taskscope.core.errors import InputError, Notice
-from taskscope.neural.priors.objective import Draws, Objective, Parts, mutual_information
-from taskscope.neural.priors.particles import Averaged, Ensemble, Networks, make_particles
-from taskscope.neural.priors.result import DeepPrior, particle_logits, run_warnings, validated
-from taskscope.neural.priors.views import View, default_views, is_image
-from taskscope.neural.training import History, seeded, train
-from taskscope.neural.training.batches import fingerprints
-from taskscope.neural.training.context import Device
-from taskscope.neural.training.keywords import in_steps, rows_per_step, slowdown
-from taskscope.neural.training.losses import hits, share_right
-from taskscope.neural.training.optimizers import nesterov
-from taskscope.neural.training.probing import PROBE_ROWS, Probe
+from taskscope.core.errors import InputError, Notice, notices
+from taskscope.neural.priors.objective import (
+    STEPS_PER_EPOCH,
+    Objective,
+    Parts,
+    draws,
+    mutual_information,
+)
+from taskscope.neural.priors.particles import Averaged, Ensemble, make_particles
+from taskscope.neural.priors.views import View, default_views, swapped
+from taskscope.neural.training.batches import Drawn, fingerprints
+from taskscope.neural.training.context import Device, File, seeded
+from taskscope.neural.training.features import PROBE_ROWS, Probe
+from taskscope.neural.training.loop import History, train
+from taskscope.neural.training.losses import hits, predict, share_right
+from taskscope.neural.training.optimizers import in_steps, nesterov, rows_per_step, slowdown
 from taskscope.neural.training.rows import Inputs
-from taskscope.neural.training.tasks import read_classes
-from taskscope.neural.training.weights import private_copy
+from taskscope.neural.training.storing import Stored, record
+from taskscope.neural.training.tasks import Layout, read_classes
+from taskscope.neural.training.weights import Buildable, private_copy
 
 _MOST_CELLS = 10**8  # in the tables of label combinations, for one batch
 _PROBED_ROWS = 2048
 _STEPS, _BATCH_ROWS, _UNLABELED_RATIO, _RATE = 1000, 64, 7, 0.03
+
+
+@record("validation")
+@dataclass(frozen=True, kw_only=True)
+class Validated:
+    """Accuracy on the validation rows, which also chose each run's epoch.
+
+    `labels_only` is that of the same ensemble trained on the target's labels alone, and
+    `standard_error` is that of the paired difference from it. It covers the choice of
+    validation rows, and not that of the labeled rows or the seed.
+    """
+
+    accuracy: float
+    particles: tuple[float, ...]
+    labels_only: float | None = None
+    standard_error: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DeepPrior(Stored, kind="deep reference prior"):
+    """An ensemble of particles, with outputs that follow `classes`.
+
+    Attributes
+    ----------
+    model, labels_only
+        The ensemble, with its networks in `.particles`; and the one that it was compared with.
+    information
+        What the labels of `order` rows would reveal about the particle, in nats.
+    confident, shares
+        The share of predictions above the threshold, and of rows that go to each class. These
+        three are measured on the unlabeled rows, or if there are none on the labeled ones.
+    train_loss
+        The mean over each hundred steps.
+    """
+
+    _page: ClassVar[str] = "neural.deep_prior"
+
+    model: Ensemble = field(repr=False)
+    labels_only: Ensemble | None = field(repr=False)
+    classes: Array
+    rows: dict[str, int]
+    information: float
+    confident: float
+    shares: Array
+    validation: Validated | None
+    train_loss: list[float] = field(repr=False)
+    settings: dict[str, Any] = field(repr=False)
+    warnings: tuple[Notice, ...]
+    _sample: Tensor = field(repr=False)
+
+    def predict_proba(self, inputs: Any) -> Array:
+        """(rows, classes), from the mean of the particles' logits. These are not calibrated."""
+        return Layout(self._sample.shape[1:]).probabilities(self.model, inputs)
+
+    def predict(self, inputs: Any) -> Array:
+        """The likeliest class for each row."""
+        return np.asarray(self.classes[self.predict_proba(inputs).argmax(axis=1)])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the networks."""
+        return self._plain("model", "labels_only")
+
+
+def particle_logits(ensemble: Ensemble, inputs: Inputs) -> Tensor:
+    """(particles, rows, classes), in evaluation mode."""
+    logits = torch.stack([predict(particle, inputs) for particle in ensemble.particles])
+    return logits[..., : ensemble.classes].double()
+
+
+def validated(ensemble: Ensemble, rival: Ensemble | None, rows: tuple[Inputs, Tensor]) -> Validated:
+    """The accuracies on `rows`, and the paired standard error against `rival`."""
+    own = hits(ensemble, *rows)
+    each = (particle_logits(ensemble, rows[0]).argmax(dim=2) == rows[1]).double().mean(dim=1)
+    other = None if rival is None else hits(rival, *rows)
+    return Validated(
+        accuracy=float(own.mean()),
+        particles=tuple(each.tolist()),
+        labels_only=None if other is None else float(other.mean()),
+        standard_error=None if other is None else float((own - other).std()) / math.sqrt(len(own)),
+    )
+
+
+def run_warnings(scores: Validated | None, confident: float | None, swaps: bool) -> dict[str, str]:
+    """Warnings for a run that used more than the target's labels."""
+    texts = {}
+    if scores is None or scores.labels_only is None or scores.standard_error is None:
+        texts["not_compared"] = (
+            "Unlabeled and source rows can do harm. Give validation rows, with compare=True, to "
+            "set this ensemble against one that learns from the labels alone."
+        )
+    elif scores.accuracy - scores.labels_only <= scores.standard_error:
+        texts["no_gain"] = (
+            f"On the validation rows this ensemble scores {scores.accuracy:.1%}, and the "
+            f"labels alone give {scores.labels_only:.1%}, so no gain is shown. The simpler "
+            "ensemble is in labels_only."
+        )
+    if confident is not None and confident < 0.01:
+        texts["never_confident"] = (
+            "Hardly any unlabeled row passes the threshold, so they taught little. Train for more "
+            "steps, or lower the threshold."
+        )
+    if swaps:
+        texts["no_natural_view"] = (
+            "Tables and embeddings have no natural strong view, so features were swapped between "
+            "rows. If you know a change that keeps the label, pass it as strong."
+        )
+    return texts
 
 
 def deep_reference_prior(
@@ -39,7 +153,7 @@ def deep_reference_prior(
     *,
     source: Any = None,
     labels: Literal["shared", "disjoint"] = "disjoint",
-    model: Networks = None,
+    model: Buildable | None = None,
     particles: int = 4,
     order: int = 2,
     diversity: float = 0.05,
@@ -59,7 +173,7 @@ def deep_reference_prior(
     validation: Any = None,
     compare: bool = True,
     patience: int | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: File = None,
     seed: int = 0,
     device: Device = None,
 ) -> DeepPrior:
@@ -117,7 +231,7 @@ def deep_reference_prior(
         "labels": choice("labels", labels, ("shared", "disjoint")),
         "particles": (particles := count("particles", particles)),
         "steps": count("steps", steps),
-        "batch_size": count("batch_size", batch_size),
+        "batch_size": batch_size,
         "unlabeled_batch_size": count("unlabeled_batch_size", unlabeled_batch_size, low=order),
         "lr": _RATE if lr is None else number("lr", lr, low=0),
         "weight_decay": number("weight_decay", weight_decay, low=0),
@@ -127,18 +241,15 @@ def deep_reference_prior(
     parts: dict[str, tuple[Inputs, ...]] = {"labeled": (X, task.y)}
     outputs = len(classes)
     if source is not None:
-        shared = labels == "shared"
-        rows = (
-            task.more(source, name="source")
-            if shared
-            else read_classes("source", source, task.layout)
-        )
-        parts["source"], outputs = (rows.X, rows.y), outputs + (0 if shared else len(rows.classes))
+        if labels == "shared":
+            rows = task.more(source, name="source")
+        else:
+            rows = read_classes("source", source, task.layout)
+            outputs += len(rows.classes)
+        parts["source"] = rows.X, rows.y
     if unlabeled is not None:
         parts["unlabeled"] = (task.unlabeled(unlabeled, "unlabeled"),)
-    held_out = None
-    if validation is not None:
-        held_out = (more := task.more(validation, name="validation")).X, more.y
+    held_out = task.validating(validation)
     if particles * len(classes) ** order * unlabeled_batch_size / order > _MOST_CELLS:
         raise InputError(
             f"{len(classes)} classes make too many combinations of {order} labels. Lower order."
@@ -154,13 +265,13 @@ def deep_reference_prior(
     # The loss is a mean over the particles, which these factors undo.
     sgd = nesterov(settings["lr"] * particles, weight_decay / particles)
 
-    def fit(given: Parts, path: str | os.PathLike[str] | None) -> tuple[Ensemble, History]:
+    def fit(given: Parts, path: File) -> tuple[Ensemble, History]:
         pair = Averaged(private_copy(start), averaging)
-        sizes = dict.fromkeys(given, settings["batch_size"])
+        sizes = dict.fromkeys(given, batch_size) | {"unlabeled": settings["unlabeled_batch_size"]}
         data = [tensor for tensors in (*given.values(), held_out or ()) for tensor in tensors]
         history = train(
             pair,
-            Draws(given, sizes | {"unlabeled": settings["unlabeled_batch_size"]}),
+            Drawn(partial(draws, given, sizes), STEPS_PER_EPOCH),
             loss=objective,
             # The live ensemble's weights come first, and its average's are not stepped.
             optimizer=lambda weights: sgd(weights[: len(weights) // 2]),
@@ -188,9 +299,9 @@ def deep_reference_prior(
     probed = pool[np.resize(generator(seed).permutation(len(pool)), _probed(len(pool), order))]
     logits = particle_logits(ensemble, probed)
     confident = float((logits.softmax(dim=2).amax(dim=2) >= threshold).double().mean())
-    swaps = unlabeled is not None and strong is None and X.ndim > 1 and not is_image(X)
-    warnings = run_warnings(scores, None if unlabeled is None else confident, swaps)
-    warnings = warnings if len(parts) > 1 else []
+    swaps = unlabeled is not None and objective.strong is swapped
+    doubts = run_warnings(scores, None if unlabeled is None else confident, swaps)
+    warnings = list(notices(doubts)) if len(parts) > 1 else []
     if model is not None and slowdown(networks[0]) < 1:
         warnings += _against_probe(networks[0], ensemble, parts["labeled"], seed)
     batches = torch.split(logits.log_softmax(dim=2), unlabeled_batch_size // order * order, dim=1)

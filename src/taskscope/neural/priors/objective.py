@@ -1,7 +1,9 @@
 """The batches and the loss that train a deep reference prior.
 
-The difference of its two entropies is what unlabeled rows would reveal about the particle. They
-take log probabilities of shape (particles, rows, classes).
+A reference prior maximizes I(w; y) = H_y - H_yw: the entropy of labels y under the mixture of the
+particles w, less their mean entropy under each. That is what unlabeled rows would reveal about the
+particle (Gao, Ramesh and Chaudhari, arXiv 2202.00187). The entropies take log probabilities of
+shape (particles, rows, classes).
 """
 
 from __future__ import annotations
@@ -29,23 +31,11 @@ Parts = Mapping[str, tuple[Any, ...]]
 STEPS_PER_EPOCH = 100  # between validations and checkpoints
 
 
-@dataclass(frozen=True)
-class Draws:
+def draws(parts: Parts, sizes: Mapping[str, int]) -> Iterator[Parts]:
     """Rows of each part, drawn with replacement by the generator that the loop seeds."""
-
-    parts: Parts
-    sizes: Mapping[str, int]
-
-    def __len__(self) -> int:
-        return STEPS_PER_EPOCH
-
-    def __iter__(self) -> Iterator[Parts]:
-        for _ in range(len(self)):
-            batch = {}
-            for name, tensors in self.parts.items():
-                rows = torch.randint(len(tensors[0]), (self.sizes[name],))
-                batch[name] = tuple(tensor[rows] for tensor in tensors)
-            yield batch
+    for _ in range(STEPS_PER_EPOCH):
+        rows = {name: torch.randint(len(parts[name][0]), (sizes[name],)) for name in parts}
+        yield {name: tuple(tensor[rows[name]] for tensor in parts[name]) for name in parts}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,9 +61,8 @@ class Objective:
             views["strong"] = _seen(self.strong, batch["unlabeled"][0])
         # One pass, so that batch norm sees the mixture whose statistics it will predict with.
         outputs = at_least_single(forward(model.live.each, join(list(views.values()))))
-        logits = dict(
-            zip(views, torch.split(outputs, list(map(row_count, views.values())), 1), strict=True)
-        )
+        sizes = list(map(row_count, views.values()))
+        logits = dict(zip(views, torch.split(outputs, sizes, 1), strict=True))
         own = slice(model.live.classes)
         loss = _cross_entropy(logits["labeled"][..., own], batch["labeled"][1])
         if "source" in batch:
@@ -81,9 +70,7 @@ class Objective:
             source = _cross_entropy(logits["source"][..., head], batch["source"][1])
             loss = loss + self.source_weight * source
         if "unlabeled" in batch:
-            weak, strong = (
-                logits[view][..., own].log_softmax(2) for view in ("unlabeled", "strong")
-            )
+            weak, strong = (logits[k][..., own].log_softmax(2) for k in ("unlabeled", "strong"))
             term = particle_entropy(weak, strong, self.weak_share, self.threshold)
             if self.diversity:
                 term = term - self.diversity * label_entropy(weak, self.order)

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from taskscope.neural.few_shot.networks import Features
-from taskscope.neural.training import default_network, seeded
-from taskscope.neural.training.context import float_type, resolve_device
+from taskscope.neural.training.context import float_type, resolve_device, seeded
+from taskscope.neural.training.networks import default_network
 from taskscope.neural.training.rows import Inputs
 from taskscope.neural.training.storing import Chain, part
-from taskscope.neural.training.weights import private_copy
-
-Networks = nn.Module | Callable[[], nn.Module] | None
+from taskscope.neural.training.weights import Buildable, private_copy
 
 
 @part("ensemble", "particles", "classes")
@@ -45,8 +43,8 @@ class Averaged(nn.Module):
 
     @torch.no_grad()
     def follow(self, steps: int) -> None:
-        # Early on the average forgets faster, or a short run would end near its random start.
         """average <- decay average + (1 - decay) live, for the weights and buffers."""
+        # Early on the average forgets faster, or a short run would end near its random start.
         decay = min(self.decay, steps / (steps + 9))
         pairs = zip(_tensors(self.average), _tensors(self.live), strict=True)
         for average, live in pairs:
@@ -59,7 +57,7 @@ class Averaged(nn.Module):
 
 
 def make_particles(
-    model: Networks, sample: Inputs, *, count: int, outputs: int, seed: int
+    model: Buildable | None, sample: Inputs, *, count: int, outputs: int, seed: int
 ) -> list[nn.Module]:
     """Each has the trunk of `model`, or of what it returns, under a fresh head of its own."""
     particles: list[nn.Module] = []

@@ -19,16 +19,11 @@ _WARP, _CONTRAST, _NOISE = 0.15, 0.4, 0.2
 _SWAPPED = 0.15  # of a row's features
 
 
-def is_image(inputs: Inputs) -> bool:
-    """Whether `inputs` is (rows, height, width) or (rows, channels, height, width)."""
-    return inputs.ndim in (3, 4)
-
-
 def default_views(inputs: Inputs) -> tuple[View, View]:
     """The weak and the strong view: for tokens, for images, or for plain features."""
     if inputs.ndim == 1:
         return unchanged, masked
-    return (shifted, distorted) if is_image(inputs) else (unchanged, swapped)
+    return (shifted, distorted) if inputs.ndim in (3, 4) else (unchanged, swapped)
 
 
 def unchanged(inputs: Tensor) -> Tensor:

@@ -1,4 +1,8 @@
-"""Covariance alignment: a matrix between a source's inputs and the shared trunk."""
+"""Covariance alignment: a matrix R between a source's inputs and the shared trunk.
+
+With the covariances S of the source and of the target, R = S_source^(-1/2) S_target^(1/2), or R is
+learned from the identity (Wu, Zhang and Ré, arXiv 2005.00944).
+"""
 
 from __future__ import annotations
 
@@ -49,16 +53,12 @@ def align_sources(network: MultiHead, tasks: Sequence[Task], used: Sequence[int]
     for k in used:
         aligner = Aligner(features).to(dtype)
         if how == "covariance":
-            scaled = (
-                network.scaler(loaded(t.X[:: len(t) // _MOST_ROWS + 1]))
-                for t in (tasks[0], tasks[k])
-            )
-            target, source = (rows.flatten(1).double() for rows in scaled)
+            some = (t.X[:: len(t) // _MOST_ROWS + 1] for t in (tasks[0], tasks[k]))
+            target, source = (network.scaler(loaded(X)).flatten(1).double() for X in some)
             centered = [(rows - rows.mean(dim=0)).numpy() for rows in (target, source)]
             matrix = torch.from_numpy(covariance_alignments(centered)[1])
-            aligner.change.requires_grad_(False).copy_(
-                (matrix - torch.eye(features)) * features**0.5
-            )
+            change = (matrix - torch.eye(features)) * features**0.5
+            aligner.change.requires_grad_(False).copy_(change)
             aligner.shift.copy_(target.mean(dim=0) - source.mean(dim=0) @ matrix)
         network.aligners[k] = aligner.to(device)
 

@@ -4,39 +4,29 @@ from __future__ import annotations
 
 import math
 import numbers
-import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from taskscope.core.checks import choice, count, generator, number
+from taskscope.core.checks import among, choice, count, generator, number
 from taskscope.core.errors import InputError, Notice
 from taskscope.neural.sharing.network import SharedNetwork
 from taskscope.neural.sharing.recipe import ALIGNMENTS, Recipe, by_name, encoded, read_tasks
-from taskscope.neural.training import History, Progress, seeded
 from taskscope.neural.training.batches import fingerprint
-from taskscope.neural.training.context import Device
-from taskscope.neural.training.heads import MultiHead, Trunk
+from taskscope.neural.training.context import Device, File, seeded
+from taskscope.neural.training.features import PROBE_ROWS, Probe, row_errors
+from taskscope.neural.training.heads import MultiHead, Schedule, Stages, Trunk
+from taskscope.neural.training.loop import History, Progress
 from taskscope.neural.training.losses import log_loss
-from taskscope.neural.training.mixing import Stages
-from taskscope.neural.training.probing import PROBE_ROWS, Probe, row_errors
+from taskscope.neural.training.optimizers import Training
 from taskscope.neural.training.rows import blank
 from taskscope.neural.training.tasks import Task
 
+_EPOCHS = 100
 _BATCHES = 5  # of the incremental schedule, as published
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """The arguments `incremental`, `stage_epochs` and `goal` of `train_shared`."""
-
-    batches: Any
-    passes: int
-    goal: float
 
 
 def train_shared(
@@ -60,7 +50,7 @@ def train_shared(
     batch_size: int | None = None,
     lr: float | None = None,
     weight_decay: float = 0.1,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: File = None,
     seed: int = 0,
     device: Device = None,
 ) -> SharedNetwork:
@@ -128,36 +118,16 @@ def train_shared(
         )
     if align is not None:
         choice("align", align, [*ALIGNMENTS, "auto"])
-    base = Recipe.of(
-        tasks[0],
-        trunk=trunk,
-        project=project,
-        align=None,
-        epochs=epochs,
-        steps=steps,
-        default_epochs=100,
-        batch_size=batch_size,
-        lr=lr,
-        weight_decay=weight_decay,
-        device=device,
-    )
-    recipes = [
-        replace(base, align=a) for a in ([None, *ALIGNMENTS] if align == "auto" else [align])
-    ]
-    for recipe in recipes:
-        recipe.check(tasks)
+    training, sharing = among(Training, locals()), {"trunk": trunk, "project": project}
+    aligns = [None, *ALIGNMENTS] if align == "auto" else [align]
+    recipes = [Recipe.of(tasks, training, _EPOCHS, align=one, **sharing) for one in aligns]
     row_weights = _row_weights(weights, [task.name for task in tasks[1:]])
     fits = []
     for recipe in recipes:
         file = checkpoint
         if checkpoint is not None and align == "auto" and recipe.align:
             file = Path(checkpoint).with_stem(f"{Path(checkpoint).stem}-{recipe.align}")
-        stopping: dict[str, Any] = {
-            "held_out": held_out,
-            "patience": patience,
-            "schedule": schedule,
-        }
-        fits.append(fit(recipe, tasks, row_weights, seed, checkpoint=file, **stopping))
+        fits.append(fit(recipe, tasks, row_weights, seed, held_out, patience, schedule, file))
     return min(fits, key=lambda one: min(one.validation_loss, default=0.0))
 
 
@@ -166,11 +136,10 @@ def fit(
     tasks: Sequence[Task],
     weights: Sequence[float],
     seed: int,
-    *,
     held_out: Task | None = None,
     patience: int | None = None,
     schedule: Schedule | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: File = None,
 ) -> SharedNetwork:
     """One run. `weights` start with the target's."""
     network = recipe.network(tasks, weights, seed)
@@ -187,14 +156,7 @@ def fit(
         processed = batches.rows * len(history.train_loss)
         rows = [len(task) * (weight > 0) for task, weight in zip(tasks, weights, strict=True)]
     else:
-        stages = Stages(
-            encoded(network, tasks),
-            weights,
-            recipe.batch_size,
-            batches=schedule.batches,
-            passes=schedule.passes,
-            seed=seed,
-        )
+        stages = Stages(encoded(network, tasks), weights, recipe.batch_size, schedule, seed)
         history = _train_in_stages(recipe, network, stages, schedule.goal, settings)
         processed = stages.rows_processed(len(history.train_loss))
         rows = stages.plan[history.best_epoch].tolist()

@@ -12,10 +12,9 @@ import torch
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice, suggest
 from taskscope.neural.sharing.alignment import align_sources, check_alignable
-from taskscope.neural.training import resolve_device
 from taskscope.neural.training.checkpoints import check_format, checked, conforming
 from taskscope.neural.training.collation import Batch
-from taskscope.neural.training.context import Device
+from taskscope.neural.training.context import Device, resolve_device
 from taskscope.neural.training.heads import MultiHead, Trunk
 from taskscope.neural.training.rows import held
 from taskscope.neural.training.storing import FORMAT, Stored, given
@@ -107,9 +106,8 @@ class SharedNetwork(Stored, kind="shared network"):
         conforming(state, own_trunk=bool, aligned=list[int], module=dict[str, Any])
         record, example = state["record"], held(state["example"])
         check_format(record.pop("format"), FORMAT)
-        if len(example) != 2 or not len(state["classes"]) == len(record["weights"]) == len(
-            record["rows"]
-        ):
+        counts = {len(state["classes"]), len(record["weights"]), len(record["rows"])}
+        if len(example) != 2 or len(counts) > 1:
             raise ValueError("its tasks do not add up")
         tasks = [Task("", example, torch.zeros(2), classes) for classes in state["classes"]]
         module = MultiHead(given(trunk) if state["own_trunk"] else trunk, tasks, example, seed=0)
@@ -152,6 +150,5 @@ class SharedNetwork(Stored, kind="shared network"):
                 f"No row of {task!r} was trained on, so its head predicts nothing. Train with a "
                 "weight above 0 for it."
             )
-        return torch.cat(
-            [self.module.respond(rows, head) for rows in self._layout.batches(X)]
-        ).numpy()
+        parts = [self.module.respond(rows, head) for rows in self._layout.batches(X)]
+        return torch.cat(parts).numpy()

@@ -1,22 +1,26 @@
-"""The tasks and settings of a shared trunk, checked once, and one run of training on them."""
+"""The tasks and settings of a shared trunk, checked once, and one run of training on them.
+
+A run may project the tasks' gradients off their conflicts (PCGrad; Yu et al., 2020).
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-from taskscope.core.checks import choice, count, number
+import torch
+from torch import Tensor, nn
+
+from taskscope.core.checks import among, choice, count, number
 from taskscope.core.errors import InputError, suggest
 from taskscope.neural.sharing.alignment import align_sources, check_alignable
-from taskscope.neural.sharing.projection import projected_loss
-from taskscope.neural.training import Data, History, resolve_device, train
-from taskscope.neural.training.batches import is_array
-from taskscope.neural.training.context import Device
-from taskscope.neural.training.heads import MultiHead, Trunk, summed_loss
-from taskscope.neural.training.keywords import in_epochs, rows_per_step, slowdown
-from taskscope.neural.training.mixing import SideBySideBatches
+from taskscope.neural.training.batches import Data, is_array
+from taskscope.neural.training.context import Device, resolve_device
+from taskscope.neural.training.heads import MultiHead, Part, SideBySideBatches, Trunk, summed_loss
+from taskscope.neural.training.loop import History, train
+from taskscope.neural.training.optimizers import Training, in_epochs, rows_per_step, slowdown
 from taskscope.neural.training.tasks import Task, read_task
 
 ALIGNMENTS = ("learned", "covariance")
@@ -41,46 +45,24 @@ class Recipe:
     most_steps: int | None = field(default=None, repr=False)
 
     @classmethod
-    def of(
-        cls,
-        target: Task,
-        *,
-        epochs: int | None,
-        steps: int | None,
-        default_epochs: int,
-        batch_size: int | None,
-        lr: float | None,
-        **settings: Any,
-    ) -> Self:
-        """The recipe of a caller's arguments, with the defaults filled in."""
-        recipe = cls(
-            epochs=1,
-            batch_size=rows_per_step(batch_size, target.X, _BATCH_ROWS),
-            lr=_RATE if lr is None else lr,
-            default_rate=lr is None,
-            most_steps=steps,
-            **settings,
+    def of(cls, tasks: Sequence[Task], given: Training, epochs: int, **sharing: Any) -> Self:
+        """The recipe of a caller's arguments, checked. `epochs` is the default."""
+        size = rows_per_step(given.batch_size, tasks[0].X, _BATCH_ROWS)
+        epochs = in_epochs(given.epochs, given.steps, _epoch_steps(tasks[0], size), epochs)
+        lr = _RATE if given.lr is None else given.lr
+        number("lr", lr, low=0, strict=True)
+        number("weight_decay", given.weight_decay, low=0)
+        resolve_device(given.device)
+        if sharing["align"] is not None:
+            choice("align", sharing["align"], ALIGNMENTS)
+            check_alignable(tasks, own_trunk=sharing["trunk"] is not None)
+        sharing |= {"default_rate": given.lr is None, "most_steps": given.steps}
+        return among(
+            cls, vars(given), epochs=count("epochs", epochs), batch_size=size, lr=lr, **sharing
         )
-        return replace(
-            recipe, epochs=in_epochs(epochs, steps, recipe.steps(target), default_epochs)
-        )
-
-    def __post_init__(self) -> None:
-        for name in ("epochs", "batch_size"):
-            object.__setattr__(self, name, count(name, getattr(self, name)))
-        number("lr", self.lr, low=0, strict=True)
-        number("weight_decay", self.weight_decay, low=0)
-        resolve_device(self.device)
-        if self.align is not None:
-            choice("align", self.align, ALIGNMENTS)
-
-    def check(self, tasks: Sequence[Task]) -> None:
-        if self.align is not None:
-            check_alignable(tasks, own_trunk=self.trunk is not None)
 
     def steps(self, target: Task) -> int:
-        """An epoch is a pass over the target, or several over a very small one."""
-        return max(math.ceil(len(target) / self.batch_size), _LEAST_STEPS)
+        return _epoch_steps(target, self.batch_size)
 
     def network(self, tasks: Sequence[Task], weights: Sequence[float], seed: int) -> MultiHead:
         """For one seed, its start depends on the target alone."""
@@ -102,6 +84,11 @@ class Recipe:
         if self.default_rate and self.trunk is not None:
             settings["slowed"] = network.trunk, slowdown(network.trunk)
         return train(network, batches, loss=loss, weight_decay=self.weight_decay, **settings)
+
+
+def _epoch_steps(target: Task, batch_size: int) -> int:
+    """An epoch is a pass over the target, or several over a very small one."""
+    return max(math.ceil(len(target) / batch_size), _LEAST_STEPS)
 
 
 def encoded(network: MultiHead, tasks: Sequence[Task]) -> list[Task]:
@@ -142,16 +129,13 @@ def read_tasks(
     `stream` says whether the target, and whether the sources, will be used without being split.
     """
     given = named_tasks(target, sources, name)
-    names = list(given)
-    kinds = (
-        by_name("kind", kind, names) if isinstance(kind, Mapping) else dict.fromkeys(names, kind)
-    )
-    first = read_task(names[0], target, kind=kinds.get(names[0]), seed=seed, stream=stream[0])
-    others = [
-        read_task(one, given[one], first.layout, kind=kinds.get(one), seed=seed, stream=stream[1])
-        for one in names[1:]
-    ]
-    return [first, *others]
+    kinds = by_name("kind", kind, list(given)) if isinstance(kind, Mapping) else None
+    tasks: list[Task] = []
+    for one, data in given.items():
+        own: Any = kind if kinds is None else kinds.get(one)
+        layout = tasks[0].layout if tasks else None
+        tasks.append(read_task(one, data, layout, kind=own, seed=seed, stream=stream[bool(tasks)]))
+    return tasks
 
 
 def by_name(setting: str, values: Mapping[Any, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -161,3 +145,39 @@ def by_name(setting: str, values: Mapping[Any, Any], names: Sequence[str]) -> di
         if key not in names:
             raise InputError(f"{setting} names {key!r}, which is not given. {suggest(key, names)}")
     return named
+
+
+def without_conflicts(gradients: Tensor) -> Tensor:
+    """The sum of (tasks, weights) gradients, once each has shed what opposes the others.
+
+    For each i, and each other j in a random order, g_i <- g_i - min(0, g_i . g_j) g_j / |g_j|^2,
+    with g_j as it was at the start. The result stays in the span of the gradients, so all of this
+    is done on their Gram matrix.
+    """
+    gram = (gradients @ gradients.T).cpu().double().numpy()
+    mixtures = torch.eye(len(gram), dtype=torch.float64)
+    for i, mixture in enumerate(mixtures.numpy()):
+        for j in torch.randperm(len(gram)).tolist():
+            if j != i and gram[j, j] > 0:
+                mixture[j] -= min(0.0, mixture @ gram[j]) / gram[j, j]
+    return mixtures.sum(dim=0).to(gradients) @ gradients
+
+
+def projected_loss(network: MultiHead, parts: Sequence[Part]) -> Tensor:
+    """Set the gradients: the trunk's without conflicts, and each task's own layers' as they are."""
+    shared = [weight for weight in network.trunk.parameters() if weight.requires_grad]
+    if len(parts) == 1 or not shared:
+        return network.losses(parts).sum()
+    # A pass per task is cheaper, but batch norm must see the mixture that it will normalize.
+    together = any(isinstance(m, nn.modules.batchnorm._BatchNorm) for m in network.trunk.modules())
+    losses = list(network.losses(parts)) if together else [network.losses([p])[0] for p in parts]
+    gradients = []
+    for loss in losses:
+        torch.autograd.backward(loss, retain_graph=together)
+        flat = [torch.zeros_like(w) if w.grad is None else w.grad for w in shared]
+        gradients.append(torch.cat([gradient.reshape(-1) for gradient in flat]))
+        network.trunk.zero_grad()
+    merged = torch.split(without_conflicts(torch.stack(gradients)), [w.numel() for w in shared])
+    for weight, gradient in zip(shared, merged, strict=True):
+        weight.grad = torch.empty_like(weight).copy_(gradient.view(weight.shape))
+    return torch.stack(losses).sum().detach()

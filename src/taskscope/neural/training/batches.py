@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from taskscope.neural.training.collation import (
     as_tensor,
     as_tensors,
     collate,
+    examples_of,
     inputs_of,
     is_text,
     join,
@@ -87,9 +89,7 @@ def as_inputs(values: Any, name: str) -> Inputs:
             "one row per example."
         )
     if any(isinstance(part, list) for part in values.values()):  # not padded yet
-        examples = [
-            dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)
-        ]
+        examples = examples_of(values)
         return Rows(Collated(examples, collate), torch.arange(len(examples)))
     return Rows.of({key: as_tensor(part, f"{key!r} of {name}") for key, part in values.items()})
 
@@ -123,15 +123,27 @@ class ArrayBatches:
         shuffle = self._shuffle and self._count > 1
         picks = (torch.randperm if shuffle else torch.arange)(self.rows).tensor_split(self._count)
         parts = [
-            picked(part, picks)
-            if shuffle or isinstance(part, Rows)
-            else part.tensor_split(self._count)
-            for part in self.tensors
+            picked(one, picks) if shuffle or isinstance(one, Rows) else one.tensor_split(len(self))
+            for one in self.tensors
         ]
         yield from parts[0] if self._whole else zip(*parts, strict=True)
 
     def fingerprint(self) -> str:
         return fingerprint(self.tensors, prefix="")
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """`count` batches in each pass, which `draw` makes afresh."""
+
+    draw: Callable[[], Iterator[Batch]]
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.draw()
 
 
 def as_batches(data: Data | Rows, batch_size: int, *, shuffle: bool = False) -> Iterable[Batch]:
@@ -194,9 +206,8 @@ def in_larger(batches: Iterable[Batch], rows: int) -> Iterator[Batch]:
 
     for _, alike in itertools.groupby(batches, shapes):
         for first in alike:
-            most = min(
-                rows // row_count(first), _JOINED_NUMBERS // math.prod(getattr(first, "shape", ()))
-            )
+            numbers = math.prod(getattr(first, "shape", ()))
+            most = min(rows // row_count(first), _JOINED_NUMBERS // numbers)
             yield join([first, *itertools.islice(alike, max(most - 1, 0))])  # noqa: B031
 
 
@@ -215,6 +226,12 @@ def fingerprint(parts: Iterable[Inputs], *settings: object, prefix: str | None =
                 else:
                     digest.update(b"".join(row_digests(chunk)))
     return digest.hexdigest()
+
+
+def input_digests(rows: Inputs) -> list[bytes]:
+    """A digest of each row's inputs, by which its copies are known."""
+    with seeded(0):
+        return [key for chunk in in_chunks(rows, 4096) for key in row_digests(split(chunk)[0])]
 
 
 def fingerprints(*parts: Inputs | None) -> list[str]:

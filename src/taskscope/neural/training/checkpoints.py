@@ -18,6 +18,7 @@ from taskscope.core.arrays import Array
 from taskscope.core.atomic import write_atomically
 from taskscope.core.errors import InputError
 from taskscope.core.extras import require
+from taskscope.neural.training.context import File
 
 FORMAT = 2  # since 2, a network's state may leave out its frozen weights
 _AGAIN = "Name another file, or delete this one to start again."
@@ -136,11 +137,7 @@ class Checkpoint:
     """
 
     def __init__(
-        self,
-        path: str | os.PathLike[str] | None,
-        kind: str,
-        identity: Callable[[], str | dict[str, Any]],
-        under: str = "identity",
+        self, path: File, kind: str, identity: Callable[[], Any], under: str = "identity"
     ) -> None:
         self._path, self._kind, self._under = path, kind, under
         self._identity = "" if path is None else identity()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,14 +32,11 @@ def as_tensor(values: Any, name: str = "The data") -> Tensor:
         )
     if not isinstance(values, Tensor):
         try:
-            if hasattr(values, "isna"):  # pandas' own missing value is no number
-                values = (
-                    values.to_numpy(na_value=np.nan) if values.isna().any(axis=None) else values
-                )
+            if hasattr(values, "isna") and values.isna().any(axis=None):
+                values = values.to_numpy(na_value=np.nan)  # pandas' own missing value is no number
             array = np.asarray(values)
-            values = torch.from_numpy(
-                np.require(array, float if array.dtype == object else None, ["C", "W"])
-            )
+            kind = float if array.dtype == object else None
+            values = torch.from_numpy(np.require(array, kind, ["C", "W"]))
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"{name} must be an array of numbers. Encode text and class names as numbers first."
@@ -88,6 +85,11 @@ def take(batch: Batch, rows: slice | Tensor) -> Batch:
     return batch[rows] if getattr(batch, "ndim", 0) else batch
 
 
+def examples_of(fields: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A dict for each row of equally long fields."""
+    return [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
+
+
 def as_tensors(batch: Batch) -> Batch:
     """A batch in plain dicts and tuples, with tensors for arrays and a row for each sequence."""
     if isinstance(batch, Mapping):
@@ -111,7 +113,7 @@ def _unpacked(batch: dict[str, Any]) -> Batch:
         for key, part in fields.items()
         if key not in (POSITIONS, "seq_idx") and getattr(part, "shape", ())[:2] == places.shape
     }
-    return join([dict(zip(pieces, row, strict=True)) for row in zip(*pieces.values(), strict=True)])
+    return join(examples_of(pieces))
 
 
 def label_name(batch: Mapping[str, Any]) -> str | None:
@@ -200,12 +202,17 @@ def join(batches: Sequence[Batch], name: str = "the data") -> Batch:
             keys = (IDS, MASK, LABELS)
             return tuple(join([dict(zip(keys, b, strict=True)) for b in batches], name).values())
         return tuple(join(parts, name) for parts in zip(*batches, strict=True))
-    if len({part.shape[1:] for part in batches}) > 1:
+    check_one_shape({part.shape[1:] for part in batches}, name)
+    return torch.cat(list(batches))
+
+
+def check_one_shape(shapes: Collection[Any], name: str) -> None:
+    """Refuse batches whose rows have several `shapes`."""
+    if len(shapes) > 1:
         raise InputError(
             f"The batches of {name} differ in shape. Pad all rows to one length, or give dicts "
             "with an attention_mask."
         )
-    return torch.cat(list(batches))
 
 
 def _join_fields(batches: Sequence[Mapping[str, Any]], name: str) -> dict[str, Any]:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import chain
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from taskscope.core.errors import InputError
 
 Device = str | torch.device | None
+File = str | os.PathLike[str] | None  # of a checkpoint, if one is wanted
 
 
 def resolve_device(device: Device, model: nn.Module | None = None) -> torch.device:
@@ -113,6 +116,15 @@ def evaluating(model: nn.Module, seed: int | None = None) -> Iterator[None]:
     """Evaluation mode without gradients; with a `seed`, also the same random draws every time."""
     draws = nullcontext() if seed is None else seeded(seed, device=resolve_device(None, model))
     with in_mode(model, training=False), torch.no_grad(), draws:
+        yield
+
+
+@contextmanager
+def hooked(hooks: Iterable[RemovableHandle]) -> Iterator[None]:
+    """Remove these hooks when the block ends."""
+    with ExitStack() as stack:
+        for hook in hooks:
+            stack.enter_context(hook)
         yield
 
 

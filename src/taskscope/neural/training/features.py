@@ -1,19 +1,33 @@
-"""A network's head, and the features that enter it."""
+"""A network's head, the features that enter it, and a linear probe of those.
+
+The probe of a starting network is what training has to beat.
+"""
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
+from sklearn.linear_model import RidgeCV
 from torch import Tensor, nn
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, Notice
 from taskscope.neural.training.batches import for_model
 from taskscope.neural.training.calling import call, embed, field, forward, generates, pooled
-from taskscope.neural.training.collation import as_tensor, inputs_of, row_count
-from taskscope.neural.training.context import evaluating
-from taskscope.neural.training.losses import predict
-from taskscope.neural.training.rows import Inputs
+from taskscope.neural.training.collation import as_tensor, inputs_of, row_count, split
+from taskscope.neural.training.context import evaluating, hooked, seeded
+from taskscope.neural.training.losses import has_tokens, inputs_and_labels, label_kind, predict
+from taskscope.neural.training.rows import Inputs, Rows
+from taskscope.neural.training.tasks import as_array
+
+PROBE_ROWS = 1000
+_PENALTIES = np.geomspace(1e-4, 10, 11)  # relative to the largest eigenvalue
+_CLEAR = 2.0  # standard errors
+_RATIO = 1.1
 
 
 def as_matrix(values: Any, name: str) -> Array:
@@ -26,12 +40,8 @@ def head_of(model: nn.Module, inputs: Inputs) -> nn.Linear:
     """The linear layer that runs last, which need not be the one defined last."""
     called: list[nn.Linear] = []
     layers = [layer for layer in model.modules() if isinstance(layer, nn.Linear)]
-    hooks = [layer.register_forward_hook(lambda m, *_: called.append(m)) for layer in layers]
-    try:
+    with hooked(one.register_forward_hook(lambda m, *_: called.append(m)) for one in layers):
         predict(model, inputs[:2])
-    finally:
-        for hook in hooks:
-            hook.remove()
     if not called:
         raise InputError("The model has no linear layer to drop. For an encoder, pass head=False.")
     return called[-1]
@@ -68,3 +78,89 @@ def has_head(model: nn.Module, inputs: Inputs) -> bool:
     with evaluating(model):
         outputs = call(model, inputs_of(moved))
     return field(outputs, "last_hidden_state") is None or field(outputs, "logits") is not None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Ridge regression from features to labels, or to their indicators if they are integers.
+
+    The penalty is the one with the least leave-one-out error.
+    """
+
+    errors: Array  # for each row left out: whether its class is wrong, or its squared error
+    classes: bool
+
+    @classmethod
+    def fit(cls, features: Array, labels: Array) -> Probe:
+        """`features` are (rows, width). Costs O(rows^3)."""
+        classes = labels.dtype.kind != "f"
+        wanted = np.eye(labels.max() + 1)[labels] if classes else labels.reshape(len(labels), -1)
+        largest = np.linalg.norm(features - features.mean(axis=0), 2) ** 2 or 1.0
+        ridge = RidgeCV(
+            largest * _PENALTIES, scoring="neg_mean_squared_error", store_cv_results=True
+        )
+        left_out = ridge.fit(features, wanted).cv_results_.reshape(*wanted.shape, -1)
+        best = left_out[..., ((left_out - wanted[..., None]) ** 2).sum(axis=(0, 1)).argmin()]
+        return cls(row_errors(best, labels), classes)
+
+    def warning(self, *errors: Array, task: str | None = None) -> list[Notice]:
+        """If any of the trained network's `errors` are clearly larger.
+
+        Those on its own training rows flatter it, so they can count too, and are often more.
+        """
+        ours = float(self.errors.mean())
+
+        def is_worse(own: Array) -> bool:
+            noise = math.sqrt(sum(part.var() / len(part) for part in (own, self.errors)))
+            return bool(own.mean() > max(_RATIO * ours, ours + _CLEAR * noise))
+
+        theirs = next((float(own.mean()) for own in errors if is_worse(own)), None)
+        if theirs is None:
+            return []
+        said = (
+            f"its accuracy is {1 - theirs:.0%}, against {1 - ours:.0%}"
+            if self.classes
+            else f"its squared error is {theirs:.3g}, against {ours:.3g}"
+        )
+        message = (
+            f"The trained network is worse than a linear probe of the one that it started from: "
+            f"{said}. Lower lr if training damaged the features, train for longer if the head has "
+            "not caught up, or freeze the trunk."
+        )
+        return [Notice("worse_than_probe", task, message)]
+
+
+def row_errors(outputs: Array, labels: Array) -> Array:
+    """For integer labels whether the largest output is the wrong one; else the squared error."""
+    if labels.dtype.kind != "f":
+        chosen = outputs.argmax(axis=1) if outputs.shape[1] > 1 else outputs[:, 0] > 0
+        return np.asarray(chosen != labels.ravel(), dtype=float)
+    return np.asarray(((outputs - labels.reshape(outputs.shape)) ** 2).mean(axis=1))
+
+
+def probe_warning(
+    start: nn.Module, trained: nn.Module, seen: Rows, unseen: Rows, *, seed: int
+) -> list[Notice]:
+    """Compare a whole network after training on `seen` with a probe of its `start`.
+
+    There is no probe for several classes in a row, or without a linear head.
+    """
+
+    def labels_of(rows: Rows) -> Array:
+        labels = torch.cat([inputs_and_labels(batch, start)[1] for batch in rows.batches()])
+        return as_array(labels if labels.is_floating_point() else labels.ravel().long())
+
+    labels = split(seen[:2].load())[1]
+    if not isinstance(labels, Tensor) or len(seen) < 2:
+        return []
+    if has_tokens(labels) or label_kind(start, labels) == "multi-label":
+        return []
+    with seeded(seed):
+        seen, unseen = (rows[torch.randperm(len(rows))[:PROBE_ROWS]] for rows in (seen, unseen))
+        try:
+            features = features_of(start, seen, head=True)
+        except InputError:
+            return []
+        outputs = {rows: predict(trained, rows).reshape(len(rows), -1) for rows in (unseen, seen)}
+        errors = [row_errors(found.numpy(), labels_of(rows)) for rows, found in outputs.items()]
+        return Probe.fit(features, labels_of(seen)).warning(*errors)

@@ -13,21 +13,13 @@ from torch.utils.data import DataLoader
 
 from taskscope.core.errors import InputError, listing
 from taskscope.core.extras import require
+from taskscope.neural.training import collation
 from taskscope.neural.training.batches import is_dataset
 from taskscope.neural.training.calling import configured, generates, reads_labels
-from taskscope.neural.training.collation import (
-    IDS,
-    IGNORED,
-    LABELS,
-    MASK,
-    Batch,
-    collate,
-    label_name,
-    split,
-)
-from taskscope.neural.training.gathering import as_rows
+from taskscope.neural.training.collation import IDS, IGNORED, LABELS, MASK, Batch
 from taskscope.neural.training.losses import has_tokens
 from taskscope.neural.training.rows import DEFAULT_BATCH_ROWS, Rows
+from taskscope.neural.training.tasks import as_rows
 
 _MOST_TOKENS = 1024  # of a row, as in TRL
 _TEXTS = {"completion", "text", "messages"}
@@ -42,14 +34,12 @@ def language_rows(data: Any, model: Any, tokenizer: Any = None) -> Any:
     """
     if not generates(model):
         return data
-    rows = data
-    if isinstance(data, Mapping) and IDS in data:
-        rows = [dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)]
+    rows: Any = collation.examples_of(data) if isinstance(data, Mapping) and IDS in data else data
     first = next(iter(rows), None) if is_dataset(rows) else None
     if not isinstance(first, Mapping) or first.keys() & {"image", "images", "pixel_values"}:
         return data
     if IDS in first:
-        if label_name(first) or reads_labels(model):
+        if collation.label_name(first) or reads_labels(model):
             return data
     elif first.keys() & ({"completion"} if reads_labels(model) else _TEXTS):
         tokenizer = tokenizer or _own_tokenizer(model, first)
@@ -70,9 +60,11 @@ def _labeled(rows: Sequence[Any], *, tokenizer: Any, longest: int, apart: bool) 
     """With `apart`, the prompt is an encoder's input and the completion its decoder's labels."""
     if apart:
         cut = {"truncation": True, "max_length": longest}
-        return collate([tokenizer(r["prompt"], text_target=r["completion"], **cut) for r in rows])
+        return collation.collate(
+            [tokenizer(r["prompt"], text_target=r["completion"], **cut) for r in rows]
+        )
     rows = [row if IDS in row else _tokenized(row, tokenizer, longest) for row in rows]
-    return collate([sequence for row in rows for sequence in _sequences(row)])
+    return collation.collate([sequence for row in rows for sequence in _sequences(row)])
 
 
 def _tokenized(row: Mapping[str, Any], tokenizer: Any, longest: int) -> dict[str, Any]:
@@ -107,10 +99,10 @@ def token_task(data: Any, model: Any) -> Rows | None:
     if not generates(model) or isinstance(data, tuple):
         return None
     rows = as_rows(language_rows(data, model), "the task", 0)
-    return rows if has_tokens(split(rows[:2].load())[1]) else None
+    return rows if has_tokens(collation.split(rows[:2].load())[1]) else None
 
 
 def predicted_tokens(model: Any, batch: Batch, values: Tensor) -> tuple[Tensor, Tensor]:
     """Of (rows, places, width) values, those at which a label is predicted; and those labels."""
-    labels = split(batch)[1][:, 0 if reads_labels(model) else 1 :]
+    labels = collation.split(batch)[1][:, 0 if reads_labels(model) else 1 :]
     return values[:, : labels.shape[1]][labels != IGNORED], labels[labels != IGNORED]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sized
+import operator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from torch.optim import Optimizer
 from taskscope.core.checks import number
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
+from taskscope.neural.training import context
 from taskscope.neural.training.batches import (
     Data,
     as_batches,
@@ -26,17 +28,9 @@ from taskscope.neural.training.batches import (
 )
 from taskscope.neural.training.checkpoints import Checkpoint, checked
 from taskscope.neural.training.collation import Batch
-from taskscope.neural.training.context import (
-    Device,
-    evaluating,
-    float_type,
-    in_mode,
-    resolve_device,
-    seeded,
-)
-from taskscope.neural.training.keywords import check_counts
+from taskscope.neural.training.context import Device, File
 from taskscope.neural.training.losses import Loss, mean_loss, supervised_loss
-from taskscope.neural.training.optimizers import MasterWeights, make_optimizer
+from taskscope.neural.training.optimizers import MasterWeights, check_counts, make_optimizer
 from taskscope.neural.training.rows import Rows
 from taskscope.neural.training.weights import own_state, restore, snapshot, trainable
 
@@ -93,7 +87,7 @@ def train(
     on_step: Callback | None = None,
     on_epoch: Callback | None = None,
     on_resume: Callable[[History], None] | None = None,
-    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint: File = None,
     identity: Mapping[str, Any] | None = None,
     training_mode: bool = True,
     seed: int = 0,
@@ -142,15 +136,16 @@ def train(
     number("The learning rate", lr, low=0)
     if patience is not None and validation is None:
         raise InputError("patience stops training by the validation loss. Give validation data.")
-    place = resolve_device(device, model)
+    place = context.resolve_device(device, model)
     if device is not None:
         model.to(place)
     batches = as_batches(data, batch_size, shuffle=True)
-    score = _scorer(validation, loss)
+    score: Any = validation
+    if not (score is None or callable(score)):
+        score = partial(mean_loss, data=as_batches(score, 1024), loss=loss)
     masters = MasterWeights([] if isinstance(optimizer, Optimizer) else trainable(model))
     stepper = make_optimizer(masters, optimizer, lr, slowed, weight_decay)
-    run = _Run(model, stepper, masters, batches, loss, place)
-    run.epochs, run.steps, run.clip = epochs, steps, clip
+    run = _Run(model, stepper, masters, batches, loss, place, epochs, steps, clip)
     file = Checkpoint(
         checkpoint, _CHECKPOINT, lambda: {**run.settings(seed), **(identity or {})}, "settings"
     )
@@ -169,7 +164,7 @@ def train(
         while not (history.stopped_early or run.finished()):
             losses = []
             # A seed for each epoch lets a resumed run draw what the unbroken one would have.
-            with seeded(seed, len(history.train_loss), device=place):
+            with context.seeded(seed, len(history.train_loss), device=place):
                 for value in run.epoch(schedule):
                     losses.append(value)
                     history.stopped_early = stops(on_step, value)
@@ -185,11 +180,11 @@ def train(
                 file.write(**run.state())
 
     try:
-        with in_mode(model, training=training_mode), closing(every_step()) as stepping:
+        with context.in_mode(model, training=training_mode), closing(every_step()) as stepping:
             for _ in track(stepping, description, total=run.steps_left()):
                 pass
     finally:
-        run.optimizer.zero_grad()
+        stepper.zero_grad()
         if schedule is not None:
             run.scale_rates(1.0)
     if run.best is not None:
@@ -197,31 +192,26 @@ def train(
     return history
 
 
+@dataclass(eq=False)
 class _Run:
     """The state of one run: all that a checkpoint holds, and the steps that change it."""
 
+    model: nn.Module
+    optimizer: Optimizer
+    masters: MasterWeights
+    batches: Iterable[Batch]
+    loss: Loss
+    device: torch.device
     epochs: int | None
     steps: int | None
     clip: float | None
+    history: History = field(default_factory=History)
+    best: dict[str, Any] | None = None
 
-    def __init__(
-        self,
-        model: nn.Module,
-        optimizer: Optimizer,
-        masters: MasterWeights,
-        batches: Iterable[Batch],
-        loss: Loss,
-        device: torch.device,
-    ) -> None:
-        self.model, self.optimizer, self.batches, self.loss = model, optimizer, batches, loss
-        self.masters, self.device, self.dtype = masters, device, float_type(model)
-        self.rates = [group["lr"] for group in optimizer.param_groups]
-        self.history = History()
-        self.best: dict[str, Any] | None = None
-        try:
-            self.length = len(batches) if isinstance(batches, Sized) else None
-        except TypeError:  # a DataLoader over a stream
-            self.length = None
+    def __post_init__(self) -> None:
+        self.dtype = context.float_type(self.model)
+        self.rates = [group["lr"] for group in self.optimizer.param_groups]
+        self.length = operator.length_hint(self.batches) or None  # a stream has none
 
     def finished(self) -> bool:
         return self._done(0) >= 1
@@ -263,7 +253,7 @@ class _Run:
     def validate(self, score: Callable[[Any], float]) -> int:
         """Score the model, keep it if it is the best yet, and count the epochs since the best."""
         history = self.history
-        with evaluating(self.model):
+        with context.evaluating(self.model):
             value = float(score(self.model))
         if not math.isfinite(value):
             raise InputError(
@@ -310,9 +300,8 @@ class _Run:
         self.history, self.best = checked(History, state["history"]), state["best"]
         if self.best is not None:  # format 1 kept the frozen weights too
             self.best = {name: self.best[name] for name in snapshot(self.model)}
-        for one, saved in zip(
-            generators_of(self.batches), state.get("generators", ()), strict=False
-        ):
+        generators = generators_of(self.batches)
+        for one, saved in zip(generators, state.get("generators", ()), strict=False):
             one.set_state(saved)
 
     def _done(self, batches_into_epoch: int) -> float:
@@ -356,12 +345,3 @@ class _Run:
                 "rate, scale the inputs, and check them for missing values."
             )
         return value
-
-
-def _scorer(
-    validation: Data | Rows | Callable[[Any], float] | None, loss: Loss
-) -> Callable[[Any], float] | None:
-    if validation is None or callable(validation):
-        return validation
-    batches = as_batches(validation, 1024)
-    return lambda model: mean_loss(model, batches, loss)

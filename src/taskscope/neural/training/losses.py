@@ -1,8 +1,12 @@
-"""Run a network on a batch and score it, with errors that say which shapes disagree."""
+"""Run a network on a batch and score it, with errors that say which shapes disagree.
+
+Training takes a batch's mean loss. Paired comparisons take each row's, from a `Scorer`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
@@ -10,29 +14,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.core.errors import InputError
+from taskscope.neural.training import calling, collation
 from taskscope.neural.training.batches import Data, as_batches, for_model, input_batches
-from taskscope.neural.training.calling import (
-    call,
-    configured,
-    field,
-    forward,
-    generates,
-    reads_labels,
-    takes_labels,
-    tensor_of,
-    with_labels,
-)
-from taskscope.neural.training.collation import (
-    IDS,
-    IGNORED,
-    LABELS,
-    MASK,
-    Batch,
-    join,
-    label_name,
-    row_count,
-    split,
-)
+from taskscope.neural.training.collation import IDS, IGNORED, LABELS, MASK, Batch
 from taskscope.neural.training.context import at_least_single, evaluating
 from taskscope.neural.training.rows import Rows
 
@@ -45,15 +29,20 @@ _PROBLEM_TYPES: dict[str, LabelKind] = {
     "single_label_classification": "classification",
     "multi_label_classification": "multi-label",
 }
+_AGREEMENT = {2: 2e-2, 4: 1e-4, 8: 1e-4}  # of two routes to a loss, by the bytes of a logit
 
 
 def label_kind(model: Any, labels: Any, outputs: Tensor | None = None) -> LabelKind:
     """What the labels mean: by a Hugging Face model's own rule, or else by their type and shape."""
     numbers = isinstance(labels, Tensor) and labels.is_floating_point()
     # Language models have a num_labels too, which means nothing. That of distilgpt2 is 1.
-    heads = takes_labels(model) and not generates(model) and configured(model, "num_labels")
+    heads = (
+        calling.takes_labels(model)
+        and not calling.generates(model)
+        and calling.configured(model, "num_labels")
+    )
     if heads and isinstance(labels, Tensor) and labels.shape[1:] in ((), (heads,)):
-        if declared := configured(model, "problem_type"):
+        if declared := calling.configured(model, "problem_type"):
             return _PROBLEM_TYPES[declared]
         if heads == 1:
             return "regression"
@@ -61,9 +50,8 @@ def label_kind(model: Any, labels: Any, outputs: Tensor | None = None) -> LabelK
             return "multi-label"
     if numbers:
         return "regression"
-    return (
-        "multi-label" if outputs is not None and is_multi_hot(outputs, labels) else "classification"
-    )
+    several = outputs is not None and is_multi_hot(outputs, labels)
+    return "multi-label" if several else "classification"
 
 
 def is_multi_hot(outputs: Tensor, labels: Any) -> bool:
@@ -73,7 +61,7 @@ def is_multi_hot(outputs: Tensor, labels: Any) -> bool:
 
 def inputs_and_labels(batch: Batch, model: Any = None) -> tuple[Any, Tensor]:
     """What `model` is called on; and the labels, as floats for regression and else as integers."""
-    inputs, labels = split(batch)
+    inputs, labels = collation.split(batch)
     if not isinstance(labels, Tensor):
         raise InputError(
             "Each batch must be a pair (inputs, labels) or a dict with 'labels', with numbers as "
@@ -84,7 +72,7 @@ def inputs_and_labels(batch: Batch, model: Any = None) -> tuple[Any, Tensor]:
         labels = labels.float()
     elif kind == "multi-label" and ((labels == 0) | (labels == 1)).all():
         labels = labels.long()
-    return with_labels(model, inputs, labels), labels
+    return calling.with_labels(model, inputs, labels), labels
 
 
 def has_tokens(labels: Any) -> bool:
@@ -106,12 +94,16 @@ def predicts_next(inputs: Any, labels: Tensor) -> bool:
     return bool(((labels == ids) | (labels == IGNORED)).all())
 
 
-def scored_counts(batch: Batch) -> Tensor:
-    """For each row, how many terms it adds to the batch's mean loss."""
-    inputs, labels = split(batch)
+def scored_counts(batch: Batch, shift: bool | None = None) -> Tensor:
+    """For each row, how many terms it adds to the batch's mean loss.
+
+    With `shift`, each token is scored on the next label. By default the labels tell.
+    """
+    inputs, labels = collation.split(batch)
     if not has_tokens(labels):
-        return torch.ones(row_count(batch), dtype=torch.long)
-    counts: Tensor = (labels[:, int(predicts_next(inputs, labels)) :] != IGNORED).sum(dim=1)
+        return torch.ones(collation.row_count(batch), dtype=torch.long)
+    shift = predicts_next(inputs, labels) if shift is None else shift
+    counts: Tensor = (labels[:, int(shift) :] != IGNORED).sum(dim=1)
     return counts.cpu()
 
 
@@ -170,33 +162,31 @@ def two_logits(outputs: Tensor) -> Tensor:
 
 def own_outputs(model: nn.Module, batch: Batch) -> tuple[Any, Tensor | None]:
     """What the model returns; and its own loss, if the batch is a dict and it computes one."""
-    if not (isinstance(batch, Mapping) and takes_labels(model)):
-        outputs = call(model, with_labels(model, *split(batch)))
-        unlabeled = isinstance(batch, Mapping) and label_name(batch) is None
-        return outputs, field(outputs, "loss") if unlabeled else None
-    inputs, labels = split(batch)
+    if not (isinstance(batch, Mapping) and calling.takes_labels(model)):
+        outputs = calling.call(model, calling.with_labels(model, *collation.split(batch)))
+        unlabeled = isinstance(batch, Mapping) and collation.label_name(batch) is None
+        return outputs, calling.field(outputs, "loss") if unlabeled else None
+    inputs, labels = collation.split(batch)
     if isinstance(labels, Tensor) and label_kind(model, labels) != "classification":
         labels = labels if labels.is_floating_point() else labels.float()
     try:
-        outputs = call(model, inputs if labels is None else {**inputs, LABELS: labels})
+        outputs = calling.call(model, inputs if labels is None else {**inputs, LABELS: labels})
     except IndexError:
-        if isinstance(labels, Tensor) and not reads_labels(
-            model
-        ):  # name a label that is out of range
-            row_losses(forward(model, inputs), labels)
+        if isinstance(labels, Tensor) and not calling.reads_labels(model):
+            row_losses(calling.forward(model, inputs), labels)  # names a label that is out of range
         raise
-    return outputs, field(outputs, "loss")
+    return outputs, calling.field(outputs, "loss")
 
 
 def supervised_loss(model: nn.Module, batch: Batch) -> Tensor:
     """The model's own loss; else cross-entropy for integer labels, and squared error for others."""
-    if has_tokens(split(batch)[1]) and not scored_counts(batch).any():
+    if has_tokens(collation.split(batch)[1]) and not scored_counts(batch).any():
         return torch.zeros(())
     outputs, own = own_outputs(model, batch)
     if own is not None:
         return own
     inputs, labels = inputs_and_labels(batch, model)
-    found = tensor_of(outputs)
+    found = calling.tensor_of(outputs)
     if is_by_token(found, labels):
         logits, classes, _ = token_rows(found, labels, shift=predicts_next(inputs, labels))
         return functional.cross_entropy(logits, classes)
@@ -242,7 +232,7 @@ def predict(
     inputs: Any,
     *,
     batch_size: int = 1024,
-    run: Callable[[Any, Any], Tensor] = forward,
+    run: Callable[[Any, Any], Tensor] = calling.forward,
 ) -> Tensor:
     """The outputs for an array of inputs, or for those of each batch, on the CPU.
 
@@ -256,7 +246,7 @@ def predict(
             if outputs.ndim == 3 and isinstance(batch, Mapping):
                 mask = None if LABELS in batch else batch.get(MASK)
                 found[-1][MASK] = torch.ones(outputs.shape[:2]) if mask is None else mask
-    joined: Tensor = join(found, "the outputs")["outputs"]
+    joined: Tensor = collation.join(found, "the outputs")["outputs"]
     return joined
 
 
@@ -268,11 +258,99 @@ def log_loss(probabilities: Tensor, labels: Tensor) -> float:
 def hits(model: nn.Module, inputs: Any, labels: Tensor) -> Tensor:
     """(rows,): 1 where the largest output is that of the row's class. A NaN is never right."""
     logits = two_logits(predict(model, inputs))
-    return (
-        (logits.argmax(dim=1) == class_labels(logits, labels)) & ~logits.isnan().any(1)
-    ).double()
+    right = logits.argmax(dim=1) == class_labels(logits, labels)
+    return (right & ~logits.isnan().any(1)).double()
 
 
 def share_right(model: nn.Module, inputs: Any, labels: Tensor) -> float:
     """The share of `hits`."""
     return float(hits(model, inputs, labels).mean())
+
+
+def label_shift(model: nn.Module, batch: Batch) -> bool | None:
+    """Whether the model's loss scores each token on the next label.
+
+    None if that loss is not the cross-entropy or the squared error of its logits.
+    """
+    with evaluating(model):
+        outputs, own = own_outputs(model, batch)
+        if own is not None and collation.split(batch)[1] is None:
+            return None
+        inputs, labels = inputs_and_labels(batch, model)
+        guess = predicts_next(inputs, labels)
+        if own is None or not own.isfinite():
+            return guess
+        logits = calling.tensor_of(outputs)
+        for shift in (guess, not guess) if has_tokens(labels) else (False,):
+            terms = (labels[:, int(shift) :] >= 0).sum() if has_tokens(labels) else len(labels)
+            try:
+                ours = row_losses(logits, labels, shift=shift).sum() / terms
+            except InputError:
+                return None
+            if abs(ours - own) <= _AGREEMENT[logits.itemsize] * (abs(own) + 0.01):
+                return shift
+    return None
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A loss is `sums.sum() / counts.sum()`. A row counts 1, or its tokens that have labels."""
+
+    sums: Tensor
+    counts: Tensor
+
+    @property
+    def mean(self) -> float:
+        return float(self.sums.sum() / self.counts.sum())
+
+    @classmethod
+    def by_row(cls, losses: Tensor) -> Scores:
+        return cls(losses.double(), torch.ones(len(losses), dtype=torch.float64))
+
+    def error_against(self, other: Scores) -> float:
+        """The standard error of the difference d of two means, paired by row.
+
+        By the delta method, it is sqrt(rows) sd(sums - other sums - d counts) / sum(counts).
+        """
+        residuals = self.sums - other.sums - (self.mean - other.mean) * self.counts
+        return float(residuals.std() * len(residuals) ** 0.5 / self.counts.sum())
+
+    @classmethod
+    def joined(cls, parts: Iterable[Scores]) -> Scores:
+        return cls(*map(torch.cat, zip(*((p.sums, p.counts) for p in parts), strict=True)))
+
+
+class Scorer:
+    """Scores rows from one pass where the loss is a standard one, and else one row at a time."""
+
+    def __init__(self, model: nn.Module, sample: Batch, loss: Loss | None = None) -> None:
+        self.loss = loss or supervised_loss
+        batch = for_model(sample, model)
+        self.shift = None if loss is not None else label_shift(model, batch)
+        outputs = None
+        if self.shift is not None:
+            with evaluating(model):
+                outputs = calling.forward(model, inputs_and_labels(batch, model)[0])
+        self.kind = label_kind(model, collation.split(batch)[1], outputs)
+
+    def __call__(self, model: nn.Module, batches: Iterable[Batch]) -> Scores:
+        # Seeded, so that a collator which masks or augments shows every model the same rows.
+        with evaluating(model, 0):
+            found = Scores.joined(self._batch(model, for_model(b, model)) for b in batches)
+        if not found.counts.any():
+            raise InputError("No held-out token has a label. Check the collator's labels.")
+        return found
+
+    def _batch(self, model: nn.Module, batch: Batch) -> Scores:
+        if self.shift is not None:
+            inputs, labels = inputs_and_labels(batch, model)
+            sums = row_losses(calling.forward(model, inputs), labels, shift=self.shift)
+            return Scores(sums.cpu().double(), scored_counts((inputs, labels), self.shift).double())
+        counts = scored_counts(batch).double()
+        means = [
+            float(self.loss(model, collation.take(batch, slice(row, row + 1))))
+            if counts[row]
+            else 0.0
+            for row in range(collation.row_count(batch))
+        ]
+        return Scores(counts * counts.new_tensor(means), counts)

@@ -135,13 +135,16 @@ class Rows:
         return map(self._shown, self.source.batches(self.places[rows] for rows in picks))
 
     def _shown(self, batch: Batch) -> Batch:
-        if not self.inputs_only:
-            return batch
-        inputs = simplified(split(batch)[0])
-        return inputs[:, None] if getattr(inputs, "ndim", 0) == 1 else inputs
+        return plain_inputs(batch) if self.inputs_only else batch
 
 
 Inputs = Tensor | Rows
+
+
+def plain_inputs(batch: Batch) -> Batch:
+    """A batch's inputs as its only tensor if it has one, and a vector as one column."""
+    inputs = simplified(split(batch)[0])
+    return inputs[:, None] if getattr(inputs, "ndim", 0) == 1 else inputs
 
 
 def loaded(rows: Any) -> Batch:
@@ -178,12 +181,10 @@ def chained(parts: Sequence[Inputs]) -> Inputs:
 
 def row_digests(batch: Batch) -> list[bytes]:
     """A digest of each row's numbers, whatever their precision and however they are padded."""
-    mask = batch.get(MASK) if isinstance(batch, Mapping) else None
-    parts = (
-        [batch[key] for key in sorted(batch) if not key.startswith("decoder_")]
-        if isinstance(batch, Mapping)
-        else batch
-    )
+    mask, parts = None, batch
+    if isinstance(batch, Mapping):
+        mask = batch.get(MASK)
+        parts = [batch[key] for key in sorted(batch) if not key.startswith("decoder_")]
     digests = [hashlib.blake2b(digest_size=12) for _ in range(row_count(batch))]
     for part in parts if isinstance(parts, list | tuple) else [parts]:
         if not isinstance(part, Tensor) or not part.ndim:
@@ -209,8 +210,8 @@ def blank(inputs: Inputs) -> Batch:
 class Stream:
     """Hands out the next rows, and starts again at the end. It holds one batch at a time."""
 
-    def __init__(self, batches: Iterable[Batch], name: str) -> None:
-        self._name, self._batches = name, self._endless(batches)
+    def __init__(self, one_pass: Callable[[], Iterable[Batch]], name: str) -> None:
+        self._name, self._batches = name, self._endless(one_pass)
         self._rest: Batch = None
 
     def take(self, rows: int) -> Batch:
@@ -222,10 +223,10 @@ class Stream:
             rows -= row_count(pieces[-1])
         return join(pieces, self._name)
 
-    def _endless(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+    def _endless(self, one_pass: Callable[[], Iterable[Batch]]) -> Iterator[Batch]:
         while True:
             batch = None
-            for batch in batches:
+            for batch in one_pass():
                 yield as_tensors(batch)
             if batch is None:
                 raise InputError(f"{self._name} gave no batches. Check that it has rows.")

@@ -21,14 +21,7 @@ from taskscope.advice.folder import NETWORK_FILE
 from taskscope.core.atomic import write_atomically
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.plain import plain
-from taskscope.neural.training.checkpoints import (
-    check_format,
-    check_size,
-    checked,
-    conforming,
-    opened,
-    state_bytes,
-)
+from taskscope.neural.training import checkpoints
 from taskscope.neural.training.context import Device, resolve_device, seeded
 from taskscope.neural.training.weights import Buildable, built, frozen_base, own_state, restore
 
@@ -112,14 +105,16 @@ class Stored:
         return {"format": FORMAT, **plain(own | shown)}
 
     def _bytes(self) -> bytes:
-        return state_bytes(self._state(), kind=self._kind)
+        return checkpoints.state_bytes(self._state(), kind=self._kind)
 
     def _state(self) -> dict[str, Any]:
         return {"format": FORMAT, "fields": _packed(_fields(self))}
 
     @classmethod
     def _restored(cls, state: Any, model: Buildable | None, device: Device) -> Self:
-        return checked(cls, _unpacked(state["fields"], lambda one: _network(one, model, device)))
+        return checkpoints.checked(
+            cls, _unpacked(state["fields"], lambda one: _network(one, model, device))
+        )
 
 
 def load(
@@ -133,17 +128,15 @@ def load(
     return _load(path, model, device, None)
 
 
-def _load(
-    path: str | os.PathLike[str], model: Buildable | None, device: Device, wanted: str | None
-) -> Any:
+def _load(path: Any, model: Buildable | None, device: Device, wanted: str | None) -> Any:
     path = Path(path) / NETWORK_FILE if Path(path).is_dir() else Path(path)
     # Building a layer draws its first weights, hence the seed.
-    with seeded(0), opened(path, wanted) as (kind, state):
+    with seeded(0), checkpoints.opened(path, wanted) as (kind, state):
         if kind not in _KINDS:
             later = "It is from a later taskscope. Upgrade to read it."
             again = "To resume from it, make the same call again."
             raise InputError(f"It holds a {kind}. {again if 'checkpoint' in kind else later}")
-        check_format(state.get("format", FORMAT), FORMAT)
+        checkpoints.check_format(state.get("format", FORMAT), FORMAT)
         return _KINDS[kind]._restored(state, model, device)
 
 
@@ -169,10 +162,8 @@ def _packed(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "biuf":
             return "array", torch.from_numpy(value.copy())
-        return "labels", [
-            value.dtype.str,
-            (value.astype(str) if value.dtype.kind in "mM" else value).tolist(),
-        ]
+        items = (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
+        return "labels", [value.dtype.str, items]
     if isinstance(value, pd.DataFrame):
         columns = {name: value[name].to_numpy() for name in value}
         return "table", _packed([columns, value.index.tolist(), value.index.name])
@@ -214,7 +205,7 @@ def _unpacked(value: Any, network: Callable[[Any], nn.Module]) -> Any:
             return {inner(key): inner(item) for key, item in pairs}
         case "tuple", items:
             return tuple(map(inner, items))
-    return checked(_RECORDS[value[0]], inner(value[1]))
+    return checkpoints.checked(_RECORDS[value[0]], inner(value[1]))
 
 
 def _outline(value: Any) -> Any:
@@ -258,18 +249,16 @@ def _made(outline: Any, model: Buildable | None) -> Any:
 
 def _network(saved: Any, model: Buildable | None, device: Device) -> nn.Module:
     """Build the outline around the user's `model`, and put the saved weights in."""
-    state = conforming(saved, state=dict[str, Any], frozen=list[str])["state"]
-    check_size(lambda: _made(saved["outline"], nn.Identity), state)
+    state = checkpoints.conforming(saved, state=dict[str, Any], frozen=list[str])["state"]
+    checkpoints.check_size(lambda: _made(saved["outline"], nn.Identity), state)
     network: nn.Module = _made(saved["outline"], model)
     place = resolve_device(device, model if isinstance(model, nn.Module) else network)
     for name, weight in network.named_parameters():
         if isinstance(kept := state.get(name), Tensor):
             # A last layer may have been widened for more classes.
             owner = network.get_submodule(name.rpartition(".")[0])
-            if (
-                getattr(owner, "out_features", None) == len(weight)
-                and kept.shape[1:] == weight.shape[1:]
-            ):
+            is_layer = getattr(owner, "out_features", None) == len(weight)
+            if is_layer and kept.shape[1:] == weight.shape[1:]:
                 weight.data = torch.empty_like(kept, device=weight.device)
             weight.data = weight.detach().to(kept.dtype, copy=True)
         if weight.is_floating_point():

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from taskscope.core.errors import InputError
+from taskscope.neural.training.context import Device, resolve_device, seeded
 
 Network = TypeVar("Network", bound=nn.Module)
 # A network, which is copied with its weights, or a function that builds one.
@@ -66,6 +67,13 @@ def built(given: Buildable, name: str = "model") -> nn.Module:
             f"not {network!r:.80}."
         )
     return private_copy(network)
+
+
+def started(model: Buildable, seed: int, device: Device) -> nn.Module:
+    """The same, built under `seed` and moved to `device`."""
+    with seeded(seed):
+        network = built(model)
+    return network.to(resolve_device(device, network))
 
 
 def _is_builder(given: Any) -> bool:

@@ -11,16 +11,18 @@ from torch import Tensor, nn
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, count
-from taskscope.core.errors import InputError, Notice
+from taskscope.core.errors import InputError, Notice, notices
 from taskscope.core.progress import track
-from taskscope.neural.training import as_tensor, default_network, predict, seeded, train
 from taskscope.neural.training.calling import embed
-from taskscope.neural.training.features import as_matrix, head_of
-from taskscope.neural.training.gathering import one_array
-from taskscope.neural.training.keywords import check_counts, default_rate, in_steps
-from taskscope.neural.training.losses import share_right
+from taskscope.neural.training.collation import as_tensor
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.features import head_of
+from taskscope.neural.training.loop import train
+from taskscope.neural.training.losses import predict, share_right
+from taskscope.neural.training.networks import default_network
+from taskscope.neural.training.optimizers import check_counts, default_rate, in_steps
 from taskscope.neural.training.storing import Stored, record
-from taskscope.neural.training.tasks import Task, read_classes
+from taskscope.neural.training.tasks import Task, one_array, read_classes
 from taskscope.neural.training.weights import private_copy
 from taskscope.neural.transfer import lengths
 from taskscope.neural.transfer.lengths import Sample, Schedule
@@ -161,9 +163,8 @@ def transfer_distance(
     width = max(len(tasks[0].classes), int(columns.max()) + 1)
     origin, goal = (_sample(task, trunk) for task in tasks)
     rng = np.random.default_rng(seed)
-    held_out, usable = np.split(
-        rng.permutation(len(goal.labels)), [round(_HELD_OUT_SHARE * len(goal.labels))]
-    )
+    rows = len(goal.labels)
+    held_out, usable = np.split(rng.permutation(rows), [round(_HELD_OUT_SHARE * rows)])
     # Half of the source is kept from the source network, as the baseline's fresh samples.
     seen, fresh = np.array_split(rng.permutation(len(origin.labels)), 2)
     size = min(samples, len(fresh), len(usable))
@@ -202,10 +203,7 @@ def transfer_distance(
             found.setdefault(f"{name} end", []).append(share_right(paths[name].model, *test[:2]))
 
     measured = {name: Length(tuple(found[name])) for name in paths}
-    reached, reachable = (
-        float(np.mean(found["coupled end"])),
-        float(np.mean(found["fine_tuning end"])),
-    )
+    reached, reachable = (float(np.mean(found[f"{k} end"])) for k in ("coupled", "fine_tuning"))
     return TransferDistance(
         **measured,
         accuracy=reached,
@@ -228,11 +226,9 @@ def _target_columns(source: Task, target: Task, labels: str) -> Array:
 def _sample(task: Task, trunk: nn.Module | None) -> Sample:
     """A task's inputs and class codes, with the features of `trunk` or else the inputs."""
     inputs = one_array(task.X, task.name).float()
-    features = (
-        inputs
-        if trunk is None
-        else as_tensor(as_matrix(predict(trunk, inputs, run=embed), "Features"))
-    )
+    features = inputs
+    if trunk is not None:
+        features = as_tensor(predict(trunk, inputs, run=embed), "Features").double()
     return Sample(inputs, task.y, features.reshape(len(inputs), -1))
 
 
@@ -295,4 +291,4 @@ def _warnings(
             f"The path ends at {reached:.0%} accuracy on the target, against {reachable:.0%} by "
             f"fine-tuning and {guessing:.0%} by guessing, so it is too short. Raise steps or lr."
         )
-    return tuple(Notice(code, None, message) for code, message in found.items())
+    return notices(found)

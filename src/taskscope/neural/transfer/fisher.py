@@ -1,4 +1,9 @@
-"""Task2Vec (Achille et al., 2019): a task as the weights of a probe network that matter to it."""
+"""Task2Vec (Achille et al., 2019): a task as the weights of a probe network that matter to it.
+
+The embedding f is the diagonal of the Fisher matrix, E (d ln p(y | x) / dw)^2 with y drawn from a
+head fitted to the task, averaged within each filter. Two tasks are as far apart as the cosine
+distance of f / (f + g) and g / (f + g).
+"""
 
 from __future__ import annotations
 
@@ -14,10 +19,9 @@ from torch import Tensor, nn
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
-from taskscope.neural.training import resolve_device, seeded
 from taskscope.neural.training.batches import for_model
 from taskscope.neural.training.calling import embed, forward
-from taskscope.neural.training.context import at_least_single, in_mode
+from taskscope.neural.training.context import at_least_single, in_mode, resolve_device, seeded
 from taskscope.neural.training.features import features_of, has_head, head_inputs, head_of
 from taskscope.neural.training.language import predicted_tokens, token_task
 from taskscope.neural.training.losses import inputs_and_labels
@@ -61,9 +65,8 @@ def task2vec(model: nn.Module, task: Any, *, head: bool = True, seed: int = 0) -
         return at_least_single(found).flatten() @ pull
 
     # Adapters are what such a model learns in; a probe that is frozen whole counts whole.
-    learning = any(
-        w.requires_grad for m in model.modules() if m is not dropped for w in m.parameters(False)
-    )
+    body = [module for module in model.modules() if module is not dropped]
+    learning = any(w.requires_grad for module in body for w in module.parameters(False))
     filters = {
         f"{name}.weight".lstrip("."): layer.weight.detach()
         for name, layer in model.named_modules()
@@ -106,18 +109,16 @@ def _squared_gradients(
         batch, pull = for_model((batch, pulls[rows]), model)
         if together:
             with torch.no_grad():  # keeps the other weights out of any graph
-                found = torch.func.vmap(torch.func.grad(pulled), (None, 0, 0))(
-                    filters, batch[:, None], pull
-                )
+                each = torch.func.vmap(torch.func.grad(pulled), (None, 0, 0))
+                found = each(filters, batch[:, None], pull)
         else:
             leaves = {name: value.detach().requires_grad_() for name, value in filters.items()}
             with torch.enable_grad():
                 value = pulled(leaves, batch, pull[0])
             slopes = torch.autograd.grad(value, list(leaves.values()), materialize_grads=True)
             found = {name: slope[None] for name, slope in zip(leaves, slopes, strict=True)}
-        yield torch.cat(
-            [at_least_single(found[n]).square().flatten(2).mean(dim=2).sum(dim=0) for n in filters]
-        )
+        squares = (at_least_single(found[name]).square().flatten(2) for name in filters)
+        yield torch.cat([part.mean(dim=2).sum(dim=0) for part in squares])
 
 
 def _fit_head(features: Array, codes: Array) -> tuple[Array, Array]:

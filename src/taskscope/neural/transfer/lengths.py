@@ -1,28 +1,40 @@
-"""The length of a network's path while its training data move from a source to a target."""
+"""The length of a network's path while its training data move from a source to a target.
+
+A transport plan G pairs the examples, and at time t the network trains on (1 - t) x_i + t x'_j for
+pairs drawn from G. A pair's length is the sum over checkpoints of sqrt(2 KL) between successive
+predictions for it, and the distance is the least mean length over G (Gao and Chaudhari, arXiv
+2011.00613). Costs and plans are (blocks, n, n), and each row and column of a plan sums to 1/n.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
+from scipy.optimize import linear_sum_assignment, minimize
 from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.core.arrays import Array
-from taskscope.neural.training import Batch, Progress, predict, train
+from taskscope.neural.training.batches import Drawn
 from taskscope.neural.training.calling import forward
-from taskscope.neural.training.losses import share_right
+from taskscope.neural.training.collation import Batch
+from taskscope.neural.training.loop import Progress, train
+from taskscope.neural.training.losses import predict, share_right
 from taskscope.neural.training.weights import private_copy, snapshot
-from taskscope.neural.transfer.plans import entropic_plan, proximal_plan
+
+_Draw = Callable[[float], Batch]  # the batch at t
+_Measure = Callable[[nn.Module, nn.Module, float], None]  # of two checkpoints, and the first's t
 
 _FIRST_REGULARIZATION = 0.05  # times the spread of the first costs
 _FIRST_RHO, _RHO_GROWTH = 0.05, 5.0
 _NEARLY_FINAL_ACCURACY = 0.95
 _INPUT_VALUES = 2**21  # blended at once
+_TOLERANCE = 1e-9
+_MOST_SWEEPS = 1000
 
 
 class Sample(NamedTuple):
@@ -154,31 +166,30 @@ def fine_tuning_path(
     start: nn.Module, target: Sample, held_out: Sample, schedule: Schedule, seed: int
 ) -> Path:
     """Train on the target alone, and measure until accuracy is within 95% of its final value."""
-    rng = np.random.default_rng(seed)
     lengths, accuracies = [], [share_right(start, *held_out[:2])]
-
-    def draw(_: float) -> Batch:
-        rows = _batch(len(target.labels), schedule, rng)
-        return target.inputs[rows], target.labels[rows], target.labels[rows], 1.0
 
     def measure(before: nn.Module, after: nn.Module, _: float) -> None:
         lengths.append(float(_moved(before, after, target.inputs).mean()))
         accuracies.append(share_right(after, *held_out[:2]))
 
-    model = _follow(start, draw, measure, schedule, seed)
+    model = _follow(start, _from_one(target, schedule, seed), measure, schedule, seed)
     reached = np.argmax(np.array(accuracies) >= _NEARLY_FINAL_ACCURACY * accuracies[-1])
     return Path(float(sum(lengths[:reached])), model)
 
 
 def settled(start: nn.Module, source: Sample, schedule: Schedule, seed: int) -> nn.Module:
     """A copy of `start` at rest on `source`, so that no path counts the source's own training."""
+    return _follow(start, _from_one(source, schedule, seed), lambda *_: None, schedule, seed)
+
+
+def _from_one(task: Sample, schedule: Schedule, seed: int) -> _Draw:
     rng = np.random.default_rng(seed)
 
     def draw(_: float) -> Batch:
-        rows = _batch(len(source.labels), schedule, rng)
-        return source.inputs[rows], source.labels[rows], source.labels[rows], 0.0
+        rows = _batch(len(task.labels), schedule, rng)
+        return task.inputs[rows], task.labels[rows], task.labels[rows], 0.0
 
-    return _follow(start, draw, lambda *_: None, schedule, seed)
+    return draw
 
 
 def _batch(count: int, schedule: Schedule, rng: np.random.Generator) -> Array:
@@ -201,41 +212,69 @@ def _blended_loss(model: nn.Module, batch: Batch) -> Tensor:
     return torch.lerp(*losses, t)
 
 
-@dataclass(frozen=True)
-class _Journey:
-    """One batch for each step, as t rises evenly to 1."""
-
-    draw: Callable[[float], Batch]
-    steps: int
-
-    def __iter__(self) -> Iterator[Batch]:
-        return (self.draw((step + 1) / self.steps) for step in range(self.steps))
-
-
 def _follow(
-    start: nn.Module,
-    draw: Callable[[float], Batch],
-    measure: Callable[[nn.Module, nn.Module, float], None],
-    schedule: Schedule,
-    seed: int,
+    start: nn.Module, draw: _Draw, measure: _Measure, schedule: Schedule, seed: int
 ) -> nn.Module:
-    """Train a copy of `start`, showing `measure` each pair of neighboring checkpoints."""
+    """Train a copy of `start` as t rises evenly to 1, measuring between its checkpoints."""
     model, previous = private_copy(start), private_copy(start)
-    marks = np.linspace(0, schedule.steps, schedule.checkpoints + 1).round().astype(int).tolist()
+    steps = schedule.steps
+    marks = np.linspace(0, steps, schedule.checkpoints + 1).round().astype(int).tolist()
     began = dict(zip(marks[1:], marks, strict=False))
 
     def on_step(progress: Progress) -> None:
         if (step := progress.history.steps) in began:
-            measure(previous, model, began[step] / schedule.steps)
+            measure(previous, model, began[step] / steps)
             previous.load_state_dict(snapshot(model), strict=False)
 
     train(
         model,
-        _Journey(draw, schedule.steps),
+        Drawn(lambda: (draw((k + 1) / steps) for k in range(steps)), steps),
         loss=_blended_loss,
         optimizer=lambda w: torch.optim.SGD(w, schedule.lr, momentum=0.9, weight_decay=5e-4),
-        steps=schedule.steps,
+        steps=steps,
         on_step=on_step,
         seed=seed,
     )
     return model
+
+
+def entropic_plan(costs: Array, regularization: float) -> Array:
+    """The plan that minimizes <G, costs> - regularization H(G) (Cuturi, 2013).
+
+    Sinkhorn's iteration ends on the rows, so these are exact even if the columns are not.
+    """
+    # Shifts do not change the plan, and leave a 1 in every row and column that cannot underflow.
+    costs = costs - costs.min(axis=2, keepdims=True)
+    plan = np.exp((costs.min(axis=1, keepdims=True) - costs) / regularization)
+    for _ in range(_MOST_SWEEPS):
+        plan /= plan.sum(axis=1, keepdims=True)
+        rows = plan.sum(axis=2, keepdims=True)
+        plan /= rows
+        if abs(rows - 1).max() < 1e-3:
+            break
+    return np.asarray(plan / plan.shape[2])
+
+
+def proximal_plan(costs: Array, previous: Array, rho: float) -> Array:
+    """The plan G that minimizes <G, costs> + (rho / 2) |G - previous|^2.
+
+    That is the Euclidean projection of previous - costs / rho onto the plans, which has the form
+    max(point - u_i - v_j, 0). The shifts u and v minimize a convex dual, by L-BFGS.
+    """
+    blocks, n, _ = costs.shape
+    point = n * (previous - costs / rho)  # in units in which rows sum to one
+
+    def plan(shifts: Array) -> Array:
+        u, v = shifts.reshape(2, blocks, n)
+        return np.asarray(np.maximum(point - u[:, :, None] - v[:, None, :], 0))
+
+    def dual(shifts: Array) -> tuple[float, Array]:
+        found = plan(shifts)
+        sums = np.concatenate([found.sum(axis=2), found.sum(axis=1)]).ravel()
+        return np.vdot(found, found) / 2 + (shifts - start).sum(), 1 - sums
+
+    u = point.max(axis=2) - 1
+    start = np.concatenate([u, (point - u[:, :, None]).max(axis=1) - 1]).ravel()
+    options = {"gtol": _TOLERANCE, "ftol": 0, "maxiter": 5 * _MOST_SWEEPS}
+    found = plan(minimize(dual, start, jac=True, method="L-BFGS-B", options=options).x)
+    return np.asarray(found / (n * found.sum(axis=2, keepdims=True)))

@@ -1,4 +1,11 @@
-"""What a pretrained model's features say about a task, without fine-tuning it."""
+"""What features say about a task, without any training.
+
+With features F, labels y and a source classifier's probabilities p over its own classes z:
+
+    LEEP    mean_n ln sum_z P(y_n | z) p_nz, for the empirical P    (Nguyen et al., 2020)
+    LogME   the largest log evidence of y ~ N(0, (I + F F' / r) / b)    (You et al., 2021)
+    OTDD    optimal transport of examples and classes    (Alvarez-Melis and Fusi, 2020)
+"""
 
 from __future__ import annotations
 
@@ -9,23 +16,24 @@ import numpy as np
 import pandas as pd
 import scipy.optimize
 import torch
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from torch import nn
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import number
+from taskscope.core.checks import count, number
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
 from taskscope.geometry.tables import are_probabilities, as_numbers, normalized
-from taskscope.neural.training import in_mode, predict
 from taskscope.neural.training.batches import for_model
 from taskscope.neural.training.calling import generates
+from taskscope.neural.training.context import in_mode
 from taskscope.neural.training.features import as_matrix, features_of, has_head, head_inputs
-from taskscope.neural.training.gathering import as_array
 from taskscope.neural.training.language import predicted_tokens, token_task
-from taskscope.neural.training.losses import inputs_and_labels, two_logits
+from taskscope.neural.training.losses import inputs_and_labels, predict, two_logits
 from taskscope.neural.training.rows import Rows
-from taskscope.neural.training.tasks import class_codes, read_classes
+from taskscope.neural.training.tasks import as_array, class_codes, one_array, read_classes
 
 # Logs of the ridge penalties searched, relative to the largest eigenvalue of F'F.
 _LOG_PENALTIES = np.linspace(-25, 10, 71)
@@ -163,3 +171,42 @@ def imprint(
     # |f(x)|^2 is the same for every class, and drops out of the softmax.
     logits = 2 * features @ means.T - (means**2).sum(axis=1)
     return np.asarray(softmax(logits / temperature, axis=1))
+
+
+def dataset_distance(first: Any, second: Any, *, samples: int = 1000, seed: int = 0) -> float:
+    """OTDD: the 2-Wasserstein distance between two tasks (X, y) whose labels need not match.
+
+    Moving an example costs |x - x'|^2 plus the squared Wasserstein distance between its class
+    and the other's, each taken as a Gaussian. The transport is exact, between equally many
+    examples of each task, at most `samples`. Sampling alone makes the distance positive.
+
+    Source: Alvarez-Melis and Fusi (2020).
+    """
+    tasks = [read_classes("first", first)]
+    tasks.append(read_classes("second", second, tasks[0].layout))
+    points = [as_matrix(one_array(task.X, task.name), "X") for task in tasks]
+    size = min(count("samples", samples), *map(len, points))
+    classes, rows, codes = [], [], []
+    for task, values in zip(tasks, points, strict=True):
+        classes.append([_gaussian(values[task.y.numpy() == c]) for c in range(len(task.classes))])
+        # The same draw for both tasks, so that a task is at distance zero from itself.
+        chosen = np.random.default_rng(seed).permutation(len(values))[:size]
+        rows.append(values[chosen])
+        codes.append(task.y.numpy()[chosen])
+    between = np.array([[_squared_wasserstein(a, b) for b in classes[1]] for a in classes[0]])
+    costs = cdist(rows[0], rows[1], "sqeuclidean") + between[np.ix_(codes[0], codes[1])]
+    return float(np.sqrt(costs[linear_sum_assignment(costs)].mean()))
+
+
+def _gaussian(points: Array) -> tuple[Array, Array]:
+    """The mean, and a factor R of the covariance R'R with as few rows as can be."""
+    mean = points.mean(axis=0)
+    return mean, np.asarray(np.linalg.qr(points - mean, mode="r")) / np.sqrt(len(points))
+
+
+def _squared_wasserstein(first: tuple[Array, Array], second: tuple[Array, Array]) -> float:
+    """|m - m'|^2 + tr(S + S' - 2 (S^1/2 S' S^1/2)^1/2); the last trace is R R''s nuclear norm."""
+    (mean, root), (other_mean, other_root) = first, second
+    shared = np.linalg.norm(root @ other_root.T, "nuc")
+    spread = np.sum(root**2) + np.sum(other_root**2) - 2 * shared
+    return float(np.sum((mean - other_mean) ** 2) + max(spread, 0))

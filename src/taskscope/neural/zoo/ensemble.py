@@ -1,4 +1,10 @@
-"""The zoo itself: it takes tasks, grows, predicts, and is saved."""
+"""The zoo itself: it takes tasks, grows, predicts, and is saved.
+
+Task i has the log loss L_i under the ensemble. A new member trains on the new task and on earlier
+ones that are drawn in proportion to exp((L_i - mean L) / mean L). With the vote v_m and the
+probabilities p_m of each member that has a task, that task is predicted by sum v_m p_m / sum v_m
+(Ramesh and Chaudhari, arXiv 2106.03027).
+"""
 
 from __future__ import annotations
 
@@ -15,16 +21,15 @@ import torch
 from torch import Tensor, nn
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import count, generator
+from taskscope.core.checks import among, count, generator
 from taskscope.core.errors import InputError, suggest
 from taskscope.core.progress import track
-from taskscope.neural.training import resolve_device
 from taskscope.neural.training.batches import is_array
 from taskscope.neural.training.checkpoints import checked, conforming
-from taskscope.neural.training.context import Device
+from taskscope.neural.training.context import Device, File, resolve_device
 from taskscope.neural.training.heads import MultiHead, Trunk
-from taskscope.neural.training.keywords import check_length
 from taskscope.neural.training.losses import log_loss
+from taskscope.neural.training.optimizers import check_length
 from taskscope.neural.training.rows import Inputs
 from taskscope.neural.training.storing import FORMAT, Stored, given
 from taskscope.neural.training.tasks import Layout, Task, read_task
@@ -92,24 +97,11 @@ class ModelZoo(Stored, kind="model zoo"):
         batch_size: int | None = None,
         lr: float | None = None,
         weight_decay: float = 1e-5,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: File = None,
         seed: int = 0,
         device: Device = None,
     ) -> None:
-        self._settings = Settings(
-            tasks_per_member=tasks_per_member,
-            replay=replay,
-            draw=draw,
-            validation=validation,
-            patience=patience,
-            optimizer=optimizer,
-            epochs=epochs,
-            steps=steps,
-            batch_size=batch_size,
-            lr=lr,
-            weight_decay=weight_decay,
-            seed=seed,
-        )
+        self._settings = among(Settings, locals())
         check_length(epochs, steps)
         if patience is not None and not validation:
             raise InputError("patience stops by the held-out loss. Set validation, such as 0.2.")
@@ -221,7 +213,7 @@ class ModelZoo(Stored, kind="model zoo"):
         path: str | os.PathLike[str],
         trunk: Trunk = None,
         *,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: File = None,
         device: Device = None,
     ) -> Self:
         """Read what `save` wrote, with the rows kept for replay. Pass your own `trunk` again."""
@@ -303,16 +295,11 @@ class ModelZoo(Stored, kind="model zoo"):
         return Member(network, tuple(names), votes, episode)
 
     def _train(
-        self,
-        memories: Sequence[Memory],
-        repeats: Sequence[int],
-        place: int,
-        file: Path | None = None,
+        self, memories: Sequence[Memory], repeats: Sequence[int], place: int, file: File = None
     ) -> MultiHead:
-        seed = int(generator(self._settings.seed, _MEMBER, place).integers(2**31))
-        return train_member(
-            memories, repeats, self._settings, self._trunk, seed, self._device, file
-        )
+        settings = self._settings
+        seed = int(generator(settings.seed, _MEMBER, place).integers(2**31))
+        return train_member(memories, repeats, settings, self._trunk, seed, self._device, file)
 
     def _split(self, task: Task, place: int) -> Memory:
         if not self._settings.validation:

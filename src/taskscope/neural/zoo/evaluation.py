@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import Notice, listing
+from taskscope.core.errors import Notice, listing, notices
 from taskscope.neural.training.heads import MultiHead
 from taskscope.neural.training.storing import Stored
 from taskscope.neural.training.tasks import Task
@@ -90,9 +90,8 @@ def evaluate_members(
         own = [member for member in members if name in member.tasks]
         arrival = own[0].episode
         # The place, among the task's members, of the last one of each episode.
-        latest = (
-            np.searchsorted([m.episode for m in own], np.arange(arrival, episodes), "right") - 1
-        )
+        added = [member.episode for member in own]
+        latest = np.searchsorted(added, np.arange(arrival, episodes), "right") - 1
         votes = [m.vote(name) * m.probabilities(name, test.X).numpy() for m in own]
         right = _right(votes, test)[latest]
         accuracies = right.mean(axis=1)
@@ -113,20 +112,18 @@ def evaluate_members(
         table[name] = row | {measure: values.mean() for measure, values in measured.items()}
     columns = ["rows", "members", "first", "accuracy", "isolated", *_MEASURES[1:]]
     tasks = pd.DataFrame(list(table.values()), pd.Index(list(table), name="task"), columns)
-    warnings = []
-    if wanted and (missing := [name for name in tests if name not in isolated]):
-        message = (
-            f"The zoo kept only some rows of {listing(missing)}, so it cannot train them in "
-            "isolation. For their forward transfer, pass their training rows as train=."
-        )
-        warnings.append(Notice("no_baseline", None, message))
+    missing = [name for name in tests if wanted and name not in isolated]
+    unmatched = missing and (
+        f"The zoo kept only some rows of {listing(missing)}, so it cannot train them in isolation. "
+        "For their forward transfer, pass their training rows as train=."
+    )
     return ZooEvaluation(
         **{measure: float(tasks[measure].mean()) for measure in _MEASURES},
         errors={measure: _standard_error(parts) for measure, parts in by_row.items()},
         tasks=tasks,
         history=pd.DataFrame(history, pd.RangeIndex(1, episodes + 1, name="episode")),
         members=tuple(member.tasks for member in members),
-        warnings=tuple(warnings),
+        warnings=notices({"no_baseline": unmatched}),
     )
 
 

@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,13 @@ from torch import Tensor
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, count, number
-from taskscope.neural.training import cosine, resolve_device, train
 from taskscope.neural.training.checkpoints import checked, conforming
 from taskscope.neural.training.collation import row_count
-from taskscope.neural.training.context import Device
-from taskscope.neural.training.heads import MultiHead, Trunk, summed_loss
-from taskscope.neural.training.keywords import rows_per_step, slowdown
+from taskscope.neural.training.context import Device, File, resolve_device
+from taskscope.neural.training.heads import MultiHead, Trunk, UnionBatches, summed_loss
+from taskscope.neural.training.loop import cosine, train
 from taskscope.neural.training.losses import log_loss
-from taskscope.neural.training.mixing import UnionBatches
+from taskscope.neural.training.optimizers import rows_per_step, slowdown
 from taskscope.neural.training.rows import Inputs, chained, held, loaded
 from taskscope.neural.training.tasks import Task
 
@@ -142,7 +140,7 @@ def train_member(
     trunk: Trunk,
     seed: int,
     device: Device,
-    checkpoint: Path | None = None,
+    checkpoint: File,
 ) -> MultiHead:
     """A fresh network, trained on the shuffled union of the tasks' rows."""
     tasks = [
@@ -151,9 +149,8 @@ def train_member(
     ]
     sample = chained([task.X[:: len(task) // 2000 + 1] for task in tasks])
     network = MultiHead(trunk, tasks, sample, seed)
-    batches = UnionBatches(
-        tasks, [1.0] * len(tasks), rows_per_step(settings.batch_size, sample, _BATCH_ROWS)
-    )
+    size = rows_per_step(settings.batch_size, sample, _BATCH_ROWS)
+    batches = UnionBatches(tasks, [1.0] * len(tasks), size)
     lr, epochs = settings.lr or _RATE, max(_LEAST_EPOCHS, math.ceil(_LEAST_STEPS / len(batches)))
 
     def held_out_loss(_: object) -> float:

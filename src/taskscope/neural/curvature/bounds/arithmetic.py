@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import scipy.stats
 import torch
 from scipy.special import rel_entr
 from torch import Tensor
@@ -43,6 +44,17 @@ def sampled_ceiling(error: float, draws: int, delta: float) -> float:
     With probability 1 - delta, that is above the expected mean of independent draws in [0, 1].
     """
     return kl_inverse(error, math.log(1 / delta) / draws)
+
+
+def clopper_pearson(mistakes: int, rows: int, delta: float) -> float:
+    """The largest p for which Binomial(rows, p) is at most `mistakes` with probability `delta`.
+
+    That is the 1 - delta quantile of Beta(mistakes + 1, rows - mistakes) (Clopper and Pearson,
+    1934).
+    """
+    if mistakes == rows:
+        return 1.0
+    return float(scipy.stats.beta.isf(delta, mistakes + 1, rows - mistakes))
 
 
 def gaussian_kl(shift: Tensor, log_ratio: Tensor, prior_variance: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import json
 import math
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -14,19 +14,18 @@ from torch import nn
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
+from taskscope.data.encoding.matrix import MatrixEncoder
 from taskscope.neural.curvature.bounds.posterior import Block, Posterior
 from taskscope.neural.curvature.bounds.prior import Standardize
 from taskscope.neural.curvature.problem import working_copy
-from taskscope.neural.training import perceptron, predict, seeded
 from taskscope.neural.training.batches import input_rows
 from taskscope.neural.training.checkpoints import check_format, check_size, checked, conforming
-from taskscope.neural.training.losses import two_logits
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.losses import predict, two_logits
+from taskscope.neural.training.networks import perceptron
 from taskscope.neural.training.storing import FORMAT, Stored, given
 from taskscope.neural.training.weights import Buildable, built, own_state, restore
 from taskscope.theory.spectra import Sloppiness
-
-if TYPE_CHECKING:
-    from taskscope.data.encoding.matrix import MatrixEncoder
 
 
 def rounded_up(share: float) -> str:
@@ -108,18 +107,16 @@ class Certificate(Stored, kind="certificate"):
         A certificate made from a table takes a frame or a file, and answers with its labels.
         """
         if "encoder" in self._recipe:
-            encoder = self._encoder()
+            encoder = MatrixEncoder.from_state(self._recipe["encoder"])
             X = encoder.matrix(encoder.encoder.encode_new(X))
         # Unless each row can have a draw of its own, a batch shares one.
-        batch_size = 1024 if self._posterior.local else 1
+        size = 1024 if self._posterior.local else 1
         with seeded(seed):
             if holdout:
                 logits = two_logits(predict(self.holdout_network(), X))
             else:
-                rows = input_rows(X)
-                logits = torch.cat(
-                    [predict(self._posterior, r, batch_size=batch_size) for r in rows]
-                )
+                parts = (predict(self._posterior, one, batch_size=size) for one in input_rows(X))
+                logits = torch.cat(list(parts))
         codes = logits.argmax(1).numpy()
         return np.array(self._recipe["classes"])[codes] if "classes" in self._recipe else codes
 
@@ -172,11 +169,6 @@ class Certificate(Stored, kind="certificate"):
         values["warnings"] = tuple(checked(Notice, notice) for notice in values["warnings"])
         values |= {"_posterior": _rebuilt(state, built(given(model))), "_recipe": recipe}
         return checked(cls, values | {"_holdout": state.get("holdout")})
-
-    def _encoder(self) -> MatrixEncoder:
-        from taskscope.data.encoding.matrix import MatrixEncoder  # brings in pandas
-
-        return MatrixEncoder.from_state(self._recipe["encoder"])
 
 
 def _rebuilt(state: dict[str, Any], model: nn.Module) -> Posterior:

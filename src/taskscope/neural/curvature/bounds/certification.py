@@ -1,7 +1,8 @@
-"""From a model and its data to a certificate."""
+"""From a model and its data to a certificate; or for the command, from arrays or a table."""
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import hashlib
 import math
@@ -9,17 +10,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
-from taskscope.core.checks import choice, number
+from taskscope.core.arrays import Array
+from taskscope.core.checks import among, choice, number
 from taskscope.core.errors import InputError, Notice, listing
+from taskscope.core.plain import plain
+from taskscope.data.encoding.matrix import MatrixEncoder
+from taskscope.data.tasks import TaskSet
 from taskscope.neural.curvature.bounds import fitting, prior
 from taskscope.neural.curvature.bounds.arithmetic import Terms
 from taskscope.neural.curvature.bounds.certificate import Certificate, rounded_up
-from taskscope.neural.curvature.bounds.curvatures import fisher_eigenvalues
-from taskscope.neural.curvature.bounds.holdout import holdout
-from taskscope.neural.curvature.bounds.posterior import Posterior, sampled_error
+from taskscope.neural.curvature.bounds.posterior import Posterior, fisher_eigenvalues, sampled_error
 from taskscope.neural.curvature.bounds.sample import (
     Repeats,
     Rows,
@@ -27,18 +32,20 @@ from taskscope.neural.curvature.bounds.sample import (
     draw_sample,
     gather,
     note_attempt,
+    refuse_fitted_scaling,
+    split_rows,
 )
 from taskscope.neural.curvature.problem import (
     check_fixed_function,
     twice_differentiable,
     working_copy,
 )
-from taskscope.neural.training import Data, resolve_device, seeded
-from taskscope.neural.training.batches import fingerprint, to_device
-from taskscope.neural.training.context import Device, float_type
-from taskscope.neural.training.keywords import in_steps
+from taskscope.neural.training.batches import Data, fingerprint, to_device
+from taskscope.neural.training.context import Device, float_type, resolve_device, seeded
 from taskscope.neural.training.losses import share_right
-from taskscope.neural.training.weights import private_copy, snapshot
+from taskscope.neural.training.networks import perceptron
+from taskscope.neural.training.optimizers import in_steps
+from taskscope.neural.training.weights import private_copy, trainable
 from taskscope.theory.spectra import sloppiness
 
 Method = Literal["analytical", "axes", "initial_fisher", "current_curvature", "fisher_prior"]
@@ -140,18 +147,8 @@ def certify(
     draws
         For estimating the randomized network's error on the counted rows.
     """
-    settings = Settings(
-        methods=tuple(dict.fromkeys([method] if isinstance(method, str) else method)),
-        confidence=confidence,
-        attempts=attempts,
-        independent=independent,
-        pretrain=pretrain,
-        standardize=standardize,
-        steps=steps,
-        draws=draws,
-        device=device,
-        seed=seed,
-    )
+    methods = tuple(dict.fromkeys([method] if isinstance(method, str) else method))
+    settings = among(Settings, locals())
     if prior_share is not None and prior_data is not None:
         raise InputError("Give prior_share or prior_data, not both.")
     if group is not None and (prior_data is not None or not isinstance(data, tuple)):
@@ -163,14 +160,9 @@ def certify(
         shaped = standardize or "fisher_prior" in settings.methods or prior.unmeasured_norms(center)
         prior_share = 0.5 if pretrain else 1 / 12 if shaped else None
     with seeded(seed):
-        sample = draw_sample(
-            gather(data, float_type(given)),
-            None if prior_data is None else gather(prior_data, float_type(given)),
-            prior_share=prior_share,
-            groups=group,
-            repeats=repeats,
-            seed=seed,
-        )
+        rows = gather(data, float_type(given))
+        aside = None if prior_data is None else gather(prior_data, float_type(given))
+        sample = draw_sample(rows, aside, prior_share, group, repeats, seed)
     if epochs is not None:
         per_epoch = len(sample.counted[1]) / fitting.BATCH_ROWS
         settings = dataclasses.replace(settings, steps=in_steps(epochs, steps, per_epoch, 0))
@@ -185,21 +177,16 @@ def certify_sample(
     unverified: Sequence[str] = (),
 ) -> Certificate:
     """Both networks are private copies in evaluation mode, and `center` has seen no rows."""
-    place, rows = resolve_device(settings.device), len(sample.counted[1])
+    place, rows, seed = resolve_device(settings.device), len(sample.counted[1]), settings.seed
     attempt = _attempt_names(given, center, sample, settings)
     note_attempt(sample, attempt, settings.attempts, record=False)
-    with seeded(settings.seed, _FIT, device=place), twice_differentiable(center):
+    with seeded(seed, _FIT, device=place), twice_differentiable(center):
         center.to(place, float_type(given))
         center, start, notices = _center_and_start(given.to(place), center, sample, settings)
-        setup = fitting.Setup(
-            center=center,
-            counted=sample.counted,
-            prior_rows=sample.prior,
-            terms=Terms(rows, settings.confidence, settings.attempts),
-            # About a hundred passes over a small data set.
-            steps=min(max(rows // 2, 300), 1500) if settings.steps is None else settings.steps,
-            seed=settings.seed,
-        )
+        # By default, about a hundred passes over a small data set.
+        steps = min(max(rows // 2, 300), 1500) if settings.steps is None else settings.steps
+        terms = Terms(rows, settings.confidence, settings.attempts)
+        setup = fitting.Setup(center, sample.counted, sample.prior, terms, steps, seed)
         mean = fitting.mean_start(setup, start)
         posteriors = {method: fitting.fit(setup, mean, method) for method in settings.methods}
         figures = {name: _evaluate(setup, q, settings) for name, q in posteriors.items()}
@@ -207,7 +194,7 @@ def certify_sample(
         mean = posteriors[best].network(noisy=False)
         curvature = fisher_eigenvalues(posteriors[best], mean, sample.counted)
         delta = (1 - settings.confidence) / settings.attempts
-        plain = holdout(center, sample, delta=delta, steps=setup.steps or 300, seed=settings.seed)
+        ordinary = prior.holdout(center, sample, delta=delta, steps=steps or 300, seed=seed)
     note_attempt(sample, attempt, settings.attempts, record=True)
 
     baseline = _baseline_error(sample.counted)
@@ -220,6 +207,7 @@ def certify_sample(
         notices.append(Notice("uninformative", None, message))
     return Certificate(
         **figures[best],
+        **ordinary,
         confidence=settings.confidence,
         method=best,
         bounds={name: figure["bound"] for name, figure in figures.items()},
@@ -231,10 +219,6 @@ def certify_sample(
         sloppiness=sloppiness(curvature, rows=rows, precision=figures[best]["precision"]),
         assumptions=_assumptions(settings, unverified),
         warnings=(*sample.notices, *notices),
-        holdout_bound=plain.bound,
-        holdout_error=plain.error,
-        holdout_rows=plain.rows,
-        _holdout={name: value.detach() for name, value in snapshot(plain.network).items()},
         _posterior=posteriors[best].cpu(),
     )
 
@@ -249,8 +233,7 @@ def _center_and_start(
         if learned and not weight.requires_grad:  # its memory may be the user's
             weight.data = weight.detach().clone()
         weight.requires_grad_(learned and weight.is_floating_point())
-    if not any(weight.requires_grad for weight in center.parameters()):
-        raise InputError("The model has no trainable weights. Unfreeze at least one layer.")
+    trainable(center)  # or it is refused
     untouched = all(map(torch.equal, center.parameters(), given.parameters()))
     related = not settings.pretrain and prior.descends_from(given, center)
     place = resolve_device(None, center)
@@ -310,11 +293,9 @@ def _attempt_names(
 ) -> list[bytes]:
     """For each method, a hash of all that could make its certificate differ from another."""
     alike = dataclasses.replace(settings, methods=("axes",), attempts=1, confidence=0.5)
-    digest = hashlib.sha256(f"{alike} {given} {len(sample.counted[1])}".encode())
-    digest.update(
-        fingerprint([*given.parameters(), *center.parameters(), sample.counted[0][:64]]).encode()
-    )
-    return [digest.digest() + method.encode() for method in settings.methods]
+    tensors = [*given.parameters(), *center.parameters(), sample.counted[0][:64]]
+    digest = fingerprint(tensors, alike, str(given), len(sample.counted[1]))
+    return [f"{digest} {method}".encode() for method in settings.methods]
 
 
 def _assumptions(settings: Settings, unverified: Sequence[str]) -> tuple[str, ...]:
@@ -328,3 +309,42 @@ def _assumptions(settings: Settings, unverified: Sequence[str]) -> tuple[str, ..
     if unverified:
         assumptions.append(f"On your word, {listing(unverified)} owe nothing to these rows.")
     return tuple(assumptions)
+
+
+def certify_perceptron(X: Array, y: Array, *, hidden: Sequence[int], **options: Any) -> Certificate:
+    """`certify` for arrays, whose saved certificate needs no model to be loaded."""
+    widths = [math.prod(X.shape[1:]), *hidden, max(int(y.max()) + 1, 2)]
+    model = perceptron(widths[0], widths[-1], hidden=hidden)
+    return dataclasses.replace(certify(model, (X, y), **options), _recipe={"widths": widths})
+
+
+def certify_table(
+    tasks: TaskSet, settings: Settings, *, hidden: list[int], prior_share: float, repeats: Repeats
+) -> Certificate:
+    """The table's levels, words, scales and fill-ins are learned from the prior's rows alone."""
+    task = tasks.target
+    if task.kind != "classification" or len(tasks.classes) < 2:
+        raise InputError(
+            f"A certificate bounds the share of wrong classes, but {tasks.label!r} holds "
+            f"{'measurements' if task.kind == 'regression' else 'one class'}. Name a column of "
+            "classes, or if these are classes, set kind to classification."
+        )
+    hashes = pd.util.hash_pandas_object(task.features, index=False).to_numpy()
+    keys = hashes ^ task.labels.astype(np.uint64)
+    aside, counted, notices = split_rows(keys, prior_share, task.groups, repeats, settings.seed)
+    numbers = task.features.select_dtypes("number").dropna(axis=1)
+    if numbers.shape[1]:
+        refuse_fitted_scaling(torch.tensor(numbers.to_numpy(float)))
+
+    encoder = MatrixEncoder.fit(tasks, aside)
+    X = torch.tensor(encoder.target_matrix(tasks), dtype=torch.float32)
+    y = torch.tensor(task.labels).long()
+    digest = hashlib.sha256(np.sort(keys).tobytes()).digest()
+    remarks = (*tasks.warnings, *notices)
+    sample = Sample((X[counted], y[counted]), (X[aside], y[aside]), remarks, digest)
+    widths = [X.shape[1], *hidden, len(tasks.classes)]
+    center = perceptron(widths[0], widths[-1], hidden=hidden, seed=settings.seed).eval()
+    found = certify_sample(copy.deepcopy(center), center, sample, settings)
+    recipe = {"widths": widths, "classes": plain(tasks.classes), "encoder": encoder.state()}
+    fixed = "The table's columns, their types and its classes were not chosen by these rows."
+    return dataclasses.replace(found, assumptions=(*found.assumptions, fixed), _recipe=recipe)

@@ -1,4 +1,9 @@
-"""Find a posterior with a low bound. It may depend on anything, so nothing here can void one."""
+"""Find a posterior with a low bound. It may depend on anything, so nothing here can void one.
+
+With n rows, the prior's precision e and the curvature l along a direction, a quadratic loss is best
+served by the variance 1 / (2 (n - 1) l + e) (Yang, Mao and Chaudhari, arXiv 2110.14163). The other
+methods descend from there on loss + sqrt(budget / 2) (Dziugaite and Roy, arXiv 1703.11008).
+"""
 
 from __future__ import annotations
 
@@ -17,13 +22,21 @@ from taskscope.neural.curvature.bounds.arithmetic import (
     kl_inverse,
     quadratic_excess,
 )
-from taskscope.neural.curvature.bounds.curvatures import fisher_diagonals, take_basis
-from taskscope.neural.curvature.bounds.posterior import Block, Posterior, sampled_error
+from taskscope.neural.curvature.bounds.posterior import (
+    Block,
+    Posterior,
+    fisher_diagonals,
+    sampled_error,
+    take_basis,
+)
 from taskscope.neural.curvature.bounds.sample import Rows
-from taskscope.neural.curvature.layers import matrix_shape, plain_layers, row_wise, weights_of
-from taskscope.neural.training import Batch, cosine, seeded, supervised_loss, train
+from taskscope.neural.curvature.kronecker import matrix_shape, plain_layers, row_wise, weights_of
 from taskscope.neural.training.batches import for_model
-from taskscope.neural.training.keywords import slowdown
+from taskscope.neural.training.collation import Batch
+from taskscope.neural.training.context import seeded
+from taskscope.neural.training.loop import cosine, train
+from taskscope.neural.training.losses import supervised_loss
+from taskscope.neural.training.optimizers import slowdown
 from taskscope.neural.training.weights import private_copy
 
 _SEARCH_ROWS = 10_000
@@ -117,9 +130,8 @@ def _optimized(setup: Setup, mean: nn.Module, method: str) -> Posterior:
         at = _trainable(setup.center, mean) if method == "initial_fisher" else mean
         take_basis(posterior, at, setup.counted)
     curvature = fisher_diagonals(posterior, mean, setup.counted)
-    _set_variances(
-        posterior, curvature, setup.terms.rows, _quadratic_index(setup, posterior, curvature)
-    )
+    index = _quadratic_index(setup, posterior, curvature)
+    _set_variances(posterior, curvature, setup.terms.rows, index)
 
     phases = _REFRESHES if method == "current_curvature" else 1
     for phase in range(phases if setup.steps else 0):

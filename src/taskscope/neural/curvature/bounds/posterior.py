@@ -1,4 +1,10 @@
-"""A Gaussian over a network's weights, with its prior, as a network that is random."""
+"""A Gaussian over a network's weights, with its prior, as a network that is random.
+
+A block of weights is center + U (shift + deviation * noise) V'. The prior has the mean `center`,
+and the variance 1 / precision + gain * Fisher in the same orthonormal bases U and V. Those are the
+weights' own axes, or the eigenvectors of the Fisher's Kronecker factors (Yang, Mao and Chaudhari,
+arXiv 2110.14163).
+"""
 
 from __future__ import annotations
 
@@ -12,16 +18,25 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
+from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
 from taskscope.neural.curvature.bounds.arithmetic import FISHER_GAINS, PRECISIONS, gaussian_kl
 from taskscope.neural.curvature.bounds.sample import Rows
+from taskscope.neural.curvature.jacobians import gradients_at, metric, outputs_and_targets
+from taskscope.neural.curvature.kronecker import Factors, eigenbasis, kronecker_factors
+from taskscope.neural.curvature.operators import Matrix
+from taskscope.neural.curvature.problem import Problem
+from taskscope.neural.training.batches import as_batches
 from taskscope.neural.training.calling import forward
 from taskscope.neural.training.collation import first_tensor, row_count
+from taskscope.neural.training.context import hooked
 from taskscope.neural.training.losses import hits, two_logits
 from taskscope.neural.training.weights import private_copy
 
 _BATCH_ROWS = 1024
+_CURVATURE_ROWS = 10_000
+_WIDEST_FACTOR = 2048  # a basis costs its side squared for every example
 
 
 def rotate(matrix: Tensor, left: Tensor | None, right: Tensor | None, *, back: bool) -> Tensor:
@@ -94,10 +109,6 @@ class Posterior(nn.Module):
     @property
     def local(self) -> bool:
         return all(block.local for block in self.blocks)
-
-    @property
-    def size(self) -> int:
-        return sum(block.shift.numel() for block in self.blocks)
 
     def prior_variance(self, block: Block) -> Tensor:
         """1 / precision + gain * fisher: one number, or shaped as the block's matrix."""
@@ -185,11 +196,8 @@ class Posterior(nn.Module):
             )
             for name, block in local.items()
         ]
-        try:
+        with hooked(hooks):
             yield
-        finally:
-            for hook in hooks:
-                hook.remove()
         if sorted(calls) != sorted((name, (rows,)) for name in local):
             raise InputError(
                 "The model runs different layers for different rows, which cannot be certified."
@@ -217,3 +225,81 @@ def sampled_error(
         for batch in track(batches, "Drawing networks")
     )
     return 1 - right / len(picks), draws
+
+
+def fisher_diagonals(posterior: Posterior, network: nn.Module, rows: Rows) -> list[Tensor]:
+    """For each block, the diagonal of the Fisher at `network` in the block's present basis."""
+    return _diagonals(posterior, *_measure(posterior, network, rows))
+
+
+def fisher_eigenvalues(posterior: Posterior, network: nn.Module, rows: Rows) -> Array:
+    """One for each of the posterior's weights, whatever its own basis."""
+    values = take_basis(private_copy(posterior), network, rows)
+    return torch.cat([part.flatten() for part in values]).cpu().numpy()
+
+
+def _measure(
+    posterior: Posterior, network: nn.Module, rows: Rows
+) -> tuple[Problem, dict[str, Factors]]:
+    # The rows are in random order already.
+    batches = as_batches(tuple(part[:_CURVATURE_ROWS] for part in rows), _CURVATURE_ROWS)
+    problem = Problem(network, batches, posterior.log_precision.device, 1e9)
+    names = [block.layer for block in posterior.blocks if block.layer is not None]
+    layers: dict[str, Any] = {name: network.get_submodule(name) for name in names}
+    return problem, kronecker_factors(problem, layers, Matrix("fisher"), widest=_WIDEST_FACTOR)
+
+
+def take_basis(posterior: Posterior, network: nn.Module, rows: Rows) -> list[Tensor]:
+    """Turn each block to the Fisher's eigenvectors at `network`, and return its eigenvalues."""
+    problem, factors = _measure(posterior, network, rows)
+    for block in posterior.blocks:
+        if block.layer is None:
+            continue
+        pair = factors[block.layer]
+        bases = (eigenbasis(factor)[1] for factor in (pair.gradients, pair.inputs))
+        left, right = (None if one is None else one.to(block.shift).contiguous() for one in bases)
+        change = rotate(block.shift.detach(), block.left, block.right, back=True)
+        block.shift.data = rotate(change, left, right, back=False)
+        # The best diagonal Gaussian in the new basis keeps the diagonal of the old precision.
+        mixing = [_turn(old, new) for old, new in ((block.left, left), (block.right, right))]
+        block.log_ratio.data = -rotate((-block.log_ratio.detach()).exp(), *mixing, back=False).log()
+        block.left, block.right = left, right
+    return _diagonals(posterior, problem, factors)
+
+
+def _turn(old: Tensor | None, new: Tensor | None) -> Tensor | None:
+    return None if new is None else (new if old is None else old.T @ new).square()
+
+
+def _diagonals(posterior: Posterior, problem: Problem, factors: dict[str, Factors]) -> list[Tensor]:
+    """For each block, shaped as its matrix: diag(U' G U) diag(V' A V)', for its bases U and V."""
+
+    def diagonal(factor: Tensor, basis: Tensor | None) -> Tensor:
+        if basis is None:
+            return factor if factor.ndim == 1 else factor.diagonal()
+        return (basis * (factor @ basis.to(factor))).sum(0).clamp_min(0)
+
+    others = _sampled_diagonals(problem, [b.names[0] for b in posterior.blocks if b.layer is None])
+    found = []
+    for block in posterior.blocks:
+        if block.layer is None:
+            found.append(next(others).reshape(1, -1))
+        else:
+            pair = factors[block.layer]
+            sides = diagonal(pair.gradients, block.left), diagonal(pair.inputs, block.right)
+            found.append(torch.outer(*sides).to(block.shift))
+    return found
+
+
+def _sampled_diagonals(problem: Problem, names: list[str]) -> Iterator[Tensor]:
+    """The Fisher's diagonal for weights without factors: random signs cancel the cross terms."""
+    weights = [problem.named_weights[name] for name in names]
+    sums, rows = [torch.zeros_like(weight) for weight in weights], 0
+    for _, (inputs, labels) in zip(range(32), problem.chunks(32), strict=False):
+        outputs, targets = outputs_and_targets(problem.model, inputs, labels)
+        roots = torch.stack(list(metric("fisher", outputs, targets).roots()))
+        direction = (roots * torch.randn_like(roots[..., :1]).sign()).sum(0)
+        slopes = gradients_at(outputs, weights, direction)
+        sums = [total + slope.square() for total, slope in zip(sums, slopes, strict=True)]
+        rows += len(labels)
+    yield from (total / rows for total in sums)

@@ -1,4 +1,4 @@
-"""The prior's center: a network that cannot have seen the counted rows."""
+"""Networks that cannot have seen the rows that judge them: the prior's center, the holdout's."""
 
 from __future__ import annotations
 
@@ -11,18 +11,22 @@ import torch
 from torch import Tensor, nn
 
 from taskscope.core.errors import InputError, listing
-from taskscope.neural.curvature.bounds.sample import Rows
+from taskscope.neural.curvature.bounds.arithmetic import clopper_pearson
+from taskscope.neural.curvature.bounds.sample import Rows, Sample
 from taskscope.neural.curvature.problem import BatchNorm, working_copy
-from taskscope.neural.training import as_batches, train
-from taskscope.neural.training.batches import for_model
+from taskscope.neural.training.batches import as_batches, for_model
 from taskscope.neural.training.calling import forward
 from taskscope.neural.training.context import evaluating, manual_seed
-from taskscope.neural.training.keywords import slowdown
-from taskscope.neural.training.rows import Inputs
+from taskscope.neural.training.loop import train
+from taskscope.neural.training.losses import hits
+from taskscope.neural.training.optimizers import slowdown
+from taskscope.neural.training.rows import Inputs, chained
+from taskscope.neural.training.weights import private_copy, snapshot
 
 Initial = Callable[[], nn.Module] | nn.Module | Mapping[str, Tensor] | None
 
 _USUAL_CONSTANTS = (0.0, 1.0, 0.25)  # biases, scales and PReLU's slope
+_TESTED = 0.4  # of all rows
 
 
 class Standardize(nn.Module):
@@ -219,3 +223,27 @@ def _stored(model: nn.Module, initial: nn.Module | Mapping[str, Tensor]) -> nn.M
             f"initial does not fit the model. {' '.join(str(error).split())}"
         ) from error
     return network
+
+
+def holdout(
+    center: nn.Module, sample: Sample, *, delta: float, steps: int, seed: int
+) -> dict[str, Any]:
+    """The plain alternative, as fields of a `Certificate`: train on some rows, test on the others.
+
+    `center` has seen no counted row. Those are in random order, and the first are tested.
+    """
+    inputs, labels = sample.counted
+    others = 0 if sample.prior is None else len(sample.prior[1])
+    tested = min(round(_TESTED * (len(labels) + others)), len(labels))
+    fitted: Rows = inputs[tested:], labels[tested:]
+    if sample.prior is not None:
+        fitted = chained([sample.prior[0], fitted[0]]), torch.cat([sample.prior[1], fitted[1]])
+    network = private_copy(center)
+    pretrain(network, fitted, steps=steps, seed=seed, training_mode=False)
+    mistakes = tested - int(hits(network, inputs[:tested], labels[:tested]).sum())
+    return {
+        "holdout_bound": clopper_pearson(mistakes, tested, delta),
+        "holdout_error": mistakes / tested,
+        "holdout_rows": tested,
+        "_holdout": snapshot(network.cpu()),
+    }

@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, Notice, suggest
+from taskscope.core.checks import choice
+from taskscope.core.errors import InputError, Notice, notices
 from taskscope.neural.curvature.bounds.arithmetic import FEWEST_ROWS
 from taskscope.neural.curvature.problem import count_fixed_rows
-from taskscope.neural.training import Data, as_batches, to_device
-from taskscope.neural.training.gathering import labeled_tensors
-from taskscope.neural.training.rows import Inputs, chained, row_digests
+from taskscope.neural.training.batches import Data, as_batches, input_digests, to_device
+from taskscope.neural.training.rows import Inputs, chained
+from taskscope.neural.training.tasks import labeled_tensors
 
 Repeats = Literal["refuse", "merge", "keep"]
 Rows = tuple[Inputs, Tensor]
@@ -50,15 +51,9 @@ def gather(data: Data, dtype: torch.dtype) -> Rows:
 
 
 def draw_sample(
-    rows: Rows,
-    prior: Rows | None,
-    *,
-    prior_share: float | None,
-    groups: Any,
-    repeats: Repeats,
-    seed: int,
+    rows: Rows, prior: Rows | None, share: float | None, groups: Any, repeats: Repeats, seed: int
 ) -> Sample:
-    """Count one row of each group, and set `prior_share` of them aside if there is no `prior`."""
+    """Count one row of each group, and set a `share` of them aside if there is no `prior`."""
     refuse_fitted_scaling(rows[0])
     keys, prior_keys = _input_keys(rows[0]), [] if prior is None else _input_keys(prior[0])
     if prior is not None:
@@ -72,15 +67,12 @@ def draw_sample(
                 "the counted rows. Remove them from one, or let prior_share make the split."
             )
     labeled = np.array(keys) ^ rows[1].numpy()
-    aside, counted, notices = split_rows(
-        labeled, prior_share if prior is None else None, groups, repeats, seed
-    )
+    share = share if prior is None else None
+    aside, counted, remarks = split_rows(labeled, share, groups, repeats, seed)
     if len(aside):
         prior = rows[0][aside], rows[1][aside]
-    fingerprint = hashlib.sha256(
-        np.sort(np.append(labeled, sum(prior_keys) % 2**63)).tobytes()
-    ).digest()
-    return Sample((rows[0][counted], rows[1][counted]), prior, notices, fingerprint)
+    digest = hashlib.sha256(np.sort(np.append(labeled, sum(prior_keys) % 2**63)).tobytes()).digest()
+    return Sample((rows[0][counted], rows[1][counted]), prior, remarks, digest)
 
 
 def split_rows(
@@ -89,20 +81,18 @@ def split_rows(
     """The places of the prior's rows and of the counted ones. Equal `keys` mark equal rows."""
     if prior_share is not None and not 0 < prior_share < 1:
         raise InputError(f"prior_share must lie between 0 and 1, not {prior_share}.")
-    if repeats not in get_args(Repeats):
-        raise InputError(f"repeats cannot be {repeats!r}. {suggest(repeats, get_args(Repeats))}")
+    choice("repeats", repeats, get_args(Repeats))
     order = np.random.default_rng(seed).permutation(len(keys))
-    notices = []
+    texts = {}
     if groups is not None:
         names = np.asarray(groups).astype(str)
         if names.shape != (len(keys),):
             raise InputError(f"There are {len(keys):,} rows, but groups has shape {names.shape}.")
         order = order[np.sort(np.unique(names[order], return_index=True)[1])]
-        message = (
+        texts["one_row_per_group"] = (
             f"One row at random stands for each of the {len(order):,} groups, so the bound is for "
             "a row of a new group."
         )
-        notices.append(Notice("one_row_per_group", None, message))
     firsts = np.sort(np.unique(keys[order], return_index=True)[1])
     if copies := len(order) - len(firsts):
         if repeats == "refuse":
@@ -113,17 +103,18 @@ def split_rows(
             )
         if repeats == "merge":
             order = order[firsts]
-            message = f"{copies:,} rows were taken to be copies of others, and left out."
+            texts["repeats"] = f"{copies:,} rows were taken to be copies of others, and left out."
         else:
-            message = f"{copies:,} rows equal others, and count as separate cases on your word."
-        notices.append(Notice("repeats", None, message))
+            texts["repeats"] = (
+                f"{copies:,} rows equal others, and count as separate cases on your word."
+            )
     aside = max(round(prior_share * len(order)), 4) if prior_share else 0
     if len(order) - aside < FEWEST_ROWS:
         raise InputError(
             f"A certificate needs at least {FEWEST_ROWS} independent rows beside the prior's, and "
             f"there are {max(len(order) - aside, 0)}. A useful one needs hundreds."
         )
-    return order[:aside], order[aside:], tuple(notices)
+    return order[:aside], order[aside:], notices(texts)
 
 
 def note_attempt(sample: Sample, settings: list[bytes], attempts: int, *, record: bool) -> None:
@@ -142,8 +133,7 @@ def note_attempt(sample: Sample, settings: list[bytes], attempts: int, *, record
 def _input_keys(inputs: Inputs) -> list[int]:
     """A 63-bit hash of each row. Two of a million distinct rows collide once in 1e7."""
     if not isinstance(inputs, Tensor):
-        keys = (key for batch in inputs.batches() for key in row_digests(batch))
-        return [int.from_bytes(key[:8]) >> 1 for key in keys]
+        return [int.from_bytes(key[:8]) >> 1 for key in input_digests(inputs)]
     rows = inputs.reshape(len(inputs), -1).contiguous().numpy()
     return [int.from_bytes(hashlib.sha256(row.data).digest()[:8]) >> 1 for row in rows]
 

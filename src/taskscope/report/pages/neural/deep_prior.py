@@ -10,7 +10,7 @@ from taskscope.report.numbers import count, number, percent
 from taskscope.report.pages.neural import parts
 
 if TYPE_CHECKING:
-    from taskscope.neural.priors.result import DeepPrior
+    from taskscope.neural.priors.fitting import DeepPrior
 
 
 def page(result: DeepPrior) -> Page:

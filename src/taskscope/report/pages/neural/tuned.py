@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from taskscope.neural.groups.pulling import Tuned
+    from taskscope.neural.groups.tuning import Tuned
 
 
 def page(result: Tuned) -> Page:
