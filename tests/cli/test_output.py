@@ -17,14 +17,14 @@ class Result:
 def test_json_stands_alone_on_stdout_and_the_suffix_chooses_the_file(tmp_path, capsys):
     table = pd.DataFrame({"name": ["=a"], "gain": [-0.5]})
     warnings = [Notice("code", None, "Mind this.")]
-    emit(Result(), "Summary", out=tmp_path / "a.CSV", json=True, table=table, warnings=warnings)
+    emit(Result(), tmp_path / "a.CSV", True, summary="Summary", table=table, warnings=warnings)
     out, err = capsys.readouterr()
 
     assert json.loads(out) == {"format": 1, "name": "a\x1b\x9b", "worth": None}
     assert "warning: Mind this." in err
     assert (tmp_path / "a.CSV").read_text() == "name,gain\n'=a,-0.5\n"
 
-    emit(Result(), "Summary", out=tmp_path / "new" / "a.json")
+    emit(Result(), tmp_path / "new" / "a.json", False, summary="Summary")
     assert capsys.readouterr().out == "Summary\n"
     assert (tmp_path / "new" / "a.json").read_text() == out
 
@@ -42,4 +42,4 @@ def test_an_unusable_file_is_refused(tmp_path, name, cause):
     (tmp_path / "folder.csv").mkdir()
     (tmp_path / "input.csv").touch()
     with pytest.raises(InputError, match=cause):
-        check_out(tmp_path / name, inputs=[tmp_path / "input.csv"])
+        check_out(tmp_path / name, tmp_path / "input.csv")

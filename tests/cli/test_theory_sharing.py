@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import taskscope as ts
-from taskscope.report.pages.theory.sharing import summary
+from taskscope.core.display import display
 
 SMALL = ["--features", 40, "--rows", 120, 400]
 
@@ -35,7 +35,7 @@ def test_a_study_with_more_features_than_rows_has_a_report(tmp_path):
     study = ts.theory.sharing_study(features=30, rows=(10, 3), ridge=2, distance=9, runs=2)
 
     assert ts.write_report(study, tmp_path / "a.html").read_text().count("<svg") >= 3
-    assert "no size of this source helps" in summary(study)
+    assert "no size of this source helps" in display(study, "text")
 
 
 @pytest.mark.parametrize(

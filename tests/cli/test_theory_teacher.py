@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import taskscope as ts
-from taskscope.report.pages.theory.teacher import summary, table
+from taskscope.core.display import display
+from taskscope.report.pages.theory.teacher import table
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ def test_the_takeaways_are_measured_and_shown(study, tmp_path):
     assert cleaner.value == pytest.approx(
         benefit[1, 0.95, (30, 160)] - benefit[1, 0.475, (30, 160)]
     )
-    assert cleaner.claim in summary(study)
+    assert cleaner.claim in display(study, "text")
     assert cleaner.claim in ts.write_report(study, tmp_path / "a.html").read_text()
 
 

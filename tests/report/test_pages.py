@@ -5,44 +5,46 @@ import pytest
 
 import taskscope as ts
 from taskscope.core.errors import Notice
-from taskscope.report import blocks as b
+from taskscope.report.cells import Badge, Noted, Scale
+from taskscope.report.page import Page
 from taskscope.report.writing import render
 from tests.report.browser import open_page
 
 MARKUP = '<script>document.title="x"</script><img src=x.png> $_a_$ id="z" {{7*7}} 東京'
 
 
-def page_of(*blocks):
-    return b.Page(title="Title", sections=[b.Section("Heading", blocks)])
+def page_of(text=""):
+    page = Page("Title").section("Heading")
+    page.text(text)
+    return page
 
 
 def every_block(text):
-    def draw(figure):
-        axes = figure.subplots()
+    def draw(axes):
         axes.plot([1, 10, 100], [1e-6, 1e-3, 1], "o-", label=text)
         axes.set(xlabel=text, xscale="log", yscale="log")
         axes.legend()
 
-    whisker = b.Whisker(0.2, -9, 0.4, start=-1, stop=1, text="+20%", note="-900% to +40%")
-    row = [text, b.Badge("helps", "good"), b.Noted("1.5", "1 to 2"), whisker]
-    blocks = [
-        b.KeyFigures([b.KeyFigure(text, "12%", text), b.KeyFigure("Rows", "30")]),
-        b.Paragraph(text),
-        b.Bullets([text]),
-        b.Definitions([(text, text)]),
-        b.Table([text, "Verdict", "Weight", "Gain"], [row], text, cards=True),
-        b.Chart(draw, text),
-        b.Columns([b.Chart(draw, text, width=8), b.Paragraph(text)]),
-        b.Details(text, [b.Notices([Notice("code", text, "A remark.")] * 9)]),
-    ]
-    return b.Page(title=text, lead=text, facts=[text], sections=[b.Section(text, blocks)])
+    row = [text, Badge("helps", "good"), Noted("1.5", "1 to 2"), Scale(-1, 1).whisker(0.2, -9, 0.4)]
+    page = Page(text, text, [text]).section(text)
+    page.key_figure(text, "12%", text)
+    page.key_figure("Rows", "30")
+    page.text(text)
+    page.bullets([text])
+    page.terms({text: text})
+    page.table([text, "Verdict", Noted(text, text), "Gain"], [row], text, cards=True, printed=True)
+    page.chart(text, draw)
+    page.half().panels(text, lambda figure: draw(figure.subplots()), width=8)
+    page.half().text(text)
+    page.folded(text).warnings([Notice("code", text, "A remark.")] * 9)
+    return page
 
 
 def test_text_stays_text_in_every_block_and_embeds_run(tmp_path):
     plain, scripted = tmp_path / "plain.html", tmp_path / "scripted.html"
     plain.write_text(render(every_block(MARKUP)), encoding="utf-8")
-    script = b.Embed("<script>document.title = 'ran'; missing()</script>")
-    scripted.write_text(render(page_of(b.Details("More", [script]))))
+    (embedding := page_of()).embed("<script>document.title = 'ran'; missing()</script>")
+    scripted.write_text(render(embedding))
 
     with open_page(plain) as page:
         assert page.evaluate("document.title") == MARKUP
@@ -72,12 +74,21 @@ def test_charts_are_reproducible_self_contained_and_leave_matplotlib_as_it_was()
 
 
 def test_a_section_of_empty_blocks_is_left_out():
-    assert "Heading" not in render(page_of(b.Notices([]), b.Details("x", [b.Table(["a"], [])])))
-    assert "Heading" in render(page_of(b.Paragraph("x")))
+    page = page_of()
+    page.warnings([])
+    page.folded("x").table(["a"], [])
+    assert "Heading" not in render(page)
+    assert "Heading" in render(page_of("x"))
+
+
+def test_the_terminal_gets_the_lead_and_what_is_printed():
+    lines = [line.split() for line in str(every_block("a")).split("\n")]
+    header, row = ["a", "verdict", "a", "a", "gain"], ["a", "helps", "1.5", "1", "to", "2", "0.200"]
+    assert lines == [["a"], [], header, row]
 
 
 def test_control_codes_and_undecodable_names_are_spelled_out():
-    assert rb"a\x1b\u202e\udcff b" in render(page_of(b.Paragraph("a\x1b\u202e\udcff\nb"))).encode()
+    assert rb"a\x1b\u202e\udcff b" in render(page_of("a\x1b\u202e\udcff\nb")).encode()
 
 
 def test_what_is_no_result_is_refused(tmp_path):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from taskscope.cli.output import emit, tell, warn
+from taskscope.cli.output import emit, tell
 from taskscope.core.atomic import write_atomically
 from taskscope.report.spreadsheet import csv_parts
 
@@ -32,9 +32,7 @@ def hand_over(
         advice.save(out, shareable=shareable, min_rows=min_rows)
     for path, table in tables.items():
         write_atomically(path, csv_parts(table))
-    emit(advice, summary(advice, warnings=False), json=json)
-    warn(advice.warnings)
-    warn(advice.notes, kind="note")
+    emit(advice, None, json, summary=summary(advice, warnings=False), notes=advice.notes)
     for path in tables:
         tell(f"Wrote {path}")
     if out is not None:

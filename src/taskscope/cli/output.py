@@ -2,9 +2,8 @@
 
     def survey(table: Path, *, out: Path | None = None, json: o.Json = False) -> None:
         options = o.passed_on(locals(), "table")
-        check_out(out, inputs=[table])  # before the long work
-        result = ts.survey(table, **options)
-        emit(result, summary(result), out=out, json=json, table=result.gains.reset_index())
+        check_out(out, table)  # before the long work
+        emit(ts.survey(table, **options), out, json)
 
 This module imports nothing heavy, so commands may import it at the top.
 """
@@ -13,7 +12,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from json import dumps
 from pathlib import Path
@@ -27,7 +26,7 @@ from taskscope.core.errors import InputError, Notice
 from taskscope.core.plain import plain
 from taskscope.report.spreadsheet import csv_parts
 from taskscope.report.terminal import notices, show
-from taskscope.report.writing import write_report
+from taskscope.report.writing import page_module, rendered, write_report
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,9 +37,7 @@ Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 _SUFFIXES = (".html", ".json", ".csv")
 
 
-def check_out(
-    out: Path | None, *, suffixes: Sequence[str] = _SUFFIXES, inputs: Iterable[Path] = ()
-) -> None:
+def check_out(out: Path | None, *inputs: Path | None, suffixes: Sequence[str] = _SUFFIXES) -> None:
     """Refuse a file that has none of `suffixes`, cannot be written, or may not be replaced."""
     if out is None:
         return
@@ -49,7 +46,7 @@ def check_out(
     try:
         if out.is_dir():
             raise InputError(f"{out} is a folder. Name a file to write.")
-        check_replaceable(out, inputs=inputs)
+        check_replaceable(out, inputs=filter(None, inputs))
         folder = next(parent for parent in out.absolute().parents if parent.exists())
     except OSError as error:
         raise InputError(f"Cannot write {out}: {error.strerror}. Choose another place.") from error
@@ -59,29 +56,29 @@ def check_out(
 
 def emit(
     result: Any,
-    summary: str,
+    out: Path | None,
+    json: bool,
     *,
-    out: Path | None = None,
-    json: bool = False,
+    summary: str | None = None,
     table: pd.DataFrame | None = None,
-    warnings: Sequence[Notice] = (),
+    warnings: Sequence[Notice] | None = None,
+    notes: Sequence[Notice] = (),
 ) -> None:
-    """Write `out`, then print `summary`, or with `json` the result's `to_dict()`.
+    """Write `out`, then print the result's summary, or with `json` its `to_dict()`.
 
-    The suffix of `out` chooses the report (.html), `to_dict()` (.json) or `table` (.csv).
-    Warnings and the name of the file go to stderr.
+    The suffix of `out` chooses the report (.html), `to_dict()` (.json) or a table (.csv). What is
+    not given comes from the result and its page. All but the result goes to stderr.
     """
-    check_out(out, suffixes=_SUFFIXES if table is not None else (".html", ".json"))
-    if out is not None:
-        match out.suffix.lower():
-            case ".html":
-                write_report(result, out)
-            case ".json":
-                write_atomically(out, _json_text(result) + "\n")
-            case _:
-                write_atomically(out, csv_parts(table))
-    show(_json_text(result) if json else summary)
-    warn(warnings)
+    if out and out.suffix.lower() == ".csv":
+        table = page_module(result).table(result) if table is None else table
+        write_atomically(out, csv_parts(table))
+    elif out and out.suffix.lower() == ".json":
+        write_atomically(out, _json_text(result) + "\n")
+    elif out:
+        write_report(result, out)
+    show(_json_text(result) if json else summary or rendered(result, "text"))
+    warn(getattr(result, "warnings", ()) if warnings is None else warnings)
+    warn(notes, kind="note")
     if out is not None:
         tell(f"Wrote {out}")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import re
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import matplotlib.style
@@ -12,7 +13,6 @@ from matplotlib import ticker
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
-from taskscope.report.blocks import Chart
 from taskscope.report.charts import INK, MUTED, PALETTE, RULE
 
 _STYLE: dict[str, Any] = {
@@ -46,14 +46,14 @@ _STYLE: dict[str, Any] = {
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
-def svg(chart: Chart, *, prefix: str) -> str:
-    """Draw `chart`. Its ids start with `prefix`, since all charts of a page share one set."""
+def svg(draw: Callable[[Figure], object], size: tuple[float, float], prefix: str) -> str:
+    """The chart that `draw` makes. Its ids start with `prefix`, to be unique in the page."""
     drawn = io.StringIO()
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # The browser sets the text, in fonts that have the glyphs which matplotlib's lacks.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure(figsize=(chart.width, chart.height))
-        chart.draw(figure)
+        figure = Figure(figsize=size)
+        draw(figure)
         _spell_out_log_ticks(figure)
         no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
         figure.savefig(drawn, format="svg", metadata=no_metadata)

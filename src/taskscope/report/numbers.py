@@ -49,14 +49,39 @@ def gain(share: float) -> str:
     return percent(share, signed=True)
 
 
+def share(value: float) -> str:
+    """A share with one decimal at any size, such as an accuracy."""
+    return MISSING if math.isnan(value) else f"{value:.1%}"
+
+
+def small_share(value: float) -> str:
+    """A percentage that keeps its digits when it is tiny."""
+    return f"{number(100 * value, 2)}%"
+
+
+def weight_text(weight: float) -> str:
+    """A weight to two significant digits, or as a whole number from 10 up."""
+    if math.isnan(weight):
+        return MISSING
+    return f"{weight:.2g}" if weight < 10 else f"{weight:,.0f}"
+
+
+def chance_text(chance: float) -> str:
+    """No estimate from a few labels deserves 0% or 100%."""
+    if math.isnan(chance):
+        return MISSING
+    return "<1%" if chance < 0.01 else ">99%" if chance > 0.99 else f"{chance:.0%}"
+
+
 def span(low: float, high: float, show: Callable[[float], str] = number) -> str:
     """An interval in words, such as `span(-0.02, 0.3, gain)`: -2.0% to +30%."""
     return MISSING if math.isnan(low) and math.isnan(high) else f"{show(low)} to {show(high)}"
 
 
 def count(amount: int, noun: str, plural: str = "") -> str:
-    """An amount with its noun: 1 row, 1,200 rows."""
-    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+    """An amount with its noun: 1 row, 1,200 rows, 3 classes."""
+    plural = plural or noun + ("es" if noun.endswith("s") else "s")
+    return f"{amount:,} {noun if amount == 1 else plural}"
 
 
 def numeric_columns(rows: Sequence[Sequence[str]]) -> list[bool]:

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import importlib
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from taskscope.core.atomic import write_atomically
 from taskscope.core.display import Form
 from taskscope.core.errors import InputError
-from taskscope.report.blocks import Block, Chart, Columns, Details, Embed, Page
+from taskscope.report.cells import text_of
+from taskscope.report.page import Page
 from taskscope.report.spreadsheet import csv_text
-from taskscope.report.terminal import attributed, by_kind, printable
+from taskscope.report.terminal import attributed, printable
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -34,24 +33,26 @@ def html(result: object) -> str:
 
 
 def rendered(result: object, form: Form) -> str:
-    """`result` in that form, by the module `pages.<result._page>`.
-
-    Its `page` builds the report, its `summary` the text, and its `overview` a notebook's fragment.
-    """
+    """`result` in that form, by its module of `pages`."""
     if form == "csv":
         return csv_text(result)
-    name = getattr(type(result), "_page", None)
-    if name is None:
+    module = page_module(result)
+    if form == "text":
+        return str(getattr(module, "summary", module.page)(result))
+    if form == "notebook":
+        return render(module.overview(result), fragment=True)
+    return render(module.page(result))
+
+
+def page_module(result: object) -> Any:
+    """The module `pages.<result._page>`. Its `page` builds the report, and it may have a `summary`
+    for the terminal, an `overview` for a notebook and a `table` for a CSV file."""
+    if (name := getattr(type(result), "_page", None)) is None:
         raise InputError(
             f"There is no report for a {type(result).__name__}. "
             "Pass a result of taskscope, such as what `advise` returns."
         )
-    module = importlib.import_module(f"taskscope.report.pages.{name}")
-    if form == "text":
-        return str(module.summary(result))
-    if form == "notebook":
-        return render(module.overview(result), fragment=True)
-    return render(module.page(result))
+    return importlib.import_module(f"taskscope.report.pages.{name}")
 
 
 def render(page: Page, *, fragment: bool = False) -> str:
@@ -62,23 +63,14 @@ def render(page: Page, *, fragment: bool = False) -> str:
 
     serial = itertools.count(1)
 
-    def draw(chart: Chart, width: float) -> Markup:
+    def chart(draw: Any, size: tuple[float, float]) -> Markup:
         from taskscope.report.drawing import svg
 
-        lines = svg(dataclasses.replace(chart, width=width), prefix=f"chart{next(serial)}").split(
-            "\n"
-        )
+        lines = svg(draw, size, f"chart{next(serial)}").split("\n")
         return Markup("\n".join(map(printable, lines)))
 
-    blocks = [block for section in page.sections for block in _unfolded(section.blocks)]
     template = _templates().get_template("fragment.html" if fragment else "document.html")
-    scripted = any(isinstance(block, Embed) for block in blocks)
-    return template.render(page=page, draw=draw, scripted=scripted, version=__version__)
-
-
-def _unfolded(blocks: Sequence[Block]) -> Iterator[Block]:
-    for block in blocks:
-        yield from _unfolded(block.blocks) if isinstance(block, Columns | Details) else [block]
+    return template.render(page=page, chart=chart, version=__version__)
 
 
 @functools.cache
@@ -97,5 +89,5 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters["kind"] = lambda value: type(value).__name__
-    environment.filters.update(attributed=attributed, by_kind=by_kind)
+    environment.filters.update(attributed=attributed, text_of=text_of)
     return environment

@@ -1,7 +1,5 @@
 """`taskscope advise`: the main job."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from taskscope.cli import options as o
@@ -76,7 +74,7 @@ def advise(
     import taskscope as ts
     from taskscope.advice.folder import check_folder
 
-    check_out(weights, suffixes=[".csv"], inputs=[data, *sources])
+    check_out(weights, data, *sources, suffixes=[".csv"])
     if any("=" not in pair for pair in source_label or ()):
         raise InputError("--source-label takes SOURCE=COLUMN, such as lab=water.")
     if out is not None:

@@ -1,14 +1,12 @@
 """`taskscope audit`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from taskscope.cli import options as o
-from taskscope.cli.output import check_out, emit, warn
+from taskscope.cli.output import check_out, emit
 from taskscope.cli.reading import DataFlags
 from taskscope.core.errors import InputError
 
@@ -92,13 +90,10 @@ def audit(
     """
     options = o.passed_on(locals(), "table", "label", "scores", "by", "bins")
     from taskscope import subgroups
-    from taskscope.report.pages.subgroups.audit import summary
 
-    check_out(out, inputs=[table])
+    check_out(out, table)
     result = subgroups.audit(label, scores, by, data=table, bins=_bins(bins or []), **options)
-    warn(result.notes, kind="note")
-    groups = result._groups.reset_index()
-    emit(result, summary(result), out=out, json=json, table=groups, warnings=result.warnings)
+    emit(result, out, json, notes=result.notes)
 
 
 def _bins(given: list[str]) -> int | dict[str, list[float]]:

@@ -1,7 +1,5 @@
 """`taskscope certify`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any, Literal
 
@@ -97,11 +95,9 @@ def certify(
         certify_perceptron,
         certify_table,
     )
-    from taskscope.report.pages.neural.certificate import summary
 
-    inputs = [path for path in (data, weights, initial) if path is not None]
-    check_out(out, suffixes=(".html", ".json"), inputs=inputs)
-    check_out(save, suffixes=(".safetensors",), inputs=inputs)
+    check_out(out, data, weights, initial, suffixes=(".html", ".json"))
+    check_out(save, data, weights, initial, suffixes=(".safetensors",))
     if model is None and (weights is not None or initial is not None):
         raise InputError("Weights need the network that they belong to: --model module:function.")
     if label is None and not holds_arrays(data):
@@ -142,6 +138,6 @@ def certify(
 
     if save is not None:
         found.save(save)
-    emit(found, summary(found), out=out, json=json, warnings=found.warnings)
+    emit(found, out, json)
     if save is not None:
         tell(f"Wrote {save}")

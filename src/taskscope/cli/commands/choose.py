@@ -1,12 +1,10 @@
 """`taskscope choose`: which rows to label next."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from taskscope.cli import options as o
 from taskscope.cli.labels import LabelFlags
-from taskscope.cli.output import Flag, check_out, emit, tell, warn
+from taskscope.cli.output import Flag, check_out, emit, tell
 from taskscope.cli.reading import DataFlags
 
 
@@ -59,12 +57,11 @@ def choose(
 
     if out is not None:
         check_unfilled(out, label)
-    check_out(out, suffixes=[".csv"], inputs=[data, *sources])
+    check_out(out, data, *sources, suffixes=[".csv"])
     choice = ts.choose_labels(data, list(sources) or None, **options)
     if out is not None:
         choice.save(out, all_rows=all_rows)
-    emit(choice, repr(choice), json=json, warnings=choice.warnings)
-    warn(choice.notes, kind="note")
+    emit(choice, None, json, notes=choice.notes)
     if out is not None:
         which = f"the first {count} rows of " * all_rows
         tell(f"Fill in {choice.label!r} in {which}{out}, and give that file to taskscope advise.")

@@ -1,7 +1,5 @@
 """`taskscope demo`: the main job on embedded data. Its credits are in `cli/demo_data/`."""
 
-from __future__ import annotations
-
 import shlex
 from importlib.resources import files
 from io import BytesIO

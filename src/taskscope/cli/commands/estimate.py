@@ -1,14 +1,12 @@
 """`taskscope estimate`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from taskscope.cli import options as o
-from taskscope.cli.output import Flag, check_out, emit, warn
+from taskscope.cli.output import Flag, check_out, emit
 from taskscope.cli.reading import DataFlags
 
 
@@ -81,9 +79,7 @@ def estimate(
     options = o.passed_on(locals(), "data", "sources", "no_target")
     from taskscope.advice.estimate.estimating import estimate as borrow
 
-    check_out(out, inputs=[data, *sources])
+    check_out(out, data, *sources)
     studies = (None, [data, *sources]) if no_target and task is None else (data, sources)
     result = borrow(*studies, **options)
-    table = result.sources.reset_index()
-    emit(result, repr(result), out=out, json=json, table=table, warnings=result.warnings)
-    warn(result.notes, kind="note")
+    emit(result, out, json, notes=result.notes)

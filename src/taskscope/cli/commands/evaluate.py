@@ -1,7 +1,5 @@
 """`taskscope evaluate`: score a saved model on newly labeled rows."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 
@@ -41,10 +39,9 @@ def evaluate(
     """
     from taskscope.advice.evaluating import evaluate as score
 
-    check_out(out, inputs=[rows])
+    check_out(out, rows)
     result = score(folder, rows, label=label, confidence=confidence, **keywords(reading))
-    table = result.metrics.reset_index()
-    emit(result, repr(result), out=out, json=json, table=table, warnings=result.warnings)
+    emit(result, out, json)
     if not result.within_promise:
         sys.stdout.flush()
         sys.exit(_NOT_JUDGED if result.within_promise is None else _BROKEN)

@@ -1,14 +1,12 @@
 """`taskscope explore`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from taskscope.cli import options as o
-from taskscope.cli.output import check_out, emit, warn
+from taskscope.cli.output import check_out, emit
 from taskscope.cli.reading import ReadFlags
 
 
@@ -72,9 +70,7 @@ def explore(
     """
     options = o.passed_on(locals(), "sites")
     from taskscope.planning.exploration import explore as plan_routes
-    from taskscope.report.pages.advice.exploration import stops, summary
 
-    check_out(out, inputs=[sites])
+    check_out(out, sites)
     plan = plan_routes(sites, **options)
-    emit(plan, summary(plan), out=out, json=json, table=stops(plan), warnings=plan.warnings)
-    warn(plan.notes, kind="note")
+    emit(plan, out, json, notes=plan.notes)

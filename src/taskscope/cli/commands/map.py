@@ -1,7 +1,5 @@
 """`taskscope map`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from taskscope.cli import options as o
@@ -30,11 +28,8 @@ def map(
         Without it or --json, the report goes to map.html.
     """
     from taskscope.data.runs.reading import map_runs
-    from taskscope.report.pages.geometry.map import checkpoint_table, summary
 
     if out is None and not json:
         out = Path("map.html")
-    check_out(out, inputs=[*runs, *([labels] if labels else [])])
-    result = map_runs(runs, labels, logits=logits)
-    table = checkpoint_table(result)
-    emit(result, summary(result), out=out, json=json, table=table, warnings=result.warnings)
+    check_out(out, *runs, labels)
+    emit(map_runs(runs, labels, logits=logits), out, json)

@@ -1,7 +1,5 @@
 """`taskscope mixture`: which mixture of corpora to train on, from a log of runs."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from taskscope.cli import options as o
-from taskscope.cli.output import check_out, emit, warn
+from taskscope.cli.output import check_out, emit
 from taskscope.cli.reading import ReadFlags, keywords
 from taskscope.core.errors import InputError
 
@@ -61,12 +59,10 @@ def mixture(
     out
         Write a report (.html), all numbers (.json), or the advised and proposed mixtures (.csv).
     """
-    import pandas as pd
-
     from taskscope.data.columns.reading import read_table
     from taskscope.planning.mixtures.logs import search_of
 
-    check_out(out, inputs=[runs, *filter(None, [losses])])
+    check_out(out, runs, losses)
     table, notes = read_table(runs, **keywords(reading))
     if losses is not None:
         more, remarks = read_table(losses, **keywords(reading))
@@ -82,10 +78,7 @@ def mixture(
     if ask:
         search.ask(ask)
     plan = search.advise(confidence=confidence, margin=margin)
-    mixtures = pd.DataFrame([plan.mixture.to_dict(), *plan.proposals.to_dict("records")])
-    mixtures.index = pd.Index(["advised", *["proposed"] * len(plan.proposals)], name="mixture")
-    emit(plan, repr(plan), out=out, json=json, table=mixtures.reset_index(), warnings=unfinished)
-    warn(notes, kind="note")
+    emit(plan, out, json, warnings=unfinished, notes=notes)
 
 
 def _numbers(entries: Sequence[str], plain: Collection[str]) -> dict[str, float]:

@@ -1,7 +1,5 @@
 """`taskscope predict`: apply a saved model to new rows."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Literal
 
@@ -54,7 +52,7 @@ def predict(
     from taskscope.model.storage.model_file import load_model
     from taskscope.model.table import prediction_table
 
-    check_out(out, suffixes=[".csv"], inputs=[new])
+    check_out(out, new, suffixes=[".csv"])
     table, guesses = prediction_table(
         load_model(folder),
         new,

@@ -1,7 +1,5 @@
 """`taskscope spectrum`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any, Literal
 
@@ -86,10 +84,10 @@ def spectrum(
         read_encoded_table,
         read_plain_table,
     )
-    from taskscope.report.pages.neural.spectrum_overview import Overview, summary
+    from taskscope.report.pages.neural.spectrum_overview import Overview
     from taskscope.theory.spectra import input_spectrum, redundancy
 
-    check_out(out, suffixes=(".html", ".json"), inputs=[data])
+    check_out(out, data, suffixes=(".html", ".json"))
     if weights is not None and model is None:
         raise InputError(
             "--weights needs the network that they belong to: --model module:function."
@@ -145,7 +143,7 @@ def spectrum(
         network=curvature,
         warnings=(*notices, *inputs.warnings, *(curvature.warnings if curvature else ())),
     )
-    emit(result, summary(result), out=out, json=json, warnings=result.warnings)
+    emit(result, out, json)
 
 
 def _has_torch(notices: list[Notice]) -> bool:

@@ -1,12 +1,10 @@
 """`taskscope summarize`: write what another site may use in place of this table's rows."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from taskscope.cli import options as o
 from taskscope.cli.labels import LabelFlags
-from taskscope.cli.output import Flag, check_out, emit, tell, warn
+from taskscope.cli.output import Flag, check_out, emit, tell
 from taskscope.cli.reading import DataFlags
 from taskscope.core.errors import InputError
 from taskscope.report.terminal import show
@@ -52,7 +50,7 @@ def summarize(
     from taskscope.model.summaries.statement import holdings, to_sign
     from taskscope.model.summaries.summary import SUFFIX, is_summary
 
-    check_out(out, suffixes=[SUFFIX], inputs=[source])
+    check_out(out, source, suffixes=[SUFFIX])
     if is_model(saved := source / MODEL_FILE if source.is_dir() else source):
         if out or json:
             raise InputError(f"{source} is a saved model, and no table. Leave out out= and json=.")
@@ -68,8 +66,7 @@ def summarize(
         summary.save(out)
     file = source if is_summary(source) else out
     page = to_sign(file, repr(summary)) if file else repr(summary)
-    emit(summary, page, json=json, warnings=summary.warnings)
-    warn(summary.notes, kind="note")
+    emit(summary, None, json, summary=page, notes=summary.notes)
     if out is not None:
         tell(f"Wrote {out}")
     elif not json and not is_summary(source):

@@ -1,7 +1,5 @@
 """`taskscope survey`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from taskscope.cli import options as o
@@ -50,18 +48,15 @@ def survey(
     given = o.passed_on(locals(), "data", "others")
     from taskscope.advice.folder import check_folder
     from taskscope.advice.survey.surveying import survey as run_survey
-    from taskscope.report.pages.advice.survey_words import summary
 
     folder = out if out and (out.is_dir() or not out.suffix[1:].isalpha()) else None
     if folder:
         check_folder(folder, survey=True)
     else:
-        check_out(out, inputs=[data, *others])
+        check_out(out, data, *others)
     result = run_survey([data, *others] if others else data, **given)
-    table = result.gains.reset_index(allow_duplicates=True)
     if folder:
         result.save(folder)
-    file = None if folder else out
-    emit(result, summary(result), out=file, json=json, table=table, warnings=result.warnings)
+    emit(result, None if folder else out, json)
     if folder:
         tell(f"Wrote {folder}")

@@ -94,7 +94,7 @@ class Minima:
 class SGDSimulation(Trace):
     """The mean of `runs` real trainings. One run scatters by `stderr` times sqrt(runs)."""
 
-    _page: ClassVar[str] = "theory.sgd_simulation"
+    _page: ClassVar[str] = "theory.sgd"
 
     dimension: int
     runs: int

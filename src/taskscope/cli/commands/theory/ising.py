@@ -43,12 +43,10 @@ def ising(
     out
         Write a report (.html), all numbers (.json) or each node's spin (.csv) to this file.
     """
-    check_out(out, inputs=[graph])
-    from taskscope.report.pages.theory.ising import summary, table
+    check_out(out, graph)
     from taskscope.theory import solve_ising
 
     chosen = None
     if sampler in _SAMPLERS:
         chosen = getattr(require("dwave.samplers", extra="ising"), _SAMPLERS[sampler])()
-    found = solve_ising(graph, None, chosen, spins, calls, replicas, seed)
-    emit(found, summary(found), out=out, json=json, table=table(found), warnings=found.warnings)
+    emit(solve_ising(graph, None, chosen, spins, calls, replicas, seed), out, json)

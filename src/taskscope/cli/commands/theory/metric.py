@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from taskscope.cli import options as o
-from taskscope.cli.output import check_out, emit, warn
+from taskscope.cli.output import check_out, emit
 from taskscope.cli.reading import ReadFlags, keywords
 from taskscope.core.errors import InputError, suggest
 
@@ -40,7 +40,7 @@ def metric(
     out
         Write all numbers (.json), or the table with a column of calls for each threshold (.csv).
     """
-    check_out(out, suffixes=(".json", ".csv"), inputs=[pairs])
+    check_out(out, pairs, suffixes=(".json", ".csv"))
     from taskscope.core.checks import numbers
     from taskscope.data.columns.reading import read_table
     from taskscope.report.pages.theory.metric import summary, with_calls
@@ -54,5 +54,4 @@ def metric(
         columns.append(numbers(f"The column {name!r}", frame[name]))
     gains = columns.pop() if gain else None
     found = accuracy_metric(*columns, gains=gains, thresholds=threshold or (0, 0.1, 0.2))
-    emit(found, summary(found), out=out, json=json, table=with_calls(found, frame))
-    warn(notes, kind="note")
+    emit(found, out, json, summary=summary(found), table=with_calls(found, frame), notes=notes)

@@ -45,8 +45,7 @@ def prior(
     out
         Write a report (.html), all numbers (.json) or the masses (.csv) to this file.
     """
-    check_out(out, inputs=[path for path in (likelihood, given) if path])
-    from taskscope.report.pages.theory.reference_prior import summary, table
+    check_out(out, likelihood, given)
     from taskscope.theory.priors import coin_prior, reference_prior
 
     if likelihood is None:
@@ -73,4 +72,4 @@ def prior(
         )
         if second.names is None:
             result = replace(result, models=result.models + 1)
-    emit(result, summary(result), out=out, json=json, table=table(result), warnings=result.warnings)
+    emit(result, out, json)

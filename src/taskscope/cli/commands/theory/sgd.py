@@ -1,7 +1,5 @@
 """`taskscope theory sgd`."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,7 +8,6 @@ from cyclopts import Parameter
 from taskscope.cli import options as o
 from taskscope.cli.output import Flag, check_out, emit
 from taskscope.cli.sweeps import read_sweeps
-from taskscope.core.display import display
 from taskscope.core.errors import InputError
 
 PerTask = Annotated[list[float] | None, Parameter(consume_multiple=True)]
@@ -126,6 +123,8 @@ def sgd(
         Write a report (.html), all numbers (.json) or the curves (.csv) to this file.
     """
     call = o.passed_on(locals(), "best", "vary", "together", "scheduler")
+    import pandas as pd
+
     from taskscope import theory
 
     check_out(out)
@@ -158,16 +157,8 @@ def sgd(
         result = theory.sgd_sweep(read_sweeps(vary), together=together, scheduler=scheduler, **call)
     else:
         result = theory.sgd_curve(**call)
-    _hand_over(result, out=out, json=json)
+    emit(result, out, json, table=pd.DataFrame(result.columns()))
 
 
 def _one_or_more(values: list[float]) -> float | list[float]:
     return values[0] if len(values) == 1 else values
-
-
-def _hand_over(result: Any, *, out: Path | None, json: bool) -> None:
-    import pandas as pd
-
-    summary = display(result, "text")
-    table = pd.DataFrame(result.columns()) if out and out.suffix.lower() == ".csv" else None
-    emit(result, summary, out=out, json=json, table=table, warnings=getattr(result, "warnings", ()))

@@ -44,8 +44,6 @@ def sharing(
     """
     options = o.passed_on(locals())
     check_out(out)
-    from taskscope.report.pages.theory.sharing import summary, table
     from taskscope.theory.sharing import sharing_study
 
-    study = sharing_study(**options)
-    emit(study, summary(study), out=out, json=json, table=table(study))
+    emit(sharing_study(**options), out, json)

@@ -57,8 +57,6 @@ def teacher(
     """
     options = o.passed_on(locals())
     check_out(out)
-    from taskscope.report.pages.theory.teacher import summary, table
     from taskscope.theory.teacher import teacher_study
 
-    study = teacher_study(**options)
-    emit(study, summary(study), out=out, json=json, table=table(study))
+    emit(teacher_study(**options), out, json)

@@ -4,42 +4,22 @@ The one gain that is shown is `advice.gain`. The held-out scores would imply ano
 one, so they are folded away, and never divided.
 """
 
-from __future__ import annotations
-
-import dataclasses
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from taskscope.advice.decision.advice import Advice
+from taskscope.advice.diagnostics.shift import Shift
 from taskscope.core.verdicts import spoken
-from taskscope.report.blocks import (
-    VERDICT_TONES,
-    Badge,
-    Cell,
-    Columns,
-    Definitions,
-    Details,
-    KeyFigure,
-    KeyFigures,
-    Noted,
-    Notices,
-    Page,
-    Paragraph,
-    Section,
-    Table,
-)
-from taskscope.report.numbers import compact, count, gain, percent, span
+from taskscope.report.cells import Badge, Noted, Show, Tone, ranged, tone_of, verdict_badge
+from taskscope.report.numbers import chance_text, compact, count, gain, percent, span, weight_text
+from taskscope.report.page import Page
 from taskscope.report.pages.advice import advice_sources as sources
 from taskscope.report.pages.advice import advice_words as words
 from taskscope.report.pages.advice import card, forecast
 from taskscope.report.terminal import notices, shorten, some_names, table, wrap
 
-if TYPE_CHECKING:
-    from taskscope.advice.decision.advice import Advice
-
 _MOST_SOURCES, _MOST_SHIFTS = 8, 6
 # The metrics that are easiest to picture, in order. All but the shares have the label's units.
-_PLAIN_ERRORS: dict[str, tuple[str, Callable[[float], str]]] = {
+_PLAIN_ERRORS: dict[str, tuple[str, Show]] = {
     "mae": ("Average miss", compact),
     "rmse": ("Root mean squared error", compact),
     "concordance": ("Pairs ordered right", percent),
@@ -60,110 +40,105 @@ _ERRORS = {
     "integrated_brier": "The Brier score of having no event, averaged over time, with weights "
     "that make up for censored rows.",
 }
+_VERDICTS = {
+    "helps": "Even the low end of its interval is a gain.",
+    "hurts": "Pooling all its rows makes predictions worse, even at the hopeful end.",
+    "negligible": "It changes the error by less than {margin}, however it is used.",
+    "unclear": "The target has too few labels to tell. That does not make the source useless.",
+}
 
 
 def page(advice: Advice) -> Page:
     """The overview, then the evidence, forecast, model card, shift, guide, notes and provenance."""
-    top = overview(advice)
-    sections = list(top.sections)
-    if advice.confirmed:
-        sections += [sources.gains_section(advice), sources.amounts_section(advice)]
+    page, scale = overview(advice), words.score_scale(advice.metric, advice.model)
+    if advice.confirmed and len(advice.sources):
+        sources.gains(page.section("Which sources help?"), advice)
+        sources.amounts(page.section("How much of each to use?"), advice)
     if advice.forecast:
-        sections += forecast.sections(advice.forecast, words.score_scale(advice))
-    sections += [*card.sections(advice), _shift(advice), _guide(advice)]
-    notes = Section("What was read and aligned", [Notices(advice.notes, tone="neutral")])
-    folded = _scores(advice), card.provenance(advice)
-    return dataclasses.replace(top, sections=[*sections, notes, *folded])
+        forecast.write(page, advice.forecast, scale)
+    if advice.card:
+        card.write(page, advice, advice.card)
+    if advice.shift:
+        _shift(page.section("How do the target's rows differ?"), advice.shift)
+    _guide(page.section("How to read this"), advice)
+    page.section("What was read and aligned").notes(advice.notes)
+    _scores(page.section(), advice, scale)
+    card.provenance(page, advice)
+    return page
 
 
 def overview(advice: Advice) -> Page:
     """The first screen: the recommendation, its gain and error, the sources, and the warnings."""
+    label, target = shorten(advice.label, 60), shorten(spoken(advice.target), 60)
     source_rows = count(int(advice.sources["rows"].sum()), "row")
-    return Page(
-        title=f"What helps predict “{shorten(advice.label, 60)}” for "
-        f"{shorten(spoken(advice.target), 60)}?",
-        facts=[
-            f"{count(advice.rows, 'labeled row')} in the target",
-            f"{count(len(advice.sources), 'source')} with {source_rows}",
-            f"{words.level(advice)} intervals",
-        ],
-        lead=advice.recommendation,
-        tone="good" if advice.confirmed and advice.gain[1] > 0 else "neutral",
-        sections=[
-            Section("", [KeyFigures(_key_figures(advice))]),
-            sources.decisions_section(advice),
-            Section("Check before you rely on this", [Notices(advice.warnings)]),
-        ],
-    )
+    facts = [
+        f"{count(advice.rows, 'labeled row')} in the target",
+        f"{count(len(advice.sources), 'source')} with {source_rows}",
+        f"{words.level(advice)} intervals",
+    ]
+    tone: Tone = "good" if advice.confirmed and advice.gain[1] > 0 else "neutral"
+    page = Page(f"What helps predict “{label}” for {target}?", advice.recommendation, facts, tone)
+    for figure in _key_figures(advice):
+        page.key_figure(*figure)
+    if len(advice.sources):
+        sources.decisions(page.section("What to do with each source"), advice)
+    page.section("Check before you rely on this").warnings(advice.warnings)
+    return page
 
 
 def summary(advice: Advice, *, warnings: bool = True) -> str:
     """The first screen as text."""
-    figures = [f"{one.label}: {one.value} ({one.note})" for one in _key_figures(advice)]
-    parts = [
-        wrap(advice.recommendation),
-        "\n".join(map(wrap, figures)),
-        _source_lines(advice) if len(advice.sources) else "",
-        forecast.summary(advice.forecast, words.score_scale(advice)) if advice.forecast else "",
-        "\n".join(notices(advice.warnings)) if warnings else "",
-    ]
-    return "\n\n".join(filter(None, parts))
+    page = Page("", advice.recommendation)
+    page.print(*(wrap("{}: {} ({})".format(*figure)) for figure in _key_figures(advice)))
+    if len(advice.sources):
+        page.print(*_source_lines(advice))
+    if advice.forecast:
+        page.print(
+            forecast.summary(advice.forecast, words.score_scale(advice.metric, advice.model))
+        )
+    page.print(*notices(advice.warnings if warnings else ()))
+    return str(page)
 
 
-def _key_figures(advice: Advice) -> list[KeyFigure]:
+def _key_figures(advice: Advice) -> list[tuple[str, str, str, Tone]]:
     """The gain, the model's error, and the sources' worth. Only labels can confirm a gain."""
+    error, (value, low, high) = _error(advice), advice.gain
     if not advice.confirmed:
-        labels = count(advice.rows, "label")
-        return [*_error(advice), KeyFigure("Confirmed by the target", "No", labels, "caution")]
+        return [*error, ("Confirmed by the target", "No", count(advice.rows, "label"), "caution")]
     if not advice.uses_sources:
-        return [KeyFigure("Gain", "None", "no source is used"), *_error(advice)]
-    value, low, high = advice.gain
+        return [("Gain", "None", "no source is used", "neutral"), *error]
     note = f"{words.gain_range(low, high)}, in {words.metric_name(advice)}"
-    figures = [KeyFigure("Gain", gain(value), note, sources.tone_of(low, high)), *_error(advice)]
+    figures = [("Gain", gain(value), note, tone_of(low, high)), *error]
     if advice.worth >= 1:
         note = "more target labels" + ("" if low > 0 else ", if the gain is real")
-        figures.append(KeyFigure("The sources are worth", words.label_count(advice.worth), note))
+        figures.append(("The sources are worth", words.label_count(advice.worth), note, "neutral"))
     return figures
 
 
-def _error(advice: Advice) -> list[KeyFigure]:
+def _error(advice: Advice) -> list[tuple[str, str, str, Tone]]:
     """The advised model's held-out error, in the label's own units where it has some."""
-    name = words.metric_name(advice)
-    show: Callable[[float], str] = compact
-    label, units = name[0].upper() + name[1:], ""
-    value, low, high = advice.scores.loc["advised"] * words.score_scale(advice)
+    show: Show = compact
+    label, units = words.capitalized(words.metric_name(advice)), ""
+    value, low, high = advice.scores.loc["advised"] * words.score_scale(advice.metric, advice.model)
     metrics = advice._metrics.dropna(subset="value")
     if plain := next((metric for metric in _PLAIN_ERRORS if metric in metrics.index), None):
         label, show = _PLAIN_ERRORS[plain]
         value, low, high = metrics.loc[plain, ["value", "low", "high"]]
         if show is compact:
-            units = (
-                ", in grades" if advice.kind == "ordinal" else f", in {shorten(advice.label, 30)}"
-            )
+            units = f", in {'grades' if advice.kind == 'ordinal' else shorten(advice.label, 30)}"
     note = "no range can be given" if math.isnan(low) else span(low, high, show)
-    where = "on held-out rows" if advice.confirmed else "to expect"
-    return [] if math.isnan(value) else [KeyFigure(f"{label} {where}", show(value), note + units)]
+    label += " on held-out rows" if advice.confirmed else " to expect"
+    return [] if math.isnan(value) else [(label, show(value), note + units, "neutral")]
 
 
-def _source_lines(advice: Advice) -> str:
-    shown = words.extremes(advice.sources, _MOST_SOURCES)
-    interval = f"{words.level(advice)} interval"
+def _source_lines(advice: Advice) -> list[str]:
+    rows, lines, interval = [], [], f"{words.level(advice)} interval"
+    for one in words.extremes(advice.sources, _MOST_SOURCES).itertuples():
+        what = one.action, weight_text(one.weight), chance_text(one.chance)
+        why = gain(one.gain), words.gain_range(one.low, one.high), one.verdict
+        rows.append([shorten(one.Index, 18), f"{one.rows:,}", *what, *why])
     header = ["source", "rows", "action", "weight", "chance", "gain", interval, "verdict"]
-    rows = [
-        [
-            shorten(source.Index, 18),
-            f"{source.rows:,}",
-            source.action,
-            words.weight_text(source.weight),
-            words.chance_text(source.chance),
-            gain(source.gain),
-            words.gain_range(source.low, source.high),
-            source.verdict,
-        ]
-        for source in shown.itertuples()
-    ]
-    lines = []
-    if hidden := len(advice.sources) - len(shown):
+    if hidden := len(advice.sources) - len(rows):
         total = words.action_tally(advice.sources)
         lines.append(f"... and {hidden:,} more in the report. In all: {total}.")
     lines += [
@@ -181,10 +156,10 @@ def _source_lines(advice: Advice) -> str:
         f"gain: with that source by itself{against}. chance: that it is over "
         f"{100 * advice.margin:g}%."
     )
-    return "\n".join([table(header, rows), *map(wrap, [*lines, " ".join(legend)])])
+    return [table(header, rows), *map(wrap, [*lines, " ".join(legend)])]
 
 
-def _scores(advice: Advice) -> Section:
+def _scores(page: Page, advice: Advice, scale: float) -> None:
     models = {
         "alone": Noted("Target alone", "no other data"),
         "pooled": Noted("Everything pooled", "all tables simply stacked"),
@@ -197,80 +172,49 @@ def _scores(advice: Advice) -> Section:
     if not advice.confirmed:
         models["alone"] = Noted("A constant", "the sources' average label")
         caption = "Each source in turn stood in for the target. The ranges are for a further site."
-    rows: list[list[Cell]] = [
-        [models[one.Index], Noted(compact(one.value), span(one.low, one.high, compact))]
-        for one in (advice.scores.dropna(subset="value") * words.score_scale(advice)).itertuples()
-    ]
-    metric = words.metric_name(advice)
-    header = ["Model", f"{metric[0].upper()}{metric[1:]} ({words.direction(advice)})"]
-    return Section("", [Details("Held-out scores of three models", [Table(header, rows, caption)])])
+    scores = (advice.scores.dropna(subset="value") * scale).itertuples()
+    rows = [[models[one.Index], ranged(one.value, one.low, one.high, compact)] for one in scores]
+    metric = f"{words.capitalized(words.metric_name(advice))} ({words.direction(advice)})"
+    page.folded("Held-out scores of three models").table(["Model", metric], rows, caption)
 
 
-def _shift(advice: Advice) -> Section:
+def _shift(page: Page, shift: Shift) -> None:
     """The columns that differ most, the nearest sources, and how many rows are unlike any."""
-    if (shift := advice.shift) is None:
-        return Section("", [])
-    columns = Table(
-        ["Column", "Target minus sources"],
-        [
-            [shorten(str(name), 40), f"{gap:+.2f}"]
-            for name, gap in shift.columns[:_MOST_SHIFTS].items()
-        ],
-        "The largest differences of means, in standard deviations.",
-    )
-    sources = Table(
-        ["Source", "Distance"],
-        [
-            [shorten(str(name), 40), f"{far:.3f}"]
-            for name, far in shift.distances[:_MOST_SHIFTS].items()
-        ],
-        "The nearest sources. 0 means rows like the target's, and 1 rows wholly unlike them.",
-    )
     text = "Each of the target's rows, labeled or not, resembles some row of a source."
     if outside := len(shift.outside):
         text = f"The target has {count(outside, 'row')}, labeled or not, unlike any in the sources."
-    return Section(
-        "How do the target's rows differ?", [Paragraph(text), Columns([columns, sources])]
-    )
+    page.text(text)
+    gaps, nearest = shift.columns[:_MOST_SHIFTS].items(), shift.distances[:_MOST_SHIFTS].items()
+    rows = [[shorten(name, 40), f"{gap:+.2f}"] for name, gap in gaps]
+    caption = "The largest differences of means, in standard deviations."
+    page.half().table(["Column", "Target minus sources"], rows, caption)
+    rows = [[shorten(name, 40), f"{far:.3f}"] for name, far in nearest]
+    caption = "The nearest sources. 0 means rows like the target's, and 1 rows wholly unlike them."
+    page.half().table(["Source", "Distance"], rows, caption)
 
 
-def _guide(advice: Advice) -> Section:
+def _guide(page: Page, advice: Advice) -> None:
     margin = f"{100 * advice.margin:g}%"
-    verdicts = {
-        "helps": "Even the low end of its interval is a gain.",
-        "hurts": "Pooling all its rows makes predictions worse, even at the hopeful end.",
-        "negligible": f"It changes the error by less than {margin}, however it is used.",
-        "unclear": "The target has too few labels to tell. That does not make the source useless.",
+    baseline = "the target alone" if advice.confirmed else "a constant prediction"
+    terms: dict[str | Badge, str] = {
+        "Target, source": "The data that you want predictions for, and a related data set.",
+        "Error": _ERRORS.get(advice.metric, words.metric_name(advice)),
+        "Gain": f"How much the error falls: +20% is a fifth less than {baseline} has.",
+        "Interval": "The range that the data leaves open, built to hold the truth "
+        f"{words.level(advice)} of the time. That is per source: among many sources, a few "
+        "verdicts may be chance.",
+        "Chance": f"The probability that a source lowers the error by more than {margin}.",
+        Badge("use"): "Pool its rows with the target's, each counted at its weight.",
+        Badge("adapt"): "Do not pool it. The model that comes with this report still draws on it.",
+        Badge("drop"): "Neither pool it nor keep it.",
+        "Color": "Green: kept, and likely to help. Red: dropped, and unlikely to. Amber: even.",
     }
-    actions = {
-        "use": "Pool its rows with the target's, each counted at its weight.",
-        "adapt": "Do not pool it. The model that comes with this report still draws on it.",
-        "drop": "Neither pool it nor keep it.",
-    }
-    terms: list[tuple[str | Badge, str]] = [
-        ("Target, source", "The data that you want predictions for, and a related data set."),
-        ("Error", _ERRORS.get(advice.metric, words.metric_name(advice))),
-        (
-            "Gain",
-            f"How much the error falls: +20% is a fifth less than {words.baseline(advice)} has.",
-        ),
-        (
-            "Interval",
-            f"The range that the data leaves open, built to hold the truth {words.level(advice)} "
-            "of the time. That is per source: among many sources, a few verdicts may be chance.",
-        ),
-        ("Chance", f"The probability that a source lowers the error by more than {margin}."),
-        *((Badge(action), text) for action, text in actions.items()),
-        ("Color", "Green: kept, and likely to help. Red: dropped, and unlikely to. Amber: even."),
-    ]
     basis = "the sources, and hold for the target only as far as it resembles them"
     if advice.confirmed:
         basis = (
             "the target's labeled rows, and hold for new rows only as far as those resemble them"
         )
-        terms += [
-            ("Verdict", "What the labels prove. A source can be worth using without that proof."),
-            *((Badge(verdict, VERDICT_TONES[verdict]), text) for verdict, text in verdicts.items()),
-        ]
-    limits = Paragraph(f"All figures are estimated from {basis}.", quiet=True)
-    return Section("How to read this", [Definitions(terms), limits])
+        terms["Verdict"] = "What the labels prove. A source can be worth using without that proof."
+        terms |= {verdict_badge(one): text.format(margin=margin) for one, text in _VERDICTS.items()}
+    page.terms(terms)
+    page.text(f"All figures are estimated from {basis}.", quiet=True)

@@ -1,86 +1,50 @@
 """The parts of the advice report that have a row or a line for each source."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from taskscope.report.blocks import (
-    VERDICT_TONES,
-    Badge,
-    Block,
-    Cell,
-    Chart,
-    Details,
-    Noted,
-    Paragraph,
-    Section,
-    Sparkline,
-    Table,
-    Tone,
-    Whisker,
-)
-from taskscope.report.charts import INK
-from taskscope.report.numbers import MISSING, count, gain, percent, span
+from taskscope.advice.decision.advice import Advice
+from taskscope.report.cells import Cell, Noted, Scale, Show, Sparkline, tone_of, verdict_badge
+from taskscope.report.charts import FAINT, INK, Axes, is_wide
+from taskscope.report.numbers import MISSING, chance_text, count, gain, percent, span, weight_text
+from taskscope.report.page import Blocks, Page
 from taskscope.report.pages.advice import advice_words as words
 from taskscope.report.terminal import shorten, some_names
 
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
-
-    from taskscope.advice.decision.advice import Advice
-
-_MOST_ROWS = 12
-_MOST_NAMED_CURVES = 6
+_MOST_ROWS, _MOST_NAMED_CURVES = 12, 6
 _LISTED_IN_FULL, _MOST_CLUSTERS, _FEW = 8, 3, 2  # so that the table fits the first screen
 _LONGEST_NAME = 40
 _HEADER = ["Source", "What to do", "How", "Chance that it helps", "Gain"]
 _REASONS = {"reversed": "its labels seem reversed", "no_signal": "its labels cannot be predicted"}
 _COOL = ("#12805c", "#2463a6", "#3fa7c9", "#6d5bd0", "#7aa32a", "#46505c")
 _WARM = ("#c2372e", "#d9730d", "#a5479b", "#8a5a2b", "#e58a9b", "#c9a227")
+_BySource = dict[str, dict[str, Cell]]  # each source's cells, by their column's title
 
 
-def tone_of(low: float, high: float) -> Tone:
-    """The color of an interval on a gain."""
-    return "good" if low > 0 else "bad" if high < 0 else "neutral"
-
-
-def decisions_section(advice: Advice) -> Section:
+def decisions(page: Page, advice: Advice) -> None:
     """Of many sources, the clusters and the exceptions to them, with the whole list folded."""
-    if advice.sources.empty:
-        return Section("", [])
     sources = _in_order(advice.sources)
     clusters = sorted(advice.clusters.itertuples(), key=lambda cluster: -len(cluster.sources))
     rows = {source.Index: _source_row(advice, source) for source in sources.itertuples()}
     together = [_cluster_row(advice, one, k + 1) for k, one in enumerate(clusters)]
-    blocks: list[Block]
     if len(sources) <= _LISTED_IN_FULL:
-        shown = [
-            row for row, one in zip(together, clusters, strict=True) if is_telling(advice, one)
-        ]
-        blocks = [Table(_HEADER, [*rows.values(), *shown], _caption(advice, shown), cards=True)]
-    else:
-        numbers = {name: str(k + 1) for k, one in enumerate(clusters) for name in one.sources}
-        header, whole = _HEADER, list(rows.values())
-        if numbers:
-            header = [*header, "Cluster"]
-            whole = [[*row, numbers.get(name, "")] for name, row in rows.items()]
-        shown = together[:_MOST_CLUSTERS]
-        apart = _exceptions(sources, [one.sources for one in clusters[:_MOST_CLUSTERS]])
-        for _, own in apart.groupby("action", sort=False):
-            shown += [rows[name] for name in own.index] if len(own) <= _FEW else [_group_row(own)]
-        further = Table(_HEADER, together[_MOST_CLUSTERS:], cards=True)
-        blocks = [
-            Table(_HEADER, shown, _caption(advice, together), cards=True),
-            Details(
-                f"Each of the {len(rows):,} sources", [further, Table(header, whole, cards=True)]
-            ),
-        ]
-    return Section("What to do with each source", blocks)
+        shown = [together[k] for k, one in enumerate(clusters) if is_telling(advice, one)]
+        page.table(_HEADER, [*rows.values(), *shown], _caption(advice, shown), cards=True)
+        return
+    shown = together[:_MOST_CLUSTERS]
+    apart = _exceptions(sources, [one.sources for one in clusters[:_MOST_CLUSTERS]])
+    for _, own in apart.groupby("action", sort=False):
+        shown += [rows[name] for name in own.index] if len(own) <= _FEW else [_group_row(own)]
+    page.table(_HEADER, shown, _caption(advice, together), cards=True)
+    folded = page.folded(f"Each of the {len(rows):,} sources")
+    folded.table(_HEADER, together[_MOST_CLUSTERS:], cards=True)
+    if numbers := {name: str(k + 1) for k, one in enumerate(clusters) for name in one.sources}:
+        rows = {name: [*row, numbers.get(name, "")] for name, row in rows.items()}
+    folded.table(_HEADER + ["Cluster"] * bool(numbers), rows.values(), cards=True)
 
 
 def is_telling(advice: Advice, cluster: Any) -> bool:
@@ -107,7 +71,7 @@ def _exceptions(sources: pd.DataFrame, clusters: Sequence[Sequence[str]]) -> pd.
 def _instruction(advice: Advice, source: Any) -> str:
     """What a source's action means, and why if a warning says so."""
     if source.action == "use":
-        weight = words.weight_text(source.weight)
+        weight = weight_text(source.weight)
         return "pool all its rows" if source.weight == 1 else f"pool at weight {weight}"
     codes = [warning.code for warning in advice.warnings if warning.source == source.Index]
     reason = next((_REASONS[code] for code in codes if code in _REASONS), "")
@@ -150,12 +114,8 @@ def _source_row(advice: Advice, source: Any) -> list[Cell]:
     note = "doubtful alone, but its cluster is likelier to help" if carried else ""
     if source.action == "use" and source.pooled_high < 0:
         note = "no more than that: at full weight it hurts"
-    return [
-        Noted(shorten(source.Index, _LONGEST_NAME), count(source.rows, "row")),
-        words.action_badge(source.action, source.chance),
-        Noted(how, note) if note else how,
-        *_evidence(source),
-    ]
+    action = words.action_badge(source.action, source.chance)
+    return [_named(source), action, Noted(how, note) if note else how, *_evidence(source)]
 
 
 def _cluster_row(advice: Advice, cluster: Any, place: int) -> list[Cell]:
@@ -174,7 +134,7 @@ def _cluster_row(advice: Advice, cluster: Any, place: int) -> list[Cell]:
 def _group_row(sources: pd.DataFrame) -> list[Cell]:
     """Sources that share only their action, and so have no joint gain."""
 
-    def spread(values: pd.Series, show: Callable[[float], str]) -> Cell:
+    def spread(values: pd.Series, show: Show) -> Cell:
         low, high = values.min(), values.max()
         return Noted(show(low) if show(low) == show(high) else span(low, high, show), "each")
 
@@ -182,7 +142,7 @@ def _group_row(sources: pd.DataFrame) -> list[Cell]:
         Noted(f"{len(sources):,} separate sources", some_names(list(sources.index))),
         words.action_badge(sources["action"].iloc[0], sources["chance"].median()),
         _joint_instruction(sources),
-        spread(sources["chance"], words.chance_text),
+        spread(sources["chance"], chance_text),
         spread(sources["gain"], gain),
     ]
 
@@ -191,130 +151,115 @@ def _joint_instruction(sources: pd.DataFrame) -> str:
     """For sources of one action."""
     if (action := sources["action"].iloc[0]) != "use":
         return "leave them out" if action == "drop" else "do not pool them; our model draws on them"
-    low, high = map(words.weight_text, sources["weight"].agg(["min", "max"]))
+    low, high = map(weight_text, sources["weight"].agg(["min", "max"]))
     if low != high:
         return f"pool each at its weight, {low} to {high}"
     return "pool all their rows" if low == "1" else f"pool each at weight {low}"
 
 
+def _named(source: Any) -> Noted:
+    return Noted(shorten(source.Index, _LONGEST_NAME), count(source.rows, "row"))
+
+
 def _evidence(row: Any) -> list[Cell]:
-    return [
-        Noted(words.chance_text(row.chance), words.likelihood_word(row.chance)),
-        Noted(gain(row.gain), words.gain_range(row.low, row.high)),
-    ]
+    chance = Noted(chance_text(row.chance), words.likelihood_word(row.chance))
+    return [chance, words.gain_cell(row.gain, row.low, row.high)]
 
 
-def gains_section(advice: Advice) -> Section:
+def gains(page: Page, advice: Advice) -> None:
     """Each source's verdict, and its gain alone, on top of the others and pooled whole."""
-    if advice.sources.empty:
-        return Section("", [])
-    start, stop = _gain_axis(advice.sources)
-
-    def whisker(value: float, low: float, high: float) -> Cell:
-        if math.isnan(value):
-            return MISSING
-        text, note = gain(value), words.gain_range(low, high)
-        tone = "neutral" if -advice.margin < value < 0 else tone_of(low, high)
-        return Whisker(value, low, high, start=start, stop=stop, tone=tone, text=text, note=note)
-
-    def row(source: Any) -> list[Cell]:
-        return [
-            Noted(shorten(source.Index, _LONGEST_NAME), count(source.rows, "row")),
-            Badge(source.verdict, VERDICT_TONES[source.verdict]),
-            whisker(source.gain, source.low, source.high),
-            _with_range(source.added_gain, source.added_low, source.added_high, gain),
-            whisker(source.pooled_gain, source.pooled_low, source.pooled_high),
-        ]
-
-    header = ["Source", "Verdict", "Helps alone", "Adds to the rest", "If pooled whole"]
     pooling = "correcting only for its average level"
     if words.has_heads(advice):
         pooling = "in a network that gives it a last layer of its own"
-    introduction = Paragraph(
+    page.text(
         "The gain from each source: as the only source, used with care; on top of all the others; "
         f"and with all of its rows pooled, {pooling}. A source that helps alone but adds nothing "
         "repeats what the others say. One that hurts when pooled whole may still gain with care."
     )
+    scale, rows = Scale(*_gain_axis(advice.sources)), _BySource()
+
+    def whisker(value: float, low: float, high: float) -> Cell:
+        tone = "neutral" if -advice.margin < value < 0 else tone_of(low, high)
+        return scale.whisker(value, low, high, tone, words.gain_cell(value, low, high))
+
+    for one in advice.sources.itertuples():
+        rows[one.Index] = {
+            "Source": _named(one),
+            "Verdict": verdict_badge(one.verdict),
+            "Helps alone": whisker(one.gain, one.low, one.high),
+            "Adds to the rest": _with_range(one.added_gain, one.added_low, one.added_high, gain),
+            "If pooled whole": whisker(one.pooled_gain, one.pooled_low, one.pooled_high),
+        }
     caption = (
         f"Dots are estimates and bars are {words.level(advice)} intervals. Right of the line means "
-        f"less error. The scale runs from {span(start, stop, gain)}; an arrow points beyond it."
+        f"less error. The scale runs from {span(scale.start, scale.stop, gain)}; an arrow points "
+        "beyond it."
     )
     if advice.sources["pooled_gain"].isna().any():
         caption += f" A source whose labels are of another sort cannot be pooled ({MISSING})."
-    return Section("Which sources help?", [introduction, *_tables(advice, header, row, caption)])
+    _tables(page, advice, rows, caption)
 
 
-def amounts_section(advice: Advice) -> Section:
+def amounts(page: Page, advice: Advice) -> None:
     """Each source's weight, share of the rows and worth, and its gain against its weight."""
-    if advice.sources.empty:
-        return Section("", [])
-    gains = 1 - advice.curves.replace([np.inf, -np.inf], np.nan).dropna(how="all")
-    bottom, top = _curve_axis(gains)
-    # The chart names only a few curves, so with more sources each row carries its own.
-    sparklines = len(gains) > _MOST_NAMED_CURVES
-
-    def sparkline(source: Any) -> Cell:
-        if source.Index not in gains.index:
-            return MISSING
-        tone = tone_of(source.pooled_low, source.pooled_high)
-        return Sparkline(gains.loc[source.Index].tolist(), bottom=bottom, top=top, tone=tone)
-
-    def row(source: Any) -> list[Cell]:
-        return [
-            shorten(source.Index, _LONGEST_NAME),
-            *([sparkline(source)] if sparklines else []),
-            _with_range(source.weight, source.weight_low, source.weight_high, words.weight_text),
-            percent(advice.mixture[source.Index]) if len(advice.mixture) else "",
-            words.label_count(source.worth),
-            "" if math.isnan(source.labels_needed) else words.label_count(source.labels_needed),
-        ]
-
-    header = [
-        "Source",
-        *(["Gain as its weight grows"] if sparklines else []),
-        "Weight",
-        "Share of the training rows",
-        "Worth in target labels",
-        "More labels to settle it",
-    ]
     apart = "tell it which table each row comes from"
     if words.has_heads(advice):
         apart = "give each table its own last layer"
-    introduction = Paragraph(
+    page.text(
         f"If you fit a model of your own, {apart}, and count each target row as 1 and each source "
         "row as its weight. Any weight in the range beneath does about as well."
     )
+    gains = 1 - advice.curves.replace([np.inf, -np.inf], np.nan).dropna(how="all")
+    (bottom, top), rows = _curve_axis(gains), _BySource()
+    for one in advice.sources.itertuples():
+        curve: Cell = MISSING
+        if one.Index in gains.index:
+            tone = tone_of(one.pooled_low, one.pooled_high)
+            curve = Sparkline(gains.loc[one.Index].tolist(), bottom, top, tone)
+        needed = "" if math.isnan(one.labels_needed) else words.label_count(one.labels_needed)
+        share = percent(advice.mixture[one.Index]) if len(advice.mixture) else ""
+        rows[one.Index] = {
+            "Source": shorten(one.Index, _LONGEST_NAME),
+            # The chart names only a few curves, so with more sources each row carries its own.
+            "Gain as its weight grows": curve if len(gains) > _MOST_NAMED_CURVES else "",
+            "Weight": _with_range(one.weight, one.weight_low, one.weight_high, weight_text),
+            "Share of the training rows": share,
+            "Worth in target labels": words.label_count(one.worth),
+            "More labels to settle it": needed,
+        }
     caption = "Worth: the further target labels that would gain as much as the source does."
     if advice.sources["labels_needed"].notna().any():
         caption += " To settle it: how many more would turn an unclear verdict into a clear one."
-    blocks = [introduction, *_tables(advice, header, row, caption)]
+    _tables(page, advice, rows, caption)
+    caption = (
+        "What one source's rows gain as more of them is pooled, in a simple model with no other "
+        "source's rows. The advised model does more than pool, so its gains differ."
+    )
+    if (gains < bottom).any(axis=None):
+        caption += " A curve that leaves the bottom is worse than the scale can show."
     if not gains.empty:
-        blocks.append(_curves(advice, gains, bottom, top))
-    return Section("How much of each to use?", blocks)
+        page.chart(caption, _draw_curves, advice, gains, phone=True)
 
 
-def _tables(
-    advice: Advice, header: list[str], row: Callable[[Any], list[Cell]], caption: str
-) -> list[Block]:
+def _tables(page: Page, advice: Advice, rows: _BySource, caption: str) -> None:
     """A table of the sources; of many, the most telling ones, with the whole list folded."""
 
-    def table(sources: pd.DataFrame, caption: str) -> Table:
-        columns = zip(header, *map(row, sources.itertuples()), strict=True)
-        names, *rows = zip(*(column for column in columns if any(column[1:])), strict=True)
-        return Table(names, rows, caption, cards=True)
+    def table(place: Blocks, sources: pd.DataFrame, caption: str) -> None:
+        shown = [rows[name] for name in sources.index]
+        header = [title for title in shown[0] if any(row[title] for row in shown)]
+        place.table(header, [[row[one] for one in header] for row in shown], caption, cards=True)
 
-    everything = words.ranked(advice.sources)
-    if len(everything) <= _MOST_ROWS + 3:
-        return [table(everything, caption)]
+    everything = words.extremes(advice.sources, len(rows))
+    if len(rows) <= _MOST_ROWS + 3:
+        table(page, everything, caption)
+        return
     shown = words.extremes(everything, _MOST_ROWS)
     worst = ", and the worst" if shown["verdict"].iloc[-1] == "hurts" else ""
-    return [
-        table(shown, f"The best of {len(everything):,} sources{worst}. {caption}"),
-        Details(f"All {len(everything):,} sources", [table(everything, "")]),
-    ]
+    table(page, shown, f"The best of {len(rows):,} sources{worst}. {caption}")
+    table(page.folded(f"All {len(rows):,} sources"), everything, "")
 
 
-def _with_range(value: float, low: float, high: float, show: Callable[[float], str]) -> Cell:
+def _with_range(value: float, low: float, high: float, show: Show) -> Cell:
     if math.isnan(value):
         return MISSING
     return Noted(show(value), "" if show(low) == show(high) else span(low, high, show))
@@ -341,46 +286,28 @@ def _curve_axis(gains: pd.DataFrame) -> tuple[float, float]:
     return bottom - room, top + room
 
 
-def _curves(advice: Advice, gains: pd.DataFrame, bottom: float, top: float) -> Chart:
+def _draw_curves(axes: Axes, advice: Advice, gains: pd.DataFrame) -> None:
     """The gain against each source's weight, with only the extreme sources named."""
     named = words.extremes(advice.sources.loc[gains.index], _MOST_NAMED_CURVES)["pooled_high"]
-    cool, warm = iter(_COOL), iter(_WARM)
-    colors = {name: next(warm if high < 0 else cool) for name, high in named.items()}
-    others = gains.drop(named.index)
-    # The weights may span orders of magnitude, so each gets the same room on the axis.
-    steps = np.arange(gains.shape[1])
-
-    def draw(figure: Figure) -> None:
-        axes = figure.subplots()
-        faint = axes.plot(steps, others.T, color="#c9d0d7", linewidth=0.7) if len(others) else []
-        lines = [
-            axes.plot(steps, gains.loc[name], color=color, marker="o", markersize=3)[0]
-            for name, color in colors.items()
-        ]
-        axes.axhline(0, color=INK, linewidth=0.8)
-        wide = figure.get_figwidth() > 6
-        every = math.ceil(len(steps) / (12 if wide else 6))
-        ticks = steps[::-every]
-        axes.set_xticks(ticks, [words.weight_text(gains.columns[tick]) for tick in ticks])
-        axes.yaxis.set_major_formatter(lambda share, _: gain(share).replace(".0%", "%"))
-        axes.set(
-            xlabel="Weight (0 leaves it out, 1 pools it whole)",
-            ylabel="Gain from pooling",
-            ylim=(bottom, top),
-        )
-        names = [shorten(name, 28 if wide else 18) for name in colors]
-        if faint:
-            lines.append(faint[0])
-            names.append(f"{len(others):,} more")
-        if wide:
-            figure.legend(lines, names, loc="outside right upper")
-        else:
-            figure.legend(lines, names, loc="outside upper center", ncols=2)
-
-    caption = (
-        "What one source's rows gain as more of them is pooled, in a simple model with no other "
-        "source's rows. The advised model does more than pool, so its gains differ."
+    cool, warm, wide, others = (
+        iter(_COOL),
+        iter(_WARM),
+        is_wide(axes.figure),
+        gains.drop(named.index),
     )
-    if (gains < bottom).any(axis=None):
-        caption += " A curve that leaves the bottom is worse than the scale can show."
-    return Chart(draw, caption, phone_width=4)
+    # The weights may span orders of magnitude, so each gets the same room on the axis.
+    steps, lines = np.arange(gains.shape[1]), []
+    faint = axes.plot(steps, others.T, color=FAINT, linewidth=0.7) if len(others) else []
+    for name, high in named.items():
+        color = next(warm if high < 0 else cool)
+        lines += axes.plot(steps, gains.loc[name], color=color, marker="o", markersize=3)
+    axes.axhline(0, color=INK, linewidth=0.8)
+    ticks = steps[:: -math.ceil(len(steps) / (12 if wide else 6))]
+    axes.set_xticks(ticks, [weight_text(gains.columns[tick]) for tick in ticks])
+    axes.yaxis.set_major_formatter(lambda share, _: gain(share).replace(".0%", "%"))
+    xlabel = "Weight (0 leaves it out, 1 pools it whole)"
+    axes.set(xlabel=xlabel, ylabel="Gain from pooling", ylim=_curve_axis(gains))
+    names = [shorten(name, 28 if wide else 18) for name in named.index]
+    names += [f"{len(others):,} more"] * bool(faint)
+    place: Any = "outside right upper" if wide else "outside upper center"
+    axes.figure.legend(lines + faint[:1], names, loc=place, ncols=1 if wide else 2)

@@ -1,18 +1,13 @@
-"""What the terminal summary, the notebook display and the report of an `Advice` all say alike."""
-
-from __future__ import annotations
+"""What the pages about an `Advice` all say alike."""
 
 import math
-from typing import TYPE_CHECKING
 
-from taskscope.report.blocks import Badge, Tone
+import pandas as pd
+
+from taskscope.advice.decision.advice import Advice
+from taskscope.advice.forecast import Forecast
+from taskscope.report.cells import Badge, Noted, Tone
 from taskscope.report.numbers import MISSING, gain, percent, span
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from taskscope.advice.decision.advice import Advice
-    from taskscope.advice.forecast import Forecast
 
 HIGHER_IS_BETTER = ("auc", "accuracy")
 
@@ -46,9 +41,9 @@ def metric_name(advice: Advice | Forecast) -> str:
     return _METRICS.get(advice.metric, advice.metric)
 
 
-def baseline(advice: Advice) -> str:
-    """What the first row of `advice.scores` is."""
-    return "the target alone" if advice.confirmed else "a constant prediction"
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, this leaves names such as AUC as they are."""
+    return text[0].upper() + text[1:]
 
 
 def has_heads(advice: Advice) -> bool:
@@ -56,11 +51,9 @@ def has_heads(advice: Advice) -> bool:
     return advice._own_part == "head"
 
 
-def score_scale(advice: Advice) -> float:
-    """`advice.scores` sums the Brier score over both of two classes. Pages count only one."""
-    return (
-        0.5 if advice.metric == "brier" and len(getattr(advice.model, "classes_", ())) == 2 else 1
-    )
+def score_scale(metric: str, model: object) -> float:
+    """Results sum the Brier score over both of two classes. Pages count only one."""
+    return 0.5 if metric == "brier" and len(getattr(model, "classes_", ())) == 2 else 1
 
 
 def direction(advice: Advice | Forecast) -> str:
@@ -73,14 +66,12 @@ def level(advice: Advice | Forecast) -> str:
     return f"{100 * advice.confidence:g}%"
 
 
-def model_gain(advice: Advice, model: str) -> float:
-    """The gain of one row of `advice.scores` over the target alone."""
-    if model == "advised":
-        return advice.gain[0]
-    alone, score = (float(advice.scores.loc[name, "value"]) for name in ("alone", model))
+def pooled_gain(advice: Advice) -> float:
+    """The gain of all tables stacked over the target alone."""
+    alone, pooled = advice.scores.loc[["alone", "pooled"], "value"]
     if advice.metric in HIGHER_IS_BETTER:
-        alone, score = 1 - alone, 1 - score
-    return 1 - score / alone if alone > 0 else math.nan
+        alone, pooled = 1 - alone, 1 - pooled
+    return float(1 - pooled / alone) if alone > 0 else math.nan
 
 
 def error_change(gain: float) -> str:
@@ -99,6 +90,10 @@ def gain_range(low: float, high: float) -> str:
     return f"at most {gain(high)}" if low < -10 < high else span(low, high, gain)
 
 
+def gain_cell(value: float, low: float, high: float) -> Noted:
+    return Noted(gain(value), gain_range(low, high))
+
+
 def label_count(labels: float) -> str:
     """An estimated number of labels, to the two digits that it deserves."""
     if math.isnan(labels):
@@ -106,20 +101,6 @@ def label_count(labels: float) -> str:
     if labels >= 1e6:
         return "very many"
     return "0" if labels < 0.5 else f"about {float(f'{labels:.2g}'):,.0f}"
-
-
-def weight_text(weight: float) -> str:
-    """A weight to two significant digits, or as a whole number from 10 up."""
-    if math.isnan(weight):
-        return MISSING
-    return f"{weight:.2g}" if weight < 10 else f"{weight:,.0f}"
-
-
-def chance_text(chance: float) -> str:
-    """No estimate from a few labels deserves 0% or 100%."""
-    if math.isnan(chance):
-        return MISSING
-    return "<1%" if chance < 0.01 else ">99%" if chance > 0.99 else f"{chance:.0%}"
 
 
 def likelihood_word(chance: float) -> str:
@@ -141,18 +122,14 @@ def action_tally(sources: pd.DataFrame) -> str:
     return ", ".join(f"{action} {counts[action]:,}" for action in ACTIONS if action in counts)
 
 
-def ranked(sources: pd.DataFrame) -> pd.DataFrame:
-    """The sources from the most helpful to the most harmful."""
+def extremes(sources: pd.DataFrame, most: int) -> pd.DataFrame:
+    """The sources from the most helpful to the most harmful. Of more than `most`, only the best,
+    and the worst of those that hurt."""
     order = sources.assign(
         rank=[_VERDICTS.index(verdict) for verdict in sources["verdict"]],
         merit=sources["gain"].where(sources["verdict"] != "hurts", sources["pooled_gain"]),
     )
-    return order.sort_values(["rank", "merit"], ascending=[True, False])[sources.columns]
-
-
-def extremes(sources: pd.DataFrame, most: int) -> pd.DataFrame:
-    """At most `most` of the ranked sources: the best, and the worst of those that hurt."""
-    sources = ranked(sources)
+    sources = order.sort_values(["rank", "merit"], ascending=[True, False])[sources.columns]
     if len(sources) <= most:
         return sources
     worst = min(int((sources["verdict"] == "hurts").sum()), most // 3)

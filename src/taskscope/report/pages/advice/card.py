@@ -1,30 +1,15 @@
-"""The model card's sections of the report of `advise`."""
+"""The model card's sections of the reports of `advise` and `evaluate`."""
 
-from __future__ import annotations
+from typing import Any
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
-from taskscope.report.blocks import (
-    Block,
-    Cell,
-    Definitions,
-    Details,
-    Noted,
-    Notices,
-    Paragraph,
-    Section,
-    Table,
-    Whisker,
-)
+from taskscope.advice.card.result import Formula, ModelCard
+from taskscope.advice.decision.advice import Advice
+from taskscope.report.cells import Noted, Rows, Scale, Show, ranged
 from taskscope.report.numbers import compact, count, gain, number, percent, span
+from taskscope.report.page import Page
 from taskscope.report.pages.advice import advice_words as words
 from taskscope.report.pages.advice import card_charts as charts
 from taskscope.report.terminal import shorten
-
-if TYPE_CHECKING:
-    from taskscope.advice.card.result import Formula, ModelCard
-    from taskscope.advice.decision.advice import Advice
 
 _MOST_COLUMNS, _CLOSE = 12, 0.8
 _METRICS = {
@@ -45,40 +30,58 @@ _CALIBRATION = {
 }
 
 
-def sections(advice: Advice) -> list[Section]:
-    """The model card and what the model relies on; nothing if the advice has no card."""
-    if (card := advice.card) is None:
-        return []
-    relies: list[Block] = [
-        _importance(advice, card),
-        *charts.effects(advice, card),
-        Details("Each column's average effect", [_effects(advice, card)]),
-        *(_formula(card.formula) if card.formula else []),
+def write(page: Page, advice: Advice, card: ModelCard) -> None:
+    """The model card, and what the model relies on."""
+    page.section("Model card").text(_in_brief(advice, card))
+    caption = f"Beneath each value is its {words.level(advice)} interval."
+    if not advice.confirmed:
+        caption += " The trivial model is a constant. Sources stood in for the target."
+    if "mae" in card.metrics.index and advice.kind == "ordinal":
+        caption += " The absolute error counts grades."
+    metrics(page, card, caption)
+    charts.checks(page, advice, card)
+    rows = [
+        [*map(percent, one[:5]), f"{one.net_benefit:.3f}", f"{one.net_benefit_of_all:.3f}"]
+        for one in card.thresholds.itertuples()
     ]
-    return [
-        Section(
-            "Model card",
-            [
-                *_in_brief(advice, card),
-                _metrics(advice, card),
-                *charts.checks(advice, card),
-                Details("What each threshold would do", [_thresholds(advice, card)]),
-                Notices(card.notes, tone="neutral"),
-            ],
-        ),
-        Section("What the model relies on", relies),
-    ]
+    header = ["Threshold", "Flagged", "Recall", "Specificity", "Precision", "Net benefit"]
+    caption = (
+        f"A row is flagged if its probability of {charts.positive(card)} reaches the threshold. "
+        "Net benefit is right flags per row, less wrong ones weighed by the threshold's odds."
+    )
+    page.folded("What each threshold would do").table([*header, "Of flagging all"], rows, caption)
+    page.notes(card.notes)
+
+    _importance(page.section("What the model relies on"), advice, card)
+    if len(card.effects):
+        charts.effects(page, advice, card)
+        _effects(page, advice, card)
+    if card.formula:
+        _formula(page, card.formula)
 
 
-def provenance(advice: Advice) -> Section:
-    """The version, seed, options and input hashes, folded away; empty if none were recorded."""
-    if not (origin := advice.provenance):
-        return Section("", [])
-    options = ", ".join(f"{name}={value!r}" for name, value in origin["options"].items())
-    facts = [("taskscope", origin["version"]), ("Seed", str(origin["seed"])), ("Options", options)]
-    hashes = [[shorten(name, 40), digest[:16]] for name, digest in origin["inputs"].items()]
-    inputs = Table(["Input", "Hash"], hashes, "The first digits of the SHA-256 of its values.")
-    return Section("", [Details("How this was made", [Definitions(facts), inputs])])
+def metrics(page: Page, card: ModelCard, caption: str) -> None:
+    """The metrics and the calibration, each with its interval and beside a trivial model."""
+
+    def row(names: tuple[str, str], score: Any, trivial: str) -> list[Noted | str]:
+        return [Noted(*names), ranged(score.value, score.low, score.high), trivial]
+
+    scores = card.metrics.dropna(subset="value").itertuples()
+    rows = [row(named(one.Index), one, number(one.trivial)) for one in scores]
+    rows += [row(_CALIBRATION[one.Index], one, "") for one in card.calibration.itertuples()]
+    page.table(["Metric", "This model", "Trivial model"], rows, caption)
+
+
+def provenance(page: Page, advice: Advice) -> None:
+    """The version, seed, options and input hashes, folded away, if they were recorded."""
+    if origin := advice.provenance:
+        folded = page.section().folded("How this was made")
+        given = ", ".join(f"{name}={value!r}" for name, value in origin["options"].items())
+        folded.terms(
+            {"taskscope": origin["version"], "Seed": str(origin["seed"]), "Options": given}
+        )
+        hashes = [[shorten(name, 40), digest[:16]] for name, digest in origin["inputs"].items()]
+        folded.table(["Input", "Hash"], hashes, "The first digits of the SHA-256 of its values.")
 
 
 def named(metric: str) -> tuple[str, str]:
@@ -86,10 +89,10 @@ def named(metric: str) -> tuple[str, str]:
     return _METRICS.get(metric, (metric.replace("_", " ").capitalize(), "0 is best"))
 
 
-def _in_brief(advice: Advice, card: ModelCard) -> list[Block]:
+def _in_brief(advice: Advice, card: ModelCard) -> str:
     """The metric that is easiest to picture, in a sentence."""
     unit = " grades" if advice.kind == "ordinal" else ""
-    sentences: dict[str, tuple[str, Callable[[float], str]]] = {
+    sentences: dict[str, tuple[str, Show]] = {
         "mae": ("a prediction misses by {}" + unit + " on average", compact),
         "concordance": ("the model tells whose event comes first in {} of pairs", percent),
         "accuracy": ("the likeliest class is right {} of the time", percent),
@@ -97,67 +100,25 @@ def _in_brief(advice: Advice, card: ModelCard) -> list[Block]:
     for name, (text, show) in sentences.items():
         if name in card.metrics.dropna().index:
             ours, trivial = map(show, card.metrics.loc[name, ["value", "trivial"]])
-            found = f"On unseen rows, {text.format(ours)}."
-            return [
-                Paragraph(f"{found} A trivial model, which ignores every column, gets {trivial}.")
-            ]
-    return []
+            baseline = f"A trivial model, which ignores every column, gets {trivial}."
+            return f"On unseen rows, {text.format(ours)}. {baseline}"
+    return ""
 
 
-def metric_rows(card: ModelCard) -> list[list[Cell]]:
-    """The metrics and the calibration, each with its interval and beside a trivial model."""
-
-    def row(names: tuple[str, str], score: Any, trivial: str) -> list[Cell]:
-        return [Noted(*names), Noted(number(score.value), span(score.low, score.high)), trivial]
-
-    scores = card.metrics.dropna(subset="value").itertuples()
-    rows = [row(named(one.Index), one, number(one.trivial)) for one in scores]
-    return rows + [row(_CALIBRATION[one.Index], one, "") for one in card.calibration.itertuples()]
-
-
-def _metrics(advice: Advice, card: ModelCard) -> Table:
-    caption = f"Beneath each value is its {words.level(advice)} interval."
-    if not advice.confirmed:
-        caption += " The trivial model is a constant. Sources stood in for the target."
-    if "mae" in card.metrics.index and advice.kind == "ordinal":
-        caption += " The absolute error counts grades."
-    return Table(["Metric", "This model", "Trivial model"], metric_rows(card), caption)
-
-
-def _thresholds(advice: Advice, card: ModelCard) -> Table:
-    rows = [
-        [*map(percent, one[:5]), f"{one.net_benefit:.3f}", f"{one.net_benefit_of_all:.3f}"]
-        for one in card.thresholds.itertuples()
-    ]
-    header = ["Threshold", "Flagged", "Recall", "Specificity", "Precision", "Net benefit"]
-    caption = rows and (
-        f"A row is flagged if its probability of {charts.positive(advice)} reaches the threshold. "
-        "Net benefit is right flags per row, less wrong ones weighed by the threshold's odds."
-    )
-    return Table([*header, "Of flagging all"], rows, caption or "")
-
-
-def _importance(advice: Advice, card: ModelCard) -> Table:
-    shown = card.importance.dropna().head(_MOST_COLUMNS)
+def _importance(page: Page, advice: Advice, card: ModelCard) -> None:
+    """As shares of the held-out loss, if that is above 0."""
+    shown, name = card.importance.dropna().head(_MOST_COLUMNS), card.importance_metric
     if shown.empty:
-        return Table([], [])
-    show: Callable[[float], str] = compact
-    if (loss := _held_out_loss(advice, card)) > 0:
-        shown, show = shown / loss, gain
-    start, stop = min(shown["low"].min(), 0), max(shown["high"].max(), 0)
-    rows: list[list[Cell]] = [
-        [
-            shorten(one.Index, 40),
-            Whisker(
-                *one[1:],
-                start=start,
-                stop=stop,
-                tone="good" if one.low > 0 else "neutral",
-                text=show(one.value),
-                note=span(one.low, one.high, show),
-            ),
-        ]
-        for one in shown.itertuples()
+        return
+    show: Show = compact
+    values = card.metrics["value"]
+    loss = values["rmse"] ** 2 if name == "mse" else values[name]
+    if loss > 0:
+        shown, show = shown / (loss / words.score_scale(str(name), advice.model)), gain
+    scale = Scale(min(shown["low"].min(), 0), max(shown["high"].max(), 0), show)
+    rows: Rows = [
+        [shorten(column, 40), scale.whisker(value, low, high, "good" if low > 0 else "neutral")]
+        for column, value, low, high in shown.itertuples()
     ]
     caption = (
         "How much worse predictions for unseen rows get when a column's values are shuffled. "
@@ -165,12 +126,10 @@ def _importance(advice: Advice, card: ModelCard) -> Table:
     )
     if hidden := len(card.importance) - len(shown):
         caption += f" advice.json has {count(hidden, 'more column')}."
-    return Table(["Column", "Rise in error when shuffled"], rows, caption, cards=True)
+    page.table(["Column", "Rise in error when shuffled"], rows, caption, cards=True)
 
 
-def _effects(advice: Advice, card: ModelCard) -> Table:
-    if card.effects.empty:
-        return Table([], [])
+def _effects(page: Page, advice: Advice, card: ModelCard) -> None:
     forms = {column.name: column.form for column in advice.model._encoder.schema}
     steps, rows = {"number": "one more", "date": "a day later", "flag": "yes"}, []
     shown = card.effects[card.effects["effect"] != 0]
@@ -182,18 +141,11 @@ def _effects(advice: Advice, card: ModelCard) -> Table:
         "How the average prediction changes. A level is set against the commonest one. "
         "None of these need be a cause."
     )
-    return Table(["Column", "Change", "Output", "Effect", "Interval"], rows, caption)
+    header = ["Column", "Change", "Output", "Effect", "Interval"]
+    page.folded("Each column's average effect").table(header, rows, caption)
 
 
-def _held_out_loss(advice: Advice, card: ModelCard) -> float:
-    """In the units of the importance."""
-    values, name = card.metrics["value"], card.importance_metric
-    if name == "mse":
-        return float(values["rmse"] ** 2)
-    return float(values[name] * (2 if name == "brier" and len(advice.model.classes_) == 2 else 1))
-
-
-def _formula(formula: Formula) -> list[Block]:
+def _formula(page: Page, formula: Formula) -> None:
     table = formula.coefficients
     rows = [
         [shorten(term, 70), *(number(value, 4) for value in values)]
@@ -207,4 +159,5 @@ def _formula(formula: Formula) -> list[Block]:
         text += " That is too little for it to stand in for the model."
     caption = "Multiply each term by its coefficient, and add. A term in brackets is 1 or 0."
     header = ["Term", *(shorten(name, 30) for name in table.columns)]
-    return [Paragraph(text), Details("The formula", [Table(header, rows, caption)])]
+    page.text(text)
+    page.folded("The formula").table(header, rows, caption)

@@ -1,24 +1,18 @@
 """The model card's charts."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from taskscope.report.blocks import Block, Chart, Columns
+import pandas as pd
+
+from taskscope.advice.card.result import ModelCard
+from taskscope.advice.decision.advice import Advice
+from taskscope.advice.evaluating import Evaluation
+from taskscope.report.charts import BAND, GUIDE, Axes, Figure
 from taskscope.report.numbers import number
+from taskscope.report.page import Page
 from taskscope.report.terminal import shorten
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
-    from matplotlib.axis import Axis
-    from matplotlib.figure import Figure
-
-    from taskscope.advice.card.result import ModelCard
-    from taskscope.advice.decision.advice import Advice
-    from taskscope.advice.evaluating import Evaluation
 
 _CHARTED, _MOST_CURVES, _FEW_VALUES = 4, 6, 6
 _OUTPUTS = {
@@ -28,43 +22,39 @@ _OUTPUTS = {
     "mean grade": "Mean grade, from 1",
 }
 _RISK_COLORS = {"low": "#2463a6", "middle": "#b07a0c", "high": "#c2372e", "all": "#2463a6"}
-_GUIDE: dict[str, Any] = {"color": "#6b7683", "linewidth": 1, "linestyle": "--", "zorder": 1}
 
 
-def checks(advice: Advice | Evaluation, card: ModelCard) -> list[Block]:
+def checks(page: Page, advice: Advice | Evaluation, card: ModelCard) -> None:
     """Calibration, and beside it what suits the kind of label."""
     if card.reliability.empty:
-        return []
-    found = [_calibration(advice, card)]
+        return
+    _calibration(page, advice, card)
     if len(card.roc):
-        found += _ranking(advice, card)
+        _ranking(page, card)
     elif len(card.residuals):
-        found.append(_residuals(card))
+        _residuals(page, card.residuals)
     elif len(card.risk_groups):
-        found.append(_risk_groups(advice, card))
-    return _in_pairs(found)
+        _risk_groups(page, advice.label, card.risk_groups)
 
 
-def effects(advice: Advice, card: ModelCard) -> list[Block]:
+def effects(page: Page, advice: Advice, card: ModelCard) -> None:
     """A chart of the prediction against the first columns in `card.effects`, on one scale."""
-    if card.effects.empty:
-        return []
     shown = card.effects[card.effects["column"].isin(card.effects["column"].unique()[:_CHARTED])]
     values = shown["prediction"]
     room = 0.08 * (values.max() - values.min()) or 1
     limits = values.min() - room, values.max() + room
-    curves = shown.groupby("column", sort=False)
-    return _in_pairs([_effect(advice, shorten(name, 30), own, limits) for name, own in curves])
+    for name, curves in shown.groupby("column", sort=False):
+        _effect(page, advice, shorten(name, 30), curves, limits)
 
 
-def positive(advice: Advice | Evaluation) -> str:
+def positive(card: ModelCard) -> str:
     """The name of the positive class, shortened and in quotes."""
-    return f"“{shorten(str(advice.card and advice.card.positive), 30)}”"
+    return f"“{shorten(str(card.positive), 30)}”"
 
 
 def _chart(
-    draw: Callable[[Axes], None], caption: str, height: float = 3.0, **margins: float
-) -> Chart:
+    page: Page, draw: Callable[[Axes], None], caption: str, height: float = 3.0, **margins: float
+) -> None:
     def framed(figure: Figure) -> None:
         # Fixed margins and few ticks: a fitted layout would double the time of saving.
         figure.set_layout_engine("none")
@@ -75,10 +65,10 @@ def _chart(
         for axis in (axes.xaxis, axes.yaxis):
             _without_offset(axis)
 
-    return Chart(framed, caption, width=4.2, height=height)
+    page.half().panels(caption, framed, height=height)
 
 
-def _without_offset(axis: Axis) -> None:
+def _without_offset(axis: Any) -> None:
     """Write 180k, since matplotlib's common factor would take the title's place."""
     from matplotlib import ticker
 
@@ -94,15 +84,11 @@ def _without_offset(axis: Axis) -> None:
             axis.set_major_formatter(lambda tick, _: f"{tick:.3g}")
 
 
-def _in_pairs(charts: list[Chart]) -> list[Block]:
-    return [Columns(charts[start : start + 2]) for start in range(0, len(charts), 2)]
-
-
-def _calibration(advice: Advice | Evaluation, card: ModelCard) -> Chart:
+def _calibration(page: Page, advice: Advice | Evaluation, card: ModelCard) -> None:
     bins, what = card.reliability, f"mean of {shorten(advice.label, 30)}"
     numbers = advice.kind in ("regression", "count", "positive", "share")
     if len(card.roc):
-        what = f"probability of {positive(advice)}"
+        what = f"probability of {positive(card)}"
     elif len(card.risk_groups):
         what = f"probability of the event by {number(bins['time'].max())}"
     elif advice.kind == "ordinal":
@@ -113,26 +99,24 @@ def _calibration(advice: Advice | Evaluation, card: ModelCard) -> Chart:
     def draw(axes: Axes) -> None:
         ends = [bins["predicted"].min(), bins["predicted"].max()]
         ends = ends if numbers else [0, min(1.1 * ends[1], 1)]
-        axes.plot(ends, ends, **_GUIDE)
+        axes.plot(ends, ends, **GUIDE)
         axes.vlines(bins["predicted"], bins["low"], bins["high"], linewidth=1.2)
         axes.plot(bins["predicted"], bins["observed"], "o")
         axes.set(title="Calibration", xlabel="Predicted", ylabel="Observed")
 
-    return _chart(
-        draw, f"The {what}, for rows grouped by prediction. Dots should be near the line."
-    )
+    _chart(page, draw, f"The {what}, for rows grouped by prediction. Dots should be near the line.")
 
 
-def _ranking(advice: Advice | Evaluation, card: ModelCard) -> list[Chart]:
+def _ranking(page: Page, card: ModelCard) -> None:
     roc, table = card.roc, card.thresholds
 
     def receiver(axes: Axes) -> None:
-        axes.plot([0, 1], [0, 1], **_GUIDE)
+        axes.plot([0, 1], [0, 1], **GUIDE)
         axes.plot([0, *roc["false_positive_rate"]], [0, *roc["recall"]])
         axes.set(title="ROC", xlabel="False positive rate", ylabel="Recall")
 
     def precision(axes: Axes) -> None:
-        axes.axhline(roc["precision"].iloc[-1], **_GUIDE)
+        axes.axhline(roc["precision"].iloc[-1], **GUIDE)
         axes.step([0, *roc["recall"]], [roc["precision"].iloc[0], *roc["precision"]], where="pre")
         axes.set(title="Precision and recall", xlabel="Recall", ylabel="Precision", ylim=(0, 1.03))
 
@@ -140,49 +124,46 @@ def _ranking(advice: Advice | Evaluation, card: ModelCard) -> list[Chart]:
         top = 1.1 * roc["precision"].iloc[-1] or 1
         axes.plot(table["net_benefit"], label="This model")
         axes.plot(table["net_benefit_of_all"], label="Flag all")
-        axes.axhline(0, label="Flag none", **_GUIDE)
+        axes.axhline(0, label="Flag none", **GUIDE)
         axes.set(title="Net benefit", xlabel="Threshold", ylim=(-0.25 * top, top))
         axes.legend(loc="upper right")
 
-    return [
-        _chart(receiver, f"Finding {positive(advice)}, at every threshold. The line is chance."),
-        _chart(precision, "Of the flagged rows, the share that is right. The line is chance."),
-        _chart(benefit, "The model is worth using at thresholds where it lies above both others."),
-    ]
+    _chart(page, receiver, f"Finding {positive(card)}, at every threshold. The line is chance.")
+    _chart(page, precision, "Of the flagged rows, the share that is right. The line is chance.")
+    _chart(page, benefit, "The model is worth using at thresholds where it lies above both others.")
 
 
-def _residuals(card: ModelCard) -> Chart:
+def _residuals(page: Page, bins: pd.DataFrame) -> None:
     """From bins, since a point for each row would put the target's labels into the report."""
-    bins = card.residuals
 
     def draw(axes: Axes) -> None:
-        axes.axhline(0, **_GUIDE)
-        axes.fill_between(bins["predicted"], bins["low"], bins["high"], alpha=0.2)
+        axes.axhline(0, **GUIDE)
+        axes.fill_between(bins["predicted"], bins["low"], bins["high"], **BAND)
         axes.plot(bins["predicted"], bins["median"], "o-")
         axes.set(title="Residuals", xlabel="Predicted", ylabel="Label minus prediction")
 
-    return _chart(draw, "The typical miss, and a band that holds 90% of the misses.")
+    _chart(page, draw, "The typical miss, and a band that holds 90% of the misses.")
 
 
-def _risk_groups(advice: Advice | Evaluation, card: ModelCard) -> Chart:
+def _risk_groups(page: Page, label: str, groups: pd.DataFrame) -> None:
     def draw(axes: Axes) -> None:
-        for name, own in card.risk_groups.groupby("group", sort=False):
-            times, label = [0, *own["time"]], f"{name} risk" if name != "all" else name
+        for name, own in groups.groupby("group", sort=False):
+            times, title = [0, *own["time"]], f"{name} risk" if name != "all" else name
             color = _RISK_COLORS[name]
-            axes.plot(times, [1, *own["predicted"]], label=label, color=color)
+            axes.plot(times, [1, *own["predicted"]], label=title, color=color)
             axes.plot(own["time"], own["observed"], "o", color=color, markersize=3)
             axes.fill_between(own["time"], own["low"], own["high"], color=color, alpha=0.1, lw=0)
-        axes.set(title="Risk groups", xlabel=shorten(advice.label, 30), ylabel="Without the event")
+        axes.set(title="Risk groups", xlabel=shorten(label, 30), ylabel="Without the event")
         axes.set_ylim(0, 1.03)
         axes.legend()
 
-    return _chart(
-        draw,
-        "Lines are predicted. Dots and bands are observed (Kaplan-Meier or Aalen-Johansen).",
-    )
+    caption = "Lines are predicted. Dots and bands are observed (Kaplan-Meier or Aalen-Johansen)."
+    _chart(page, draw, caption)
 
 
-def _effect(advice: Advice, name: str, curves: pd.DataFrame, limits: tuple[float, float]) -> Chart:
+def _effect(
+    page: Page, advice: Advice, name: str, curves: pd.DataFrame, limits: tuple[float, float]
+) -> None:
     """Words go down the side, where there is room for them."""
     moves = curves.groupby("output", sort=False)["prediction"].std().nlargest(_MOST_CURVES)
     values = list(curves["value"].unique())
@@ -216,4 +197,4 @@ def _effect(advice: Advice, name: str, curves: pd.DataFrame, limits: tuple[float
     longest = min(max(map(len, values)), 18) if worded else 0
     margins = {"left": max(0.18, 0.05 + 0.019 * longest), "right": 0.74 if several else 0.96}
     caption = f"The average prediction if every row had this {name}."
-    return _chart(draw, caption, 2.3, **margins)
+    _chart(page, draw, caption, 2.3, **margins)

@@ -1,111 +1,88 @@
 """The report of `estimate`: a forest plot, what less borrowing gives, and what borrowing costs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from taskscope.report import terminal
-from taskscope.report.blocks import (
-    Block,
-    Cell,
-    Chart,
-    Columns,
-    Details,
-    KeyFigure,
-    KeyFigures,
-    Noted,
-    Notices,
-    Page,
-    Paragraph,
-    Section,
-    Table,
-    Tone,
-    Whisker,
-)
-from taskscope.report.charts import MUTED
+from taskscope.advice.estimate.result import Estimate
+from taskscope.report.cells import Noted, Rows, Scale, Tone, ranged
+from taskscope.report.charts import BAND, GUIDE, Axes
 from taskscope.report.numbers import MISSING, count, number, percent, span
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from taskscope.advice.estimate.result import Estimate
+from taskscope.report.page import Page, as_text
+from taskscope.report.terminal import shorten
 
 _CAUSAL = (
     "An effect is causal only if the arms were randomized, or if the covariates hold all that "
     "affects both arm and outcome. taskscope cannot check that."
 )
 # A line of a forest plot: its name, rows, (value, low, high), tone, influence and conflict.
-_Entry = tuple[str, float, Sequence[float], Tone, float, float]
+_Entry = tuple[str, float, tuple[float, float, float], Tone, float, float]
 
 
 def page(result: Estimate) -> Page:
     """The overview, the charts of sensitivity and coverage, and the notes."""
-    charts: list[Block] = []
+    page = overview(result)
     if len(result.coverage):
-        charts = [Paragraph(_cost(result)), Columns([_sensitivity(result), _coverage(result)])]
-    last: list[Block] = [Details("Notes on reading", [Notices(result.notes, tone="neutral")])]
-    last += [Paragraph(_CAUSAL, quiet=True)] * (result.effect is not None)
-    brief = overview(result)
-    sections = [*brief.sections, Section("What borrowing costs", charts), Section("", last)]
-    return replace(brief, sections=sections)
+        page.section("What borrowing costs").text(_cost(result), printed=True)
+        caption = "The result as less is borrowed. At a weight of 1 it is the target's alone."
+        page.half().chart(caption, _draw_sensitivity, result, height=3.0)
+        caption = "How often the interval holds the truth, by how far that is from the sources."
+        page.half().chart(caption, _draw_coverage, result, height=3.0)
+    page.section().folded("Notes on reading").notes(result.notes)
+    if result.effect is not None:
+        page.text(_CAUSAL, quiet=True)
+    return page
 
 
 def overview(result: Estimate) -> Page:
     """The result beside the target alone, and a forest plot of the studies."""
-    level = f"{percent(result.confidence)} interval"
-    figures = [
-        KeyFigure(name, number(found[0]), f"{level} {span(found[1], found[2])}")
-        for name, found in _results(result)
-    ]
-    if len(result.sources):
-        figures.append(KeyFigure("The sources' worth", _rows(result.worth), "in target rows"))
-    if len(result.coverage):
-        figures.append(
-            KeyFigure("Lowest coverage", percent(result.worst_coverage), "under the worst conflict")
-        )
     facts = [f"{_rows(result.rows)} rows in the target"] * (result.rows > 0)
     facts.append(count(len(result.sources), "source"))
     if result.adjust:
-        facts.append(terminal.shorten(f"adjusted for {', '.join(result.adjust)}", 90))
-    return Page(
-        title=f"The {_subject(result)}",
-        lead=_lead(result),
-        facts=facts,
-        sections=[
-            Section("", [KeyFigures(figures), Notices(result.warnings)]),
-            *(Section(title, [_forest(result, rows, own)]) for title, rows, own in _groups(result)),
-        ],
-    )
+        facts.append(shorten(f"adjusted for {', '.join(result.adjust)}", 90))
+    page = Page(f"The {_subject(result)}", _lead(result), facts)
+    level = f"{percent(result.confidence)} interval"
+    for name, (value, low, high) in _results(result):
+        page.key_figure(name, number(value), f"{level} {span(low, high)}")
+    if len(result.sources):
+        page.key_figure("The sources' worth", _rows(result.worth), "in target rows")
+    if len(result.coverage):
+        worst = percent(result.worst_coverage)
+        page.key_figure("Lowest coverage", worst, "under the worst conflict")
+    page.warnings(result.warnings)
+    for title, entries, is_effect in _groups(result):
+        _forest(page.section(title), result, entries, is_effect)
+        rows: Rows = [
+            [name, _rows(size, ""), ranged(*found), *_signed(*more)]
+            for name, size, found, _, *more in entries
+        ]
+        page.print(as_text([title, "rows", Noted("value", level), "influence", "conflict"], rows))
+    return page
 
 
 def summary(result: Estimate) -> str:
-    """The finding, a table of the studies for each thing that they inform, and the cost."""
-    parts = [terminal.wrap(f"The {_subject(result)}. {_lead(result)}")]
-    for title, entries, _ in _groups(result):
-        header = [title.lower(), "rows", "value", f"{percent(result.confidence)} interval"]
-        rows = [
-            [name, _rows(rows, ""), number(found[0]), span(found[1], found[2]), *_signed(*more)]
-            for name, rows, found, _, *more in entries
-        ]
-        parts.append(terminal.table([*header, "influence", "conflict"], rows))
-    parts += [terminal.wrap(_cost(result))] if len(result.coverage) else []
-    return "\n\n".join(parts)
+    """The terminal has no title, so the lead says what was estimated."""
+    written = page(result)
+    written.lead = f"{written.title}. {written.lead}"
+    return str(written)
+
+
+def table(result: Estimate) -> pd.DataFrame:
+    return result.sources.reset_index()
 
 
 def _subject(result: Estimate) -> str:
-    label = terminal.shorten(result.label or "the outcome", 40)
+    label = shorten(result.label or "the outcome", 40)
     if result.positive not in (None, "1", "True"):
-        label += f" = {terminal.shorten(result.positive, 30)}"
+        label += f" = {shorten(result.positive, 30)}"
     if result.effect is None:
         return f"{result.quantity} of {label}"
-    arms = " against ".join(terminal.shorten(arm, 30) for arm in result.arms[::-1])
+    arms = " against ".join(shorten(arm, 30) for arm in result.arms[::-1])
     word = "in" if result.quantity == "difference" else "of"
-    effect = f"{terminal.shorten(result.effect, 40)} {arms}".strip()
+    effect = f"{shorten(result.effect, 40)} {arms}".strip()
     return f"{result.quantity} {word} {label}, for {effect}"
 
 
@@ -162,7 +139,7 @@ def _groups(result: Estimate) -> list[tuple[str, list[_Entry], bool]]:
     """For the quantity, and for the controls if sources inform those: a title, the studies with the
     target first, and whether they are effects."""
 
-    def entry(name: str, found: Sequence[float] | None, tone: Tone, rows: float) -> list[_Entry]:
+    def entry(name: str, found: Any, tone: Tone, rows: float) -> list[_Entry]:
         return [(name, rows, found, tone, math.nan, math.nan)] if found else []
 
     groups = []
@@ -183,7 +160,7 @@ def _groups(result: Estimate) -> list[tuple[str, list[_Entry], bool]]:
     return groups
 
 
-def _forest(result: Estimate, entries: list[_Entry], is_effect: bool) -> Table:
+def _forest(page: Page, result: Estimate, entries: list[_Entry], is_effect: bool) -> None:
     """Ratios stand on a logarithmic axis, and a study that is very wide ends in an arrow."""
     is_ratio = is_effect and result.quantity != "difference"
     place: Callable[[Sequence[float]], np.ndarray] = np.log if is_ratio else np.array
@@ -192,41 +169,30 @@ def _forest(result: Estimate, entries: list[_Entry], is_effect: bool) -> Table:
     reference, reach = 0.0 if is_effect else values[0], np.median(highs - lows)
     start = min(max(lows.min(), values.min() - reach), reference)
     stop = max(min(highs.max(), values.max() + reach), reference)
-    rows: list[list[Cell]] = []
+    scale, rows = Scale(start, stop, reference=reference), Rows()
     for (name, size, found, tone, *more), *ends in zip(entries, values, lows, highs, strict=True):
-        whisker = Whisker(*ends, start=start, stop=stop, reference=reference, tone=tone)
+        whisker = scale.whisker(ends[0], ends[1], ends[2], tone, Noted("", ""))
         named = Noted(name, f"{_rows(size)} rows") if math.isfinite(size) else name
-        rows.append(
-            [named, Noted(number(found[0]), span(found[1], found[2])), whisker, *_signed(*more)]
-        )
+        rows.append([named, ranged(*found), whisker, *_signed(*more)])
     caption = (
         f"The line marks {'no effect' if is_effect else 'the first value'}. Influence is how far a "
         "source moves the result. Conflict is its distance from the target, in standard errors."
     )
     header = ["Study", "Value", f"{percent(result.confidence)} interval", "Influence", "Conflict"]
-    return Table(header, rows, caption, cards=True)
+    page.table(header, rows, caption, cards=True)
 
 
-def _sensitivity(result: Estimate) -> Chart:
-    def draw(figure: Figure) -> None:
-        axes, table = figure.subplots(), result.sensitivity
-        axes.fill_between(table.index, table["low"], table["high"], alpha=0.2, linewidth=0)
-        axes.plot(table.index, table["value"])
-        if result.effect is not None:
-            axes.axhline(result.quantity != "difference", color=MUTED, linewidth=1, linestyle="--")
-        axes.set(xlabel="Weight of the vague prior", ylabel=result.quantity.capitalize())
-
-    caption = "The result as less is borrowed. At a weight of 1 it is the target's alone."
-    return Chart(draw, caption, width=4.2, height=3.0)
+def _draw_sensitivity(axes: Axes, result: Estimate) -> None:
+    table = result.sensitivity
+    axes.fill_between(table.index, table["low"], table["high"], **BAND)
+    axes.plot(table.index, table["value"])
+    if result.effect is not None:
+        axes.axhline(result.quantity != "difference", **GUIDE)
+    axes.set(xlabel="Weight of the vague prior", ylabel=result.quantity.capitalize())
 
 
-def _coverage(result: Estimate) -> Chart:
-    def draw(figure: Figure) -> None:
-        axes = figure.subplots()
-        axes.plot(100 * result.coverage["coverage"])
-        axes.axhline(100 * result.confidence, color=MUTED, linewidth=1, linestyle="--")
-        axes.set(xlabel="Conflict, in the target's standard errors", ylabel="Coverage, %")
-        axes.set_ylim(min(100 * result.worst_coverage, 100 * result.confidence - 10) - 2, 100.5)
-
-    caption = "How often the interval holds the truth, by how far that is from the sources."
-    return Chart(draw, caption, width=4.2, height=3.0)
+def _draw_coverage(axes: Axes, result: Estimate) -> None:
+    axes.plot(100 * result.coverage["coverage"])
+    axes.axhline(100 * result.confidence, **GUIDE)
+    axes.set(xlabel="Conflict, in the target's standard errors", ylabel="Coverage, %")
+    axes.set_ylim(min(100 * result.worst_coverage, 100 * result.confidence - 10) - 2, 100.5)

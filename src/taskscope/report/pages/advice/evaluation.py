@@ -1,17 +1,14 @@
 """The report of `taskscope evaluate`."""
 
-from __future__ import annotations
+import pandas as pd
 
-from typing import TYPE_CHECKING
-
-from taskscope.report.blocks import Badge, Cell, Notices, Page, Section, Table
+from taskscope.advice.evaluating import Evaluation
+from taskscope.report.cells import Badge, Rows
 from taskscope.report.numbers import count, number, span
-from taskscope.report.pages.advice import card_charts as charts
-from taskscope.report.pages.advice.card import metric_rows, named
-from taskscope.report.terminal import shorten, table, wrap
-
-if TYPE_CHECKING:
-    from taskscope.advice.evaluating import Evaluation
+from taskscope.report.page import Page, as_text
+from taskscope.report.pages.advice import card, card_charts
+from taskscope.report.pages.advice.advice_words import score_scale
+from taskscope.report.terminal import shorten
 
 _MOST_COLUMNS = 12
 _SHIFT = (
@@ -20,55 +17,42 @@ _SHIFT = (
 )
 
 
-def finding(result: Evaluation) -> str:
-    """The error beside the promise, in two sentences."""
-    if result.within_promise is None:
-        return "Nothing was promised for these rows, so their error is not judged."
-    root = result.metric == "mse"
-    promised, found = result.promise["value"] ** (0.5 if root else 1)
-    # The card's Brier score of two classes counts one of them.
-    unit = 0.5 if result.metric == "brier" and len(result.model.classes_) == 2 else 1
-    verdict = "within what was promised" if result.within_promise else "higher than was promised"
-    return (
-        f"The error is {verdict}. {named('rmse' if root else result.metric)[0]}: "
-        f"{number(unit * found)} on the new rows, and {number(unit * promised)} expected."
-    )
-
-
 def page(result: Evaluation) -> Page:
     """The verdict, the card's metrics and checks, and the shifted columns."""
-    shown = result.shift.head(_MOST_COLUMNS).itertuples()
-    columns: list[list[Cell]] = [
-        [
-            shorten(one.Index, 40),
-            shorten(one.part, 30),
-            f"{one.difference:+.2f}",
-            Badge("shifted", "caution") if one.shifted else "",
-        ]
-        for one in shown
-    ]
+    facts = [f"predicting {result.label}", f"metric {result.metric}"]
+    page = Page(f"The model on {count(result.rows, 'new row')}", _lead(result), facts)
+    page.warnings(result.warnings)
     caption = "Beneath each value is its interval. The trivial model is the new rows' own mean."
-    metrics = Table(["Metric", "This model", "Trivial model"], metric_rows(result.card), caption)
-    return Page(
-        title=f"The model on {count(result.rows, 'new row')}",
-        lead=finding(result),
-        facts=[f"predicting {result.label}", f"metric {result.metric}"],
-        sections=[
-            Section("", [Notices(result.warnings)]),
-            Section("Scores", [metrics, *charts.checks(result, result.card)]),
-            Section(
-                "Shifted columns", [Table(["Column", "Part", "Difference", ""], columns, _SHIFT)]
-            ),
-            Section("Notes", [Notices(result.notes, tone="neutral")]),
-        ],
-    )
-
-
-def summary(result: Evaluation) -> str:
-    """The verdict and the scores, as text."""
+    card.metrics(page.section("Scores"), result.card, caption)
+    card_charts.checks(page, result, result.card)
+    rows: Rows = []
+    for one in result.shift.head(_MOST_COLUMNS).itertuples():
+        flag = Badge("shifted", "caution") if one.shifted else ""
+        rows.append([shorten(one.Index, 40), shorten(one.part, 30), f"{one.difference:+.2f}", flag])
+    page.section("Shifted columns").table(["Column", "Part", "Difference", ""], rows, _SHIFT)
+    page.section("Notes").notes(result.notes)
     rows = [
         [f"{prefix}{one.Index}", number(one.value), span(one.low, one.high)]
         for prefix, part in (("", result.metrics), ("calibration ", result.calibration))
         for one in part.itertuples()
     ]
-    return f"{wrap(finding(result))}\n\n{table(['metric', 'value', 'interval'], rows)}"
+    page.print(as_text(["metric", "value", "interval"], rows))
+    return page
+
+
+def table(result: Evaluation) -> pd.DataFrame:
+    return result.metrics.reset_index()
+
+
+def _lead(result: Evaluation) -> str:
+    """The error beside the promise, in two sentences."""
+    if result.within_promise is None:
+        return "Nothing was promised for these rows, so their error is not judged."
+    root = result.metric == "mse"
+    promised, found = result.promise["value"] ** (0.5 if root else 1)
+    unit = score_scale(result.metric, result.model)
+    verdict = "within what was promised" if result.within_promise else "higher than was promised"
+    return (
+        f"The error is {verdict}. {card.named('rmse' if root else result.metric)[0]}: "
+        f"{number(unit * found)} on the new rows, and {number(unit * promised)} expected."
+    )

@@ -1,27 +1,21 @@
 """The rows to label next, in words and as a page."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from taskscope.report.blocks import Details, Notices, Page, Section, Table
+from taskscope.planning.labeling.result import Choice
 from taskscope.report.numbers import count, percent
+from taskscope.report.page import Page
 from taskscope.report.terminal import shorten, wrap
-
-if TYPE_CHECKING:
-    from taskscope.planning.labeling.result import Choice
 
 _ROWS_NAMED, _COLUMNS_SHOWN, _CELL_WIDTH = 30, 6, 40
 
 
 def summary(choice: Choice) -> str:
     """What was chosen, the expected gain and the first rows' positions, as text."""
-    named = ", ".join(map(str, choice.rows[:_ROWS_NAMED])) + ", ..." * (
-        len(choice.rows) > _ROWS_NAMED
-    )
+    named = ", ".join(map(str, choice.rows[:_ROWS_NAMED]))
+    named += ", ..." * (len(choice.rows) > _ROWS_NAMED)
     return "\n".join(map(wrap, [_chosen(choice), _gain(choice), f"Positions, from 0: {named}"]))
 
 
@@ -34,19 +28,15 @@ def page(choice: Choice) -> Page:
         for (row, *values), drawn in zip(shown.itertuples(), choice.random, strict=True)
     ]
     caption = f"The first {_COLUMNS_SHOWN} of {features.shape[1]:,} columns."
-    table = Table(
-        ["Position, from 0", "Chosen", *shown], rows, caption * (shown.shape != features.shape)
+    caption *= shown.shape != features.shape
+    facts = [count(choice.labeled, "label") + " so far"]
+    page = Page("Which rows to label next", f"{_chosen(choice)} {_gain(choice)}", facts)
+    page.warnings(choice.warnings)
+    page.section("The rows, best first").table(
+        ["Position, from 0", "Chosen", *shown], rows, caption
     )
-    return Page(
-        title="Which rows to label next",
-        lead=f"{_chosen(choice)} {_gain(choice)}",
-        facts=[count(choice.labeled, "label") + " so far"],
-        sections=[
-            Section("", [Notices(choice.warnings)]),
-            Section("The rows, best first", [table]),
-            Section("", [Details("Notes", [Notices(choice.notes, tone="neutral")])]),
-        ],
-    )
+    page.section().folded("Notes").notes(choice.notes)
+    return page
 
 
 def _cell(value: object) -> str:

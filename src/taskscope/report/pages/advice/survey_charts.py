@@ -1,30 +1,25 @@
 """The pictures of a survey: the forest plot, the matrix of gains, the tree and the map of tasks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.ticker import PercentFormatter
 from scipy.cluster import hierarchy
 
-from taskscope.report.charts import INK, MUTED, PALETTE, RULE
+from taskscope.advice.survey.result import Survey
+from taskscope.report.charts import GUIDE, INK, MUTED, PALETTE, RULE, Axes, Figure
 from taskscope.report.numbers import gain
-from taskscope.report.pages.advice.survey_words import VALIDATED
 from taskscope.report.terminal import shorten
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from taskscope.advice.survey.result import Survey
-
-MOST_LABELLED = 45
-MOST_LEAVES = 200
-_MOST_WITH_NUMBERS = 12
-_MOST_NAMED_POINTS = 20
-_LOSS_TO_GAIN = LinearSegmentedColormap.from_list("gains", [PALETTE[1], "white", PALETTE[0]])
+MOST_LABELLED, MOST_LEAVES = 45, 200
+_MOST_WITH_NUMBERS, _MOST_NAMED_POINTS = 12, 20
+# The title of each metric of `validation`, and its value for a useless or a calibrated model.
+VALIDATED = {
+    "auc": ("AUC", 0.5),
+    "concordance": ("Concordance", 0.5),
+    "slope": ("Calibration slope", 1.0),
+    "observed_over_expected": ("Observed / expected", 1.0),
+    "observed_less_expected": ("Observed less expected", 0.0),
+}
 
 
 def _colors(result: Survey) -> list[str]:
@@ -40,7 +35,7 @@ def _ticks(names: Sequence[str]) -> tuple[range, list[str], int]:
     return places, [shorten(names[k], 22) for k in places], size
 
 
-def draw_forest(result: Survey, figure: Figure) -> None:
+def draw_forest(figure: Figure, result: Survey) -> None:
     """A forest plot for each metric of the validation."""
     table, summary = result.validation, result.validation.summary
     names = table.index.unique("task")
@@ -49,7 +44,7 @@ def draw_forest(result: Survey, figure: Figure) -> None:
     panels = figure.subplots(1, len(summary), sharey=True)
     for axes, pooled in zip(panels, summary.itertuples(), strict=True):
         own, (title, reference) = table.xs(pooled.Index, level="metric"), VALIDATED[pooled.Index]
-        axes.axvline(reference, color=MUTED, linewidth=1, linestyle="--")
+        axes.axvline(reference, **GUIDE)
         axes.hlines(every, own["low"], own["high"], color=PALETTE[0], linewidth=0.8)
         axes.plot(own["value"], every, "s", color=PALETTE[0], markersize=3)
         corners = [pooled.low, pooled.mean, pooled.high, pooled.mean]
@@ -70,15 +65,19 @@ def draw_forest(result: Survey, figure: Figure) -> None:
     panels[0].set_ylim(below[1] + step, -step)
 
 
-def draw_gains(result: Survey, figure: Figure) -> None:
+def draw_gains(figure: Figure, result: Survey) -> None:
     """A heat map of each target's gain from each source, in the order of the tree's leaves."""
+    from matplotlib.colors import LinearSegmentedColormap
+    from matplotlib.ticker import PercentFormatter
+
     order = hierarchy.leaves_list(result.tree)
     frames = result.gains, result.helps, result.reversed
     gains, helps, turned = (frame.to_numpy()[np.ix_(order, order)] for frame in frames)
     limit = float(np.nanquantile(abs(gains), 0.99 if len(order) > _MOST_WITH_NUMBERS else 1))
     limit = max(limit, 0.05)
     axes = figure.subplots()
-    colors = _LOSS_TO_GAIN.with_extremes(bad=RULE)
+    ramp = LinearSegmentedColormap.from_list("gains", [PALETTE[1], "white", PALETTE[0]])
+    colors = ramp.with_extremes(bad=RULE)
     image = axes.imshow(gains, cmap=colors, vmin=-limit, vmax=limit, interpolation="none")
     figure.colorbar(image, label="Gain", format=PercentFormatter(1), shrink=0.7)
     axes.set(xlabel="Source", ylabel="Target", xticks=[], yticks=[])
@@ -97,12 +96,11 @@ def draw_gains(result: Survey, figure: Figure) -> None:
         axes.plot(*np.nonzero(turned.T), "x", color=INK, markersize=min(5, 200 / len(order)))
 
 
-def draw_tree(result: Survey, figure: Figure) -> None:
+def draw_tree(axes: Axes, result: Survey) -> None:
     """The dendrogram of the tasks. A branch has its group's color until it joins another."""
     order = hierarchy.leaves_list(result.tree)
     places, heights = np.argsort(order).astype(float).tolist(), [0.0] * len(order)
     colors = _colors(result)
-    axes = figure.subplots()
     for left, right, height, _ in result.tree:
         a, b = int(left), int(right)
         colors.append(colors[a] if colors[a] == colors[b] else MUTED)
@@ -117,10 +115,9 @@ def draw_tree(result: Survey, figure: Figure) -> None:
     axes.grid(False, axis="y")
 
 
-def draw_map(result: Survey, figure: Figure) -> None:
+def draw_map(axes: Axes, result: Survey) -> None:
     """The tasks on two axes, colored by group and sized by rows, with the outer ones named."""
     tasks = result.tasks
-    axes = figure.subplots()
     sizes = 15 + 110 * np.sqrt(tasks["rows"] / tasks["rows"].max())
     axes.scatter(tasks["x"], tasks["y"], sizes, _colors(result), alpha=0.8, edgecolors="white")
     points = tasks[["x", "y"]].to_numpy()
@@ -130,8 +127,8 @@ def draw_map(result: Survey, figure: Figure) -> None:
     for k in np.argsort(-np.linalg.norm(points, axis=1)):
         if len(named) < _MOST_NAMED_POINTS and (abs(points[named] - points[k]) > room).any(1).all():
             named.append(k)
-            offset: dict[str, Any] = {"xytext": (7, 3), "textcoords": "offset points"}
-            axes.annotate(shorten(tasks.index[k], 20), points[k], size=8, **offset)
+            name = shorten(tasks.index[k], 20)
+            axes.annotate(name, points[k], (7, 3), textcoords="offset points", size=8)
     axes.set(xlabel="Axis 1", ylabel="Axis 2")
     axes.margins(0.12)
     axes.set_aspect("equal", adjustable="datalim")

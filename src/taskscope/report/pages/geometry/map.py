@@ -1,50 +1,44 @@
 """A map of models: its report, with one picture to turn by hand and flat ones, and its text."""
 
-from __future__ import annotations
-
 import html
 import itertools
-from collections.abc import Callable, Iterator
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array
 from taskscope.core.extras import MissingExtraError, require
-from taskscope.report.blocks import (
-    Block,
-    Chart,
-    Definitions,
-    Details,
-    Embed,
-    Notices,
-    Page,
-    Paragraph,
-    Section,
-    Table,
-)
-from taskscope.report.charts import INK, MUTED, PALETTE, RULE
+from taskscope.geometry.maps import MappedRun, ModelMap
+from taskscope.report.cells import Show
+from taskscope.report.charts import INK, MUTED, PALETTE, RULE, Figure
 from taskscope.report.numbers import count, number, percent
-from taskscope.report.terminal import shorten, table, wrap
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from taskscope.geometry.maps import MappedRun, ModelMap
+from taskscope.report.page import Blocks, Page, as_text
+from taskscope.report.terminal import shorten, wrap
 
 _MOST_IN_PAIR_TABLE = 24
-_GLOSSARY = (
-    ("Distance", "The Bhattacharyya distance between two models' predictions, per sample."),
-    ("Ignorance", "The model that finds every class equally likely."),
-    ("Truth", "The model that is certain of every true label."),
-    ("Geodesic", "The shortest path from ignorance to truth."),
-    ("Progress", "Where on the geodesic a model is nearest, from 0 to 1. It is not accuracy."),
-    ("Length", "The Fisher-Rao length of a run. It grows with how often a noisy run is recorded."),
-    ("Explained stress", "How well the axes reproduce the distances among these models."),
-    ("Time-like", "A gap along such an axis subtracts from the distance instead of adding to it."),
+_GLOSSARY = {
+    "Distance": "The Bhattacharyya distance between two models' predictions, per sample.",
+    "Ignorance": "The model that finds every class equally likely.",
+    "Truth": "The model that is certain of every true label.",
+    "Geodesic": "The shortest path from ignorance to truth.",
+    "Progress": "Where on the geodesic a model is nearest, from 0 to 1. It is not accuracy.",
+    "Length": "The Fisher-Rao length of a run. It grows with how often a noisy run is recorded.",
+    "Explained stress": "How well the axes reproduce the distances among these models.",
+    "Time-like": "A gap along such an axis subtracts from the distance instead of adding to it.",
+}
+_SEPARATIONS = (
+    "Runs compared at equal progress, over the range that both cover, so that speed plays no "
+    "part. Pale pairs take the same path; a blank pair has no progress in common."
 )
+# What is known of each checkpoint if there are labels, and how it is shown.
+_MEASURES: dict[str, Show] = {
+    "progress": number,
+    "accuracy": percent,
+    "to_truth": number,
+    "to_geodesic": number,
+}
 # Matplotlib's and plotly's names for the lines that tell apart runs of one color.
 _DASHES = (("-", "solid"), ("--", "dash"), (":", "dot"))
 _MOST_IN_LEGEND = len(PALETTE) * len(_DASHES)
@@ -52,82 +46,71 @@ _MOST_IN_LEGEND = len(PALETTE) * len(_DASHES)
 
 def page(result: ModelMap) -> Page:
     """The map, each run's progress and last checkpoint, and the distances between paths."""
-    axes = Details("The axes", [axis_table(result.eigenvalues, result.explained_stress)])
-    return Page(
-        title="Map of models",
-        lead=_finding(result),
-        facts=[
-            count(len(result.runs), "run"),
-            count(result.samples, "sample"),
-            count(result.classes, "class", "classes"),
-        ],
-        sections=[
-            Section("", [Notices(result.warnings)]),
-            Section("Map", _map(result)),
-            Section("Progress", _progress(result)),
-            Section("Runs", [Table(*_run_table(result), "As of each run's last checkpoint.")]),
-            Section("How far apart the paths run", _separations(result)),
-            Section("How to read this", [Definitions(_GLOSSARY), axes]),
-        ],
-    )
-
-
-def _height(result: ModelMap) -> float:
-    return 3.7 + 0.22 * min(len(result.runs) // 4, 6)
-
-
-def _map(result: ModelMap) -> list[Block]:
-    turning: Block
-    try:
-        turning = Embed(
-            _rotatable(result),
-            "Drag to turn the map; click a name to hide its run. Each axis has its own scale.",
-        )
-    except MissingExtraError as error:
-        turning = Paragraph(f"The map that can be turned is left out. {error}", quiet=True)
-    caption = "The map from two sides. A dot marks where each run ends."
-    if result.geodesic is not None:
-        caption += " The black dashed line is the geodesic."
-    flat = partial(_draw_projections, result)
-    return [turning, Chart(flat, caption, height=_height(result))]
-
-
-def _progress(result: ModelMap) -> list[Block]:
-    if result.truth is None:
-        return []
-    caption = "How fast each run advances, and how far it strays from the shortest path."
-    return [Chart(partial(_draw_progress, result), caption, height=_height(result))]
-
-
-def _separations(result: ModelMap) -> list[Block]:
-    if result.separations is None or sum(len(run.steps) > 1 for run in result.runs) < 2:
-        return []
     names = [run.name for run in result.runs]
-    caption = (
-        "Runs compared at equal progress, over the range that both cover, so that speed plays no "
-        "part. Pale pairs take the same path; a blank pair has no progress in common."
+    facts = [
+        count(len(names), "run"),
+        count(result.samples, "sample"),
+        count(result.classes, "class"),
+    ]
+    page, height = Page("Map of models", _lead(result), facts), 3.7 + 0.22 * min(len(names) // 4, 6)
+    page.warnings(result.warnings)
+    page.section("Map")
+    try:
+        caption = "Drag to turn the map; click a name to hide its run. Each axis has its own scale."
+        page.embed(_rotatable(result), caption)
+    except MissingExtraError as error:
+        page.text(f"The map that can be turned is left out. {error}", quiet=True)
+    caption = "The map from two sides. A dot marks where each run ends."
+    caption += " The black dashed line is the geodesic." * (result.geodesic is not None)
+    page.panels(caption, _draw_projections, result, height=height)
+    if result.truth is not None:
+        caption = "How fast each run advances, and how far it strays from the shortest path."
+        page.section("Progress").panels(caption, _draw_progress, result, height=height)
+    page.section("Runs").table(*_run_table(result), "As of each run's last checkpoint.")
+    if result.separations is not None and sum(len(run.steps) > 1 for run in result.runs) > 1:
+        page.section("How far apart the paths run")
+        height = min(2.8 + len(names) / 5, 5.4)
+        page.panels(_SEPARATIONS, _draw_separations, result, width=6.4, height=height)
+        if len(names) <= _MOST_IN_PAIR_TABLE:
+            rows = pd.DataFrame(result.separations, names).map(number).itertuples()
+            page.folded("As numbers").table(["Run", *names], rows)
+    page.section("How to read this").terms(_GLOSSARY)
+    axis_table(page.folded("The axes"), result.eigenvalues, result.explained_stress)
+    return page
+
+
+def summary(result: ModelMap) -> str:
+    """The finding and the table of runs, which need no plotly."""
+    return f"{wrap(_lead(result))}\n\n{as_text(*_run_table(result))}"
+
+
+def table(result: ModelMap) -> pd.DataFrame:
+    """A row for each checkpoint."""
+    measures = [] if result.truth is None else list(_MEASURES)
+    return pd.concat(
+        pd.DataFrame(
+            {
+                "run": run.name,
+                "step": run.steps,
+                **{f"axis_{k}": values for k, values in enumerate(run.coordinates.T, 1)},
+                **{name: getattr(run, name) for name in measures},
+            }
+        )
+        for run in result.runs
     )
-    draw = partial(_draw_separations, result)
-    blocks: list[Block] = [Chart(draw, caption, width=6.4, height=min(2.8 + len(names) / 5, 5.4))]
-    if len(names) <= _MOST_IN_PAIR_TABLE:
-        rows = [
-            [name, *map(number, row)] for name, row in zip(names, result.separations, strict=True)
-        ]
-        blocks.append(Details("As numbers", [Table(["Run", *names], rows)]))
-    return blocks
 
 
-def axis_table(eigenvalues: Array, explained_stress: Array) -> Table:
+def axis_table(place: Blocks, eigenvalues: Array, explained_stress: Array) -> None:
     """Each nonzero eigenvalue, with the stress explained up to and including its axis."""
     rows = [
         [axis_name(eigenvalues, axis), number(value), percent(explained_stress[axis])]
         for axis, value in enumerate(eigenvalues)
         if value
     ]
-    return Table(["Axis", "Eigenvalue", "Explained stress so far"], rows)
+    place.table(["Axis", "Eigenvalue", "Explained stress so far"], rows)
 
 
-def _finding(result: ModelMap) -> str:
+def _lead(result: ModelMap) -> str:
     """The stress that three axes explain, and with labels the run that ends furthest along."""
     models = sum(len(run.steps) for run in result.runs)
     text = (
@@ -145,39 +128,12 @@ def _finding(result: ModelMap) -> str:
 
 def _run_table(result: ModelMap) -> tuple[list[str], list[list[str]]]:
     """A header, and a row for each run as of its last checkpoint."""
-    header = ["Run", "Checkpoints", "Length"]
-    if result.truth is not None:
-        header += ["Progress", "Accuracy", "To truth", "To geodesic"]
-    shows: list[Callable[[float], str]] = [number, percent, number, number]
-    rows = []
+    measures, rows = {} if result.truth is None else _MEASURES, []
     for run in result.runs:
-        measures = (run.progress, run.accuracy, run.to_truth, run.to_geodesic)
-        cells = zip(measures, shows, strict=True)
-        last = [show(values[-1]) for values, show in cells if values is not None]
+        last = [show(getattr(run, name)[-1]) for name, show in measures.items()]
         rows.append([run.name, f"{len(run.steps):,}", number(run.length), *last])
-    return header, rows
-
-
-def summary(result: ModelMap) -> str:
-    """The finding and the table of runs, as text."""
-    header, rows = _run_table(result)
-    return "\n".join([wrap(_finding(result)), "", table([name.lower() for name in header], rows)])
-
-
-def checkpoint_table(result: ModelMap) -> pd.DataFrame:
-    """A row for each checkpoint."""
-    measures = [] if result.truth is None else ["progress", "accuracy", "to_truth", "to_geodesic"]
-    return pd.concat(
-        pd.DataFrame(
-            {
-                "run": run.name,
-                "step": run.steps,
-                **{f"axis_{k}": values for k, values in enumerate(run.coordinates.T, 1)},
-                **{name: getattr(run, name) for name in measures},
-            }
-        )
-        for run in result.runs
-    )
+    titles = [name.replace("_", " ").capitalize() for name in measures]
+    return ["Run", "Checkpoints", "Length", *titles], rows
 
 
 def axis_name(eigenvalues: Array, axis: int) -> str:
@@ -239,27 +195,18 @@ def _rotatable(result: ModelMap) -> str:
     # Named one by one, so that no button offers to send the chart anywhere.
     buttons = [["toImage", "zoom3d", "pan3d", "tableRotation", "resetCameraLastSave3d"]]
     config = {"displaylogo": False, "scrollZoom": False, "modeBarButtons": buttons}
-    return str(
-        figure.to_html(
-            full_html=False, include_plotlyjs=True, div_id="map", default_height=560, config=config
-        )
-    )
-
-
-def _two_panels(figure: Figure) -> Any:
-    return figure.subplots(1, 2) if figure.get_figwidth() > 6 else figure.subplots(2, 1)
+    return str(figure.to_html(config, full_html=False, div_id="map", default_height=560))
 
 
 def _legend(figure: Figure, lines: list[Any], result: ModelMap) -> None:
     if len(lines) <= _MOST_IN_LEGEND:
         names = [shorten(run.name, 24) for run in result.runs]
-        columns = 4 if figure.get_figwidth() > 6 else 2
-        figure.legend(lines, names, loc="outside lower center", ncols=columns)
+        figure.legend(lines, names, loc="outside lower center", ncols=4)
 
 
-def _draw_projections(result: ModelMap, figure: Figure) -> None:
+def _draw_projections(figure: Figure, result: ModelMap) -> None:
     """The runs, the geodesic and its ends, on axes 1 and 2 and on axes 1 and 3."""
-    for upward, axes in enumerate(_two_panels(figure), 1):
+    for upward, axes in enumerate(figure.subplots(1, 2), 1):
         lines = []
         for run, color, (dash, _) in _styled(result):
             path = run.coordinates[:, [0, upward]]
@@ -277,9 +224,9 @@ def _draw_projections(result: ModelMap, figure: Figure) -> None:
     _legend(figure, lines, result)
 
 
-def _draw_progress(result: ModelMap, figure: Figure) -> None:
+def _draw_progress(figure: Figure, result: ModelMap) -> None:
     """Each run's progress against its steps, and its distance to the geodesic against progress."""
-    over_time, sideways = _two_panels(figure)
+    over_time, sideways = figure.subplots(1, 2)
     lines = []
     for run, color, (dash, _) in _styled(result):
         style = {"color": color, "linestyle": dash, "linewidth": 1.3}
@@ -296,7 +243,7 @@ def _draw_progress(result: ModelMap, figure: Figure) -> None:
     _legend(figure, lines, result)
 
 
-def _draw_separations(result: ModelMap, figure: Figure) -> None:
+def _draw_separations(figure: Figure, result: ModelMap) -> None:
     """A heat map of the mean distance between each two runs at equal progress."""
     axes = figure.subplots()
     image = axes.imshow(np.asarray(result.separations), cmap="Blues", interpolation="none")

@@ -1,68 +1,53 @@
 """The report of `neural.free_energy`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-from taskscope.report.blocks import Chart, Columns, Definitions, Notices, Page, Section, Table
-from taskscope.report.numbers import MISSING, count, number
-from taskscope.report.pages.neural import parts
+from taskscope.core.arrays import Array
+from taskscope.neural.energy.surface import FreeEnergySurface
+from taskscope.report.charts import RULE, Axes
+from taskscope.report.numbers import count, number, share
+from taskscope.report.page import Page
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from taskscope.core.arrays import Array
-    from taskscope.neural.energy.surface import FreeEnergySurface
-
-_TERMS = [
-    ("Rate, R", "The nats that the code spends on an input."),
-    ("Distortion, D", "The squared error of the decoded input, summed over its features."),
-    ("Loss, C", "The error of the label that is read from the code."),
-    ("Free energy, F", "The least R + a D + b C. Its derivatives by a and b are D and C."),
-    ("Specific heat", "-a² dD/da or -b² dC/db: how far D or C gives way to its own weight."),
-]
+_TERMS = {
+    "Rate, R": "The nats that the code spends on an input.",
+    "Distortion, D": "The squared error of the decoded input, summed over its features.",
+    "Loss, C": "The error of the label that is read from the code.",
+    "Free energy, F": "The least R + a D + b C. Its derivatives by a and b are D and C.",
+    "Specific heat": "-a² dD/da or -b² dC/db: how far D or C gives way to its own weight.",
+}
+_DERIVATIVES = (
+    "At equilibrium dD/db equals dC/da, so their gap shows the error of the estimates. "
+    "Moving the weights in the ratio db/da keeps C the same."
+)
 
 
 def page(result: FreeEnergySurface) -> Page:
     """Rate, distortion, loss and free energy at each point of the grid, and their derivatives."""
+    terms = result.rate, result.distortion, result.classification_loss, result.free_energy
     plain, derived = [], []
     for at in np.ndindex(result.rate.shape):
-        terms = result.rate, result.distortion, result.classification_loss, result.free_energy
-        right = result.accuracy[at]
-        plain.append(
-            [
-                _point(result, at),
-                *(number(float(values[at])) for values in (*terms, result.validation_loss)),
-                MISSING if np.isnan(right) else f"{right:.1%}",
-            ]
-        )
+        values = [number(float(term[at])) for term in (*terms, result.validation_loss)]
+        plain.append([_point(result, at), *values, share(float(result.accuracy[at]))])
         if np.isfinite(result.hessian[at]).all():
-            values = *result.hessian[at].ravel(), *result.specific_heat[at], result.iso_slope[at]
-            derived.append([_point(result, at), *(number(float(value), 2) for value in values)])
-    header = ["a, b", "R", "D", "C", "F", "Validation C", "Accuracy"]
-    second = ["a, b", "dD/da", "dD/db", "dC/da", "dC/db", "Heat of D", "Heat of C", "db/da"]
-    caption = (
-        "At equilibrium dD/db equals dC/da, so their gap shows the error of the estimates. "
-        "Moving the weights in the ratio db/da keeps C the same."
-    )
-    charts = [
-        _chart(result, result.distortion, "Distortion", "What rate buys in reconstruction."),
-        _chart(result, result.classification_loss, "Loss", "What it buys in the labels' loss."),
-    ]
-    return Page(
-        title="Free energy of a representation",
-        lead=_lead(result),
-        facts=[count(result.rate.size, "model"), count(result.settings["rows"], "training row")],
-        sections=[
-            Section("Warnings", [Notices(result.warnings)]),
-            Section("The surface", [Columns(charts), Table(header, plain)]),
-            Section("Second derivatives", [Table(second, derived, caption)]),
-            Section("Terms", [Definitions(_TERMS)]),
-            parts.settings(result),
-        ],
-    )
+            second = *result.hessian[at].ravel(), *result.specific_heat[at], result.iso_slope[at]
+            derived.append([_point(result, at), *(number(float(value), 2) for value in second)])
+
+    facts = [count(result.rate.size, "model"), count(result.settings["rows"], "training row")]
+    page = Page("Free energy of a representation", _lead(result), facts)
+    page.section("Warnings").warnings(result.warnings)
+    page.section("The surface")
+    for term, label, caption in (
+        (result.distortion, "Distortion", "What rate buys in reconstruction."),
+        (result.classification_loss, "Loss", "What it buys in the labels' loss."),
+    ):
+        caption += " A gray line joins models of one weight a."
+        page.half().chart(caption, _draw, result, term, label)
+    page.table(["a, b", "R", "D", "C", "F", "Validation C", "Accuracy"], plain)
+    header = ["a, b", "dD/da", "dD/db", "dC/da", "dC/db", "Heat of D", "Heat of C", "db/da"]
+    page.section("Second derivatives").table(header, derived, _DERIVATIVES)
+    page.section("Terms").terms(_TERMS)
+    page.settings(result.settings)
+    return page
 
 
 def _point(result: FreeEnergySurface, at: tuple[int, ...]) -> str:
@@ -81,16 +66,10 @@ def _lead(result: FreeEnergySurface) -> str:
     )
 
 
-def _chart(result: FreeEnergySurface, values: Array, label: str, caption: str) -> Chart:
-    def draw(figure: Figure) -> None:
-        from taskscope.report.charts import RULE
-
-        axes = figure.subplots()
-        axes.plot(result.rate.T, values.T, color=RULE)
-        for column, weight in enumerate(result.classification_weights):
-            axes.plot(result.rate[:, column], values[:, column], "o-", label=f"b = {weight:g}")
-        axes.set(xlabel="Rate, nats", ylabel=label)
-        axes.grid(visible=False)
-        axes.legend()
-
-    return Chart(draw, f"{caption} A gray line joins models of one weight a.", width=4.2)
+def _draw(axes: Axes, result: FreeEnergySurface, values: Array, label: str) -> None:
+    axes.plot(result.rate.T, values.T, color=RULE)
+    for column, weight in enumerate(result.classification_weights):
+        axes.plot(result.rate[:, column], values[:, column], "o-", label=f"b = {weight:g}")
+    axes.set(xlabel="Rate, nats", ylabel=label)
+    axes.grid(visible=False)
+    axes.legend()

@@ -1,18 +1,11 @@
 """The report of `neural.iso_classification`."""
 
-from __future__ import annotations
-
-import math
-from typing import TYPE_CHECKING, Any
-
-from taskscope.report.blocks import Badge, Cell, Chart, Columns, Notices, Page, Section, Table, Tone
-from taskscope.report.numbers import MISSING, count, number, percent
-from taskscope.report.pages.neural import parts
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from taskscope.neural.energy.process import IsoClassification
+from taskscope.neural.energy.process import IsoClassification
+from taskscope.report.cells import Badge, Rows, Tone
+from taskscope.report.charts import BAND, PALETTE, Axes
+from taskscope.report.numbers import count, number, percent, share
+from taskscope.report.page import Page
+from taskscope.report.pages.neural.curves import curves
 
 _TONES: dict[str, Tone] = {"held": "good", "above": "bad", "below": "caution"}
 
@@ -26,6 +19,16 @@ def page(result: IsoClassification) -> Page:
     lead = f"The {steering} loss stayed {goal} at all {stages} stages."
     if missed:
         lead = f"The {steering} loss was not held {goal} at {missed} of {stages} stages."
+    facts = [count(stages, "stage"), count(int(result.updates.sum()), "update")]
+    page = Page("Iso-classification", lead, facts, "good" if result.held else "caution")
+    page.section("Warnings").warnings(result.warnings)
+
+    caption = "The loss on the way, and the band in which it counts as held."
+    page.section("The path").half().chart(caption, _draw_loss, result)
+    steered, caption = {"": result.classification_weight}, "The weight that the steering chose."
+    axes = {"xlabel": "Stage", "ylabel": "Classification weight, b", "yscale": "log"}
+    curves(page, steered, caption, None, 0, **axes)
+
     columns = {
         "a": result.distortion_weight,
         "b": result.classification_weight,
@@ -34,52 +37,25 @@ def page(result: IsoClassification) -> Page:
         "Loss": result.classification_loss,
         "Training loss": result.train_loss,
     }
-    rows: list[list[Cell]] = [
-        [
-            f"{result.progress[at]:.2f}",
-            Badge(status, _TONES[status]),
-            *(number(values[at]) for values in columns.values()),
-            MISSING if math.isnan(result.accuracy[at]) else f"{result.accuracy[at]:.1%}",
-        ]
-        for at, status in enumerate(result.status)
-    ]
+    rows: Rows = []
+    for at, status in enumerate(result.status):
+        values = *(number(one[at]) for one in columns.values()), share(result.accuracy[at])
+        rows.append([f"{result.progress[at]:.2f}", Badge(status, _TONES[status]), *values])
     caption = (
         "a weighs the distortion and b the loss. Accuracy is that of the task at the end of the "
         f"path, on the {steering} rows that steered. Test the model on other rows."
     )
-    axes: dict[str, Any] = {
-        "xlabel": "Stage",
-        "ylabel": "Classification weight, b",
-        "yscale": "log",
-    }
-    steered = {"": result.classification_weight}
-    weight = parts.curves(steered, "The weight that the steering chose.", first=0, **axes)
-    return Page(
-        title="Iso-classification",
-        lead=lead,
-        facts=[count(stages, "stage"), count(int(result.updates.sum()), "update")],
-        tone="good" if result.held else "caution",
-        sections=[
-            Section("Warnings", [Notices(result.warnings)]),
-            Section("The path", [Columns([_loss(result), weight])]),
-            Section("Stages", [Table(["t", "Status", *columns, "Accuracy"], rows, caption)]),
-            parts.settings(result),
-        ],
-    )
+    page.section("Stages").table(["t", "Status", *columns, "Accuracy"], rows, caption)
+    page.settings(result.settings)
+    return page
 
 
-def _loss(result: IsoClassification) -> Chart:
-    def draw(figure: Figure) -> None:
-        from taskscope.report.charts import TONES
-
-        axes = figure.subplots()
-        slack = result.level * result.settings["tolerance"]
-        low = max(result.level - slack, 0) if result.settings["two_sided"] else 0
-        axes.axhspan(low, result.level + slack, color=TONES["good"], alpha=0.15, linewidth=0)
-        if result.settings["validation_rows"]:
-            axes.plot(result.progress, result.classification_loss, "o-", label="Validation")
-        axes.plot(result.progress, result.train_loss, "o-", label="Training")
-        axes.set(xlabel="Progress, t", ylabel="Loss", ylim=(0, None))
-        axes.legend()
-
-    return Chart(draw, "The loss on the way, and the band in which it counts as held.", width=4.2)
+def _draw_loss(axes: Axes, result: IsoClassification) -> None:
+    slack = result.level * result.settings["tolerance"]
+    low = max(result.level - slack, 0) if result.settings["two_sided"] else 0
+    axes.axhspan(low, result.level + slack, color=PALETTE[2], **BAND)
+    if result.settings["validation_rows"]:
+        axes.plot(result.progress, result.classification_loss, "o-", label="Validation")
+    axes.plot(result.progress, result.train_loss, "o-", label="Training")
+    axes.set(xlabel="Progress, t", ylabel="Loss", ylim=(0, None))
+    axes.legend()

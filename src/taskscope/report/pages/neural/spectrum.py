@@ -1,24 +1,9 @@
 """The report of a network's spectrum."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-from taskscope.report.blocks import (
-    Block,
-    Details,
-    KeyFigure,
-    KeyFigures,
-    Notices,
-    Page,
-    Section,
-    Table,
-)
-from taskscope.report.numbers import count, number
-from taskscope.report.pages.theory.spectrum_parts import chart, definitions, share
-
-if TYPE_CHECKING:
-    from taskscope.neural import Spectrum
+from taskscope.neural.curvature.spectra import Spectrum
+from taskscope.report.numbers import count, number, small_share
+from taskscope.report.page import Page
+from taskscope.report.pages.theory.spectrum_inputs import sloppiness
 
 _NAMES = {
     "fisher": "Fisher information",
@@ -38,13 +23,11 @@ _LISTED = 20
 
 
 def page(result: Spectrum) -> Page:
-    """The finding, the spectrum's `blocks` and the warnings."""
-    return Page(
-        title=f"Spectrum of the {_NAMES[result.matrix]}",
-        lead=finding(result),
-        facts=[count(result.rows, "row"), count(result.dimension, "direction")],
-        sections=[Section("", blocks(result)), Section("Warnings", [Notices(result.warnings)])],
-    )
+    facts = [count(result.rows, "row"), count(result.dimension, "direction")]
+    page = Page(f"Spectrum of the {_NAMES[result.matrix]}", finding(result), facts)
+    write(page, result)
+    page.section("Warnings").warnings(result.warnings)
+    return page
 
 
 def finding(result: Spectrum) -> str:
@@ -52,31 +35,24 @@ def finding(result: Spectrum) -> str:
     measures = result.sloppiness
     return (
         f"{_stiff(result).capitalize()} of the {result.dimension:,} directions "
-        f"({share(measures.stiff_share)}) are stiff in the {_NAMES[result.matrix]}: only there do "
-        f"{result.rows:,} rows outweigh a prior of precision {number(measures.precision)}."
+        f"({small_share(measures.stiff_share)}) are stiff in the {_NAMES[result.matrix]}: only "
+        f"there do {result.rows:,} rows outweigh a prior of precision {number(measures.precision)}."
     )
 
 
-def blocks(result: Spectrum) -> list[Block]:
+def write(page: Page, result: Spectrum) -> None:
     """The key figures, the chart of eigenvalues, the measures of sloppiness and the top values."""
     measures, values = result.sloppiness, result.eigenvalues
-    figures = [
-        KeyFigure("Stiff directions", _stiff(result), f"of {result.dimension:,}"),
-        KeyFigure("Largest eigenvalue", number(values[0])),
-    ]
+    page.key_figure("Stiff directions", _stiff(result), f"of {result.dimension:,}")
+    page.key_figure("Largest eigenvalue", number(values[0]))
     if measures.decades is not None:
-        figures.append(KeyFigure("Decades spanned", number(measures.decades, 2), "by those shown"))
+        page.key_figure("Decades spanned", number(measures.decades, 2), "by those shown")
     caption = f"Eigenvalues of the {_NAMES[result.matrix]}: {_METHODS[result.method]}."
-    ranked = [(str(rank), number(value, 5)) for rank, value in enumerate(values[:_LISTED], 1)]
-    return [
-        KeyFigures(figures),
-        chart(values, caption, threshold=measures.threshold, counts=result.counts),
-        Details("Measures of sloppiness", [definitions(measures)]),
-        Details(
-            "Largest eigenvalues",
-            [Table(["Rank", "Eigenvalue"], ranked if result.counts is None else [])],
-        ),
-    ]
+    sloppiness(page, measures, values, caption, measures.threshold, result.counts)
+    if result.counts is None:
+        ranked = [(str(rank), number(value, 5)) for rank, value in enumerate(values[:_LISTED], 1)]
+        page.folded("Largest eigenvalues").table(["Rank", "Eigenvalue"], ranked)
+        page.print(f"Largest eigenvalues: {'  '.join(map(number, values[:5]))}")
 
 
 def _stiff(result: Spectrum) -> str:

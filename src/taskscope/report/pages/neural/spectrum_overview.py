@@ -7,12 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from taskscope.core.errors import Notice
 from taskscope.core.plain import plain
-from taskscope.report import terminal
-from taskscope.report.blocks import Notices, Page, Paragraph, Section
-from taskscope.report.numbers import number
-from taskscope.report.pages.neural import spectrum
+from taskscope.report.page import Page
 from taskscope.report.pages.theory import redundancy, spectrum_inputs
-from taskscope.report.pages.theory.spectrum_parts import share
+from taskscope.report.terminal import wrap
 
 if TYPE_CHECKING:
     from taskscope.neural import Spectrum
@@ -43,46 +40,21 @@ class Overview:
 
 def page(result: Overview) -> Page:
     """A section on the inputs, and one each on redundancy and curvature if they were measured."""
-    sections = [
-        Section("Warnings", [Notices(result.warnings)]),
-        Section("Inputs", spectrum_inputs.blocks(result.inputs)),
-    ]
+    lead, facts = spectrum_inputs.finding(result.inputs), spectrum_inputs.facts(result.inputs)
+    page = Page(f"Directions that matter in {result.data}", lead, facts)
+    page.section("Warnings").warnings(result.warnings)
+    spectrum_inputs.write(page.section("Inputs"), result.inputs)
     if probes := result.redundancy:
-        finding = Paragraph(redundancy.finding(probes))
-        sections.append(Section("Redundancy", [finding, *redundancy.blocks(probes)]))
+        page.section("Redundancy").text(finding := redundancy.finding(probes))
+        page.print("Redundancy", wrap(finding))
+        redundancy.write(page, probes)
     if network := result.network:
-        finding = Paragraph(spectrum.finding(network))
-        sections.append(Section(_network_title(result), [finding, *spectrum.blocks(network)]))
-    return Page(
-        title=f"Directions that matter in {result.data}",
-        lead=spectrum_inputs.finding(result.inputs),
-        facts=spectrum_inputs.facts(result.inputs),
-        sections=sections,
-    )
+        from taskscope.report.pages.neural import spectrum  # which needs PyTorch
 
-
-def summary(result: Overview) -> str:
-    """The finding of each part, with the probes' scores and the top eigenvalues, as text."""
-    lines = ["Inputs", terminal.wrap(spectrum_inputs.finding(result.inputs))]
-    if probes := result.redundancy:
-        rows = [
-            (
-                probe.band,
-                f"{probe.dimensions:,}",
-                share(probe.variance_share),
-                redundancy.score(probes, probe.score),
-            )
-            for probe in map(probes.probe, ("top", "middle", "bottom", "random", "all"))
-        ]
-        header = ["subspace", "directions", "variance", redundancy.score_name(probes)]
-        finding = terminal.wrap(redundancy.finding(probes))
-        lines += ["", "Redundancy", finding, "", terminal.table(header, rows)]
-    if network := result.network:
-        lines += ["", _network_title(result), terminal.wrap(spectrum.finding(network))]
-        if network.counts is None:
-            lines.append(f"Largest eigenvalues: {'  '.join(map(number, network.eigenvalues[:5]))}")
-    return "\n".join(lines)
-
-
-def _network_title(result: Overview) -> str:
-    return f"The network {result.model}" if result.model else "A perceptron trained on these rows"
+        title = (
+            f"The network {result.model}" if result.model else "A perceptron trained on these rows"
+        )
+        page.section(title).text(finding := spectrum.finding(network))
+        page.print(title, wrap(finding))
+        spectrum.write(page, network)
+    return page

@@ -1,137 +1,90 @@
 """The report of `ModelZoo.evaluate`."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
-from taskscope.report.blocks import (
-    Chart,
-    Definitions,
-    Details,
-    KeyFigure,
-    KeyFigures,
-    Notices,
-    Page,
-    Section,
-    Table,
-    Tone,
-)
-from taskscope.report.numbers import MISSING, count
+from taskscope.neural.zoo.evaluation import ZooEvaluation
+from taskscope.report.cells import Tone, tone_of
+from taskscope.report.charts import PALETTE, Axes
+from taskscope.report.numbers import MISSING, count, share
+from taskscope.report.page import Page
 from taskscope.report.terminal import shorten
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from taskscope.neural.zoo.evaluation import ZooEvaluation
-
 _MOST_NAMED = 8
-_TERMS = [
-    ("Episode", "The arrival of one task, or of several at once."),
-    ("Isolated", "As many networks as the zoo has for a task, each trained on that task alone."),
-    ("Forward transfer", "A task's accuracy on arrival, less that of isolated networks."),
-    ("Gain from sharing", "Its accuracy now, less that of isolated networks."),
-    ("Backward transfer", "Its accuracy now, less that on arrival."),
-    ("Forgetting", "Its best accuracy so far, less that now."),
-    (
-        "Standard error",
-        "From the test rows alone. Training with another seed moves the figures too.",
-    ),
-]
+_TERMS = {
+    "Episode": "The arrival of one task, or of several at once.",
+    "Isolated": "As many networks as the zoo has for a task, each trained on that task alone.",
+    "Forward transfer": "A task's accuracy on arrival, less that of isolated networks.",
+    "Gain from sharing": "Its accuracy now, less that of isolated networks.",
+    "Backward transfer": "Its accuracy now, less that on arrival.",
+    "Forgetting": "Its best accuracy so far, less that now.",
+    "Standard error": "From the test rows alone. Training with another seed moves the figures too.",
+}
 
 
 def page(result: ZooEvaluation) -> Page:
     """Accuracy, forgetting, transfer and the gain from sharing, overall and by task."""
-
-    def figure(label: str, measure: str) -> KeyFigure:
-        value, error = getattr(result, measure), result.errors[measure]
+    tasks, tone = result.tasks, _tone(result, "sharing_gain")
+    tested = f"{count(len(tasks), 'task')} tested on {count(int(tasks['rows'].sum()), 'row')}"
+    facts = [tested, count(len(result.members), "member"), count(len(result.history), "episode")]
+    page = Page("Model Zoo", _lead(result, tone), facts, tone)
+    page.key_figure("Accuracy", share(result.accuracy), "the mean over tasks")
+    page.key_figure("Forgetting", _points(result.forgetting).lstrip("+"), "points below the best")
+    measures = {"Forward transfer": "forward_transfer", "Gain from sharing": "sharing_gain"}
+    for label, measure in measures.items():
+        error = result.errors[measure]
         note = "" if math.isnan(error) else f"points, standard error {100 * error:.1f}"
-        return KeyFigure(label, _points(value), note, _tone(value, error))
+        page.key_figure(label, _points(getattr(result, measure)), note, _tone(result, measure))
+    page.warnings(result.warnings)
+    if len(result.history) > 1:
+        caption = "A line for each task. It moves only when a new member revisits the task."
+        page.section("As tasks arrived").chart(caption, _draw_history, result)
 
-    figures = [
-        KeyFigure("Accuracy", _share(result.accuracy), "the mean over tasks"),
-        KeyFigure("Forgetting", _points(result.forgetting).lstrip("+"), "points below the best"),
-        figure("Forward transfer", "forward_transfer"),
-        figure("Gain from sharing", "sharing_gain"),
-    ]
-    changes = ["sharing_gain", "forward_transfer", "backward_transfer"]
-    rows = [
-        [
-            shorten(name, 40),
-            f"{int(task['members']):,}",
-            _share(task["accuracy"]),
-            _share(task["isolated"]),
-            *(_points(task[change]) for change in changes),
-            _points(task["forgetting"]).lstrip("+"),
-        ]
-        for name, task in result.tasks.iterrows()
-    ]
-    header = ["Task", "Members", "Accuracy", "Isolated", "Gain from sharing"]
-    header += ["Forward transfer", "Backward transfer", "Forgetting"]
-    members = [
-        [str(place), ", ".join(shorten(name, 40) for name in tasks)]
-        for place, tasks in enumerate(result.members, start=1)
-    ]
-    tone = _tone(result.sharing_gain, result.errors["sharing_gain"])
-    return Page(
-        title="Model Zoo",
-        lead=_lead(result, tone),
-        tone=tone,
-        facts=[
-            f"{count(len(rows), 'task')} tested on {count(int(result.tasks['rows'].sum()), 'row')}",
-            count(len(members), "member"),
-            count(len(result.history), "episode"),
-        ],
-        sections=[
-            Section("", [KeyFigures(figures), Notices(result.warnings)]),
-            Section("As tasks arrived", [_chart(result)] if len(result.history) > 1 else []),
-            Section(
-                "By task",
-                [
-                    Table(header, rows, "Differences are in points of accuracy.", cards=True),
-                    Details("What each member learned", [Table(["Member", "Tasks"], members)]),
-                ],
-            ),
-            Section("How to read this", [Definitions(_TERMS)]),
-        ],
-    )
+    columns = {
+        "Task": [shorten(name, 40) for name in tasks.index],
+        "Members": tasks["members"].map("{:,.0f}".format),
+        "Accuracy": tasks["accuracy"].map(share),
+        "Isolated": tasks["isolated"].map(share),
+        "Gain from sharing": tasks["sharing_gain"].map(_points),
+        "Forward transfer": tasks["forward_transfer"].map(_points),
+        "Backward transfer": tasks["backward_transfer"].map(_points),
+        "Forgetting": tasks["forgetting"].map(_points).str.lstrip("+"),
+    }
+    rows, caption = zip(*columns.values(), strict=True), "Differences are in points of accuracy."
+    page.section("By task").table(list(columns), rows, caption, cards=True)
+    learned = (", ".join(shorten(name, 40) for name in own) for own in result.members)
+    members = [(str(place), names) for place, names in enumerate(learned, 1)]
+    page.folded("What each member learned").table(["Member", "Tasks"], members)
+    page.section("How to read this").terms(_TERMS)
+    return page
 
 
 def _lead(result: ZooEvaluation, tone: Tone) -> str:
     """The mean accuracy, compared with that of isolated networks if they were trained."""
-    start = f"The zoo's mean accuracy is {_share(result.accuracy)}"
+    start = f"The zoo's mean accuracy is {share(result.accuracy)}"
     if math.isnan(result.sharing_gain):
         return f"{start}."
     if tone == "neutral":
         return f"{start}, which these rows cannot tell from that of as many isolated networks."
-    side = "above" if tone == "good" else "below"
-    size = 100 * abs(result.sharing_gain)
+    size, side = 100 * abs(result.sharing_gain), "above" if tone == "good" else "below"
     return f"{start}, {size:.1f} points {side} that of as many isolated networks."
 
 
-def _chart(result: ZooEvaluation) -> Chart:
+def _draw_history(axes: Axes, result: ZooEvaluation) -> None:
     history = 100 * result.history
-    named = history.shape[1] <= _MOST_NAMED
-
-    def draw(figure: Figure) -> None:
-        axes = figure.subplots()
-        style = {} if named else {"color": "#2463a6", "alpha": 0.5, "linewidth": 1}
-        lines = axes.plot(history.index, history.to_numpy(), marker="o", markersize=3, **style)  # type: ignore[arg-type]
-        axes.set(xlabel="Episode", ylabel="Accuracy, %")
-        axes.locator_params(axis="x", integer=True)
-        if named:
-            figure.legend(lines, [shorten(n, 24) for n in history], loc="outside right upper")
-
-    return Chart(draw, "A line for each task. It moves only when a new member revisits the task.")
-
-
-def _share(value: float) -> str:
-    return MISSING if math.isnan(value) else f"{value:.1%}"
+    lines = axes.plot(history.index, history.to_numpy(), marker="o", markersize=3)
+    axes.set(xlabel="Episode", ylabel="Accuracy, %")
+    axes.locator_params(axis="x", integer=True)
+    if len(lines) <= _MOST_NAMED:
+        axes.figure.legend(lines, [shorten(n, 24) for n in history], loc="outside right upper")
+    else:
+        for line in lines:
+            line.set(color=PALETTE[0], alpha=0.5, linewidth=1)
 
 
 def _points(value: float) -> str:
     return MISSING if math.isnan(value) else f"{100 * value:+z.1f}".replace("+0.0", "0.0")
 
 
-def _tone(value: float, error: float) -> Tone:
-    return "good" if value > 2 * error else "bad" if value < -2 * error else "neutral"
+def _tone(result: ZooEvaluation, measure: str) -> Tone:
+    value, margin = getattr(result, measure), 2 * result.errors[measure]
+    return tone_of(value - margin, value + margin)

@@ -1,18 +1,11 @@
 """The accuracy metric's calls, in the terminal and as a table."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
+import pandas as pd
 
 from taskscope.report.numbers import percent
 from taskscope.report.terminal import table, wrap
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from taskscope.theory.sharing.metric import AccuracyMetric
+from taskscope.theory.sharing.metric import AccuracyMetric
 
 _CALLS = np.array(["hurts", "no call", "helps"])
 

@@ -1,94 +1,63 @@
-"""The teacher-student study: as a page, a summary and a table."""
+"""The teacher-student study: as a page and a table."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from taskscope.report import terminal
-from taskscope.report.blocks import (
-    Badge,
-    Cell,
-    Chart,
-    Columns,
-    Noted,
-    Page,
-    Paragraph,
-    Section,
-    Table,
-    Tone,
-    Whisker,
-)
-from taskscope.report.numbers import count, gain, number, span
+from taskscope.report.cells import Badge, Noted, Rows, Scale, Tone, ranged, tone_of
+from taskscope.report.charts import BAND, Axes
+from taskscope.report.numbers import count, gain, number
+from taskscope.report.page import Page, as_text
 from taskscope.report.pages.theory.sharing import draw_phase
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from taskscope.theory.teacher.study import TeacherStudy
+from taskscope.report.terminal import wrap
+from taskscope.theory.teacher.study import TeacherStudy
 
 _TONES: dict[str, Tone] = {"holds": "good", "fails": "bad", "unclear": "caution"}
-_HEADER = ["Relatedness", "Label fidelity", "Rows", "Ideal", "Simulated", "Accuracy"]
 _UNFINISHED = "* Most students were still improving at the last step, so speed counts here too."
+_TIME = "Time (learning rate times steps)"
+_TOO_SMALL = 5e-4  # nats, which would be shown as 0
 
 
 def page(study: TeacherStudy) -> Page:
     """The benefit of a source with infinite and with finite data, and the published claims."""
-    settings = study.settings
-    dots = " Dots are trained networks, with two standard errors." if settings["runs"] else ""
-    curves = [
-        _curve(study, "loss", "Loss on clean labels", "The target's cross-entropy." + dots),
-        _curve(study, "singular_value", "Singular value", "How far each mode has been learned."),
+    settings, curve, trained = study.settings, study.dynamics, bool(study.settings["runs"])
+    facts = [
+        count(settings["classes"], "class"),
+        f"relatedness {settings['relatedness']:g}",
+        "label fidelity {:g} and {:g}".format(*settings["label_fidelity"]),
+        f"depth {settings['depth']}",
+        count(settings["runs"], "simulation") + " per point",
     ]
-    claims: list[list[Cell]] = [
-        [
-            Noted(claim.claim, claim.quantity),
-            Noted(_signed(claim.value), span(claim.low, claim.high, _signed)),
-            Badge(claim.finding, _TONES[claim.finding]),
-        ]
-        for claim in study.claims
-    ]
-    return Page(
-        title="What does a second task do for a classifier?",
-        lead=_finding(study),
-        facts=[
-            count(settings["classes"], "class", "classes"),
-            f"relatedness {settings['relatedness']:g}",
-            "label fidelity {:g} and {:g}".format(*settings["label_fidelity"]),
-            f"depth {settings['depth']}",
-            count(settings["runs"], "simulation") + " per point",
-        ],
-        sections=[
-            Section("With infinite data", [Columns(curves), _bounds(study), _phase(study)]),
-            Section("With finite data", _finite(study) if study.cells else []),
-            Section(
-                "The published takeaways, in these runs",
-                [Table(["Claim", "Measured, with 95% interval", "Finding"], claims, cards=True)],
-            ),
-        ],
+    page = Page("What does a second task do for a classifier?", _lead(study), facts)
+    dots = " Dots are trained networks, with two standard errors." * trained
+    pair = page.section("With infinite data").half()
+    pair.chart("The target's cross-entropy." + dots, _curve, study, "loss", "Loss on clean labels")
+    pair.chart(
+        "How far each mode has been learned.", _curve, study, "singular_value", "Singular value"
     )
-
-
-def summary(study: TeacherStudy) -> str:
-    """The finding and the losses over time, then any finite-data results and claims, as text."""
-    curve, simulated = study.dynamics, study.simulated
+    caption = "The benefit at each fixed time, between the bounds that convexity gives."
+    page.chart(caption, _bounds, study, height=2.4, phone=True)
+    caption = f"The benefit at time {study.phase.time:g}, when the student alone is halfway down."
+    caption += " Dots are trained networks, on the same color scale." * trained
+    page.chart(caption, _phase, study, height=4, phone=True)
     columns = {"time": curve.times, "loss alone": curve.alone_loss, "with source": curve.loss}
-    if study.settings["runs"]:
-        columns["simulated alone"] = simulated["alone_loss"].mean
-        columns["simulated with source"] = simulated["loss"].mean
-    rows = [list(map(number, row)) for row in np.transpose(list(columns.values()))[::10]]
-    parts = [terminal.wrap(_finding(study)), terminal.table(list(columns), rows)]
+    if trained:
+        columns["simulated alone"] = study.simulated["alone_loss"].mean
+        columns["simulated with source"] = study.simulated["loss"].mean
+    page.print(as_text(list(columns), pd.DataFrame(columns)[::10].map(number).to_numpy()))
+
     if study.cells:
-        findings = [
-            terminal.wrap(claim.claim, prefix=f"{claim.finding:9}") for claim in study.claims
-        ]
-        header = [name.lower() for name in _HEADER]
-        parts += [terminal.wrap(_setup(study)), terminal.table(header, _cells(study))]
-        parts += [_UNFINISHED] * any(cell.unfinished > 0.5 for cell in study.cells)
-        parts.append("\n".join(findings))
-    return "\n\n".join(parts)
+        _finite(page.section("With finite data"), study)
+    claims: Rows = []
+    for one in study.claims:
+        measured = ranged(one.value, one.low, one.high, _signed)
+        finding = Badge(one.finding, _TONES[one.finding])
+        claims.append([Noted(one.claim, one.quantity), measured, finding])
+    header = ["Claim", "Measured, with 95% interval", "Finding"]
+    page.section("The published takeaways, in these runs").table(header, claims, cards=True)
+    page.print(*(wrap(claim.claim, prefix=f"{claim.finding:9}") for claim in study.claims))
+    return page
 
 
 def table(study: TeacherStudy) -> pd.DataFrame:
@@ -116,33 +85,23 @@ def table(study: TeacherStudy) -> pd.DataFrame:
         | dict(zip(names, map(np.ravel, np.broadcast_arrays(*grids)), strict=True))
     )
     for cell in study.cells:
-        values = (
-            cell.relatedness,
-            *cell.label_fidelity,
-            cell.ideal,
-            cell.benefit,
-            cell.standard_error,
-        )
-        parts.append(
-            {"quantity": ["best_time_benefit"], **dict(zip(names, values, strict=True))}
-            | {"target_rows": cell.rows[0], "source_rows": cell.rows[1]}
-        )
+        measured = cell.ideal, cell.benefit, cell.standard_error
+        values = dict(zip(names, (cell.relatedness, *cell.label_fidelity, *measured), strict=True))
+        sizes = {"target_rows": cell.rows[0], "source_rows": cell.rows[1]}
+        parts.append({"quantity": ["best_time_benefit"]} | values | sizes)
     return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
 
 
 def _signed(value: float) -> str:
-    return f"{round(value, 3) or 0:+.3f}"
+    return f"{value:+z.3f}"
 
 
-def _finding(study: TeacherStudy) -> str:
-    curve = study.dynamics
+def _lead(study: TeacherStudy) -> str:
+    benefit, times = study.dynamics.benefit, study.dynamics.times
     changes = [
-        f"{verb} by up to {abs(curve.benefit[at]):.3f} nats (at time {number(curve.times[at])})"
-        for verb, at, sign in (
-            ("lower", curve.benefit.argmax(), 1),
-            ("higher", curve.benefit.argmin(), -1),
-        )
-        if sign * curve.benefit[at] >= 5e-4
+        f"{verb} by up to {abs(benefit[at]):.3f} nats (at time {number(times[at])})"
+        for verb, at, sign in (("lower", benefit.argmax(), 1), ("higher", benefit.argmin(), -1))
+        if sign * benefit[at] >= _TOO_SMALL
     ]
     if not changes:
         return "With infinite data, this source does not change the target's learning curve."
@@ -152,86 +111,53 @@ def _finding(study: TeacherStudy) -> str:
     )
 
 
-def _setup(study: TeacherStudy) -> str:
+def _finite(page: Page, study: TeacherStudy) -> None:
+    """The setup and the benefit in each cell, with a bar of two standard errors each way."""
     kinds = {name: study.settings[name].replace("relu", "ReLU") for name in ("student", "teacher")}
-    return (
+    setup = (
         f"The fall in the least test loss over training, for {kinds['student']} students of "
         f"{kinds['teacher']} teachers of rank {study.settings['rank']} in "
         f"{study.settings['features']} features. Pairs are target, source. The ideal is the theory "
         "of the best linear blend, which cannot show interference."
     )
-
-
-def _cells(study: TeacherStudy) -> list[list[str]]:
-    return [
-        [
-            f"{cell.relatedness:.1f}",
-            "{:.3g}, {:.3g}".format(*cell.label_fidelity),
-            "{}, {}".format(*cell.rows),
-            _signed(cell.ideal),
-            f"{_signed(cell.benefit)} ({cell.standard_error:.3f})" + "*" * (cell.unfinished > 0.5),
-            gain(cell.accuracy_benefit),
-        ]
-        for cell in study.cells
-    ]
-
-
-def _finite(study: TeacherStudy) -> list[Paragraph | Table]:
-    """The setup and the benefit in each cell, with a bar of two standard errors each way."""
-    benefits = np.array([cell.benefit for cell in study.cells])
-    reaches = 2 * np.array([cell.standard_error for cell in study.cells])
-    start, stop = min((benefits - reaches).min(), 0), max((benefits + reaches).max(), 0)
-    rows: list[list[Cell]] = []
-    for texts, value, reach in zip(_cells(study), benefits, reaches, strict=True):
-        tone: Tone = (
-            "good" if value > reach + 5e-4 else "bad" if value < -reach - 5e-4 else "neutral"
+    page.text(setup, printed=True)
+    ends = np.array([one.benefit + one.standard_error * np.array([-2, 2]) for one in study.cells])
+    scale, rows = Scale(min(ends.min(), 0), max(ends.max(), 0)), Rows()
+    for one, (low, high) in zip(study.cells, ends, strict=True):
+        error = f"({one.standard_error:.3f})" + "*" * (one.unfinished > 0.5)
+        tone, says = (
+            tone_of(low - _TOO_SMALL, high + _TOO_SMALL),
+            Noted(_signed(one.benefit), error),
         )
-        text, _, note = texts[4].partition(" ")
-        ends = value - reach, value + reach
-        whisker = Whisker(value, *ends, start=start, stop=stop, tone=tone, text=text, note=note)
-        rows.append([*texts[:4], whisker, texts[5]])
-    caption = f"Standard errors are in brackets. {_UNFINISHED}"
-    return [Paragraph(_setup(study)), Table(_HEADER, rows, caption)]
+        setting = "{:.3g}, {:.3g}".format(*one.label_fidelity), "{}, {}".format(*one.rows)
+        benefits = _signed(one.ideal), scale.whisker(one.benefit, low, high, tone, says)
+        rows.append([f"{one.relatedness:.1f}", *setting, *benefits, gain(one.accuracy_benefit)])
+    header = "Relatedness", "Label fidelity", "Rows", "Ideal", Noted("Simulated", ""), "Accuracy"
+    page.table(header, rows, f"Standard errors are in brackets. {_UNFINISHED}", printed=True)
+    page.print(_UNFINISHED * any(cell.unfinished > 0.5 for cell in study.cells))
 
 
-def _curve(study: TeacherStudy, name: str, label: str, caption: str) -> Chart:
-    def draw(figure: Figure) -> None:
-        axes, times = figure.subplots(), study.dynamics.times
-        for prefix, legend in (("", "with the source"), ("alone_", "alone")):
-            [line] = axes.plot(times, getattr(study.dynamics, prefix + name), label=legend)
-            dots = study.simulated[prefix + name]
-            axes.errorbar(
-                times, dots.mean, 2 * dots.standard_error, fmt="o", color=line.get_color(), ms=3.5
-            )
-        axes.set(xlabel="Time (learning rate times steps)", ylabel=label)
-        axes.legend()
-
-    return Chart(draw, caption, width=4.2)
+def _curve(axes: Axes, study: TeacherStudy, name: str, label: str) -> None:
+    times = study.dynamics.times
+    for prefix, legend in (("", "with the source"), ("alone_", "alone")):
+        [line] = axes.plot(times, getattr(study.dynamics, prefix + name), label=legend)
+        dots, color = study.simulated[prefix + name], line.get_color()
+        axes.errorbar(times, dots.mean, 2 * dots.standard_error, fmt="o", color=color, ms=3.5)
+    axes.set(xlabel=_TIME, ylabel=label)
+    axes.legend()
 
 
-def _bounds(study: TeacherStudy) -> Chart:
-    def draw(figure: Figure) -> None:
-        axes, curve = figure.subplots(), study.dynamics
-        axes.plot(curve.times, curve.benefit)
-        axes.fill_between(curve.times, curve.benefit_low, curve.benefit_high, alpha=0.18, lw=0)
-        axes.set(xlabel="Time (learning rate times steps)", ylabel="Loss saved")
-
-    caption = "The benefit at each fixed time, between the bounds that convexity gives."
-    return Chart(draw, caption, height=2.4, phone_width=4.2)
+def _bounds(axes: Axes, study: TeacherStudy) -> None:
+    curve = study.dynamics
+    axes.plot(curve.times, curve.benefit)
+    axes.fill_between(curve.times, curve.benefit_low, curve.benefit_high, **BAND)
+    axes.set(xlabel=_TIME, ylabel="Loss saved")
 
 
-def _phase(study: TeacherStudy) -> Chart:
+def _phase(axes: Axes, study: TeacherStudy) -> None:
     """The loss that a source saves, against its relatedness and its label fidelity."""
     phase = study.phase
-
-    def draw(figure: Figure) -> None:
-        x, y = np.meshgrid(phase.relatedness, phase.source_fidelity)
-        reach = max(np.abs(phase.benefit).max(), 1e-3)
-        draw_phase(
-            figure, x, y, phase.benefit, phase.simulated.mean, reach=reach, label="Loss saved"
-        )
-        figure.axes[0].set(xlabel="Relatedness", ylabel="Label fidelity of the source")
-
-    caption = f"The benefit at time {phase.time:g}, when the student alone is halfway down."
-    dots = " Dots are trained networks, on the same color scale." if study.settings["runs"] else ""
-    return Chart(draw, caption + dots, height=4, phone_width=4.2)
+    x, y = np.meshgrid(phase.relatedness, phase.source_fidelity)
+    reach = max(np.abs(phase.benefit).max(), 1e-3)
+    draw_phase(axes, x, y, phase.benefit, phase.simulated.mean, reach, "Loss saved")
+    axes.set(xlabel="Relatedness", ylabel="Label fidelity of the source")
