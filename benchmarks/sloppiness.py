@@ -24,7 +24,8 @@ from taskscope.neural.curvature.bounds.certification import Method
 from taskscope.neural.training.loop import cosine, train
 from taskscope.neural.training.losses import predict
 from taskscope.neural.training.networks import perceptron
-from taskscope.theory.spectra import input_spectrum, redundancy
+from taskscope.theory.spectra.inputs import input_spectrum
+from taskscope.theory.spectra.probe import redundancy
 
 PRIOR_ROWS = 5000
 CONFIDENCE = 0.965

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from taskscope.data.runs.recorder import Recorder
     from taskscope.model.storage.model_file import load_model
     from taskscope.model.summaries.summary import load_summary
-    from taskscope.planning.exploration import explore
+    from taskscope.planning.exploration.exploring import explore
     from taskscope.planning.labeling.choosing import choose_labels
     from taskscope.planning.mixtures.search import MixtureSearch
     from taskscope.report import write_report
@@ -67,7 +67,7 @@ _HOMES = {
     "choose_labels": "planning.labeling.choosing",
     "estimate": "advice.estimate.estimating",
     "evaluate": "advice.evaluating",
-    "explore": "planning.exploration",
+    "explore": "planning.exploration.exploring",
     "load_model": "model.storage.model_file",
     "load_summary": "model.summaries.summary",
     "map_runs": "data.runs.reading",

@@ -13,7 +13,8 @@ from taskscope import neural, write_report
 from taskscope.data.encoding.matrix import MatrixEncoder
 from taskscope.data.tasks.loading import load_tasks
 from taskscope.neural.curvature.bounds import sample
-from taskscope.theory.spectra import input_spectrum, redundancy
+from taskscope.theory.spectra.inputs import input_spectrum
+from taskscope.theory.spectra.probe import redundancy
 
 NETWORK = """
 from torch import nn

@@ -5,17 +5,18 @@ from scipy import special, stats
 from sklearn.linear_model import Ridge
 
 from taskscope.subgroups import audit
-from taskscope.subgroups.adapting.recalibration import pulled_least_squares
-from taskscope.subgroups.auditing.auc import Aucs, Ranking
-from taskscope.subgroups.auditing.significance import (
+from taskscope.subgroups.adapting.gains import pulled_least_squares
+from taskscope.subgroups.auditing.estimates import (
+    Aucs,
+    Ranking,
     chi_square,
     equal_shares,
     fisher,
     heterogeneity,
-    holm,
     welch,
 )
-from taskscope.subgroups.rows.partition import Partition
+from taskscope.subgroups.auditing.gaps import holm
+from taskscope.subgroups.rows.predictions import Partition
 
 
 def test_auc_and_delong_variance_have_their_reference_values():

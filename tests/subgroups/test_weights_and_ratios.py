@@ -13,8 +13,8 @@ from taskscope.data.values.codes import missing_codes
 from taskscope.report import html
 from taskscope.subgroups import audit
 from taskscope.subgroups.auditing.estimates import Shares
-from taskscope.subgroups.auditing.ratios import least_ratios, smallest_ratio
-from taskscope.subgroups.rows.partition import Partition
+from taskscope.subgroups.auditing.gaps import least_ratios, smallest_ratio
+from taskscope.subgroups.rows.predictions import Partition
 from tests.subgroups.cases import scored
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 
 def plain(value: Any) -> Any:
@@ -25,3 +25,23 @@ def plain(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if value is None or isinstance(value, str | int) else str(value)
+
+
+class Result:
+    """Gives a dataclass `to_dict`, in version 1 of its format."""
+
+    __slots__ = ()
+    _page: ClassVar[str]  # its module in `report.pages`, if it has a report
+    _derived: ClassVar[tuple[str, ...]] = ()  # properties that count as fields
+    _left_out: ClassVar[tuple[str, ...]] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as plain data, which any JSON writer accepts."""
+        return self._plain()
+
+    def _plain(self, **shown: Any) -> dict[str, Any]:
+        """With some entries as `shown`."""
+        fields = dataclasses.fields(self)  # type: ignore[arg-type]
+        names = [f.name for f in fields if f.name[0] != "_" and f.name not in self._left_out]
+        own = {name: getattr(self, name) for name in (*names, *self._derived)}
+        return {"format": 1, **plain(own | shown)}

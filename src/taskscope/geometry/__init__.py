@@ -1,10 +1,15 @@
 """Models as points in prediction space. Arrays in, arrays out."""
 
 from taskscope.geometry.embedding import inpca
-from taskscope.geometry.geodesics import geodesic, progress
+from taskscope.geometry.geodesics import (
+    geodesic,
+    mean_trajectory,
+    path_length,
+    progress,
+    trajectory_distance,
+)
 from taskscope.geometry.pairwise import distances
 from taskscope.geometry.tables import ignorance, truth
-from taskscope.geometry.trajectories import mean_trajectory, path_length, trajectory_distance
 
 __all__ = [
     "distances",

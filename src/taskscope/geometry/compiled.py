@@ -18,19 +18,8 @@ import numpy as np
 from taskscope.core.arrays import Array
 from taskscope.core.blas import blas_threads
 from taskscope.core.jit import jit
-from taskscope.geometry.lanes import (
-    LANES,
-    add,
-    carry_exponents,
-    divide,
-    load,
-    multiply,
-    multiply_add,
-    root,
-    spread,
-    store,
-    transpose_quad,
-)
+from taskscope.geometry import lanes
+from taskscope.geometry.lanes import LANES
 from taskscope.geometry.overlaps import Models, sample_blocks
 from taskscope.geometry.tables import FLOOR, SUM_TOLERANCE
 
@@ -53,7 +42,7 @@ def _pack(rows: Array, panels: Array, worker: int, workers: int) -> bool:
     """
     stride, length = panels.shape[2] * LANES, rows.shape[1]
     constants = np.array([0, SCALE], np.float32)
-    zero, scale = spread(constants, 0), spread(constants, 1)
+    zero, scale = lanes.spread(constants, 0), lanes.spread(constants, 1)
     sums = np.empty(LANES, np.float32)
     bad = 0
     for panel in range(worker, len(panels), workers):
@@ -61,7 +50,7 @@ def _pack(rows: Array, panels: Array, worker: int, workers: int) -> bool:
         models = np.minimum(np.arange(panel * LANES, (panel + 1) * LANES), len(rows) - 1)
         starts = models * (rows.strides[0] // rows.itemsize)
         for column in range(0, length - 3, 4):
-            transpose_quad(rows, starts, column, flat)
+            lanes.transpose_quad(rows, starts, column, flat)
         for column in range(length - length % 4, length):
             for lane in range(LANES):
                 flat[column * LANES + lane] = rows[models[lane], column]
@@ -69,13 +58,13 @@ def _pack(rows: Array, panels: Array, worker: int, workers: int) -> bool:
         for first in range(0, length * LANES, stride):
             total = zero
             for k in range(first, first + stride, LANES):
-                total = add(total, load(flat, k))
-            factor = divide(scale, total)
+                total = lanes.add(total, lanes.load(flat, k))
+            factor = lanes.divide(scale, total)
             for k in range(first, first + stride, LANES):
-                roots = root(multiply(load(flat, k), factor))
-                store(flat, k, roots)
-                poison = multiply_add(roots, zero, poison)
-            store(sums, 0, add(total, poison))
+                roots = lanes.root(lanes.multiply(lanes.load(flat, k), factor))
+                lanes.store(flat, k, roots)
+                poison = lanes.multiply_add(roots, zero, poison)
+            lanes.store(sums, 0, lanes.add(total, poison))
             for lane in range(LANES):
                 bad += not abs(sums[lane] - np.float32(1)) <= np.float32(SUM_TOLERANCE)
     return bad == 0
@@ -95,7 +84,7 @@ def _accumulate(
 ) -> None:
     """Multiply one block's overlaps into the (left panel, right panel, lane, lane) products."""
     stride = left.shape[2] * LANES
-    floor = spread(np.full(1, FLOOR * SCALE, np.float32), 0)
+    floor = lanes.spread(np.full(1, FLOOR * SCALE, np.float32), 0)
     for i in range(len(left)):
         for j in range(i + 1 if triangle else len(right)):
             if (i + j) % workers != worker:
@@ -107,22 +96,22 @@ def _accumulate(
                     for sample in range(first, min(first + FACTORS, samples)):
                         sum0 = sum1 = sum2 = sum3 = floor
                         for k in range(sample * stride, (sample + 1) * stride, LANES):
-                            others = load(b, k)
-                            sum0 = multiply_add(spread(a, k + row), others, sum0)
-                            sum1 = multiply_add(spread(a, k + row + 1), others, sum1)
-                            sum2 = multiply_add(spread(a, k + row + 2), others, sum2)
-                            sum3 = multiply_add(spread(a, k + row + 3), others, sum3)
+                            others = lanes.load(b, k)
+                            sum0 = lanes.multiply_add(lanes.spread(a, k + row), others, sum0)
+                            sum1 = lanes.multiply_add(lanes.spread(a, k + row + 1), others, sum1)
+                            sum2 = lanes.multiply_add(lanes.spread(a, k + row + 2), others, sum2)
+                            sum3 = lanes.multiply_add(lanes.spread(a, k + row + 3), others, sum3)
                         _multiply_into(products, at, sum0)
                         _multiply_into(products, at + LANES, sum1)
                         _multiply_into(products, at + 2 * LANES, sum2)
                         _multiply_into(products, at + 3 * LANES, sum3)
                 for row in range(LANES):
-                    carry_exponents(products, powers, row * LANES)
+                    lanes.carry_exponents(products, powers, row * LANES)
 
 
 @jit
 def _multiply_into(products: Array, at: int, factors: Any) -> None:
-    store(products, at, multiply(load(products, at), factors))
+    lanes.store(products, at, lanes.multiply(lanes.load(products, at), factors))
 
 
 def _aligned(shape: tuple[int, ...]) -> Array:

@@ -1,9 +1,13 @@
-"""Intensive principal component analysis (InPCA), after Quinn et al., PNAS 2019."""
+"""Intensive principal component analysis (InPCA), after Quinn et al., PNAS 2019.
+
+For the distances D and the centering matrix L, axis k is sqrt|l_k| times an eigenvector of
+-L D L / 2. An axis whose eigenvalue l_k is negative is time-like.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -12,14 +16,14 @@ import scipy.sparse.linalg
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.checks import count
 from taskscope.core.errors import InputError
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 
 _LARGEST_DENSE = 300
 _NEGLIGIBLE_EIGENVALUE = 1e-10  # relative to the largest
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Embedding:
+class Embedding(Result):
     """Coordinates in which sum_k sign(eigenvalue_k) (x_ik - x_jk)^2 approximates the distances.
 
     Attributes
@@ -32,7 +36,7 @@ class Embedding:
         Of the first 1, 2, ... axes: 1 - sqrt(1 - their share of the squared eigenvalues).
     """
 
-    _page: ClassVar[str] = "geometry.map_embedding"
+    _page = "geometry.map_embedding"
 
     coordinates: Array
     eigenvalues: Array
@@ -57,9 +61,6 @@ class Embedding:
         centered = -0.5 * (gaps - gaps.mean(axis=-1, keepdims=True))
         divisors = np.where(self.eigenvalues == 0, np.inf, self.eigenvalues)
         return np.asarray(centered @ self.coordinates / divisors)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": 1, **plain(self)}
 
 
 def inpca(distances: Any, dimensions: int = 3) -> Embedding:

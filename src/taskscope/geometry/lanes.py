@@ -54,9 +54,8 @@ def load(_: Any, array: Any, at: Any) -> Any:
     """array[at : at + LANES], of a contiguous float32 array."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(
-            _address(context, builder, array, arguments[0], arguments[1], _FLOATS), align=4
-        )
+        address = _address(context, builder, array, arguments[0], arguments[1], _FLOATS)
+        return builder.load(address, align=4)
 
     return _lanes(array, types.intp), emit
 
@@ -66,9 +65,8 @@ def store(_: Any, array: Any, at: Any, values: Any) -> Any:
     """array[at : at + LANES] = values."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(
-            arguments[2], _address(context, builder, array, arguments[0], arguments[1], _FLOATS), 4
-        )
+        address = _address(context, builder, array, arguments[0], arguments[1], _FLOATS)
+        builder.store(arguments[2], address, 4)
 
     return types.void(array, types.intp, _lanes), emit
 
@@ -78,10 +76,10 @@ def spread(_: Any, array: Any, at: Any) -> Any:
     """array[at] in every lane."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        value = builder.load(
-            _address(context, builder, array, arguments[0], arguments[1], ir.FloatType())
+        address = _address(context, builder, array, arguments[0], arguments[1], ir.FloatType())
+        first = builder.insert_element(
+            _FLOATS(ir.Undefined), builder.load(address), ir.IntType(32)(0)
         )
-        first = builder.insert_element(_FLOATS(ir.Undefined), value, ir.IntType(32)(0))
         return builder.shuffle_vector(first, first, _INTEGERS(None))
 
     return _lanes(array, types.intp), emit
@@ -171,9 +169,8 @@ def carry_exponents(_: Any, mantissas: Any, exponents: Any, at: Any) -> Any:
         mantissa = _address(context, builder, mantissas, arguments[0], arguments[2], _INTEGERS)
         exponent = _address(context, builder, exponents, arguments[1], arguments[2], _INTEGERS)
         bits = builder.load(mantissa, align=4)
-        power = builder.sub(
-            builder.lshr(bits, _INTEGERS(_MANTISSA_BITS)), _INTEGERS(_EXPONENT_OF_ONE)
-        )
+        biased = builder.lshr(bits, _INTEGERS(_MANTISSA_BITS))
+        power = builder.sub(biased, _INTEGERS(_EXPONENT_OF_ONE))
         builder.store(builder.add(builder.load(exponent, align=4), power), exponent, 4)
         fraction = builder.and_(bits, _INTEGERS((1 << _MANTISSA_BITS) - 1))
         one = _INTEGERS(_EXPONENT_OF_ONE << _MANTISSA_BITS)

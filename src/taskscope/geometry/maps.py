@@ -4,21 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
 
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, Notice
-from taskscope.core.plain import plain
+from taskscope.core.errors import InputError, Notice, notices
+from taskscope.core.plain import Result
 from taskscope.core.progress import track
 from taskscope.geometry import tables
 from taskscope.geometry.embedding import inpca
-from taskscope.geometry.geodesics import between, nearest_on_geodesic, paired_distance
+from taskscope.geometry.geodesics import (
+    IndexedRun,
+    between,
+    mean_separations,
+    nearest_on_geodesic,
+    paired_distance,
+    path_length,
+)
 from taskscope.geometry.pairwise import distances, floored_samples
-from taskscope.geometry.trajectories import IndexedRun, mean_separations, path_length
-
-MAP_FORMAT = 1
 
 _GEODESIC_POINTS = 21
 _AXES = 3
@@ -67,7 +70,7 @@ class MappedRun:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ModelMap:
+class ModelMap(Result):
     """Runs embedded in three dimensions by InPCA.
 
     Attributes
@@ -81,7 +84,7 @@ class ModelMap:
         (runs, runs): the mean distance at equal progress; NaN where two runs have none in common.
     """
 
-    _page: ClassVar[str] = "geometry.map"
+    _page = "geometry.map"
 
     samples: int
     classes: int
@@ -93,9 +96,6 @@ class ModelMap:
     geodesic: Array | None = field(repr=False)
     separations: Array | None = field(repr=False)
     warnings: tuple[Notice, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": MAP_FORMAT, **plain(self)}
 
 
 def build_map(runs: Sequence[Run], labels: Array | None) -> ModelMap:
@@ -127,9 +127,8 @@ def build_map(runs: Sequence[Run], labels: Array | None) -> ModelMap:
             table[:] = between(landmarks[0], landmarks[1], fraction)
         geodesic = embedding.place(distances(line, models))[:, :_AXES]
         pairs = zip(runs, mapped, strict=True)
-        separations = mean_separations(
-            [IndexedRun(run.probabilities, np.asarray(on_map.progress)) for run, on_map in pairs]
-        )
+        indexed = [IndexedRun(run.probabilities, np.asarray(own.progress)) for run, own in pairs]
+        separations = mean_separations(indexed)
     return ModelMap(
         samples=samples,
         classes=classes,
@@ -189,4 +188,4 @@ def _warnings(models: Array, stress: float, labeled: bool) -> tuple[Notice, ...]
             f"Three axes explain only {stress:.0%} of the stress, so models that look close may "
             "be far apart. Map fewer runs at a time."
         )
-    return tuple(Notice(code, None, message) for code, message in found.items())
+    return notices(found)

@@ -47,8 +47,7 @@ class Models:
 
 def sample_blocks(samples: int, size: int) -> Iterator[slice]:
     """Consecutive slices of at most `size` samples, with progress reported."""
-    blocks = slices(samples, size)
-    return track(blocks, "Distances")
+    return track(slices(samples, size), "Distances")
 
 
 def mean_log_overlaps(left: Models, right: Models, dtype: type) -> Array:
@@ -67,9 +66,7 @@ def mean_log_overlaps(left: Models, right: Models, dtype: type) -> Array:
     log_sums = [np.zeros(len(side)) for side in sides]
     for block in sample_blocks(samples, size):
         with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
-            roots = [
-                _roots(side.block(block), out) for side, out in zip(sides, buffers, strict=True)
-            ]
+            roots = list(map(_roots, (side.block(block) for side in sides), buffers))
             rows, columns = roots[0], roots[-1].mT
             if classes < _FEW_CLASSES:  # a copy keeps NumPy from its symmetric product, slow here
                 columns = columns.copy()

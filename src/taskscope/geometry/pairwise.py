@@ -1,4 +1,8 @@
-"""Distances between all pairs of models."""
+"""Distances between all pairs of models.
+
+For the class probabilities P and Q on N samples, Bhattacharyya's distance is
+-(1/N) sum_n log sum_c sqrt(P_nc Q_nc) (Quinn et al., PNAS 2019).
+"""
 
 from __future__ import annotations
 

@@ -73,9 +73,8 @@ def check_rows(rows: Array, *, name: str, first_sample: int = 0, logits: bool = 
 
 def are_probabilities(rows: Array) -> bool:
     """Whether each row is a distribution, which the logits of a real model never all are."""
-    return bool(
-        rows.min() >= 0 and (abs(rows.sum(axis=-1, dtype=float) - 1) <= SUM_TOLERANCE).all()
-    )
+    totals = rows.sum(axis=-1, dtype=float)
+    return bool(rows.min() >= 0 and (abs(totals - 1) <= SUM_TOLERANCE).all())
 
 
 def normalized(rows: Array, *, name: str, first_sample: int = 0, logits: bool = False) -> Array:

@@ -8,15 +8,15 @@ from scipy.optimize import approx_fprime
 
 from taskscope import InputError
 from taskscope.theory import sgd_limit, sgd_simulation
-from taskscope.theory.sgd import simulation, training
+from taskscope.theory.sgd import simulation
 from tests.theory.sgd.cases import THREE, A
 
 
 def test_it_takes_nothing_from_the_solver():
-    tree = ast.parse("".join(Path(one.__file__).read_text() for one in (simulation, training)))
+    tree = ast.parse(Path(simulation.__file__).read_text())
     modules = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
     ours = {name.rpartition(".")[2] for name in modules if name.startswith("taskscope.theory")}
-    assert ours == {"settings", "results", "training"}
+    assert ours == {"settings", "results"}
 
 
 def test_a_batch_of_every_sample_is_the_full_batch():
@@ -62,7 +62,7 @@ def test_two_layers_start_as_one_does_and_then_leave_it():
 
 def test_the_two_layer_gradient_equals_finite_differences():
     settings = sgd_simulation(**A | {"init_variance": 2}, dimension=5, runs=2).settings
-    run = training.TwoLayerTraining(settings, 5, [10], np.random.default_rng(0), 3)
+    run = simulation.TwoLayerTraining(settings, 5, [10], np.random.default_rng(0), 3)
     run.w[:, -1], pull = [0.5, -1, 2], np.linspace(-1, 1, 10)
 
     def total(flat):

@@ -5,7 +5,7 @@ from sklearn.datasets import load_digits
 
 from benchmarks import fashion
 from taskscope import InputError
-from taskscope.theory.spectra import input_spectrum, sloppiness
+from taskscope.theory.spectra.inputs import input_spectrum, sloppiness
 
 
 def test_an_exponential_spectrum_has_the_reference_measures():

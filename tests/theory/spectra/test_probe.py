@@ -4,7 +4,7 @@ from scipy.stats import ortho_group
 from sklearn.neighbors import KNeighborsClassifier
 
 from taskscope import InputError
-from taskscope.theory.spectra import redundancy
+from taskscope.theory.spectra.probe import redundancy
 
 
 def test_isotropic_inputs_labeled_by_one_coordinate_give_chance_orthogonal_to_it():

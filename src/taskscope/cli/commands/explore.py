@@ -69,7 +69,7 @@ def explore(
         Write the report (.html), all numbers (.json) or the stops in order (.csv) to this file.
     """
     options = o.passed_on(locals(), "sites")
-    from taskscope.planning.exploration import explore as plan_routes
+    from taskscope.planning.exploration.exploring import explore as plan_routes
 
     check_out(out, sites)
     plan = plan_routes(sites, **options)

@@ -85,7 +85,8 @@ def spectrum(
         read_plain_table,
     )
     from taskscope.report.pages.neural.spectrum_overview import Overview
-    from taskscope.theory.spectra import input_spectrum, redundancy
+    from taskscope.theory.spectra.inputs import input_spectrum
+    from taskscope.theory.spectra.probe import redundancy
 
     check_out(out, data, suffixes=(".html", ".json"))
     if weights is not None and model is None:

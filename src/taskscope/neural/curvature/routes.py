@@ -25,7 +25,7 @@ from taskscope.neural.curvature.lanczos import quadratures, top_eigenpairs
 from taskscope.neural.curvature.operators import OF_FEATURES, Matrix, Operator
 from taskscope.neural.curvature.problem import Problem
 from taskscope.neural.training.collation import take
-from taskscope.theory.spectra.measures import Sloppiness, without_rounding
+from taskscope.theory.spectra.inputs import Sloppiness, without_rounding
 
 Measure = Callable[[Array], Sloppiness]
 # Maps an eigenvector of the Gram matrix R R' to one of R' R, up to its length.

@@ -35,7 +35,7 @@ from taskscope.neural.training.loop import train
 from taskscope.neural.training.losses import Loss
 from taskscope.neural.training.networks import perceptron
 from taskscope.neural.training.storing import Stored, record
-from taskscope.theory.spectra.measures import Sloppiness, check_scale, sloppiness
+from taskscope.theory.spectra.inputs import Sloppiness, check_scale, sloppiness
 
 MatrixName = Literal["fisher", "empirical_fisher", "hessian", "jacobian", "inputs", "activations"]
 Method = Literal["lanczos", "exact", "kronecker", "density"]

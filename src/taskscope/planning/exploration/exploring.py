@@ -1,25 +1,125 @@
-"""Plan the routes that most lower the uncertainty of a total or a map."""
+"""Plan the routes that most lower the uncertainty of a total or a map, and estimate from them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, Unpack
 
 import numpy as np
+import pandas as pd
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, count, generator, number, numbers
-from taskscope.core.errors import InputError, Notice
+from taskscope.core.errors import InputError, Notice, notices
+from taskscope.core.plain import Result
 from taskscope.data.columns.reading import read_table
 from taskscope.data.options import ReadOptions, as_names
-from taskscope.planning.exploration.belief import Belief
-from taskscope.planning.exploration.plan import Plan
-from taskscope.planning.exploration.sites import area_of, as_sites, column
+from taskscope.planning.exploration.sites import Belief, area_of, as_sites, column
+from taskscope.theory.design.fields import Estimates, FieldPosterior
 from taskscope.theory.design.greedy import Design
 from taskscope.theory.design.routes import MOST_STOPS, Agent, plan_routes
 
+Readings = Mapping[int, Any] | None
 _MOST_AGENTS = 100
 _FEW_READINGS = 10
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Plan(Result):
+    """Routes over a field, and the estimates that follow once their readings are in.
+
+    Each method takes the new readings as {position: value}, and adds those in `readings`. They
+    need not be the planned ones.
+
+    Attributes
+    ----------
+    routes
+        For each agent, the positions of its sites in the order of visit.
+    costs, budgets
+        What each agent spends on travel and readings, and what it may.
+    expected_error
+        Once the routes are done: the standard error of the total divided by its number of sites,
+        or the root mean square error of the map. In standard deviations of the field.
+    uncertainty
+        The standard error of each site's value then, in the same unit.
+    readings
+        Those that were made before this plan.
+    """
+
+    _page = "advice.exploration"
+
+    routes: tuple[list[int], ...]
+    costs: tuple[float, ...]
+    budgets: tuple[float, ...]
+    goal: str
+    expected_error: float
+    uncertainty: Array = field(repr=False)
+    confidence: float = field(repr=False)
+    readings: dict[int, Any] = field(repr=False)
+    warnings: tuple[Notice, ...]
+    notes: tuple[Notice, ...] = field(repr=False)
+    _belief: Belief = field(repr=False)
+    _area: Array = field(repr=False)
+    _team: list[Agent] = field(repr=False)
+    _axes: tuple[str, str] = field(repr=False)
+
+    def estimate(self, readings: Readings = None) -> Any:
+        """(value, low, high) of the total. For classes, a dict of these for the counts."""
+        known = self._known(readings)
+        found = {}
+        for label, posterior in self._belief.posteriors(known).items():
+            ends = np.concatenate(list(self._columns(posterior.total(self._area)).values()))
+            if label is not None:
+                read = [known[site] == label for site in self._area if site in known]
+                ends = ends.clip(sum(read), len(self._area) - len(read) + sum(read))
+            found[label] = tuple(ends.tolist())
+        return found.get(None, found)
+
+    def map(self, readings: Readings = None) -> pd.DataFrame:
+        """A row for each site: `value`, `low` and `high`, or `class` and each `p_CLASS`."""
+        posteriors = self._posteriors(readings)
+        if None in posteriors:
+            return pd.DataFrame(self._columns(posteriors[None].values()))
+        shares = pd.DataFrame({label: one.values().mean for label, one in posteriors.items()})
+        shares = shares.clip(1e-12, 1)
+        table = shares.div(shares.sum(axis=1), axis=0).round(9).add_prefix("p_")
+        table.insert(0, "class", shares.idxmax(axis=1))
+        return table
+
+    def weights(self, readings: Readings = None) -> pd.DataFrame:
+        """How far the readings trust each earlier survey, as `value`, `low` and `high`.
+
+        A weight is the rise in the new value, or in a class's probability, with one standard
+        deviation of the survey. The index is the survey, or for classes (class, survey).
+        """
+        known = self._known(readings)
+        fields = self._belief.fields(known)
+        tables = {
+            label: pd.DataFrame(self._columns(one.coefficients()), index=fields[label].surveys)
+            for label, one in self._belief.posteriors(known).items()
+        }
+        if None in tables:
+            return tables[None].rename_axis("survey")
+        return pd.concat(tables, names=["class", "survey"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """With 2 or more readings, it holds their `estimate`, `weights` and `map` too."""
+        if len(self.readings) < 2:
+            return self._plain(within=self._area)
+        weights, sites = self.weights().reset_index().to_dict("records"), self.map().to_dict("list")
+        return self._plain(within=self._area, estimate=self.estimate(), weights=weights, map=sites)
+
+    def _known(self, readings: Readings) -> dict[int, Any]:
+        new = {} if readings is None else self._belief.sites.checked_readings(readings)
+        return self.readings | new
+
+    def _posteriors(self, readings: Readings) -> dict[str | None, FieldPosterior]:
+        return self._belief.posteriors(self._known(readings))
+
+    def _columns(self, found: Estimates) -> dict[str, Array]:
+        low, high = found.interval(self.confidence)
+        return {"value": found.mean, "low": low, "high": high}
 
 
 def explore(
@@ -121,11 +221,10 @@ def _designs(
     scales = np.array([field.variance for field in fields.values()])
     designs, total = [], 0.0
     for prior, scale in zip(priors, np.sqrt(scales), strict=True):
-        design, variance = (
-            prior.total_design(area, scale)
-            if goal == "total"
-            else prior.map_design(area, rng, scale)
-        )
+        if goal == "total":
+            design, variance = prior.total_design(area, scale)
+        else:
+            design, variance = prior.map_design(area, rng, scale)
         for site in known:
             design.measure(site)
         designs.append(design)
@@ -188,4 +287,4 @@ def _warnings(routes: list[Array], known: int, area: int, informed: bool) -> tup
             "Without an earlier survey the field's smoothness is a guess, and an even grid of "
             "readings does about as well as this plan."
         )
-    return tuple(Notice(code, None, message) for code, message in found.items())
+    return notices(found)

@@ -31,21 +31,15 @@ def search_of(
     finished = np.isfinite(runs[list(weights)]).all(axis=1)
     if finished.sum() < 2:
         raise InputError(f"{finished.sum()} runs have a loss, and two are needed. Add runs.")
-    notes = []
-    if not finished.all():
-        text = (
-            f"{(~finished).sum():,} of {len(runs):,} runs have no finite loss, and were left out."
-        )
-        notes.append(Notice("unfinished", None, text))
-    runs = runs[finished]
+    text = f"{(~finished).sum():,} of {len(runs):,} runs have no finite loss, and were left out."
+    runs, notes = runs[finished], [] if finished.all() else [Notice("unfinished", None, text)]
     others = runs.drop(columns=list(weights)).select_dtypes("number").fillna(0)
     names = list(corpora) or _share_columns(others)
     if (sizes or options.get("length")) and (unsized := [n for n in names if n not in sizes]):
         raise InputError(f"There is no size for {listing(unsized)}. Give one for each corpus.")
     search = MixtureSearch(dict.fromkeys(names, 1.0) | dict(sizes), weights=weights, **options)
-    for shares, losses in zip(
-        *(runs[list(part)].fillna(0).to_dict("records") for part in (names, weights)), strict=True
-    ):
+    parts = (runs[list(part)].fillna(0).to_dict("records") for part in (names, weights))
+    for shares, losses in zip(*parts, strict=True):
         search.tell(shares, losses)
     return search, notes
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,8 @@ from scipy.special import stdtrit
 
 from taskscope.core.arrays import Array
 from taskscope.core.display import display
-from taskscope.core.errors import Notice, listing
-from taskscope.core.plain import plain
+from taskscope.core.errors import Notice, listing, notices
+from taskscope.core.plain import Result
 from taskscope.core.verdicts import Interval, verdict
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _LEAST_CORRELATION = 0.5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class MixturePlan:
+class MixturePlan(Result):
     """The advised mixture. Gains are shares of the loss, so positive is good.
 
     Attributes
@@ -44,7 +44,7 @@ class MixturePlan:
         Mixtures that were asked for and not yet told.
     """
 
-    _page: ClassVar[str] = "mixture"
+    _page = "mixture"
 
     corpora: pd.DataFrame
     loss: Interval
@@ -62,15 +62,10 @@ class MixturePlan:
 
     def to_dict(self) -> dict[str, Any]:
         """Every field as plain data."""
-        shown = {name: getattr(self, name)._asdict() for name in ("loss", "gain")}
-        shown |= {
-            name: getattr(self, name).reset_index().to_dict("records")
-            for name in ("corpora", "runs")
-        }
-        return {
-            "format": 1,
-            **plain(vars(self) | shown | {"proposals": self.proposals.to_dict("records")}),
-        }
+        intervals = {name: getattr(self, name)._asdict() for name in ("loss", "gain")}
+        tables = {"corpora": self.corpora.reset_index(), "runs": self.runs.reset_index()}
+        tables["proposals"] = self.proposals
+        return self._plain(**intervals, **{k: one.to_dict("records") for k, one in tables.items()})
 
     def __repr__(self) -> str:
         return display(self, "text")
@@ -99,9 +94,8 @@ def make_plan(search: MixtureSearch, confidence: float, margin: float) -> Mixtur
     others /= others.sum(axis=1, keepdims=True)
     # Below the least share that was tried, the loss may rise at any rate.
     least = surrogate.mixtures.min(axis=0)
-    more = np.where(
-        shares > least, shares, np.minimum(least + (1 - least) / len(best), search._caps)
-    )
+    even = np.minimum(least + (1 - least) / len(best), search._caps)
+    more = np.where(shares > least, shares, even)
     effects = gains(*(np.diag(own) + (1 - own)[:, None] * others for own in (more, least)))
     corpora = pd.DataFrame(effects, names, ["gain", "low", "high"])
     corpora.insert(0, "share", shares)
@@ -109,9 +103,8 @@ def make_plan(search: MixtureSearch, confidence: float, margin: float) -> Mixtur
     corpora["passes"] = shares * (search.length or np.nan) / list(search.sizes.values())
 
     losses = surrogate.losses @ surrogate.weights
-    runs = pd.DataFrame(
-        {"loss": losses, "predicted": surrogate.left_out()}, search.runs.index[~diverged]
-    )
+    told = search.runs.index[~diverged]
+    runs = pd.DataFrame({"loss": losses, "predicted": surrogate.left_out()}, told)
     correlation = float(runs.corr("spearman").to_numpy()[0, 1])
     fixed = np.ptp(surrogate.mixtures, axis=0) < 0.01
     texts = {
@@ -135,5 +128,5 @@ def make_plan(search: MixtureSearch, confidence: float, margin: float) -> Mixtur
         runs=runs,
         correlation=correlation,
         proposals=pd.DataFrame(search._shares(search._waiting), columns=list(names)),
-        warnings=tuple(Notice(code, None, text) for code, text in texts.items() if text),
+        warnings=notices(texts),
     )

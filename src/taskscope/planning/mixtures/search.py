@@ -15,6 +15,7 @@ from scipy.special import stdtrit
 from taskscope.core import checks
 from taskscope.core.arrays import Array, Mask, tensor_array
 from taskscope.core.atomic import write_atomically
+from taskscope.core.checks import number
 from taskscope.core.errors import InputError, listing, suggest
 from taskscope.core.plain import plain
 from taskscope.planning.mixtures.plan import MixturePlan, make_plan
@@ -58,10 +59,8 @@ class MixtureSearch:
         weights: Mapping[str, float] | None = None,
         seed: int = 0,
     ) -> None:
-        self.length = (
-            None if length is None else checks.number("length", length, low=0, strict=True)
-        )
-        self.repeats = checks.number("repeats", repeats, low=0, strict=True)
+        self.length = None if length is None else number("length", length, low=0, strict=True)
+        self.repeats = number("repeats", repeats, low=0, strict=True)
         self.seed = checks.count("seed", seed, low=0)
         self.weights = None if weights is None else _by_name("weights", weights)
         self.sizes: dict[str, float] = {}
@@ -81,7 +80,7 @@ class MixtureSearch:
         if str(name) in self.sizes:
             raise InputError(f"There is a corpus {name!r} already. Choose another name.")
         checks.count("The number of corpora", len(self.sizes) + 1, high=_MOST_CORPORA)
-        self.sizes[str(name)] = checks.number(f"The size of {name!r}", size, low=0, strict=True)
+        self.sizes[str(name)] = number(f"The size of {name!r}", size, low=0, strict=True)
         self._fitted = None
 
     def tell(self, mixture: Mapping[str, float], loss: Any) -> None:
@@ -122,16 +121,13 @@ class MixtureSearch:
 
     def predict(self, mixtures: Any, *, level: float = 0.9) -> pd.DataFrame:
         """The `loss` of a new run of each row of shares, with an interval from `low` to `high`."""
-        level = checks.number("level", level, low=0, high=0.9999, strict=True)
-        frame = pd.DataFrame(
-            [mixtures] if isinstance(mixtures, pd.Series) or _is_one(mixtures) else mixtures
-        )
+        level = number("level", level, low=0, high=0.9999, strict=True)
+        frame = pd.DataFrame([mixtures] if _is_one(mixtures) else mixtures)
         surrogate, shares = self.surrogate, self._shares(frame.fillna(0).to_dict("records"))
         parts = map(surrogate.posterior, np.array_split(shares, len(shares) // 500 + 1))
         mean, variance = np.concatenate(list(parts), axis=1) if len(shares) else np.zeros((2, 0))
-        reach = stdtrit(len(surrogate.losses) - 1, (1 + level) / 2) * np.sqrt(
-            variance + surrogate.noise
-        )
+        student = stdtrit(len(surrogate.losses) - 1, (1 + level) / 2)
+        reach = student * np.sqrt(variance + surrogate.noise)
         return pd.DataFrame({"loss": mean, "low": mean - reach, "high": mean + reach}, frame.index)
 
     def best(self) -> pd.Series:
@@ -144,8 +140,8 @@ class MixtureSearch:
 
         A corpus is `negligible` if it changes the loss by less than the share `margin`.
         """
-        confidence = checks.number("confidence", confidence, low=0.5, high=0.9999)
-        return make_plan(self, confidence, checks.number("margin", margin, low=0))
+        confidence = number("confidence", confidence, low=0.5, high=0.9999)
+        return make_plan(self, confidence, number("margin", margin, low=0))
 
     @property
     def runs(self) -> pd.DataFrame:
@@ -233,9 +229,8 @@ class MixtureSearch:
             raise InputError(
                 f"There is no corpus {name!r}. {suggest(name, self.sizes)} Or call add."
             )
-        found = np.reshape(
-            [[row.get(name, 0) for name in self.sizes] for row in rows], (-1, len(self.sizes))
-        )
+        table = [[row.get(name, 0) for name in self.sizes] for row in rows]
+        found = np.reshape(table, (-1, len(self.sizes)))
         return np.asarray(found / found.sum(axis=1, keepdims=True))
 
     def _losses(self) -> tuple[Array, Array]:
@@ -257,7 +252,7 @@ def _by_name(what: str, values: Any) -> dict[str, float]:
     """Numbers of 0 or more, and not all 0."""
     if not hasattr(values, "items"):
         raise InputError(f"{what} must be a dict of numbers by name, not {values!r:.60}.")
-    found = {str(k): checks.number(f"{what}: {k!r}", one, low=0) for k, one in values.items()}
+    found = {str(k): number(f"{what}: {k!r}", one, low=0) for k, one in values.items()}
     if not any(found.values()):
         raise InputError(f"{what} needs at least one number above 0.")
     return found
@@ -272,7 +267,8 @@ def _losses(name: str, value: Any) -> Array:
 
 
 def _is_one(mixtures: Any) -> bool:
-    return isinstance(mixtures, Mapping) and not any(map(np.iterable, mixtures.values()))
+    is_dict = isinstance(mixtures, Mapping) and not any(map(np.iterable, mixtures.values()))
+    return is_dict or isinstance(mixtures, pd.Series)
 
 
 def _is_saved(path: Path) -> bool:

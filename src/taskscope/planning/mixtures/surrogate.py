@@ -16,7 +16,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.stats import norm
 
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, slices
 from taskscope.engine.hyperparameters import learn_kernel
 from taskscope.engine.kernel import Columns, Kernel
 
@@ -67,14 +67,12 @@ class Surrogate:
     def posterior(self, mixtures: Array, less: Array | None = None) -> tuple[Array, Array]:
         """The mean and variance of each expected loss; or of its excess over that of `less`."""
         cross, prior = self._cross(mixtures), self._paired(mixtures, mixtures)
-        level = self.losses.mean(axis=0)
         if less is not None:
             cross = cross - self._cross(less)
             prior += self._paired(less, less) - 2 * self._paired(mixtures, less)
         solved = cross @ self._inverses
-        means = np.vecdot(solved, (self.losses - level).T[:, None]) + level[:, None] * (
-            less is None
-        )
+        means = np.vecdot(solved, self._centered[:, None])
+        means += self.losses.mean(axis=0)[:, None] if less is None else 0
         return self.weights @ means, self._summed(np.maximum(prior - np.vecdot(solved, cross), 0))
 
     def left_out(self) -> Array:
@@ -120,9 +118,8 @@ class Surrogate:
         self, cost: Callable[[Array], Array], feasible: Feasible, rng: np.random.Generator
     ) -> Array:
         """Start from the runs and from anywhere, and vary the best few by ever smaller strides."""
-        anywhere = rng.gamma(
-            rng.uniform(0.2, 2, (_CANDIDATES, 1)), size=(_CANDIDATES, len(self.center))
-        )
+        shapes = rng.uniform(0.2, 2, (_CANDIDATES, 1))
+        anywhere = rng.gamma(shapes, size=(_CANDIDATES, len(self.center)))
         candidates = feasible(np.vstack([self.mixtures, anywhere]))
         for stride in _STRIDES:
             best = candidates[np.argsort(cost(candidates))[:5]]
@@ -141,8 +138,7 @@ class Surrogate:
 
     def _evidence(self) -> float:
         """Twice the log marginal likelihood, less a constant: ln |K^-1| - y' K^-1 y."""
-        y = (self.losses - self.losses.mean(axis=0)).T
-        misfit = np.einsum("li,lij,lj", y, self._inverses, y)
+        misfit = np.einsum("li,lij,lj", self._centered, self._inverses, self._centered)
         return float(np.linalg.slogdet(self._inverses)[1].sum() - misfit)
 
     def _columns(self, mixtures: Array) -> Columns:
@@ -156,18 +152,19 @@ class Surrogate:
     def _paired(self, first: Array, second: Array) -> Array:
         """(losses, mixtures): the prior covariance of each mixture with its partner."""
         a, b = self._columns(first), self._columns(np.broadcast_to(second, first.shape))
-        parts = [slice(start, start + 64) for start in range(0, len(first), 64)]
-        return np.array(
-            [
-                np.concatenate([k.between(a[at], b[at], k.shared).diagonal() for at in parts])
-                for k in self.kernels
-            ]
-        )
+        parts = slices(len(first), 64)
+        found = [[k.between(a[p], b[p], k.shared).diagonal() for p in parts] for k in self.kernels]
+        return np.array(list(map(np.concatenate, found)))
+
+    @property
+    def _centered(self) -> Array:
+        """y, (losses, runs)."""
+        return np.asarray((self.losses - self.losses.mean(axis=0)).T)
 
     @cached_property
     def _misses(self) -> Array:
         """(losses, runs): the errors of leaving each run out, K^-1 y / diag(K^-1)."""
-        pulls = np.vecdot(self._inverses, (self.losses - self.losses.mean(axis=0)).T[:, None])
+        pulls = np.vecdot(self._inverses, self._centered[:, None])
         return np.asarray(pulls / self._inverses.diagonal(0, 1, 2))
 
     @cached_property

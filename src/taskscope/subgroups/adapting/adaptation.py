@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from taskscope.advice.advising import advise
 from taskscope.advice.decision.advice import Advice
 from taskscope.core.checks import choice
 from taskscope.core.errors import InputError, suggest
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.core.settings import check_settings
 from taskscope.core.verdicts import Interval
 from taskscope.data.names import distinct_names, match_names
@@ -27,12 +27,11 @@ from taskscope.subgroups.rows.attributes import BANDS, Attribute, Bins, intersec
 from taskscope.subgroups.rows.columns import locate
 from taskscope.subgroups.rows.predictions import KINDS
 
-ADAPTATION_FORMAT = 1
 _FILE_OPTIONS = ("sheet", "table", "database", "separator", "encoding", "header", "footer", "names")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Adaptation:
+class Adaptation(Result):
     """A model for one group, and whether adapting to the group was worth it.
 
     Attributes
@@ -48,7 +47,8 @@ class Adaptation:
         What `advise` says about the other groups as sources.
     """
 
-    _page: ClassVar[str] = "subgroups.audit_adaptation"
+    _page = "subgroups.audit_adaptation"
+    _left_out = ("model", "advice")
 
     recommendation: str
     target: str
@@ -62,16 +62,7 @@ class Adaptation:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the model, as plain data."""
-        simple = "recommendation target is_adapted unadapted adapted verdict"
-        content: dict[str, Any] = plain(
-            {
-                "format": ADAPTATION_FORMAT,
-                **{name: getattr(self, name) for name in simple.split()},
-                "gain": self.gain._asdict(),
-                "advice": self.advice.to_dict(),
-            }
-        )
-        return content
+        return self._plain(gain=self.gain._asdict(), advice=self.advice.to_dict())
 
     def __repr__(self) -> str:
         return f"<Adaptation: {self.recommendation!r}>"
@@ -130,19 +121,10 @@ def adapt(
             frame[column.name] = tasks.target.features[column.name]
     task = distinct_names([*frame.columns, "subgroup"])[-1]
     for_frames: Any = {key: value for key, value in options.items() if key not in _FILE_OPTIONS}
-    advice = advise(
-        frame.assign(**{task: homes[attribute.codes]}),
-        label=label,
-        task=task,
-        target=homes[code],
-        kind=tasks.target.kind,
-        group=group,
-        ignore=ignore,
-        confidence=confidence,
-        seed=seed,
-        jobs=jobs,
-        **for_frames,
-    )
+    frame[task] = homes[attribute.codes]
+    given = {"label": label, "group": group, "ignore": ignore, "kind": tasks.target.kind}
+    for_frames |= given | {"confidence": confidence, "seed": seed, "jobs": jobs}
+    advice = advise(frame, task=task, target=homes[code], **for_frames)
     is_adapted = found.gain.value > gains.NEGLIGIBLE
     with steadily():
         model = advice.model if is_adapted else fit_shared(tasks, np.arange(len(rows)), seed)

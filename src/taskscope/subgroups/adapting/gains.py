@@ -1,13 +1,19 @@
-"""What adapting a model to one group would gain there, against leaving it as it is."""
+"""What adapting a model to one group would gain there, against leaving it as it is.
+
+The gain is the share of the held-out squared error that is saved. Given a table, the adapted model
+is that of `advise`. Given scores s, it is (1 + a) s + b on the scale of logits or of amounts, with
+a and b pulled toward 0.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import optimize, special
 
 from taskscope.advice.analysis import analyze
 from taskscope.advice.decision.draws import bootstrap_draws
@@ -21,7 +27,7 @@ from taskscope.core.seeds import child, generator
 from taskscope.core.verdicts import Interval, verdict
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.engine.likelihoods.metrics import Metric
-from taskscope.subgroups.adapting.recalibration import as_probabilities, recalibrate
+from taskscope.subgroups.adapting.shared_model import FOLDS, deal
 from taskscope.subgroups.rows.attributes import Attribute
 from taskscope.subgroups.rows.predictions import Predictions
 
@@ -31,10 +37,10 @@ _MOST_ROWS = 20_000  # to fit a handful of numbers on
 _MOST_SOURCES = 12
 NEGLIGIBLE = 0.01
 _MEAN_LOSS = Metric("loss", lambda losses, rows: losses[..., 0] @ rows.shares.T)
+_PULL = 2.0  # on the summed loss: no change weighs as much as a few rows
 
 
-@dataclass(frozen=True, kw_only=True)
-class Comparison:
+class Comparison(NamedTuple):
     """Held-out squared error on one group, before and after adapting, and the share saved."""
 
     unadapted: float
@@ -88,7 +94,6 @@ def adaptation_table(
     predictions: Predictions,
     weak: Sequence[tuple[Attribute, int]],
     tasks: TaskSet | None,
-    *,
     confidence: float,
     seed: int,
     jobs: int | None,
@@ -146,3 +151,73 @@ def _some(rows: Array, seed: int) -> Array:
 
 def _part(task: Task, rows: Mask, name: str) -> Task:
     return replace(task.take(rows), name=name)
+
+
+def pulled_least_squares(X: Array, y: Array, start: Array, pull: float) -> Array:
+    """The minimum of |X w - y|^2 / 2n + pull |w - start|^2 / 2, which is
+
+        start + (X'X / n + pull I)^-1 X'(y - X start) / n.
+
+    X is (n, d), y is (n,), and `start` and the result are (d,).
+    """
+    gram = X.T @ X / len(X) + pull * np.eye(X.shape[1])
+    return np.asarray(start + np.linalg.solve(gram, X.T @ (y - X @ start) / len(X)))
+
+
+def as_probabilities(predictions: Predictions, sample: Array) -> Array:
+    """The scores, if they can be judged as they are; else calibrated on the rows `sample`."""
+    if predictions.form in ("probability", "amount"):
+        return predictions.scores
+    scores = (predictions.scores - predictions.scores.mean()) / (predictions.scores.std() or 1.0)
+    logits = scores if scores.ndim == 2 else np.c_[-scores, scores] / 2
+    change = _fit_softmax(logits[sample], predictions.select(sample))
+    return predictions.as_scores(special.softmax(_changed(logits, change), axis=1))
+
+
+def recalibrate(predictions: Predictions, seed: int) -> Array:
+    """Each row's score after a refit on the other folds. The scores must be probabilities or
+    amounts.
+    """
+    labels, scores = predictions.labels, predictions.scores
+    folds = deal(predictions.people, labels * bool(predictions.classes), FOLDS, seed)
+    refitted = np.empty_like(scores)
+    for fold in np.unique(folds):
+        held = folds == fold
+        others = predictions.select(~held)
+        if predictions.classes:
+            chances = scores if scores.ndim == 2 else np.c_[1 - scores, scores]
+            logits = np.log(np.maximum(chances, 1e-6))
+            logits = _changed(logits[held], _fit_softmax(logits[~held], others))
+            refitted[held] = predictions.as_scores(special.softmax(logits, axis=1))
+        else:
+            centered = (scores - scores[~held].mean()) / (scores[~held].std() or 1.0)
+            X, errors = np.c_[np.ones(len(scores)), centered], labels - scores
+            pull = _PULL / (~held).sum()
+            root = np.sqrt(others.relative_weights())
+            weighted = root[:, None] * X[~held], root * errors[~held]
+            change = pulled_least_squares(*weighted, np.zeros(2), pull)
+            refitted[held] = scores[held] + X[held] @ change
+    return refitted
+
+
+def _changed(logits: Array, change: Array) -> Array:
+    return np.asarray((1 + change[0]) * logits + change[1:])
+
+
+def _fit_softmax(logits: Array, rows: Predictions) -> Array:
+    """The c = (s, o) that minimizes the log loss of softmax((1 + s) logits + o) + pull |c|^2 / 2.
+
+    `logits` is (rows, classes), and c is (1 + classes,).
+    """
+    labels, weights = rows.labels, rows.relative_weights()[:, None]
+    truth = weights * np.eye(logits.shape[1])[labels]
+
+    def objective(change: Array) -> tuple[float, Array]:
+        logs = special.log_softmax(_changed(logits, change), axis=1)
+        excess = weights * np.exp(logs) - truth
+        gradient = np.r_[(excess * logits).sum(), excess.sum(axis=0)] + _PULL * change
+        loss = _PULL * change @ change / 2 - (truth * logs).sum()
+        return loss / len(labels), gradient / len(labels)
+
+    start = np.zeros(1 + logits.shape[1])
+    return np.asarray(optimize.minimize(objective, start, jac=True, method="L-BFGS-B").x)

@@ -107,12 +107,8 @@ def fit_shared(tasks: TaskSet, rows: Array, seed: int) -> SharedModel:
     task, classes = tasks.target, len(tasks.classes)
     labels = task.labels[rows]
     candidates = _candidates(classes, len(rows), seed)
-    inner = deal(
-        None if task.groups is None else task.groups[rows],
-        labels * (classes > 0),
-        _INNER_FOLDS,
-        seed,
-    )
+    people = None if task.groups is None else task.groups[rows]
+    inner = deal(people, labels * (classes > 0), _INNER_FOLDS, seed)
     losses = dict.fromkeys(candidates, 0.0)
     for fold in range(1 if len(rows) > _ROWS_FOR_ONE_SPLIT else _INNER_FOLDS):
         held = inner == fold
@@ -129,12 +125,10 @@ def fit_shared(tasks: TaskSet, rows: Array, seed: int) -> SharedModel:
 
 
 def _candidates(classes: int, rows: int, seed: int) -> Mapping[tuple[str, float], Any]:
-    found = {
-        ("a linear model", penalty): (
-            LogisticRegression(C=1 / penalty, max_iter=300) if classes else Ridge(penalty)
-        )
-        for penalty in (0.1, 3.0, 100.0)
-    }
+    found: dict[tuple[str, float], Any] = {}
+    for penalty in (0.1, 3.0, 100.0):
+        linear = LogisticRegression(C=1 / penalty, max_iter=300) if classes else Ridge(penalty)
+        found["a linear model", penalty] = linear
     if rows >= _ROWS_FOR_TREES:
         trees = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
         small = rows <= _ROWS_FOR_ONE_SPLIT

@@ -1,4 +1,9 @@
-"""From metrics by group to gaps, and to verdicts on attributes and on single groups."""
+"""From metrics by group to gaps and ratios, and to verdicts on attributes and on single groups.
+
+A gap is a metric's range over the groups, and a ratio its lowest value over its highest. Their
+intervals join those of two groups (Newcombe, 1998), over all pairs. Holm's (1979) correction spans
+all attributes and measures.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +16,13 @@ import pandas as pd
 
 from taskscope.core.arrays import Array, Mask
 from taskscope.subgroups.auditing.estimates import Estimates
-from taskscope.subgroups.auditing.metrics import EQUALIZED_ODDS
-from taskscope.subgroups.auditing.ratios import NO_RATIO, smallest_ratio
-from taskscope.subgroups.auditing.significance import holm
-from taskscope.subgroups.rows.partition import ratio
+from taskscope.subgroups.rows.predictions import ratio
 
 GAP, WITHIN_MARGIN, TOO_LITTLE_DATA = "gap", "within_margin", "too_little_data"
+EQUALIZED_ODDS = ("equal_opportunity", "false_positive_rate")
 _NO_GAP = {"gap": math.nan, "low": math.nan, "high": math.nan, "lowest": None, "highest": None}
+FOUR_FIFTHS = 0.8
+NO_RATIO = dict.fromkeys(("ratio", "ratio_low", "ratio_high"), math.nan)
 
 
 def compare(
@@ -46,10 +51,9 @@ def gap_table(
     rows = {}
     for (attribute, measure), p_adjusted in zip(compared, adjusted, strict=True):
         rows[attribute, measure] = _judged(compared[attribute, measure], p_adjusted, level, margin)
-        if measure in EQUALIZED_ODDS and all((attribute, m) in rows for m in EQUALIZED_ODDS):
-            rows[attribute, "equalized_odds"] = _either(
-                [rows[attribute, m] for m in EQUALIZED_ODDS]
-            )
+        both = [rows[attribute, name] for name in EQUALIZED_ODDS if (attribute, name) in rows]
+        if measure in EQUALIZED_ODDS and len(both) == 2:
+            rows[attribute, "equalized_odds"] = _either(both)
     index = pd.MultiIndex.from_tuples(rows, names=["attribute", "measure"])
     return pd.DataFrame(list(rows.values()), index)
 
@@ -141,12 +145,68 @@ def _either(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     ratios = {name: np.fmin(*(row[name] for row in rows)) for name in NO_RATIO}
     if any(math.isnan(row["gap"]) for row in rows):
         ratios["ratio_low"] *= 0
-    return (
-        _widest(rows)
-        | ratios
-        | {
-            "verdict": verdict,
-            "p_value": np.minimum(1.0, 2 * np.fmin(*(row["p_value"] for row in rows))),
-            "p_adjusted": np.fmin(*(row["p_adjusted"] for row in rows)),
-        }
-    )
+    p_value = np.minimum(1.0, 2 * np.fmin(*(row["p_value"] for row in rows)))
+    tests = {"p_value": p_value, "p_adjusted": np.fmin(*(row["p_adjusted"] for row in rows))}
+    return _widest(rows) | ratios | tests | {"verdict": verdict}
+
+
+def holm(p_values: Array) -> Array:
+    """Holm's adjustment of m p-values: the i-th smallest becomes max over j <= i of
+    (m - j + 1) p_j. A NaN is no test, and stays NaN.
+    """
+    order = np.argsort(p_values)[: int(np.isfinite(p_values).sum())]
+    adjusted = np.full(len(p_values), np.nan)
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.asarray(np.minimum(adjusted, 1))
+
+
+def least_ratios(value: Array, low: Array, high: Array) -> Array:
+    """(groups, groups): the low end of the interval of value[i] / value[j].
+
+    The method of variance estimates recovery joins the two groups' own intervals. The low end is
+    the r at which Newcombe's interval of a - r b starts at 0:
+
+        (a - r b)^2 = (a - a_low)^2 + r^2 (b_high - b)^2.
+
+    Its smaller root is c / (a b + sqrt((a b)^2 - c d)), with c = a_low (2 a - a_low) and
+    d = b_high (2 b - b_high), which also holds where b is 0. The high end is 1 over the low end
+    of the inverse ratio. The arguments are (groups,), and not negative.
+    """
+    bounded = np.isfinite(high)
+    high = np.where(bounded, high, value)
+    product, c = np.outer(value, value), (low * (2 * value - low))[:, None]
+    d = high * (2 * value - high)
+    root = np.sqrt(np.maximum(product**2 - c * d, 0))
+    return np.asarray(np.nan_to_num(ratio(c, product + root)) * bounded)
+
+
+def to_highest(part: Estimates, level: float, shared: float) -> tuple[Array, Array, Array]:
+    """Each group's value over the highest group's, and the ends of its interval: (groups,) each.
+
+    That ratio is the least of the group's ratios to every other. The high end is so the least of
+    many ends, each at the `shared` level. The low end holds if that of the truly highest does.
+    """
+    value = np.nan_to_num(part.value, nan=0.5)  # only shares and AUCs can be undefined
+    others = ~np.eye(len(value), dtype=bool)
+    low = least_ratios(value, *part.ends(level)).min(axis=1, where=others, initial=1.0)
+    inverse = least_ratios(value, *part.ends(shared)).max(axis=0, where=others, initial=1.0)
+    return ratio(part.value, np.fmax.reduce(part.value, initial=0.0)), low, 1 / inverse
+
+
+def smallest_ratio(parts: Sequence[Estimates], level: float, shared: float) -> dict[str, float]:
+    """The lowest group's value over the highest one's, in whichever of `parts` that is least."""
+    known = [to_highest(p, level, shared) for p in parts if (~np.isnan(p.value)).sum() > 1]
+    if not known:
+        return dict(NO_RATIO)
+    value, low, high = (np.fmin.reduce(np.concatenate(one)) for one in zip(*known, strict=True))
+    if math.isnan(value):
+        return dict(NO_RATIO)
+    low = low if len(known) == len(parts) else 0.0  # a rate that cannot be compared may be any
+    return {"ratio": float(value), "ratio_low": float(low), "ratio_high": float(high)}
+
+
+def four_fifths(value: float, low: float, high: float) -> str:
+    """Whether a ratio of selection rates is surely at least 0.8, or surely below. "" for none."""
+    if math.isnan(value):
+        return ""
+    return "passes" if low >= FOUR_FIFTHS else "fails" if high < FOUR_FIFTHS else "unclear"

@@ -1,23 +1,26 @@
-"""What `audit` returns."""
+"""What `audit` returns: its tables, its outcome in words, and warnings about it as a whole."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import pandas as pd
 
 from taskscope.core.display import display
-from taskscope.core.errors import Notice
-from taskscope.core.plain import plain
+from taskscope.core.errors import Notice, notices
+from taskscope.core.plain import Result
 from taskscope.data.tasks import Kind
 from taskscope.subgroups.auditing.distributions import Distributions
+from taskscope.subgroups.auditing.gaps import GAP, WITHIN_MARGIN
+from taskscope.subgroups.auditing.groups import MEASURES
 
-AUDIT_FORMAT = 1
+_NAMES_SHOWN = 4
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Audit:
+class Audit(Result):
     """How a model does in each group, where groups differ, and what adapting would gain.
 
     With one attribute the tables are indexed by group or by measure. With several, the attribute
@@ -52,7 +55,7 @@ class Audit:
         What may change your mind; and what was guessed or left out on the way in.
     """
 
-    _page: ClassVar[str] = "subgroups.audit"
+    _page = "subgroups.audit"
 
     finding: str
     label: str
@@ -86,23 +89,62 @@ class Audit:
 
     def to_dict(self) -> dict[str, Any]:
         """Every number, as plain data. Each row of a table names its attribute."""
-        simple = "finding label kind classes threshold confidence margin attributes model"
         tables = {"groups": self._groups, "gaps": self._gaps, "adaptation": self._adaptation}
-        content: dict[str, Any] = plain(
-            {
-                "format": AUDIT_FORMAT,
-                **{name: getattr(self, name) for name in simple.split()},
-                "overall": self.overall.to_dict(),
-                **{name: rows.reset_index().to_dict("records") for name, rows in tables.items()},
-                "distributions": self._distributions,
-                "warnings": self.warnings,
-                "notes": self.notes,
-            }
-        )
-        return content
+        rows = {name: table.reset_index().to_dict("records") for name, table in tables.items()}
+        return self._plain(overall=dict(self.overall), **rows, distributions=self._distributions)
 
     def __repr__(self) -> str:
         return display(self, "text")
 
     def _shown(self, table: pd.DataFrame) -> pd.DataFrame:
         return table.droplevel("attribute") if len(self.attributes) == 1 else table.copy()
+
+
+def finding(gaps: pd.DataFrame, groups: pd.DataFrame, crossed: Sequence[str], margin: float) -> str:
+    """Gaps in an intersection are named only if no single attribute has one."""
+    verdicts = gaps["verdict"].drop("equalized_odds", level="measure", errors="ignore")
+    found: dict[str, list[str]] = {}
+    for attribute, measure in verdicts.index[verdicts == GAP]:
+        found.setdefault(attribute, []).append(MEASURES[measure].title)
+    shown = [name for name in found if name not in crossed] or list(found)
+    if shown:
+        parts = [f"by {name} in {_joined(found[name])}" for name in shown[:_NAMES_SHOWN]]
+        if len(shown) > _NAMES_SHOWN:
+            parts.append(f"and by {len(shown) - _NAMES_SHOWN} more")
+        return f"The model's results differ {'; '.join(parts)}.{_weak(groups, shown)}"
+    open_ = int((verdicts != WITHIN_MARGIN).sum())
+    if not open_:
+        return f"No gap between groups is larger than the margin of {margin:.3g}."
+    return (
+        f"No gap was found, but {open_} of {len(verdicts)} comparisons have too little data to "
+        f"rule out one larger than {margin:.3g}."
+    )
+
+
+def overall_warnings(overall: pd.Series, classes: Sequence[object]) -> tuple[Notice, ...]:
+    """Signs that the scores were not read as they were meant."""
+    found = {}
+    if overall.get("auc_high", 1.0) < 0.5:
+        hint = "Check the order of the columns of scores, or give it with classes=."
+        if len(classes) == 2:
+            hint = f"If high scores mean {str(classes[0])!r}, name that class with positive=."
+        auc = overall["auc"]
+        found["reversed"] = f"The overall AUC is {auc:.2f}, which is worse than chance. {hint}"
+    if overall.get("selection_rate") in (0.0, 1.0):
+        found["one_decision"] = (
+            "Every row is on the same side of the threshold, so equal rates say nothing. Give the "
+            "cut that the model is used with as threshold=."
+        )
+    return notices(found)
+
+
+def _weak(groups: pd.DataFrame, attributes: Sequence[str]) -> str:
+    weak = [key for key in groups.index[groups["verdict"] == GAP] if key[0] in attributes]
+    names = [f"{attribute} = {name}" for attribute, name in weak]
+    if len(names) > _NAMES_SHOWN + 1:
+        names[_NAMES_SHOWN:] = [f"{len(names) - _NAMES_SHOWN:,} other groups"]
+    return f" It is weak for {_joined(names)}." if names else ""
+
+
+def _joined(words: Sequence[str]) -> str:
+    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Unpack
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.advice.preparation.leakage import label_leaks
-from taskscope.core.checks import choice
+from taskscope.core.checks import choice, count
 from taskscope.core.errors import InputError, Notice, suggest
 from taskscope.core.settings import check_settings
 from taskscope.data.encoding import Encoder
@@ -24,12 +23,9 @@ from taskscope.subgroups.adapting.gains import adaptation_table
 from taskscope.subgroups.adapting.shared_model import out_of_fold
 from taskscope.subgroups.auditing import reading
 from taskscope.subgroups.auditing.distributions import distributions
-from taskscope.subgroups.auditing.finding import finding, overall_warnings
-from taskscope.subgroups.auditing.gaps import GAP, gap_table
-from taskscope.subgroups.auditing.groups import Split
-from taskscope.subgroups.auditing.metrics import EQUALIZED_ODDS, MEASURES, parts_of, rank
-from taskscope.subgroups.auditing.ratios import four_fifths
-from taskscope.subgroups.auditing.result import Audit
+from taskscope.subgroups.auditing.gaps import EQUALIZED_ODDS, GAP, four_fifths, gap_table
+from taskscope.subgroups.auditing.groups import MEASURES, Split, parts_of, rank
+from taskscope.subgroups.auditing.result import Audit, finding, overall_warnings
 from taskscope.subgroups.rows import attributes as splitting
 from taskscope.subgroups.rows.attributes import BANDS, Attribute, Bins
 from taskscope.subgroups.rows.columns import locate
@@ -120,9 +116,8 @@ def audit(
     if kind is not None:
         choice("kind", kind, KINDS)
     _check_request(labels, scores, by, data, estimator, ignore, classes)
-    for name, value in (("intersections", intersections), ("min_rows", min_rows)):
-        if not (isinstance(value, numbers.Integral) and value >= 0):
-            raise InputError(f"{name}={value!r} must be a whole number, such as 2.")
+    intersections = count("intersections", intersections, low=0)
+    min_rows = count("min_rows", min_rows, low=0)
     arguments = {"labels": labels, "scores": scores, "by": by, "group": group}
     arguments["row_weight"] = row_weight
     found = locate(arguments, data, settle(options, DataOptions.__annotations__))
@@ -162,9 +157,7 @@ def audit(
     groups, gaps = _tables(splits, tested, level, margin)
     every = [(one, code) for one in attributes for code in range(len(one.names))]
     weak = [every[place] for place in np.flatnonzero(groups["verdict"] == GAP) if adapt]
-    adaptation = adaptation_table(
-        predictions, weak, tasks, confidence=confidence, seed=seed, jobs=jobs
-    )
+    adaptation = adaptation_table(predictions, weak, tasks, confidence, seed, jobs)
 
     read = [notice for columns in found.values() for notice in columns.table.remarks.notices()]
     warnings += overall_warnings(overall, judged.classes)
@@ -231,11 +224,7 @@ def _spread(predictions: Predictions) -> float:
 def _tables(
     splits: Sequence[Split], measures: Sequence[str], level: float, margin: float
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    compared = {
-        (split.attribute.name, name): split.gap(name, level)
-        for split in splits
-        for name in measures
-    }
+    compared = {(s.attribute.name, name): s.gap(name, level) for s in splits for name in measures}
     gaps = gap_table(compared, level, margin)
     if "selection_rate" in splits[0].metrics:  # two classes
         ruled = gaps.index.get_level_values("measure") == "parity"

@@ -17,8 +17,8 @@ from taskscope.core.errors import InputError, Notice, listing, suggest
 from taskscope.data.columns.table import is_numeric
 from taskscope.data.formats.frames import as_frame
 from taskscope.data.values.cells import spell, split_cells
-from taskscope.subgroups.harmonizing.confounding import explained_by, label_confounding
-from taskscope.subgroups.harmonizing.location_scale import LocationScale, unmeasured
+from taskscope.subgroups.harmonizing import location_scale
+from taskscope.subgroups.harmonizing.location_scale import LocationScale
 
 Column = str | int
 _FEW_ROWS = 10
@@ -106,7 +106,7 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self._coders = {name: self._coder(frame, name) for name in self._covariates}
         terms = self._terms(frame, sites)
         values = _numbers(frame, self._features)
-        self._unmeasured = unmeasured(values, sites)
+        self._unmeasured = location_scale.unmeasured(values, sites)
         values = np.where(self._unmeasured[sites], np.nan, values)
         self._model = LocationScale.fit(values, sites, terms, shrink=self.shrink)
         shifts = self._model.locations * self._model.spread
@@ -195,9 +195,8 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self._columns = frame.columns.tolist()
         (self._site,) = self._named(self.site, "site")
         self._smooth = self._named(self.smooth, "smooth")
-        self._covariates = list(
-            dict.fromkeys([*self._named(self.covariates, "covariates"), *self._smooth])
-        )
+        covariates = self._named(self.covariates, "covariates")
+        self._covariates = list(dict.fromkeys([*covariates, *self._smooth]))
         taken = [self._site, *self._covariates]
         named = [] if self.features is None else self._named(self.features, "features")
         numeric = [n for n, column in frame.items() if n not in taken and is_numeric(column.dtype)]
@@ -260,7 +259,7 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             else:
                 block = coder.transform(_complete(frame, name))
             if sites is not None and block.any():
-                within = block - explained_by(np.eye(len(self.sites_))[sites], block)
+                within = block - location_scale.explained_by(np.eye(len(self.sites_))[sites], block)
                 centered = block - block.mean(axis=0)
                 if np.linalg.matrix_rank(within, 1e-7) < np.linalg.matrix_rank(centered, 1e-7):
                     raise InputError(
@@ -275,7 +274,7 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def _warnings(self, y: Any, sites: Array, terms: Array) -> list[Notice]:
         """Warnings of confounded labels, small sites, no features and unmeasured features."""
-        found = [] if y is None else label_confounding(y, sites, terms)
+        found = [] if y is None else location_scale.label_confounding(y, sites, terms)
         counts = zip(self.sites_, np.bincount(sites), strict=True)
         if small := [name for name, count in counts if count < _FEW_ROWS]:
             message = (
@@ -300,15 +299,8 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 def _frame(X: Any, *, fitting: bool) -> pd.DataFrame:
     if not hasattr(X, "columns") and not isinstance(X, Mapping) and not _are_records(X):
         try:  # scikit-learn's own checks, whose messages its users know
-            least = 2 if fitting else 1
-            X = check_array(
-                X,
-                accept_sparse=True,
-                dtype=None,
-                ensure_all_finite=False,
-                ensure_min_samples=least,
-                ensure_min_features=least,
-            )
+            least = dict.fromkeys(("ensure_min_samples", "ensure_min_features"), 1 + fitting)
+            X = check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False, **least)
         except ValueError as error:
             raise InputError(str(error)) from error
     frame = as_frame(X, "X").rename(columns=str).infer_objects()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -54,9 +54,8 @@ def read_attributes(
             )
         cuts = {matched[name]: cut for name, cut in bins.items()}
     default = BANDS if isinstance(bins, Mapping) else bins
-    return [
-        _attribute(table, name, rows, cuts.get(name), default, len(found) == 1) for name in found
-    ]
+    alone = len(found) == 1
+    return [_attribute(table, name, rows, cuts.get(name), default, alone) for name in found]
 
 
 def intersect(attributes: Sequence[Attribute]) -> Attribute:
@@ -65,7 +64,7 @@ def intersect(attributes: Sequence[Attribute]) -> Attribute:
     def cross(codes: Array, other: Attribute) -> Array:
         return np.asarray(pd.factorize(codes * len(other.names) + other.codes, sort=True)[0])
 
-    codes = functools.reduce(cross, attributes[1:], attributes[0].codes)
+    codes = reduce(cross, attributes[1:], attributes[0].codes)
     examples = np.empty(codes.max() + 1, dtype=np.intp)
     examples[codes] = np.arange(len(codes))
     names = [[str(one.names[code]) for code in one.codes[examples]] for one in attributes]
@@ -137,16 +136,12 @@ def _categories(table: Table, name: str, rows: Array, alone: bool) -> tuple[Arra
     """Codes, with -1 for missing, and sorted names. Whole numbers and booleans stay so."""
     cells, dtype = table.cells(name), table.dtypes[name]
     # Codes such as 1.1 and 1.10 are different groups, so only words are matched loosely.
-    keys: list[Any] = [
-        value_key(word, match_case=table.settings.match_case)
-        if any(map(str.isalpha, word))
-        else word
-        for word in cells.words
-    ]
+    key = partial(value_key, match_case=table.settings.match_case)
+    keys: list[Any] = [key(word) if any(map(str.isalpha, word)) else word for word in cells.words]
     if are_flags(cells.words):
         keys = [FLAGS[value_key(word)] for word in cells.words]
     first: dict[Any, str] = {}
-    merged = [first.setdefault(key, word) for key, word in zip(keys, cells.words, strict=True)]
+    merged = [first.setdefault(*pair) for pair in zip(keys, cells.words, strict=True)]
     if len(first) < len(merged):
         text = "took different spellings of one value for one group; see match_case=."
         table.remarks.add("groups_matched", text, name)
@@ -160,13 +155,8 @@ def _categories(table: Table, name: str, rows: Array, alone: bool) -> tuple[Arra
             names = [int(word) for word in names]
     given = [spell(value) for value in getattr(dtype, "categories", [])]
     places = {word: place for place, word in enumerate(given)}
-    order = sorted(
-        range(len(names)),
-        key=lambda code: (
-            places.get(cells.words[code], 0),
-            sort_key(names[code]) if isinstance(names[code], str) else names[code],
-        ),
-    )
+    ranks = [sort_key(name) if isinstance(name, str) else name for name in names]
+    order = sorted(range(len(names)), key=lambda k: (places.get(cells.words[k], 0), ranks[k]))
     return cells.spread(np.argsort(order), -1)[rows], [names[code] for code in order]
 
 
@@ -186,12 +176,10 @@ def _bands(table: Table, name: str, rows: Array, cut: Any, default: int) -> Cell
         text = f"cut into up to {default} bands of equal size; bins= or categorical= overrides."
         table.remarks.add("bands", text, name)
     edges = _edges(name, known, default if cut is None else cut)
-    shown = [
-        str(np.datetime64(round(edge * 86_400), "s")).removesuffix("T00:00:00")
-        if dated
-        else f"{edge:.10g}"
-        for edge in edges
-    ]
+    shown = [f"{edge:.10g}" for edge in edges]
+    if dated:
+        moments = (np.datetime64(round(edge * 86_400), "s") for edge in edges)
+        shown = [str(moment).removesuffix("T00:00:00") for moment in moments]
     names = [f"{low} to under {high}" for low, high in itertools.pairwise(shown)]
     names = [f"under {shown[0]}", *names, f"{shown[-1]} and over"]
     codes = np.where(np.isfinite(values), np.searchsorted(edges, values, side="right"), -1)

@@ -1,4 +1,8 @@
-"""Greedy A-optimal design for a Gaussian belief."""
+"""Greedy A-optimal design for a Gaussian belief (Chaloner and Verdinelli, 1995).
+
+Candidates have the covariance C, and B is that of the answers with them. Measuring candidate j with
+noise of variance v_j lowers the answers' summed variance by |B_j|^2 / (C_jj + v_j).
+"""
 
 from __future__ import annotations
 

@@ -1,20 +1,28 @@
-"""Minimize an Ising energy block by block, with a sampler that takes few spins."""
+"""Minimize an Ising energy block by block, with our annealer or a small dimod sampler.
+
+E(s) = -s'J s / 2 - h's, over spins s_i = -1 or 1. With the others held fixed, a block B has the
+same form with the fields h_i + sum_(j not in B) J_ij s_j. Replicas attract each other as in local
+entropy (Baldassi et al., arXiv 1511.05634).
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count, generator
-from taskscope.core.errors import InputError, Notice
-from taskscope.core.plain import plain
+from taskscope.core.errors import InputError, Notice, listing, notices
+from taskscope.core.extras import require
+from taskscope.core.plain import Result
 from taskscope.core.progress import track
 from taskscope.theory.ising.problem import Problem, as_problem
-from taskscope.theory.ising.samplers import BlockSolver, annealer, from_dimod
+
+if TYPE_CHECKING:
+    from taskscope.theory.ising.compiled import Csr
 
 # In units of the couplings' scale sigma, and chosen on other graphs than those of the benchmark.
 _NOISE = (0.6, 0.1)  # at the first call and the last
@@ -23,10 +31,16 @@ _ATTRACTION = 0.1
 # at least so many passes over all spins, since with fewer the noise did more harm than good.
 _PLAIN_SHARE, _PLAIN_PASSES = 0.1, 10
 _MOST_REPLICAS, _MOST_CALLS = 100, 10**8
+# (couplings, fields, present state) of a block -> a state of low energy
+BlockSolver = Callable[["Csr", Array, Array], Array]
+
+# Of the annealer's 20 sweeps, in units of the block's couplings. The last is greedy. On random
+# tori, planar and dense graphs of 800 nodes, starting at 1.3 did a little better than 0.8 or 0.3.
+_TEMPERATURES = np.linspace(1.3, 0, 20)[:, None]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class IsingSolution:
+class IsingSolution(Result):
     """The state of lowest energy that was seen. It is not proven to be the ground state.
 
     Attributes
@@ -43,7 +57,7 @@ class IsingSolution:
         (calls,), the lowest energy after each call.
     """
 
-    _page: ClassVar[str] = "theory.ising"
+    _page = "theory.ising"
 
     state: Array = field(repr=False)
     energy: float
@@ -54,9 +68,6 @@ class IsingSolution:
     calls: int
     replicas: int
     warnings: tuple[Notice, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": 1, **plain(self)}
 
 
 def solve_ising(
@@ -108,7 +119,7 @@ def solve_ising(
     solver = annealer(rng) if sampler is None else from_dimod(sampler, sampler_options or {}, rng)
     size = len(problem.fields)
     spins = min(spins, size)
-    state, history, seen = _descend(problem, solver, spins, calls, replicas, generator(seed, 0))
+    state, history, seen = _descend(problem, solver, spins, calls, replicas, seed)
     message = (
         f"{size - seen:,} of {size:,} spins were in no block, and keep their random start. "
         f"Raise calls= well above {-(-size // spins) * replicas:,}, or raise spins=."
@@ -122,22 +133,17 @@ def solve_ising(
         spins=spins,
         calls=calls,
         replicas=replicas,
-        warnings=(Notice("too_few_calls", None, message),) if seen < size else (),
+        warnings=notices({"too_few_calls": seen < size and message}),
     )
 
 
 def _descend(
-    problem: Problem,
-    solver: BlockSolver,
-    spins: int,
-    calls: int,
-    replicas: int,
-    rng: np.random.Generator,
+    problem: Problem, solver: BlockSolver, spins: int, calls: int, replicas: int, seed: int
 ) -> tuple[Array, Array, int]:
     """The best state, the lowest energy after each call, and how many spins a replica has met."""
     from taskscope.theory.ising.compiled import condition, energy_change, grow_block
 
-    matrix, size = problem.couplings, len(problem.fields)
+    matrix, size, rng = problem.couplings, len(problem.fields), generator(seed, 0)
     couplings = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data
     sigma = (matrix.data @ matrix.data / size) ** 0.5
     states = rng.choice(np.array([-1, 1], np.int8), (replicas, size))
@@ -149,9 +155,8 @@ def _descend(
     noisy_calls = calls - max(_PLAIN_SHARE * calls, _PLAIN_PASSES * replicas * size / spins)
     for call in track(range(calls), "Solving blocks"):
         a, t = call % replicas, (call + 1) / calls
-        cursors[a] = grow_block(
-            couplings, block, place, order, cursors[a], covered[a], rng.random()
-        )
+        turn = rng.random()
+        cursors[a] = grow_block(couplings, block, place, order, cursors[a], covered[a], turn)
         inner, felt = condition(couplings, problem.fields, states[a], block, place)
         old, tilted, seen[a, block] = states[a, block], felt, True
         if call < noisy_calls:
@@ -167,3 +172,59 @@ def _descend(
                 best, lowest = states[a].copy(), energies[a]
         history[call] = lowest
     return best, history, int(seen.sum(axis=1).max())
+
+
+def annealer(rng: np.random.Generator) -> BlockSolver:
+    """Simulated annealing from the present state, on the scale sqrt(sum_ij J_ij^2 / k)."""
+    from taskscope.theory.ising.compiled import metropolis
+
+    def solve(couplings: Csr, fields: Array, state: Array) -> Array:
+        scale = (couplings[2] @ couplings[2] / len(state)) ** 0.5
+        luck = rng.standard_exponential((len(_TEMPERATURES), len(state)))
+        return metropolis(couplings, fields, state, scale * _TEMPERATURES * luck)
+
+    return solve
+
+
+def from_dimod(sampler: Any, options: Mapping[str, Any], rng: np.random.Generator) -> BlockSolver:
+    """The best sample of `sampler`, which gets a seed and the present state if it takes them."""
+    if isinstance(sampler, type) or not callable(getattr(sampler, "sample", None)):
+        raise InputError(
+            f"sampler is {sampler!r:.60}, which cannot sample a model. Pass a dimod sampler, "
+            "such as dwave.samplers.TabuSampler(), or None for the built-in annealer."
+        )
+    dimod, accepted = require("dimod", extra="ising"), getattr(sampler, "parameters", None) or ()
+
+    def solve(couplings: Csr, fields: Array, state: Array) -> Array:
+        starts, columns, values = couplings
+        rows = np.repeat(np.arange(len(state)), np.diff(starts))
+        upper = rows < columns
+        model = dimod.BinaryQuadraticModel.from_numpy_vectors(
+            -fields, (rows[upper], columns[upper], -values[upper]), 0.0, "SPIN"
+        )
+        offered = {"seed": int(rng.integers(2**31 - 1)), "initial_states": state[None].copy()}
+        given = {name: value for name, value in offered.items() if name in accepted}
+        samples = _checked(sampler.sample(model, **given | dict(options)), len(state))
+        return samples[model.energies(samples).argmin()]  # type: ignore[no-any-return]
+
+    return solve
+
+
+def _checked(found: Any, size: int) -> Array:
+    """A sample set's (samples, size) spins, in the block's order."""
+    if not hasattr(found, "record"):
+        raise InputError(f"The sampler returned a {type(found).__name__}, not a dimod SampleSet.")
+    variables, samples = list(found.variables), found.record.sample
+    if not len(samples):
+        raise InputError("The sampler returned no sample. Check its number of reads.")
+    if wrong := set(variables) ^ set(range(size)):
+        raise InputError(
+            f"The sampler was given the spins 0 to {size - 1}, but its samples lack or add "
+            f"{listing(wrong)}. It must return exactly the model's variables."
+        )
+    if (abs(samples) != 1).any():
+        raise InputError(
+            f"The sampler returned the value {samples[abs(samples) != 1][0]} for a spin. It must "
+            "return -1 or 1, as the model is of type SPIN."
+        )
+    return np.ascontiguousarray(samples[:, np.argsort(variables)], dtype=np.int8)

@@ -1,9 +1,13 @@
-"""Weights of -1 and 1 that classify given patterns, by replicated simulated annealing."""
+"""Weights of -1 and 1 that classify given patterns, by replicated simulated annealing.
+
+The energy E(w) counts the flips of w that the patterns still need. Replicas w^a are sampled with
+the log weight -beta sum_a E(w^a) + sum_i log cosh(gamma sum_a w_i^a) (Baldassi et al., arXiv
+1511.05634).
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +15,7 @@ from numpy.typing import ArrayLike
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count, generator, numbers
 from taskscope.core.errors import InputError
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.core.progress import track
 
 # Inverse temperatures and couplings, first and last: each the best of six on other instances.
@@ -20,15 +24,12 @@ _MOST_REPLICAS, _MOST_SWEEPS = 100, 10**8
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class PerceptronSolution:
+class PerceptronSolution(Result):
     """The best `weights` (N,) found, how many patterns they get wrong, and the `sweeps` used."""
 
     weights: Array = field(repr=False)
     errors: int
     sweeps: int
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": 1, **plain(self)}
 
 
 def binary_perceptron(

@@ -1,4 +1,8 @@
-"""The reference prior for a coin's chance of heads, which is a few atoms."""
+"""The reference prior for a coin's chance of heads, which is a few atoms.
+
+The chance w gives Binomial(tosses, w) heads. The divergence f of `solver` is equal on all atoms,
+and flat at the inner ones. With ever more tosses they approach Jeffreys' prior.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +17,8 @@ from scipy.special import gammaln, xlog1py, xlogy
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count, number
 from taskscope.core.errors import InputError, Notice
-from taskscope.theory.priors.information import TINY, Information
-from taskscope.theory.priors.reference import FINEST_TOLERANCE
-from taskscope.theory.priors.result import ReferencePrior, shortfall
-from taskscope.theory.priors.solver import maximize
+from taskscope.theory.priors.reference import FINEST_TOLERANCE, ReferencePrior, shortfall
+from taskscope.theory.priors.solver import TINY, Information, maximize
 
 _POINTS = 20001
 _MOST_TOSSES = 200
@@ -45,11 +47,8 @@ def coin_prior(
 
     The two-stage prior is from Gao, Ramesh and Chaudhari (arXiv 2202.00187).
     """
-    coin = _Coin(
-        count("tosses", tosses),
-        count("given", given, low=0),
-        number("discount", discount, low=0, high=1),
-    )
+    discount = number("discount", discount, low=0, high=1)
+    coin = _Coin(count("tosses", tosses), count("given", given, low=0), discount)
     tolerance = number("tolerance", tolerance, low=FINEST_TOLERANCE)
     if coin.tosses + coin.given > _MOST_TOSSES:
         raise InputError(
@@ -60,18 +59,13 @@ def coin_prior(
     angles = np.linspace(0, np.pi, _POINTS)
     grid = (1 - np.cos(angles)) / 2
     problem = coin.information(grid)
-    on_grid, bounds, updates = maximize(
-        problem, tolerance=min(tolerance, _GRID_TOLERANCE), iterations=_UPDATES, refine=True
-    )
-
-    def certificate(atoms: Array, masses: Array) -> tuple[float, float, Array]:
-        own = coin.information(atoms)
-        curve = problem.divergences_from(own.marginals(masses))
-        lower, upper = own.bounds(masses)
-        return lower, max(upper, float(curve.max())), curve
+    fine = min(tolerance, _GRID_TOLERANCE)
+    on_grid, bounds, updates = maximize(problem, tolerance=fine, iterations=_UPDATES, refine=True)
 
     for atoms, masses, warnings in _candidates(coin, angles, on_grid):  # noqa: B007
-        lower, upper, curve = certificate(atoms, masses)
+        own = coin.information(atoms)
+        curve, (lower, upper) = problem.divergences_from(own.marginals(masses)), own.bounds(masses)
+        upper = max(upper, float(curve.max()))
         if upper - lower <= tolerance:
             break
     trapezoid = np.r_[0.5, np.ones(_POINTS - 2), 0.5]
@@ -82,7 +76,7 @@ def coin_prior(
         masses=masses,
         capacity=lower,
         upper=upper,
-        divergences=coin.information(atoms).divergences(masses),
+        divergences=own.divergences(masses),
         others={name: problem.bounds(d / d.sum())[0] for name, d in densities.items()},
         bounds=bounds,
         updates=updates,

@@ -1,7 +1,13 @@
-"""The reference prior over a finite set of models."""
+"""The reference prior over a finite set of models, with its certificate.
+
+It maximizes the mutual information I between the model and its data (Bernardo, 1979). After a first
+stage of data it maximizes I(both) - discount I(first) (Gao, Ramesh and Chaudhari, arXiv
+2202.00187).
+"""
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,13 +15,66 @@ import numpy as np
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count, number, numbers
 from taskscope.core.errors import InputError, Notice
-from taskscope.theory.priors.information import Information
-from taskscope.theory.priors.result import ReferencePrior, shortfall
-from taskscope.theory.priors.solver import maximize
+from taskscope.core.plain import Result
+from taskscope.theory.priors.solver import Information, maximize
 
 ROUNDING = 0.02  # how far a row's sum may be from 1
 FINEST_TOLERANCE = 1e-12
 _MOST_CELLS = 10**8
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ReferencePrior(Result):
+    """The prior under which the data say most about the model. Information is in nats.
+
+    Attributes
+    ----------
+    models, masses
+        Each model's name, row number or, for a coin, chance of heads; and its prior mass.
+    capacity, upper
+        The information under `masses`, and a number that no prior's information exceeds.
+    divergences
+        What each model's data would teach. It equals the capacity wherever there is mass.
+    others
+        The information under other priors, by name.
+    bounds, updates
+        Both bounds after each step. The first `updates` steps are Blahut-Arimoto's, and the
+        rest are rounds of Newton's method.
+    """
+
+    _page = "theory.reference_prior"
+    _derived = ("gap", "converged")
+
+    models: Array
+    masses: Array
+    capacity: float
+    upper: float
+    divergences: Array = field(repr=False)
+    others: dict[str, float]
+    bounds: Array = field(repr=False)
+    updates: int
+    settings: dict[str, Any]
+    warnings: tuple[Notice, ...] = ()
+    _curve: Array | None = field(default=None, repr=False)  # a coin's (chance, divergence) rows
+
+    @property
+    def gap(self) -> float:
+        """The certificate: the most that any other prior could add."""
+        return self.upper - self.capacity
+
+    @property
+    def converged(self) -> bool:
+        """Whether `gap` is within the tolerance."""
+        return bool(self.gap <= self.settings["tolerance"])
+
+
+def shortfall(gap: float, tolerance: float) -> tuple[Notice, ...]:
+    """A warning if the bounds have not met."""
+    text = (
+        f"The bounds on the capacity are still {gap:.1e} nats apart, above the tolerance of "
+        f"{tolerance:g}. Both hold; to narrow them, allow more iterations or refinement."
+    )
+    return (Notice("not_converged", None, text),) if gap > tolerance else ()
 
 
 def reference_prior(
@@ -68,12 +127,8 @@ def reference_prior(
         problem = Information.of(_joint(first, table), first, discount)
         settings |= {"given_outcomes": first.shape[1], "discount": discount}
         warnings += remarks
-    masses, bounds, updates = maximize(
-        problem,
-        tolerance=tolerance,
-        iterations=count("iterations", iterations, low=0),
-        refine=refine,
-    )
+    most = count("iterations", iterations, low=0)
+    masses, bounds, updates = maximize(problem, tolerance=tolerance, iterations=most, refine=refine)
     lower, upper = problem.bounds(masses)
     return ReferencePrior(
         models=names,

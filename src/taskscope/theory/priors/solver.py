@@ -1,32 +1,95 @@
-"""Maximize information over the masses: Blahut-Arimoto, then Newton's method to close the gap."""
+"""Maximize information over the masses: Blahut-Arimoto, then Newton's method to close the gap.
+
+With masses pi on the models w, the marginal is m(x) = sum_w pi(w) p(x | w), and the information is
+sum_w pi(w) f(w) for f(w) = KL(p(. | w) || m). No prior's exceeds max f (Blahut, 1972; Arimoto,
+1972).
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from scipy.special import entr
 
 from taskscope.core.arrays import Array
 from taskscope.core.progress import track
-from taskscope.theory.priors.information import TINY, Information
 
+# Stands in for a marginal of zero, so that 0 ln 0 is 0 and a model of an unforeseen outcome
+# gets a divergence far above any capacity.
+TINY = 1e-300
 _CANDIDATES = 120  # models that join Newton's working set in a round
 _ROUNDS = 40
 _NEWTON_STEPS = 30  # for one height of the barrier
 _BARRIER_FALL = 0.05
 
 
-class Solution(NamedTuple):
-    """The prior's masses, and bounds on the largest information that certify them."""
+@dataclass(frozen=True, eq=False)
+class Information:
+    """F(pi) = sum_t weights[t] I(model; outcome of tables[t]), which must be concave.
 
-    masses: Array
-    bounds: Array  # (steps + 1, 2): the lower and upper bound at the start and after each step
-    updates: int  # of Blahut-Arimoto; any further steps are rounds of Newton's method
+    One table gives the mutual information. All the data at weight 1 and their first stage at a
+    weight from -1 to 0 give the two-stage objective.
+    """
+
+    tables: tuple[Array, ...]  # each (models, outcomes)
+    weights: tuple[float, ...]
+    entropies: Array  # of each model's outcomes, summed over the tables with their weights
+
+    @classmethod
+    def of(cls, whole: Array, first: Array | None = None, discount: float = 1.0) -> Information:
+        """F = I(whole) - discount I(first), for tables of (models, outcomes)."""
+        tables = (whole,) if first is None else (whole, first)
+        weights = (1.0, -discount)[: len(tables)]
+        entropies = np.array(weights) @ [entr(table).sum(axis=1) for table in tables]
+        return cls(tables, weights, entropies)
+
+    def __len__(self) -> int:
+        return len(self.entropies)
+
+    def among(self, models: Array) -> Information:
+        tables = tuple(table[models] for table in self.tables)
+        return Information(tables, self.weights, self.entropies[models])
+
+    def marginals(self, masses: Array) -> list[Array]:
+        """For each table, m(x) = sum_w masses(w) p(x | w), (outcomes,)."""
+        return [np.maximum(masses @ table, TINY) for table in self.tables]
+
+    def divergences(self, masses: Array) -> Array:
+        """f(w) = KL(p(.|w) || marginal), weighted over the tables: F's gradient up to a constant.
+
+        F = masses . f, and by concavity no prior has an F above max f.
+        """
+        return self.divergences_from(self.marginals(masses))
+
+    def divergences_from(self, marginals: list[Array]) -> Array:
+        """(models,): f(w) = -sum_x p(x | w) log m(x) - entropy(w), weighted over the tables."""
+        surprises = [-table @ np.log(m) for table, m in zip(self.tables, marginals, strict=True)]
+        return np.asarray(np.array(self.weights) @ surprises - self.entropies)
+
+    def bounds(self, masses: Array) -> tuple[float, float]:
+        """F at `masses`, and a number that F exceeds nowhere."""
+        divergences = self.divergences(masses)
+        lower = max(float(masses @ divergences), 0.0)
+        return lower, max(float(divergences.max()), lower)
+
+    def curvature(self, masses: Array) -> Array:
+        """-D H D, with H the Hessian of F and D = diag(masses). Its entries lie within -1 and 1."""
+        total = np.zeros((len(self), len(self)))
+        for weight, table, m in zip(self.weights, self.tables, self.marginals(masses), strict=True):
+            factor = masses[:, None] * table / np.sqrt(m)
+            total += weight * (factor @ factor.T)
+        return total
 
 
-def maximize(problem: Information, *, tolerance: float, iterations: int, refine: bool) -> Solution:
-    """Stop once the bounds are within `tolerance`. They always range over every model."""
+def maximize(
+    problem: Information, *, tolerance: float, iterations: int, refine: bool
+) -> tuple[Array, Array, int]:
+    """The `masses`, `bounds` and `updates` of a `ReferencePrior`.
+
+    It stops once the bounds, which always range over every model, are within `tolerance`.
+    """
     # Going further than asked leaves room to sweep the dust away.
     masses, bounds = _blahut_arimoto(problem, tolerance / 100 if refine else tolerance, iterations)
     updates = len(bounds) - 1
@@ -34,7 +97,7 @@ def maximize(problem: Information, *, tolerance: float, iterations: int, refine:
         masses = _refine(problem, masses, tolerance, bounds)
     if np.ptp(bounds[-1]) <= tolerance:
         masses = _without_dust(problem, masses, tolerance)
-    return Solution(masses, np.array(bounds), updates)
+    return masses, np.array(bounds), updates
 
 
 def _blahut_arimoto(
@@ -79,9 +142,8 @@ def _refine(
         if smallest_gap <= tolerance or not len(better):
             break
         kept = working[trial[working] > tolerance / len(problem)]
-        working = np.union1d(
-            kept, _newcomers(better, divergences, max(_CANDIDATES, len(kept) // 2))
-        )
+        room = max(_CANDIDATES, len(kept) // 2)
+        working = np.union1d(kept, _newcomers(better, divergences, room))
     return masses
 
 

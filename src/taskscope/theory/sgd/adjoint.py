@@ -10,10 +10,12 @@ costs paths * steps^3 / 6 operations, and the rest paths * steps^2.
 from __future__ import annotations
 
 import numpy as np
+from numpy.random import Generator
 
 from taskscope.core.arrays import Array
 from taskscope.theory.sgd.compiled import add_rows, correlate, dot_rows, extend_cholesky, sweep_back
 from taskscope.theory.sgd.paths import Paths
+from taskscope.theory.sgd.plan import Plan
 from taskscope.theory.sgd.settings import Settings
 
 _BLOCK = 512
@@ -22,9 +24,7 @@ _BLOCK = 512
 class Adjoint:
     """The state of one solve. Call `fields` and then `advance` at each step."""
 
-    def __init__(
-        self, settings: Settings, paths: Paths, rng: np.random.Generator, *, mirrored: bool
-    ) -> None:
+    def __init__(self, settings: Settings, plan: Plan, paths: Paths, rng: Generator) -> None:
         steps, count = settings.steps, len(paths)
         width = min(_BLOCK, int(paths.sizes[0]))
         self.settings, self.overlaps, self.signal = settings, settings.overlaps, paths.signal
@@ -33,7 +33,7 @@ class Adjoint:
         self.unecho = -paths.mass / settings.lr
         self.gains = np.column_stack([self.feedback[::width], (paths.mass * paths.noise)[::width]])
 
-        self.normals = paths.normals(steps + 1, rng, mirrored=mirrored)
+        self.normals = paths.normals(steps + 1, rng, mirrored=plan.mirrored)
         self.normals *= np.sqrt(paths.noise)
         self.echoes = np.empty((steps, count))  # feedback * g
         self.curvature = np.empty((count // width, steps, width), dtype=np.float32)

@@ -1,27 +1,41 @@
-"""The learning curve in the limit of high dimension, averaged over independent solves."""
+"""The learning curve in the limit of high dimension, averaged over independent solves.
+
+`settings` states the model. As the dimension grows, one sample's field follows a scalar process
+that is driven by its own past (Mignacco, Krzakala, Urbani and Zdeborová, arXiv 2006.06098). A solve
+samples paths of it. Those are coupled and quasi-random, so their own spread is no error bar.
+"""
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtri
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count
-from taskscope.core.errors import InputError, Notice
-from taskscope.core.plain import plain
-from taskscope.theory.sgd.estimate import estimate
-from taskscope.theory.sgd.formulas import bayes_error, oracle_error
-from taskscope.theory.sgd.limit import SGDLimit, static_limit
-from taskscope.theory.sgd.losses import is_smooth, loss_function
-from taskscope.theory.sgd.plan import Method, make_plan
+from taskscope.core.errors import InputError, Notice, notices
+from taskscope.core.extras import require
+from taskscope.core.parallel import run_jobs
+from taskscope.theory.sgd.limit import SGDLimit, bayes_error, oracle_error, static_limit
+from taskscope.theory.sgd.plan import Method, Plan, make_plan
 from taskscope.theory.sgd.results import MEASURES, Measures, SGDSimulation, Trace
-from taskscope.theory.sgd.settings import Loss, settings_among
+from taskscope.theory.sgd.settings import (
+    DivergenceError,
+    Loss,
+    Settings,
+    check_descent,
+    check_settings,
+    check_step_size,
+)
 from taskscope.theory.sgd.simulation import simulate
-from taskscope.theory.sgd.stability import check_descent, check_step_size
+
+_STARTS = 12
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -47,7 +61,9 @@ class SGDCurve(Trace):
     `bayes_error` (two clusters only) for one that must learn it from these data.
     """
 
-    _page: ClassVar[str] = "theory.sgd"
+    _page = "theory.sgd"
+    _derived = ("best_step", "best_error", "limit")
+    _left_out = ("simulation",)
 
     method: str
     paths: int
@@ -81,12 +97,7 @@ class SGDCurve(Trace):
         return table
 
     def to_dict(self) -> dict[str, Any]:
-        names = ("method", "paths", "replicates", "dimension", "oracle_error", "bayes_error")
-        names_of_parts = ("limit", "kernels", "kernels_stderr", "warnings")
-        own = {name: plain(getattr(self, name)) for name in (*names, *names_of_parts)}
-        return (
-            super().to_dict() | own | {"simulation": self.simulation and self.simulation.to_dict()}
-        )
+        return super().to_dict() | {"simulation": self.simulation and self.simulation.to_dict()}
 
 
 def sgd_curve(
@@ -166,7 +177,7 @@ def sgd_curve(
     InputError
         For impossible settings, a run that diverges, or a symmetric start on three clusters.
     """
-    settings = settings_among(locals())
+    settings = check_settings(locals())
     seed, replicates = count("seed", seed, low=0), count("replicates", replicates, low=2)
     random_start = dimension is not None and settings.clusters == 3 and settings.init_overlap == 0
     if dimension is not None:
@@ -177,21 +188,12 @@ def sgd_curve(
             "This curve does not depend on the dimension; only a random start on three clusters "
             "does. Leave dimension out, or give runs to simulate at that dimension."
         )
-    function = loss_function(settings.loss)
-    plan = make_plan(
-        settings,
-        start_dimension=dimension if random_start else None,
-        smooth=is_smooth(function),
-        method=method,
-        paths=paths,
-        kernels=bool(kernels),
-        replicates=replicates,
-        jobs=jobs,
-    )
+    fixed = {"start_dimension": dimension if random_start else None, "replicates": replicates}
+    plan = make_plan(settings, method, paths, jobs, kernels=bool(kernels), **fixed)
     if runs and dimension is None:
         raise InputError("Simulated runs need a dimension, such as 500.")
     check_step_size(settings)
-    plan, mean, stderr = estimate(settings, plan, function, seed)
+    plan, mean, stderr = estimate(settings, plan, seed)
     warnings = check_descent(settings, mean.pop("task_loss"), mean["squared_norm"])
     measures: dict[str, Any] = {name: mean.pop(name) for name in MEASURES}
     errors = Measures(**{name: stderr[name] for name in MEASURES})
@@ -209,20 +211,102 @@ def sgd_curve(
         bayes_error=bayes_error(settings),
         kernels=Kernels(**mean) if kernels else None,
         kernels_stderr=Kernels(**{name: stderr[name] for name in mean}) if kernels else None,
-        simulation=(
-            simulate(settings, dimension, runs=runs, batch_size=None, seed=seed, jobs=jobs)
-            if runs and dimension
-            else None
-        ),
+        simulation=simulate(settings, dimension, runs, seed, jobs) if runs and dimension else None,
         warnings=(*warnings, *_check_precision(errors, measures["squared_norm"])),
     )
 
 
-def _check_precision(stderr: Measures, norm: Array) -> list[Notice]:
-    if stderr.test_error.max() < 0.01 and stderr.squared_norm.max() <= 0.03 * norm.max():
-        return []
+def _check_precision(stderr: Measures, norm: Array) -> tuple[Notice, ...]:
+    precise = stderr.test_error.max() < 0.01 and stderr.squared_norm.max() <= 0.03 * norm.max()
     message = (
         "The independent solves disagree, so this curve and its error bars are rough. "
         "Raise paths or lower lr, and compare with a simulation."
     )
-    return [Notice("imprecise", None, message)]
+    return notices({"imprecise": not precise and message})
+
+
+class Estimate(NamedTuple):
+    """The measures, `task_loss` and the kernels, by name."""
+
+    plan: Plan
+    mean: dict[str, Array]
+    stderr: dict[str, Array]
+
+    def scatter(self) -> Array:
+        """How far one solve's squared norm strays at each step, against the norm's scale."""
+        scale = np.maximum.accumulate(np.maximum(self.mean["squared_norm"], 1))
+        return np.asarray(self.stderr["squared_norm"] * math.sqrt(self.plan.replicates) / scale)
+
+
+def estimate(settings: Settings, plan: Plan, seed: int) -> Estimate:
+    """Solve by `plan`, or by its fallback if the adjoint's own noise grows out of hand.
+
+    Where nearby paths fly apart (a large learning rate, a rough landscape), a few of them dominate
+    the memory kernel. The adjoint then gives a false blow-up, or a wrong curve with small error
+    bars. Its solves disagree on the way there, which gives it away.
+    """
+    require("numba", extra="fast")  # before the threads, of which only the first would hear why
+    try:
+        found = _estimate(settings, plan, seed)
+    except DivergenceError as error:
+        if plan.fallback is not None:
+            return _estimate(settings, plan.fallback, seed)
+        if plan.method == "adjoint":
+            raise DivergenceError(
+                f"{error} If the method 'whitened' does not, the adjoint is at fault."
+            ) from None
+        raise
+    scatter = found.scatter()
+    if plan.fallback is not None and scatter.max() > plan.paths**-0.5:
+        return _estimate(settings, plan.fallback, seed)
+    if plan.method == "adjoint" and scatter.max() > 0.2:
+        raise InputError(
+            f"From step {np.argmax(scatter > 0.2)} on, this training is too sensitive for the "
+            "adjoint method, whose solves disagree. Use the method 'whitened'."
+        )
+    return found
+
+
+def _estimate(settings: Settings, plan: Plan, seed: int) -> Estimate:
+    """The mean of R independent solves, and its standard error sqrt(variance / R)."""
+    solved = run_jobs(
+        lambda stream: _replicate(settings, plan, np.random.default_rng(stream)),
+        np.random.SeedSequence(seed).spawn(plan.replicates),
+        "Solving",
+        jobs=plan.workers,
+    )
+    # Summed one at a time, since a stack of long kernels would double the memory.
+    count, mean, stderr = len(solved), {}, {}
+    for name, first in solved[0].items():
+        zero = np.zeros_like(first)
+        mean[name] = first + sum((one[name] - first for one in solved), zero) / count
+        squares = sum(((one[name] - mean[name]) ** 2 for one in solved), zero)
+        stderr[name] = np.sqrt(squares / (count * (count - 1)))
+    return Estimate(plan, mean, stderr)
+
+
+def _replicate(settings: Settings, plan: Plan, rng: np.random.Generator) -> dict[str, Array]:
+    """One independent estimate of everything."""
+    from taskscope.theory.sgd.solver import solve  # imports numba
+
+    total: dict[str, Array] = {}
+    for start, share in _starts(settings, plan.start_dimension, rng):
+        found = solve(dataclasses.replace(settings, init_overlap=start), plan, rng)
+        total = {name: total.get(name, 0) + share * found[name] for name in found}
+    return total
+
+
+def _starts(
+    settings: Settings, dimension: int | None, rng: np.random.Generator
+) -> list[tuple[float, float]]:
+    """Initial overlaps and their shares: a sample of |N(0, variance / dimension)|, if asked for.
+
+    The slices are finer near zero, where the escape takes longest. Their offset is random, so that
+    the error bars cover this average too, and mirrored in every other one, so that most cancels.
+    """
+    if dimension is None:
+        return [(settings.init_overlap, 1.0)]
+    offset = rng.uniform(1e-3, 1 - 1e-3)
+    roots = (np.arange(_STARTS) + np.resize([offset, 1 - offset], _STARTS)) / _STARTS
+    overlaps = ndtri((1 + roots**2) / 2) * math.sqrt(settings.init_variance / dimension)
+    return list(zip(overlaps, roots / roots.sum(), strict=True))

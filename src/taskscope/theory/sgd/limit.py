@@ -1,9 +1,15 @@
-"""Where full-batch descent ends: the minimizer of a convex loss with a ridge."""
+"""What needs no dynamics: test errors in closed form, and where full-batch descent ends.
+
+With the magnetization m = w.v / d and the squared norm q = w.w / d, a new sample's field is normal,
+with the mean c m and the variance noise q. The minimizer of a convex loss with a ridge solves a
+fixed point in m, q and the susceptibility chi (Mignacco et al., arXiv 2002.11544).
+"""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,19 +17,61 @@ from scipy.special import ndtr
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError
-from taskscope.core.plain import plain
-from taskscope.theory.sgd.formulas import error_of
-from taskscope.theory.sgd.losses import loss_function
-from taskscope.theory.sgd.own_loss import LossFunction
+from taskscope.core.plain import Result
+from taskscope.theory.sgd.losses import LossFunction, loss_function
 from taskscope.theory.sgd.settings import Loss, Settings, check_settings
 
 # An even grid resolves a loss that is sharp on the scale of the fields better than Hermite nodes.
 _NODES = np.linspace(-8, 8, 641)
 _MASSES = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
+# The other settings of a limit: two clusters in full batch, and a training that plays no part.
+_AT_REST: dict[str, Any] = {"clusters": 2, "door": 1, "batch_fraction": 1, "persistence": None}
+
+
+def error_of(magnetization: Array, norm: Array, noise: float, door: float | None) -> Array:
+    """The test error of weights with magnetization m and squared norm q, elementwise.
+
+    With s = sqrt(noise q) and the normal distribution function F, it is F(-m / s) for two clusters
+    (`door` None), and F(-door / s) + (F((door - m) / s) - F((-door - m) / s)) / 2 for three. Zero
+    weights get half wrong.
+    """
+    spread = np.sqrt(noise * np.maximum(norm, 1e-200))
+    if door is None:
+        return np.asarray(ndtr(-magnetization / spread))
+    missed = ndtr((door - magnetization) / spread) - ndtr((-door - magnetization) / spread)
+    return np.asarray(ndtr(-door / spread) + missed / 2)
+
+
+def oracle_error(settings: Settings) -> float:
+    """The least error of any classifier, even one that is told the target's direction."""
+    noise = settings.noise[0]
+    # noise * arccosh(exp(1 / (2 noise))), in a form that does not overflow.
+    door = 0.5 + noise * math.log1p(math.sqrt(-math.expm1(-1 / noise)))
+    return float(
+        error_of(np.ones(()), np.ones(()), noise, door if settings.clusters == 3 else None)
+    )
+
+
+def bayes_error(settings: Settings) -> float | None:
+    """The least error of any classifier that learns from these data. Known for two clusters.
+
+    It is F(-sqrt(r' (R + diag(noise / alpha))^-1 r / noise_0)), where R holds the overlaps of the
+    tasks' directions, r is its first row and alpha the samples per feature.
+    """
+    if settings.clusters == 3:
+        return None
+    overlaps = settings.overlaps
+    blur = np.diag(np.divide(settings.noise, settings.samples_per_feature))
+    explained = overlaps[0] @ np.linalg.solve(overlaps + blur, overlaps[0])
+    return float(ndtr(-np.sqrt(explained / settings.noise[0])))
+
+
+_AT_REST |= {"lr": 1e-100, "steps": 1, "pretrain_steps": None}
+_AT_REST |= {"init_variance": 0, "init_overlap": 0}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SGDLimit:
+class SGDLimit(Result):
     """The target's figures at the minimizer.
 
     `susceptibility` is how far a weight moves under a constant unit force on it.
@@ -35,9 +83,6 @@ class SGDLimit:
     train_loss: float
     train_accuracy: float
     susceptibility: float
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": 1, **plain(self)}
 
 
 def sgd_limit(
@@ -62,18 +107,7 @@ def sgd_limit(
     """
     if np.ndim(np.asarray(task_weights, dtype=object)) > 1:
         raise InputError("A limit needs constant task_weights: a pair, not a schedule.")
-    settings = check_settings(
-        samples_per_feature=samples_per_feature,
-        noise=noise,
-        ridge=ridge,
-        relatedness=relatedness,
-        task_weights=task_weights,
-        loss=loss,
-        init_variance=0,
-        lr=1e-100,
-        steps=1,
-    )
-    return static_limit(settings)
+    return static_limit(check_settings(locals() | _AT_REST))
 
 
 def static_limit(settings: Settings) -> SGDLimit:
@@ -110,10 +144,8 @@ def static_limit(settings: Settings) -> SGDLimit:
         )
         scatter_move = chi**2 * (sizes * noise * weights**2) @ (slope**2 @ _MASSES) - scatter
         chi_move = 1 / (settings.ridge + noise @ stiffness) - chi
-        if (
-            max(np.abs(move).max() / norm**0.5, abs(scatter_move) / norm, abs(chi_move) / chi)
-            < 1e-9
-        ):
+        changes = np.abs(move).max() / norm**0.5, abs(scatter_move) / norm, abs(chi_move) / chi
+        if max(changes) < 1e-9:
             break
         parts, scatter, chi = parts + move / 2, scatter + scatter_move / 2, chi + chi_move / 2
     else:
@@ -139,8 +171,7 @@ def _settle(
     low, high = np.minimum(cavity, far), np.maximum(cavity, far)
     field, last_step = np.clip(field, low, high), np.full_like(cavity, np.inf)
     for _ in range(200):
-        value, slope, curvature = loss(field)
-        assert curvature is not None
+        value, slope, curvature = cast(tuple[Array, Array, Array], loss(field))
         excess = field + reach * slope - cavity
         step = excess / (1 + reach * curvature)
         settled = np.abs(step) < 1e-12 * (1 + np.abs(field))
@@ -150,5 +181,4 @@ def _settle(
         trusted = (low <= field - step) & (field - step <= high) & (np.abs(step) < last_step / 2)
         moved = np.where(trusted | settled, field - step, (low + high) / 2)
         field, last_step = moved, np.abs(moved - field)
-    assert curvature is not None
     return field, value, slope, curvature

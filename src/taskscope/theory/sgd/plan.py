@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, get_args
 
 from taskscope.core.checks import choice, count
 from taskscope.core.errors import InputError
+from taskscope.theory.sgd.losses import is_smooth, loss_function
 from taskscope.theory.sgd.settings import Settings, threads
 
 Method = Literal["auto", "adjoint", "whitened"]
 
-_METHODS = ("auto", "adjoint", "whitened")
 _LONGEST_ADJOINT_RUN = 300
 # Below this overlap, sampling noise would pick a three-cluster run's time of escape.
 _SMALL_START = 0.05
@@ -21,7 +21,7 @@ _SHARED_BYTES = 1.0e9
 _MOST_BYTES = 16e9
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Plan:
     """How a curve is solved, and the `fallback` if the solves of this plan disagree."""
 
@@ -36,35 +36,21 @@ class Plan:
 
 
 def make_plan(
-    settings: Settings,
-    *,
-    start_dimension: int | None,
-    smooth: bool,
-    method: Method,
-    paths: int | None,
-    kernels: bool,
-    replicates: int,
-    jobs: int | None,
+    settings: Settings, method: Method, paths: int | None, jobs: int | None, **fixed: Any
 ) -> Plan:
-    """Choose the form and the paths where they were left open, and refuse what would not fit."""
-    choice("method", method, _METHODS)
+    """Choose the form and the paths where they were left open, and refuse what would not fit.
+
+    `fixed` holds the plan's `kernels`, `start_dimension` and `replicates`.
+    """
+    choice("method", method, get_args(Method))
     steps = count("steps", settings.steps, low=1, high=_MOST_STEPS)
-    random_start = start_dimension is not None
+    smooth, random_start = is_smooth(loss_function(settings.loss)), bool(fixed["start_dimension"])
     _check_start(settings, random_start)
     fallback = None
     if method == "auto":
         method = "adjoint" if smooth and steps <= _LONGEST_ADJOINT_RUN else "whitened"
         if method == "adjoint":
-            fallback = make_plan(
-                settings,
-                start_dimension=start_dimension,
-                smooth=smooth,
-                method="whitened",
-                paths=paths,
-                kernels=kernels,
-                replicates=replicates,
-                jobs=jobs,
-            )
+            fallback = make_plan(settings, "whitened", paths, jobs, **fixed)
     if method == "adjoint" and not smooth:
         raise InputError("The adjoint method needs the loss's second derivative. Use 'whitened'.")
 
@@ -77,6 +63,7 @@ def make_plan(
     else:
         paths = 2048 if steps <= 100 else 1024
 
+    kernels, replicates = fixed["kernels"], fixed["replicates"]
     every_path = paths * settings.tasks * (settings.clusters - 1)
     if method == "adjoint":
         each = 32 * steps * every_path + 60 * steps**2
@@ -88,16 +75,9 @@ def make_plan(
             f"{steps:,} steps on {paths:,} paths would need {(each + kept) / 1e9:,.0f} GB. "
             f"Use fewer steps or paths{', or leave out the kernels' if kernels else ''}."
         )
-    return Plan(
-        method=method,
-        paths=paths,
-        mirrored=settings.clusters == 3 and abs(settings.init_overlap) < _SMALL_START,
-        kernels=kernels,
-        start_dimension=start_dimension,
-        replicates=replicates,
-        fallback=fallback,
-        workers=max(1, min(threads(jobs), replicates, int(_SHARED_BYTES / each))),
-    )
+    mirrored = settings.clusters == 3 and abs(settings.init_overlap) < _SMALL_START
+    workers = max(1, min(threads(jobs), replicates, int(_SHARED_BYTES / each)))
+    return Plan(method, paths, mirrored, workers=workers, fallback=fallback, **fixed)
 
 
 def _check_start(settings: Settings, random_start: bool) -> None:

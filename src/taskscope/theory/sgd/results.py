@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from taskscope.core.arrays import Array
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.theory.sgd.settings import Settings
 
 
@@ -29,8 +29,10 @@ MEASURES = tuple(field.name for field in fields(Measures))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Trace(Measures):
+class Trace(Measures, Result):
     """Measures at each `step`, where 0 is the start, with their standard errors in `stderr`."""
+
+    _derived: ClassVar[tuple[str, ...]] = ("best_step", "best_error")
 
     step: Array
     stderr: Measures
@@ -60,14 +62,7 @@ class Trace(Measures):
         return table
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "format": 1,
-            "settings": self.settings.to_dict(),
-            "seed": self.seed,
-            "best_step": self.best_step,
-            "best_error": self.best_error,
-            **{name: plain(getattr(self, name)) for name in ("step", *MEASURES, "stderr")},
-        }
+        return self._plain(settings=self.settings.to_dict())
 
     def __repr__(self) -> str:
         return (
@@ -94,7 +89,7 @@ class Minima:
 class SGDSimulation(Trace):
     """The mean of `runs` real trainings. One run scatters by `stderr` times sqrt(runs)."""
 
-    _page: ClassVar[str] = "theory.sgd"
+    _page = "theory.sgd"
 
     dimension: int
     runs: int
@@ -102,7 +97,3 @@ class SGDSimulation(Trace):
     isotropic: bool = False
     hidden: int | None = None
     minima: Minima | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        own = ("dimension", "runs", "batch_size", "isotropic", "hidden", "minima")
-        return super().to_dict() | {name: plain(getattr(self, name)) for name in own}

@@ -1,21 +1,25 @@
-"""The model and its training, checked once for the solver, the simulator and the static limit."""
+"""The model and its training, checked once; and how a run that blows up is told from a bad one.
+
+A sample is x = c v / sqrt(d) + sqrt(noise) z, for the task's direction v with v.v = d, a cluster c
+and standard normal z. Its field is w.x / sqrt(d). A step subtracts lr times the gradient of the
+batch's summed loss plus ridge w.w / 2 (Mignacco et al., arXiv 2006.06098).
+"""
 
 from __future__ import annotations
 
-import inspect
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from joblib import cpu_count
-from numpy.typing import ArrayLike
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count, number
-from taskscope.core.errors import InputError, suggest
+from taskscope.core.errors import InputError, Notice, suggest
 from taskscope.core.plain import plain
-from taskscope.theory.sgd.own_loss import LossFunction, checked_loss
+from taskscope.theory.sgd.losses import LossFunction, checked_loss
 
 Loss = Literal["logistic", "squared"] | LossFunction
 
@@ -64,10 +68,7 @@ class Settings:
         return np.array([[1.0, self.relatedness], [self.relatedness, 1.0]])
 
     def to_dict(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        if callable(self.loss):
-            values["loss"] = self.loss.__name__
-        return dict(plain(values))
+        return dict(plain(self), loss=self.loss.__name__ if callable(self.loss) else self.loss)
 
 
 def threads(jobs: int | None) -> int:
@@ -78,69 +79,49 @@ def threads(jobs: int | None) -> int:
     return asked if asked > 0 else max(1, int(cpu_count()) + 1 + asked)
 
 
-def check_settings(
-    *,
-    samples_per_feature: ArrayLike,
-    noise: ArrayLike,
-    ridge: float,
-    init_variance: float,
-    lr: float,
-    steps: int,
-    clusters: int = 2,
-    batch_fraction: float = 1.0,
-    persistence: float | None = None,
-    door: float = 0.7,
-    init_overlap: float = 0.0,
-    relatedness: float | None = None,
-    task_weights: ArrayLike | None = None,
-    pretrain_steps: int | None = None,
-    loss: Loss = "logistic",
-) -> Settings:
-    """Refuse what is impossible, and return the rest in one form."""
-    sizes, noises = _per_task("samples_per_feature", samples_per_feature), _per_task("noise", noise)
+def check_settings(given: Mapping[str, Any]) -> Settings:
+    """Refuse what is impossible among the arguments of `sgd_curve`, and give them one form."""
+    sizes, noises = (_per_task(name, given[name]) for name in ("samples_per_feature", "noise"))
+    clusters, loss = given["clusters"], given["loss"]
     if len(noises) > len(sizes):
         raise InputError("noise has two values, so give two of samples_per_feature as well.")
     if clusters not in (2, 3):
         raise InputError(f"clusters must be 2 or 3, not {clusters!r}.")
     if len(sizes) == 1:
-        if relatedness is not None or task_weights is not None or pretrain_steps is not None:
+        if any(given[k] is not None for k in ("relatedness", "task_weights", "pretrain_steps")):
             raise InputError(
                 "relatedness, task_weights and pretrain_steps need two tasks. "
                 "Give samples_per_feature as a pair: the target's, then the source's."
             )
-    elif relatedness is None:
+    elif given["relatedness"] is None:
         raise InputError("Two tasks need relatedness: the overlap of their directions, -1 to 1.")
     elif clusters == 3:
         raise InputError("Two tasks are solved for two clusters each. Use clusters=2 or one task.")
     if not callable(loss) and loss not in _LOSS_NAMES:
         raise InputError(f"There is no loss {loss!r}. {suggest(loss, _LOSS_NAMES)}")
-    steps = count("steps", steps, low=1, high=_MOST_STEPS)
+
+    def within(name: str, low: float, high: float = math.inf, *, strict: bool = False) -> float:
+        return number(name, given[name], low=low, high=high, strict=strict)
+
+    steps = count("steps", given["steps"], low=1, high=_MOST_STEPS)
     settings = Settings(
         samples_per_feature=sizes,
         noise=noises if len(noises) == len(sizes) else noises * 2,
-        ridge=number("ridge", ridge, low=0),
-        init_variance=number("init_variance", init_variance, low=0, high=_LARGEST),
-        lr=number("lr", lr, low=0, strict=True),
+        ridge=within("ridge", 0),
+        init_variance=within("init_variance", 0, _LARGEST),
+        lr=within("lr", 0, strict=True),
         steps=steps,
         clusters=int(clusters),
-        batch_fraction=number("batch_fraction", batch_fraction, low=0, high=1, strict=True),
-        persistence=None if persistence is None else number("persistence", persistence, low=0),
-        door=number("door", door, low=0, high=_LARGEST, strict=True),
-        init_overlap=number("init_overlap", init_overlap, low=-_LARGEST, high=_LARGEST),
-        relatedness=None
-        if relatedness is None
-        else number("relatedness", relatedness, low=-1, high=1),
-        task_weights=_task_weights(task_weights, pretrain_steps, steps, len(sizes)),
+        batch_fraction=within("batch_fraction", 0, 1, strict=True),
+        persistence=None if given["persistence"] is None else within("persistence", 0),
+        door=within("door", 0, _LARGEST, strict=True),
+        init_overlap=within("init_overlap", -_LARGEST, _LARGEST),
+        relatedness=within("relatedness", -1, 1) if len(sizes) == 2 else None,
+        task_weights=_task_weights(given["task_weights"], given["pretrain_steps"], steps, sizes),
         loss=checked_loss(loss) if callable(loss) else loss,
     )
     _check_rates(settings)
     return settings
-
-
-def settings_among(arguments: Mapping[str, Any]) -> Settings:
-    """`check_settings` of those among a function's `locals()` that it takes."""
-    names = inspect.signature(check_settings).parameters
-    return check_settings(**{name: arguments[name] for name in names})
 
 
 def _per_task(name: str, value: Any) -> tuple[float, ...]:
@@ -151,9 +132,7 @@ def _per_task(name: str, value: Any) -> tuple[float, ...]:
     return tuple(number(name, item, low=0, high=_LARGEST, strict=True) for item in values)
 
 
-def _task_weights(
-    given: ArrayLike | None, pretrain_steps: int | None, steps: int, tasks: int
-) -> Array:
+def _task_weights(given: Any, pretrain_steps: Any, steps: int, sizes: tuple[float, ...]) -> Array:
     """The tasks' weights: (tasks,) if constant, or a (steps, 2) schedule with the target first.
 
     The default is all ones. `pretrain_steps` gives (0, 1) for that many steps, and then (1, 0).
@@ -164,7 +143,7 @@ def _task_weights(
         on_source = np.arange(steps) < count("pretrain_steps", pretrain_steps, low=0, high=steps)
         return np.column_stack([~on_source, on_source]).astype(float)
     if given is None:
-        return np.ones(tasks)
+        return np.ones(len(sizes))
     form = f"task_weights must be a pair of numbers, or a schedule of shape ({steps}, 2)"
     try:
         weights = np.array(given, dtype=float)
@@ -193,3 +172,63 @@ def _check_rates(settings: Settings) -> None:
             f"batch_fraction={fraction:g}: a sample would enter or leave the batch with a "
             f"probability above 1. Use at least {shortest:.6g}, or leave it out for plain SGD."
         )
+
+
+def _diverged(settings: Settings, sign: str) -> DivergenceError:
+    return DivergenceError(
+        f"Training diverges at lr={settings.lr:g}: {sign}. Lower lr; the loss is summed over "
+        "samples, so more samples, noise or task weight need a smaller one."
+    )
+
+
+def check_step_size(settings: Settings) -> None:
+    """Refuse beforehand where the limit is known, as a run just beyond it takes long to show it.
+
+    The squared loss on two clusters has a constant Hessian: a Marchenko-Pastur bulk, and one
+    outlier along the clusters' direction if there are enough samples.
+    """
+    plain = settings.clusters == 2 and settings.tasks == 1 and settings.batch_fraction == 1
+    if not plain or settings.loss != "squared":
+        return
+    (size,), (noise,) = settings.samples_per_feature, settings.noise
+    top = (1 + noise) * (size + noise) if size > noise**2 else noise * (1 + math.sqrt(size)) ** 2
+    if settings.lr >= (highest := 2 / (top + settings.ridge)):
+        raise _diverged(settings, f"the squared loss is stable here only below {highest:.4g}")
+
+
+class Watch:
+    """Stops a solve once its loss is a hundred times that of a plainly wrong answer."""
+
+    def __init__(self, settings: Settings, loss: LossFunction) -> None:
+        self.settings = settings
+        self.highest_loss = 100 * abs(float(loss(np.array([-1.0]))[0][0])) or math.inf
+        self.highest_norm = 1e12 * (1 + settings.init_variance + settings.init_overlap**2)
+
+    def check(self, t: int, norm: float, loss: float) -> None:
+        """Raise `DivergenceError` if step `t` has blown up."""
+        if t == 0:
+            self.highest_loss = max(self.highest_loss, 100 * loss)
+        if not (loss <= self.highest_loss and norm <= self.highest_norm):
+            raise _diverged(self.settings, f"it has blown up by step {t}")
+
+
+def check_descent(settings: Settings, loss: Array, norm: Array) -> list[Notice]:
+    """Refuse a run whose blow-up has only begun, and warn of one that ends above its start.
+
+    `loss` is (steps + 1, tasks). Only the last stretch of constant task weights is judged, since
+    descent promises nothing across a change of objective.
+    """
+    weights = settings.schedule
+    changes = np.flatnonzero((weights != weights[-1]).any(axis=1))
+    first = changes[-1] + 1 if len(changes) else 0
+    masses = settings.batch_fraction * weights[-1] * settings.samples_per_feature
+    objective = (loss @ masses + settings.ridge * norm / 2)[first:]
+    scale = abs(objective[0])
+    # Two steps at a time, because an unstable direction flips its sign at each.
+    rises = np.diff(objective[::-2][:4][::-1])
+    if len(rises) == 3 and rises[0] > 0.005 * scale and np.all(rises[1:] > rises[:-1]):
+        raise _diverged(settings, "its loss is rising faster and faster")
+    if objective[-1] - objective[0] <= 0.01 * scale:
+        return []
+    message = f"Training ends at a higher loss than it began with, so lr={settings.lr:g} is large."
+    return [Notice("unstable", None, message)]

@@ -1,41 +1,32 @@
-"""One causal pass through the mean-field equations."""
+"""One causal pass through the mean-field equations.
+
+At each step, `Adjoint` or `Whitened` gives every path's field r. The margin is r for two clusters
+and y (r^2 - door^2) for three. The loss's derivatives in r, weighted by task and batch, then
+advance that state.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
+from numpy.random import Generator
 
 from taskscope.core.arrays import Array
 from taskscope.theory.sgd.adjoint import Adjoint
 from taskscope.theory.sgd.compiled import draw_batch, tally
-from taskscope.theory.sgd.own_loss import LossFunction
+from taskscope.theory.sgd.limit import error_of
+from taskscope.theory.sgd.losses import loss_function
 from taskscope.theory.sgd.paths import Paths
 from taskscope.theory.sgd.plan import Plan
-from taskscope.theory.sgd.settings import Settings
-from taskscope.theory.sgd.stability import Watch
+from taskscope.theory.sgd.settings import Settings, Watch
 from taskscope.theory.sgd.whitened import Whitened
 
 
-class Solution(NamedTuple):
-    """One solve of the mean-field equations: the order parameters and the training scores."""
-
-    magnetization: Array  # (steps + 1,)
-    norm: Array
-    loss: Array  # (steps + 1, tasks)
-    accuracy: Array
-    kernels: dict[str, Array]
-
-
-def solve(settings: Settings, plan: Plan, loss: LossFunction, rng: np.random.Generator) -> Solution:
-    """Follow every path from the first step to the last."""
+def solve(settings: Settings, plan: Plan, rng: Generator) -> dict[str, Array]:
+    """Follow every path to the last step. Gives the measures, `task_loss` and any kernels."""
+    loss = loss_function(settings.loss)
     paths = Paths(settings, plan.paths, proportional=plan.method == "whitened")
-    state = (
-        Adjoint(settings, paths, rng, mirrored=plan.mirrored)
-        if plan.method == "adjoint"
-        else Whitened(settings, paths, rng, mirrored=plan.mirrored, record=plan.kernels)
-    )
-    batches = Batches(settings, paths, rng, mirrored=plan.mirrored)
+    state = (Adjoint if plan.method == "adjoint" else Whitened)(settings, plan, paths, rng)
+    batches = Batches(settings, plan, paths, rng)
     schedule, watch = settings.schedule, Watch(settings, loss)
     magnetization, norm = np.empty((2, settings.steps + 1))
     scores = np.empty((settings.steps + 1, len(paths.sizes), 2))
@@ -62,29 +53,32 @@ def solve(settings: Settings, plan: Plan, loss: LossFunction, rng: np.random.Gen
             state.advance(t, slope, curvature)
 
     by_task = scores.reshape(len(scores), settings.tasks, -1, 2).mean(axis=2)
-    kernels = state.kernels() if plan.kernels else {}
-    return Solution(magnetization, norm, by_task[..., 0], by_task[..., 1], kernels)
+    door = settings.door if settings.clusters == 3 else None
+    return {
+        "test_error": error_of(magnetization, norm, settings.noise[0], door),
+        "magnetization": magnetization,
+        "squared_norm": norm,
+        "train_loss": by_task[:, 0, 0],
+        "train_accuracy": by_task[:, 0, 1],
+        "task_loss": by_task[..., 0],
+        **(state.kernels() if plan.kernels else {}),
+    }
 
 
 class Batches:
     """Which paths are in the batch, drawn so that it is a fair cross-section of their gradients."""
 
-    def __init__(
-        self, settings: Settings, paths: Paths, rng: np.random.Generator, *, mirrored: bool
-    ) -> None:
+    def __init__(self, settings: Settings, plan: Plan, paths: Paths, rng: Generator) -> None:
         fraction = settings.batch_fraction
-        self.rng, self.full, self.persistent = rng, fraction == 1, False
-        self.stride = 2 if mirrored else 1  # opposite paths enter and leave together
-        self.group, self.groups = (
-            np.ascontiguousarray(paths.group[:: self.stride]),
-            len(paths.sizes),
-        )
+        self.rng, self.full, self.persistent = rng, fraction == 1, settings.persistence is not None
+        self.stride = 2 if plan.mirrored else 1  # opposite paths enter and leave together
+        self.group = np.ascontiguousarray(paths.group[:: self.stride])
+        self.groups = len(paths.sizes)
         self.mask = np.zeros(len(self.group), dtype=np.int64)
         self.chance = self.later = np.array([fraction, fraction])
         if settings.persistence is not None:
             enter = settings.lr / settings.persistence
             self.later = np.clip([enter, 1 - enter * (1 - fraction) / fraction], 0, 1)
-            self.persistent = True
 
     def draw(self, slope: Array) -> Array | int:
         """(paths,) with 1 for those in the next batch, or just 1 for a full batch."""

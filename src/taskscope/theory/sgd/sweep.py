@@ -6,7 +6,7 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from taskscope.core.arrays import Array
 from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError, Notice, listing, suggest
 from taskscope.core.parallel import run_jobs
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result, plain
 from taskscope.theory.sgd.curve import SGDCurve, sgd_curve
 from taskscope.theory.sgd.settings import threads
 
@@ -24,14 +24,16 @@ _SHORT_RUN = 300
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class SGDSweep:
+class SGDSweep(Result):
     """One curve for each of `points`, or None where it diverges or is impossible.
 
     `values` lists what each setting took. The summaries have one axis per setting, or a single
     axis if the settings moved together, and are NaN where there is no curve.
     """
 
-    _page: ClassVar[str] = "theory.sgd_sweep"
+    _page = "theory.sgd_sweep"
+    _derived = ("final_error", "best_error", "best_step")
+    _left_out = ("values", "shape", "curves")
 
     values: dict[str, list[Any]]
     shape: tuple[int, ...]
@@ -63,13 +65,8 @@ class SGDSweep:
         return long_table(zip(self.points, self.curves, strict=True))
 
     def to_dict(self) -> dict[str, Any]:
-        names = ("final_error", "best_error", "best_step", "warnings")
-        return {
-            "format": 1,
-            "points": [{name: _stored(value) for name, value in at.items()} for at in self.points],
-            **{name: plain(getattr(self, name)) for name in names},
-            "curves": [curve and curve.to_dict() for curve in self.curves],
-        }
+        points = [{name: _stored(value) for name, value in at.items()} for at in self.points]
+        return self._plain(points=points, curves=[one and one.to_dict() for one in self.curves])
 
     def __repr__(self) -> str:
         return f"<SGDSweep: {len(self.curves)} curves over {', '.join(self.values)}>"
@@ -185,10 +182,8 @@ def _check_values(
 def _keywords(settings: Mapping[str, Any], point: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of `sgd_curve` at one point."""
     call = {**settings, **point}
-    two_tasks = "source_samples_per_feature" in call or _is_pair(
-        settings.get("samples_per_feature")
-    )
-    if not two_tasks:
+    sizes = settings.get("samples_per_feature")
+    if not ("source_samples_per_feature" in call or _is_pair(sizes)):
         if unused := [name for name in _SOURCE_KEYWORDS if name in call]:
             raise InputError(f"{unused[0]} needs a source: give samples_per_feature as a pair.")
         return call

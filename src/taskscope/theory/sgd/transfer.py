@@ -4,26 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from taskscope.core.errors import InputError, Notice
-from taskscope.core.plain import plain
+from taskscope.core.errors import InputError, Notice, notices
+from taskscope.core.plain import Result
 from taskscope.theory.sgd.curve import SGDCurve, sgd_curve
 from taskscope.theory.sgd.settings import DivergenceError
 from taskscope.theory.sgd.sweep import long_table, sgd_sweep
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class SGDTransfer:
+class SGDTransfer(Result):
     """The target's curve alone, and for each source weight and length of pretraining tried.
 
     Each recipe is judged at its own best time to stop. Gains are the relative fall in test error
     against the target alone, also stopped at its best, so positive is good.
     """
 
-    _page: ClassVar[str] = "theory.sgd_transfer"
+    _page = "theory.sgd_transfer"
+    _derived = ("best_weight", "joint_gain", "best_pretrain_steps", "pretrained_gain")
+    _left_out = ("alone", "by_weight", "by_pretrain_steps")
 
     alone: SGDCurve
     by_weight: dict[float, SGDCurve]
@@ -66,26 +68,19 @@ class SGDTransfer:
 
     def columns(self) -> dict[str, list[Any]]:
         """Every curve tried, as one long table. A source weight of 0 is the target alone."""
-        tried: list[tuple[dict[str, Any], SGDCurve]] = [
-            ({"source_weight": weight, "pretrain_steps": 0}, curve)
-            for weight, curve in self.by_weight.items()
-        ]
-        tried += [
-            ({"source_weight": None, "pretrain_steps": steps}, curve)
-            for steps, curve in self.by_pretrain_steps.items()
-            if steps
-        ]
-        return long_table(tried)
+        joint = [(weight, 0, curve) for weight, curve in self.by_weight.items()]
+        later = [(None, steps, curve) for steps, curve in self.by_pretrain_steps.items() if steps]
+        return long_table(
+            ({"source_weight": weight, "pretrain_steps": steps}, curve)
+            for weight, steps, curve in (*joint, *later)
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        names = ("best_weight", "joint_gain", "best_pretrain_steps", "pretrained_gain", "warnings")
-        return {
-            "format": 1,
-            **{name: plain(getattr(self, name)) for name in names},
+        return self._plain(
             **{name: getattr(self, name).to_dict() for name in ("alone", "joint", "pretrained")},
-            "by_weight": _outline("source_weight", self.by_weight),
-            "by_pretrain_steps": _outline("pretrain_steps", self.by_pretrain_steps),
-        }
+            by_weight=_outline("source_weight", self.by_weight),
+            by_pretrain_steps=_outline("pretrain_steps", self.by_pretrain_steps),
+        )
 
     def __repr__(self) -> str:
         return (
@@ -158,26 +153,17 @@ def _curves(name: str, values: list[Any], settings: dict[str, Any]) -> Iterable[
 
 def _remarks(found: SGDTransfer) -> tuple[Notice, ...]:
     curves = (found.alone, found.joint, found.pretrained)
-    remarks = list(dict.fromkeys(notice for curve in curves for notice in curve.warnings))
-    if any(curve.best_step == curve.settings.steps for curve in curves):
-        message = "The test error is still falling at the last step, so more steps may do better."
-        remarks.append(Notice("still_falling", None, message))
-    if found.best_weight == max(found.by_weight):
-        message = (
-            f"The best source weight, {found.best_weight:g}, is the largest that was tried and "
-            "did not diverge, so a larger one may do better."
-        )
-        remarks.append(Notice("edge_of_search", None, message))
-    return tuple(remarks)
+    remarks = dict.fromkeys(notice for curve in curves for notice in curve.warnings)
+    texts = {
+        "still_falling": any(curve.best_step == curve.settings.steps for curve in curves)
+        and "The test error is still falling at the last step, so more steps may do better.",
+        "edge_of_search": found.best_weight == max(found.by_weight)
+        and f"The best source weight, {found.best_weight:g}, is the largest that was tried and "
+        "did not diverge, so a larger one may do better.",
+    }
+    return *remarks, *notices(texts)
 
 
 def _outline(name: str, curves: dict[Any, SGDCurve]) -> list[dict[str, Any]]:
-    return [
-        {
-            name: value,
-            "best_step": curve.best_step,
-            "best_error": curve.best_error,
-            "test_error": plain(curve.test_error),
-        }
-        for value, curve in curves.items()
-    ]
+    shown = "best_step", "best_error", "test_error"
+    return [{name: at} | {key: getattr(one, key) for key in shown} for at, one in curves.items()]

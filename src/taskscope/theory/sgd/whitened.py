@@ -24,10 +24,12 @@ the even ones, which then stay in proportion to it, however small it is.
 from __future__ import annotations
 
 import numpy as np
+from numpy.random import Generator
 
 from taskscope.core.arrays import Array
 from taskscope.theory.sgd.compiled import add_rows, descend, dot_rows, orthogonalize
 from taskscope.theory.sgd.paths import Paths
+from taskscope.theory.sgd.plan import Plan
 from taskscope.theory.sgd.settings import Settings
 
 _QUASI_RANDOM_ROWS = 64
@@ -42,15 +44,7 @@ _SMALLEST_INNOVATION = 1e-5
 class Whitened:
     """The state of one solve. Call `fields` and then `advance` at each step."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        paths: Paths,
-        rng: np.random.Generator,
-        *,
-        mirrored: bool,
-        record: bool,
-    ) -> None:
+    def __init__(self, settings: Settings, plan: Plan, paths: Paths, rng: Generator) -> None:
         self.signal, self.pull = paths.signal, paths.mass * paths.signal
         related = settings.relatedness or 0.0
         axes = np.array([[1.0, 0.0], [related, np.sqrt(1 - related**2)]])
@@ -58,12 +52,12 @@ class Whitened:
 
         along = [settings.init_overlap, 0.0][: settings.tasks]
         across = [settings.init_variance**0.5]
-        starts = [along, across] if mirrored else [along + across]
+        starts = [along, across] if plan.mirrored else [along + across]
         count = len(starts)
-        normals = paths.normals(_QUASI_RANDOM_ROWS, rng, mirrored=mirrored)[:, ::count]
+        normals = paths.normals(_QUASI_RANDOM_ROWS, rng, mirrored=plan.mirrored)[:, ::count]
         mass, noise = count * paths.mass[::count], paths.noise[::count]
         self.spaces = [
-            _Space(settings, start, mass, noise, normals[i::count], rng, record=record)
+            _Space(settings, start, mass, noise, normals[i::count], rng, record=plan.kernels)
             for i, start in enumerate(starts)
         ]
 
@@ -102,7 +96,7 @@ class _Space:
         mass: Array,
         noise: Array,
         normals: Array,
-        rng: np.random.Generator,
+        rng: Generator,
         *,
         record: bool,
     ) -> None:

@@ -12,25 +12,129 @@ The c_k minimize a function that is convex in their logarithms,
     log det(sum_k c_k S_k + ridge I) + sum_k (c_k / w_k - n_k log c_k),
 
 so Newton's method with backtracking finds them in a few steps, also close to interpolation,
-where repeating the first line crawls.
+where repeating the first line crawls. This extends the two tasks of Yang, Zhang, Wu, Ré and Su
+(arXiv 2010.11750).
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
 from taskscope.core.arrays import Array
+from taskscope.core.checks import entries, numbers
 from taskscope.core.errors import InputError
-from taskscope.theory.sharing.population import Population
 
+_ROUNDING = 1e-10
 _UNDETERMINED = (
     "These rows do not determine every coefficient: a covariance is singular, or there are too "
     "few rows in some direction. Give a positive ridge, or a larger one."
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Population:
+    """t tasks in p features. Diagonal matrices are stored as their diagonals."""
+
+    covariances: Array  # (t, p), or (t, p, p) where no basis makes them all diagonal
+    penalty: Array  # the ridge's identity matrix in this basis: (p,) or (p, p)
+    coefficients: Array  # (t, p)
+
+    @property
+    def features(self) -> int:
+        return int(self.coefficients.shape[-1])
+
+    @property
+    def diagonal(self) -> bool:
+        return self.covariances.ndim == 2
+
+    def covary(self, vectors: Array) -> Array:
+        """Each task's covariance times that task's vector; (..., t, p) in and out."""
+        if self.diagonal:
+            return np.asarray(self.covariances * vectors)
+        return np.asarray((self.covariances @ vectors[..., None])[..., 0])
+
+
+def coefficient_rows(coefficients: Any) -> Array:
+    """(tasks, features): the coefficients as a checked array, with the target first."""
+    array = numbers("coefficients", coefficients)
+    if array.ndim != 2 or not array.size:
+        raise InputError(
+            f"coefficients has shape {array.shape}. Give one vector per task, all of one "
+            "length, with the target first."
+        )
+    return array
+
+
+def covariance_matrix(name: str, value: Any, features: int) -> Array:
+    """A checked covariance: its diagonal if it has nothing else, and otherwise the matrix."""
+    array = numbers(name, value)
+    if array.shape not in ((), (features,), (features, features)):
+        raise InputError(
+            f"{name} has shape {array.shape}, but the coefficients have {features} features. "
+            f"Give a {features} x {features} matrix, its diagonal, or one variance."
+        )
+    if array.ndim == 2 and np.count_nonzero(array) == np.count_nonzero(array.diagonal()):
+        array = array.diagonal()
+    if array.ndim < 2:
+        return numbers(f"Each variance in {name}", np.broadcast_to(array, features), low=0)
+    slack = 1e-6 * np.abs(array).max()  # admits matrices computed in single precision
+    if np.abs(array - array.T).max() > slack:
+        raise InputError(f"{name} is not symmetric, so it is no covariance. Check its entries.")
+    if scipy.linalg.lapack.dpotrf(array + slack * np.eye(features))[1]:
+        raise InputError(
+            f"{name} has a negative eigenvalue, so it is no covariance. Check its entries."
+        )
+    return np.asarray((array + array.T) / 2)
+
+
+def population(covariances: Any, coefficients: Any, *, ridged: bool) -> Population:
+    """Check the input, and look for a basis in which every covariance is diagonal.
+
+    Risks do not change with the basis. One exists for any two covariances without ridge, and
+    for commuting ones with it. It takes each later solve from O(t p^3) to O(t^2 p).
+    """
+    vectors = coefficient_rows(coefficients)
+    tasks, features = vectors.shape
+    checked = [
+        covariance_matrix(f"covariances[{index}]", entry, features)
+        for index, entry in enumerate(entries("covariances", covariances, tasks))
+    ]
+    if all(matrix.ndim == 1 for matrix in checked):
+        return Population(np.array(checked), np.ones(features), vectors)
+    dense = np.array([np.diag(matrix) if matrix.ndim == 1 else matrix for matrix in checked])
+    identity = np.eye(features)
+    found = _diagonalize(np.concatenate([dense, identity[None]]) if ridged else dense)
+    if found is None:
+        return Population(dense, identity, vectors)
+    diagonals, to_basis = found
+    penalty = diagonals[-1] if ridged else np.zeros(features)
+    return Population(diagonals[:tasks], penalty, vectors @ to_basis)
+
+
+def _diagonalize(family: Array) -> tuple[Array, Array] | None:
+    """The diagonals of V' S V for each S, and the inverse of V', if one V serves them all."""
+    sizes = np.maximum(np.trace(family, axis1=1, axis2=2), 1e-300) / family.shape[1]
+    unit = family / sizes[:, None, None]
+    total = unit.sum(axis=0)
+    # Irrational shares keep apart the eigenvectors that only some members tell apart.
+    mixture = np.tensordot(np.log(np.arange(len(family)) + np.pi), unit, axes=1)
+    try:
+        _, basis = scipy.linalg.eigh(mixture, total, check_finite=False)
+    except np.linalg.LinAlgError:
+        return None
+    diagonals = np.empty(family.shape[:2])
+    image = total @ basis
+    for index, matrix in enumerate(unit):
+        product = matrix @ basis
+        diagonals[index] = np.einsum("ij,ij->j", basis, product)
+        if np.abs(product - image * diagonals[index]).max() > _ROUNDING * len(total):
+            return None
+    return np.maximum(diagonals, 0) * sizes[:, None], image
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +150,8 @@ class Equivalent:
     def mean(self, coefficients: Array) -> Array:
         """The expected fit; (..., t, p) -> (..., p)."""
         pull = self.effective_rows @ self.population.covary(coefficients)
-        return np.asarray(
-            pull * self.resolvent if self.population.diagonal else pull @ self.resolvent
-        )
+        diagonal = self.population.diagonal
+        return np.asarray(pull * self.resolvent if diagonal else pull @ self.resolvent)
 
     def distances(self, coefficients: Array) -> Array:
         """d, for each task; (..., t, p) -> (..., t)."""
@@ -93,12 +196,13 @@ def solve(population: Population, rows: Array, weights: Array, ridge: float) -> 
         log_determinant, resolvent = _invert(population, counts, ridge)
         return log_determinant + float((c / w - n * np.log(c)).sum()), resolvent
 
+    tolerance = 1e-11 if population.diagonal else 1e-8  # a dense inverse loses digits
     c = _first_guess(population, used, n, w, ridge)
     objective, resolvent = evaluate(c)
     for _ in range(200):
         traces, products = _traces(population, resolvent)
         implied = c * (1 / w + traces[used])
-        if np.abs(implied / n - 1).max(initial=0) < 1e-11 * _conditioning(population):
+        if np.abs(implied / n - 1).max(initial=0) < tolerance:
             coupling = products * counts**2 / np.where(used, rows, 1)
             return Equivalent(population, ridge, counts, resolvent, coupling)
         hessian = np.diag(implied * (1 + 1e-14)) - products[used][:, used] * np.outer(c, c)
@@ -112,11 +216,6 @@ def solve(population: Population, rows: Array, weights: Array, ridge: float) -> 
             step /= 2
         c, objective = c * np.exp(step), trial
     raise InputError(_UNDETERMINED)
-
-
-def _conditioning(population: Population) -> float:
-    """How much accuracy a dense inverse may lose against a diagonal one."""
-    return 1.0 if population.diagonal else 1e3
 
 
 def _first_guess(population: Population, used: Array, n: Array, w: Array, ridge: float) -> Array:

@@ -1,24 +1,51 @@
-"""The theory's inputs, estimated from data."""
+"""The theory's inputs, estimated from data.
+
+Task k has the rows X_k and the labels X_k b_k + noise. Its own least-squares fit estimates its
+noise variance, and its distance (b_k - b_0)' S_0 (b_k - b_0) from the target, whose covariance is
+S_0.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.linalg
 from scipy.special import ndtri
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import number, per_task
+from taskscope.core.checks import number, numbers, per_task
 from taskscope.core.errors import InputError
-from taskscope.core.plain import plain
-from taskscope.theory.sharing.tasks import regression_tasks
+from taskscope.core.plain import Result
+
+
+def regression_tasks(tasks: Sequence[tuple[Any, Any]]) -> list[tuple[Array, Array]]:
+    """Pairs of features (n, p) and labels (n,), all with the same p."""
+    checked: list[tuple[Array, Array]] = []
+    for index, task in enumerate(tasks):
+        if not isinstance(task, tuple | list) or len(task) != 2:
+            raise InputError("Give tasks as a list of (X, y) pairs, with the target first.")
+        X, y = numbers(f"X of task {index}", task[0]), numbers(f"y of task {index}", task[1])
+        if X.ndim != 2 or y.shape != X.shape[:1] or not X.size:
+            raise InputError(
+                f"Task {index} has X of shape {X.shape} and y of shape {y.shape}. "
+                "Give X as (rows, features) and one label per row."
+            )
+        if checked and X.shape[1] != checked[0][0].shape[1]:
+            raise InputError(
+                f"Task {index} has {X.shape[1]} features and the target has "
+                f"{checked[0][0].shape[1]}. Give every task the same features."
+            )
+        checked.append((X, y))
+    if not checked:
+        raise InputError("There are no tasks. Give (X, y) pairs, with the target first.")
+    return checked
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SharingEstimates:
+class SharingEstimates(Result):
     """One entry per task, the target first. NaN where a task has no least-squares fit."""
 
     noise: Array
@@ -28,9 +55,6 @@ class SharingEstimates:
     leverage: Array  # estimates tr(S_k Q); times the noise, it is the variance of plain pooling
     covariance_similarity: Array  # to the target's covariance, from 0 to 1
     leave_one_out: float  # the pooled fit's squared error on the target: its risk plus the noise
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": 1, **plain(self)}
 
 
 def estimate_sharing(
@@ -66,9 +90,8 @@ def estimate_sharing(
     traces = np.einsum("kab,ab->k", grams, inverse)
 
     fits = [_own_fit(*task, gram) for task, gram in zip(data, grams, strict=True)]
-    distance, spread = np.array(
-        [(0.0, 0.0)] + [_distance(fits[0], fit, grams[0] / rows[0], rows[0]) for fit in fits[1:]]
-    ).T
+    apart = [_distance(fits[0], fit, grams[0], rows[0]) for fit in fits[1:]]
+    distance, spread = np.array([np.zeros(2), *apart]).T
     with np.errstate(divide="ignore", invalid="ignore"):
         return SharingEstimates(
             noise=np.array([np.nan if fit is None else fit.noise for fit in fits]),
@@ -84,8 +107,7 @@ def estimate_sharing(
         )
 
 
-@dataclass(frozen=True, slots=True)
-class _Fit:
+class _Fit(NamedTuple):
     coefficients: Array
     noise: float
     scatter: Array  # the covariance of the coefficients
@@ -107,20 +129,18 @@ def _own_fit(X: Array, y: Array, gram: Array) -> _Fit | None:
     return _Fit(coefficients, noise, noise * inverse, freedom)
 
 
-def _distance(
-    target: _Fit | None, source: _Fit | None, covariance: Array, rows: int
-) -> tuple[float, float]:
+def _distance(target: _Fit | None, source: _Fit | None, gram: Array, rows: int) -> Array:
     """The corrected distance and its standard error.
 
     The error adds up the scatter of a Gaussian quadratic form, of the two noise estimates, and
     of the target's sample covariance.
     """
     if target is None or source is None:
-        return np.nan, np.nan
-    gap = source.coefficients - target.coefficients
+        return np.full(2, np.nan)
+    gap, covariance = source.coefficients - target.coefficients, gram / rows
     scatter = covariance @ (target.scatter + source.scatter)
     value = gap @ covariance @ gap - np.trace(scatter)
     square = np.sum(scatter * scatter.T)
     variance = 2 * square + 4 * max(gap @ scatter @ covariance @ gap - square, 0)
     variance += sum(2 * np.sum(covariance * f.scatter) ** 2 / f.freedom for f in (target, source))
-    return float(value), float(np.sqrt(variance + 2 * max(value, 0) ** 2 / rows))
+    return np.array([value, np.sqrt(variance + 2 * max(value, 0) ** 2 / rows)])

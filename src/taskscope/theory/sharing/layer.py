@@ -1,4 +1,8 @@
-"""The hard-sharing estimator: one shared linear layer, and a head for each task."""
+"""The hard-sharing estimator: one shared linear layer, and a head for each task.
+
+It minimizes sum_k w_k |X_k B h_k - y_k|^2 + ridge |B h_k|^2 over the layer B and the heads h_k (Wu,
+Zhang and Ré, arXiv 2005.00944).
+"""
 
 from __future__ import annotations
 
@@ -10,17 +14,11 @@ import numpy as np
 import scipy.linalg
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import (
-    count,
-    generator,
-    number,
-    numbers,
-    per_task,
-)
+from taskscope.core.checks import count, generator, number, numbers, per_task
 from taskscope.core.errors import InputError
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
+from taskscope.theory.sharing.estimates import regression_tasks
 from taskscope.theory.sharing.risk import HEAD_ANGLES, scan
-from taskscope.theory.sharing.tasks import regression_tasks
 
 _FOLDS = 5
 _RANDOM_STARTS = 3
@@ -28,7 +26,7 @@ _SWEEPS = 500
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SharedLayer:
+class SharedLayer(Result):
     """Task k predicts X @ alignments[k] @ layer @ heads[k], which is X @ coefficients[k]."""
 
     layer: Array  # (features, width), with orthonormal columns
@@ -47,9 +45,6 @@ class SharedLayer:
         if count("task", task, low=0) >= tasks:
             raise InputError(f"There is no task {task}. Give 0 (the target) to {tasks - 1}.")
         return np.asarray(X @ self.coefficients[int(task)])
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": 1, **plain(self)}
 
 
 def fit_shared_layer(

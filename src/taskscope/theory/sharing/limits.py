@@ -1,4 +1,9 @@
-"""Where one source stops helping, and how much of it is best."""
+"""Where one source stops helping, and how much of it is best.
+
+Transfer is positive where the pooled risk of `risk` is below that of the target alone. That depends
+on the source's rows, its weight and its distance (b_1 - b_0)' S_0 (b_1 - b_0), for the coefficients
+b and the target's covariance S_0 (Yang, Zhang, Wu, Ré and Su, arXiv 2010.11750).
+"""
 
 from __future__ import annotations
 
@@ -12,13 +17,13 @@ from scipy.optimize import brentq
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, number, per_task
 from taskscope.core.errors import InputError
-from taskscope.core.plain import plain
-from taskscope.theory.sharing.population import population
+from taskscope.core.plain import Result
+from taskscope.theory.sharing.equivalent import population
 from taskscope.theory.sharing.risk import Setting, scan
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class TransferLimits:
+class TransferLimits(Result):
     """Thresholds between positive and negative transfer from one source.
 
     A distance is (b_source - b_target)' S_target (b_source - b_target). The thresholds on it
@@ -37,9 +42,6 @@ class TransferLimits:
     best_rows_risk: float
     best_weight: float  # what a source row should count when all are used
     best_weight_risk: float
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": 1, **plain(self)}
 
 
 def transfer_limits(

@@ -10,11 +10,11 @@ import numpy as np
 from taskscope.core.arrays import Array
 from taskscope.core.checks import numbers
 from taskscope.core.errors import InputError
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class AccuracyMetric:
+class AccuracyMetric(Result):
     """The metric's calls on pairs of tasks, and how good they are, at each threshold."""
 
     thresholds: Array
@@ -24,9 +24,6 @@ class AccuracyMetric:
     base_rate: float | None  # the precision of always calling the commoner outcome
     positive_precision: Array | None  # of the pairs called helpful, the share that are
     positive_recall: Array | None  # of the helpful pairs, the share that are called so
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": 1, **plain(self)}
 
 
 def accuracy_metric(

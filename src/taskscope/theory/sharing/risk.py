@@ -1,4 +1,9 @@
-"""The target's bias and variance when tasks share one linear model."""
+"""The target's bias and variance when tasks share one linear model, or a layer of limited width.
+
+Task k has n_k rows X_k with labels X_k b_k + noise, and the weight w_k. The shared fit is
+(sum_k w_k X_k'X_k + ridge I)^-1 sum_k w_k X_k'y_k, and its risk is the excess squared error on the
+target (Yang, Zhang, Wu, Ré and Su, arXiv 2010.11750). `equivalent` finds its limit.
+"""
 
 from __future__ import annotations
 
@@ -10,16 +15,24 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import choice, entries, numbers
+from taskscope.core.checks import choice, count, entries, number, numbers, per_task
 from taskscope.core.errors import InputError
-from taskscope.core.plain import plain
-from taskscope.theory.sharing.equivalent import Equivalent, solve
-from taskscope.theory.sharing.population import Population, population
+from taskscope.core.plain import Result
+from taskscope.theory.sharing.equivalent import (
+    Equivalent,
+    Population,
+    coefficient_rows,
+    covariance_matrix,
+    population,
+    solve,
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SharingRisk:
+class SharingRisk(Result):
     """Excess squared error on the target. Fields are floats, or arrays along a curve."""
+
+    _derived = ("risk",)
 
     bias: Any  # the risk with noiseless labels, so the scatter of random rows is included
     variance: Any  # what the noise in the labels adds
@@ -31,9 +44,6 @@ class SharingRisk:
     def risk(self) -> Any:
         """bias + variance: the excess squared error on the target."""
         return self.bias + self.variance
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": 1, **plain(self), "risk": plain(self.risk)}
 
 
 def sharing_risk(
@@ -110,12 +120,9 @@ def sharing_risk(
         if fitted:
             ratio = point.fitted_ratio(penalty)
         equivalent, vectors, variances = point.solved(penalty, ratio)
-        parts_of_risk = (
-            _gaussian_risk(point, penalty, ratio)
-            if finite
-            else (equivalent.bias(vectors), equivalent.variance(variances))
-        )
-        found[index] = [*parts_of_risk, ratio, penalty, *equivalent.effective_rows]
+        limit = equivalent.bias(vectors), equivalent.variance(variances)
+        risks = _gaussian_risk(point, penalty, ratio) if finite else limit
+        found[index] = [*risks, ratio, penalty, *equivalent.effective_rows]
     bias, variance, ratio, penalty = (
         found[..., column] if found.ndim > 1 else float(found[column]) for column in range(4)
     )
@@ -188,13 +195,9 @@ def scan(function: Callable[[float], float], grid: Array) -> float:
 def _gaussian_risk(point: Setting, ridge: float, ratio: float) -> tuple[float, float]:
     """Exact bias and variance at any size, from the moments of the matrix beta distribution."""
     truth, n, p = point.truth, point.rows.sum(), point.truth.features
-    plainly_pooled = len(point.rows) == 2 and ridge == 0 and ratio == 1
-    if not (
-        plainly_pooled
-        and point.weights[0] == point.weights[1]
-        and np.allclose(truth.covariances[0], truth.covariances[1], rtol=1e-7, atol=0)
-        and n > p + 1
-    ):
+    pooled = len(point.rows) == 2 and ridge == 0 and ratio == 1 and np.ptp(point.weights) == 0
+    alike = np.allclose(truth.covariances[0], truth.covariances[-1], rtol=1e-7, atol=0)
+    if not (pooled and alike and n > p + 1):
         raise InputError(
             "finite=True needs two tasks with the same covariance and weight, no ridge, a head "
             "ratio of 1, and at least two more rows than features. Leave it out to get the limit."
@@ -203,3 +206,53 @@ def _gaussian_risk(point: Setting, ridge: float, ratio: float) -> tuple[float, f
     scatter = point.rows.prod() / (n * (n - 1) * (n + 2)) * (1 - 2 / n + (n * p - 2) / (n - p - 1))
     bias = (shift @ truth.covary(shift)[0]) * ((point.rows[1] / n) ** 2 + scatter)
     return float(bias), float(point.rows @ point.noise / n * p / (n - p - 1))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SharedRankRisk(Result):
+    """Excess squared error, with one entry per task."""
+
+    _derived = ("risk",)
+
+    bias: Array
+    variance: Array
+    alone: Array  # the risk of each task's own least-squares fit
+    gap: float  # relative gap after the last kept eigenvalue; near 0 the formula is optimistic
+
+    @property
+    def risk(self) -> Array:
+        """bias + variance."""
+        return np.asarray(self.bias + self.variance)
+
+
+def shared_rank_risk(
+    *, rows: float, covariance: Any, coefficients: Any, noise: Any, rank: int
+) -> SharedRankRisk:
+    """The risk of each of t labels on the same n rows of p features, at shared width `rank`.
+
+    Sharing is then reduced-rank regression. With G = B S B' for the (t, p) coefficients B, the
+    noise N = diag(noise), and P the projection on the top `rank` eigenvectors of G + N p / n:
+
+        bias = diag((I - P) G (I - P))        variance = diag(P N P) p / (n - p)
+
+    Both are (t,). For equal noise this is from Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750).
+    """
+    vectors = coefficient_rows(coefficients)
+    tasks, features = vectors.shape
+    matrix = covariance_matrix("covariance", covariance, features)
+    variances, n, rank = per_task("noise", noise, tasks), number("rows", rows), count("rank", rank)
+    if n <= features:
+        raise InputError(f"rows must exceed the {features} features, but is {n:g}.")
+    if rank > tasks:
+        raise InputError(f"rank is {rank}, but there are only {tasks} tasks. Give 1 to {tasks}.")
+    gram = (vectors * matrix if matrix.ndim == 1 else vectors @ matrix) @ vectors.T
+    values, basis = np.linalg.eigh(gram + np.diag(variances) * features / n)
+    kept = basis[:, -rank:] @ basis[:, -rank:].T
+    lost = np.eye(tasks) - kept
+    dropped = values[-rank - 1] if rank < tasks else 0.0
+    return SharedRankRisk(
+        bias=np.maximum(np.diag(lost @ gram @ lost), 0),
+        variance=kept**2 @ variances * features / (n - features),
+        alone=variances * features / (n - features),
+        gap=float(1 - dropped / values[-rank]) if values[-rank] > 0 else 0.0,
+    )

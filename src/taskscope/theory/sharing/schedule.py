@@ -14,25 +14,22 @@ import scipy.sparse
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count, generator, number, numbers
 from taskscope.core.errors import InputError
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 
 Rows = tuple[Any, Any]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class IncrementalFit:
+class IncrementalFit(Result):
     """The stages that ran, and the model of the one that was kept. Stage 0 is the target alone."""
+
+    _left_out = ("model",)
 
     model: Any
     stage: int
     scores: Array  # on the target's validation rows, per stage
     source_rows: Array  # (stages, sources)
     rows_processed: int  # summed over all stages and epochs
-
-    def to_dict(self) -> dict[str, Any]:
-        """Everything but the model."""
-        names = ("stage", "scores", "source_rows", "rows_processed")
-        return {"format": 1, **{name: plain(getattr(self, name)) for name in names}}
 
 
 def incremental_schedule(

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import count, entries, generator, number, numbers, per_task
+from taskscope.core.checks import count, entries, generator, number, per_task
 from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.theory.sharing.limits import TransferLimits, transfer_limits
 from taskscope.theory.sharing.risk import sharing_risk
-from taskscope.theory.sharing.simulation import simulated_risks
 
 _MOST_SIMULATED_FEATURES = 4000
 _STRIDE = 5  # every fifth point of an axis is simulated
@@ -37,19 +36,16 @@ class Sweep:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SharingStudy:
+class SharingStudy(Result):
     """The risk against the source's rows, against its weight, and over distances and sizes."""
 
-    _page: ClassVar[str] = "theory.sharing"
+    _page = "theory.sharing"
 
     settings: dict[str, Any]
     limits: TransferLimits
     by_rows: Sweep
     by_weight: Sweep
     phase: Sweep  # (distances, source sizes)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": 1, **plain(self)}
 
 
 @takes_scheduler
@@ -79,7 +75,7 @@ def sharing_study(
     own, available = (count("rows", size) for size in entries("rows", rows, 2))
     distance, ridge = number("distance", distance, low=0), number("ridge", ridge, low=0)
     shift = number("covariate_shift", covariate_shift, low=1e-6, high=1e6)
-    variances = numbers("noise", per_task("noise", noise, 2), low=0)
+    variances = per_task("noise", noise, 2)
     if runs == 1:
         raise InputError("One run has no standard error. Give runs=2 or more, or runs=0.")
     if runs and features > _MOST_SIMULATED_FEATURES:
@@ -97,6 +93,7 @@ def sharing_study(
     target = np.ones(features) / math.sqrt(features)
     direction = np.resize([1.0, -1.0], features) / math.sqrt(features)
     spectrum = np.where(np.arange(features) < features // 2, shift, 1 / shift)
+    simulator = Simulator(own, np.sqrt(spectrum), target, direction, variances, ridge)
 
     def problem(at: float) -> dict[str, Any]:
         coefficients = [target, target + math.sqrt(at) * direction]
@@ -117,16 +114,8 @@ def sharing_study(
         chosen = (slice(None, None, _STRIDE),) * bias.ndim
 
         def simulate(run: int) -> Array:
-            return simulated_risks(
-                grid[chosen].reshape(-1, 3),
-                target_rows=own,
-                source_scales=np.sqrt(spectrum),
-                coefficients=target,
-                direction=direction,
-                noise=variances,
-                ridge=ridge,
-                rng=generator(seed, run),
-            ).reshape(bias[chosen].shape)
+            points, rng = grid[chosen].reshape(-1, 3), generator(seed, run)
+            return simulator.risks(points, rng).reshape(bias[chosen].shape)
 
         if runs:
             draws = np.array(run_jobs(simulate, range(runs), "Simulating", jobs=jobs))
@@ -148,6 +137,8 @@ def sharing_study(
     lightest = min(0.01, limits.best_weight / 10 or 0.01)
     steps = np.arange(min(available, 60) + 1)  # denser at the start, where the curve bends
     sizes = steps + ((available - steps[-1]) * (steps / steps[-1]) ** 2).round()
+    weights = np.geomspace(lightest, max(1, 2 * limits.best_weight), 51)
+    spaced = np.geomspace(max(min(own, available) / 30, 1), 3 * max(own, available), 36).round()
     return SharingStudy(
         settings={
             "features": features,
@@ -161,12 +152,52 @@ def sharing_study(
         },
         limits=limits,
         by_rows=sweep(sizes, 1, distance),
-        by_weight=sweep(
-            available, np.geomspace(lightest, max(1, 2 * limits.best_weight), 51), distance
-        ),
-        phase=sweep(
-            np.geomspace(max(min(own, available) / 30, 1), 3 * max(own, available), 36).round(),
-            1,
-            np.linspace(0, farthest, 26)[:, None],
-        ),
+        by_weight=sweep(available, weights, distance),
+        phase=sweep(spaced, 1, np.linspace(0, farthest, 26)[:, None]),
     )
+
+
+class Simulator(NamedTuple):
+    """Fits pooled regressions to random data, and uses none of the formulas that it checks.
+
+    The target's features are standard normal, and the source's are scaled by `scales`. The source's
+    coefficients lie along the unit vector `direction` from the target's.
+    """
+
+    target_rows: int
+    scales: Array
+    coefficients: Array
+    direction: Array
+    noise: Array
+    ridge: float
+
+    def risks(self, points: Array, rng: np.random.Generator) -> Array:
+        """One draw's excess risk at each of `points`, which are (source rows, weight, distance).
+
+        Larger sources extend smaller ones, so that differences along a curve are paired.
+        """
+        truth, features, risks = self.coefficients, len(self.scales), np.empty(len(points))
+        own_gram, own_errors = _moments(self.target_rows, np.ones(features), self.noise[0], rng)
+        gram, errors, drawn = np.zeros((features, features)), np.zeros(features), 0
+        for rows, weight in np.unique(points[:, :2], axis=0):
+            more = _moments(int(rows) - drawn, self.scales, self.noise[1], rng)
+            gram, errors, drawn = gram + more[0], errors + more[1], int(rows)
+            here = (points[:, 0] == rows) & (points[:, 1] == weight)
+            sources = truth + np.sqrt(points[here, 2:]) * self.direction
+            moments = own_gram @ truth + own_errors + weight * (sources @ gram + errors)
+            system = own_gram + weight * gram + self.ridge * np.eye(features)
+            risks[here] = ((np.linalg.solve(system, moments.T).T - truth) ** 2).sum(axis=1)
+        return risks
+
+
+def _moments(
+    rows: int, scales: Array, noise: float, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """X'X and X'e for Gaussian rows X and label noise e."""
+    features = len(scales)
+    X = rng.standard_normal((min(rows, features), features))
+    if rows > features:
+        # The triangular factor of X has a known law (Bartlett), so any size costs the same.
+        X = np.triu(X, 1) + np.diag(np.sqrt(rng.chisquare(rows - np.arange(features))))
+    X *= scales
+    return X.T @ X, np.sqrt(noise) * rng.standard_normal(len(X)) @ X

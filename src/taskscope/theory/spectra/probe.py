@@ -1,17 +1,22 @@
-"""Redundancy: how well the label is predicted from subspaces of the inputs."""
+"""Redundancy: how well the label is predicted from subspaces of the inputs.
+
+A subspace is spanned by the top, middle or bottom eigenvectors of the covariance, or by random
+directions. Its score is the held-out accuracy, or R^2, of a model on its whitened coordinates.
+"""
 
 from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from taskscope.core.arrays import Array
+from taskscope.core.checks import generator
 from taskscope.core.errors import InputError
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.core.progress import track
 from taskscope.theory.spectra.inputs import as_rows, principal_axes
 
@@ -24,7 +29,7 @@ _FEWEST_ROWS = 20
 _MOST_CLASSES = 20  # whole numbers with more values than this are taken for measurements
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Probe:
     """One subspace. The score is held-out accuracy for classes, and R² for numbers."""
 
@@ -37,10 +42,10 @@ class Probe:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Redundancy:
+class Redundancy(Result):
     """The score of each subspace, beside its share of the inputs' variance."""
 
-    _page: ClassVar[str] = "theory.redundancy"
+    _page = "theory.redundancy"
 
     probes: tuple[Probe, ...]
     kind: Kind
@@ -55,10 +60,6 @@ class Redundancy:
                 return probe
         sizes = sorted({probe.dimensions for probe in self.probes if probe.band != "all"})
         raise InputError(f"The probes are 'all', and the bands {_BANDS} at the sizes {sizes}.")
-
-    def to_dict(self) -> dict[str, Any]:
-        """The result as JSON data."""
-        return {"format": 1, **plain(self)}
 
 
 def redundancy(
@@ -95,9 +96,7 @@ def redundancy(
     group = np.arange(len(rows)) if groups is None else _codes(groups, len(rows), "groups")
     if group.max() + 1 < (_FEWEST_ROWS if groups is None else _FOLDS):
         raise InputError(f"The probe needs at least {_FEWEST_ROWS} rows, in {_FOLDS} groups.")
-    if seed < 0:
-        raise InputError(f"seed must be 0 or more, not {seed}.")
-    rng = np.random.default_rng(seed)
+    rng = generator(seed)
     fold = (rng.permutation(group.max() + 1) % _FOLDS)[group]
     folds = int(np.searchsorted(np.cumsum(np.bincount(fold)), _ENOUGH_TEST_ROWS)) + 1
     tests = [fold == index for index in range(min(folds, _FOLDS))]
@@ -125,10 +124,7 @@ def redundancy(
     for (band, size), share, loss in zip(subspaces, shares, losses, strict=True):
         score, margin = _score(loss, unit, group)
         low = score - margin if kind == "regression" else max(score - margin, 0.0)
-        ends = {"low": low, "high": min(score + margin, 1.0)}
-        probes.append(
-            Probe(band=band, dimensions=size, variance_share=float(share), score=score, **ends)
-        )
+        probes.append(Probe(band, size, float(share), score, low, min(score + margin, 1.0)))
     return Redundancy(
         probes=tuple(probes),
         kind=kind,

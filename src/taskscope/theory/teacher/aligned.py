@@ -1,4 +1,10 @@
-"""Training with infinite data, from a start that has the teachers' singular vectors."""
+"""Aligned students: their training with infinite data, and what scarce data costs.
+
+Each mode of task j's end-to-end weights is a vector v_j in the plane of the teachers' directions
+e_j. It is pulled by label_fidelity_j m e_j - g(|v_j|) v_j, with the drive m and the gain g of
+`softmax` (after Ndirango and Lee, arXiv 1910.13593). On finitely many rows, the pull points the
+wrong way.
+"""
 
 from __future__ import annotations
 
@@ -9,16 +15,18 @@ from typing import Any
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import count, number, numbers
+from taskscope.core.checks import count, number, numbers, per_task
 from taskscope.core.errors import InputError
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.theory.teacher.layers import checked_times, descend
 from taskscope.theory.teacher.softmax import softmax
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class AlignedDynamics:
+class AlignedDynamics(Result):
     """The target's student at each time. Losses are cross-entropies on clean labels, in nats."""
+
+    _derived = ("benefit", "best_time_benefit")
 
     times: Array
     singular_value: Array
@@ -39,10 +47,6 @@ class AlignedDynamics:
     def best_time_benefit(self) -> float:
         """The loss that it saves when each student is stopped at its best of `times`."""
         return float(self.alone_loss.min() - self.loss.min())
-
-    def to_dict(self) -> dict[str, Any]:
-        derived = {"benefit": self.benefit, "best_time_benefit": self.best_time_benefit}
-        return {"format": 1, **plain(self), **plain(derived)}
 
 
 def checked_fidelity(label_fidelity: Any, relatedness: float | None) -> tuple[Array, float]:
@@ -125,4 +129,54 @@ def aligned_dynamics(
         benefit_low=low,
         benefit_high=high,
         resting_value=averages.resting_value(fidelity[0]),
+    )
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FiniteAlignment(Result):
+    """Cosines to the target's teacher, and the least clean loss along those directions."""
+
+    _derived = ("benefit",)
+
+    squared_error: float  # of the target's class-mean direction, per mode
+    alone_alignment: float
+    alignment: float  # of the best blend of both tasks' directions
+    alone_loss: float
+    loss: float
+
+    @property
+    def benefit(self) -> float:
+        """Idealized: never negative, so blind to the interference that trained networks suffer."""
+        return self.alone_loss - self.loss
+
+
+def finite_alignment(
+    *, features: int, classes: int, rows: Any, label_fidelity: Any, relatedness: float | None = None
+) -> FiniteAlignment:
+    """How well early training can find the teacher from finitely many rows, for one or two tasks.
+
+    Early training follows the mean of y x'. Per mode that has length m = label_fidelity times the
+    clean drive, and squared error v = (features / classes - m^2) / rows, so its squared cosine to
+    the teacher is m^2 / (m^2 + v). The best blend of two tasks has u' H^-1 u, where
+    u = (m_1, r m_2) and H is the expected Gram matrix of the two directions.
+
+    This is derived here, for the teachers of Ndirango and Lee (arXiv 1910.13593).
+    """
+    averages = softmax(count("classes", classes, low=2))
+    features = count("features", features, low=averages.classes - 1)
+    fidelity, cosine = checked_fidelity(label_fidelity, relatedness)
+    sizes = numbers("rows", per_task("rows", rows, len(fidelity)), low=1)
+    drives = fidelity * averages.drive
+    errors = (features / averages.classes - drives**2) / sizes
+    cosines = np.array([[1, cosine], [cosine, 1]])[: len(drives), : len(drives)]
+    overlaps = cosines[0] * drives
+    gram = cosines * np.outer(drives, drives) + np.diag(errors)
+    alone = float(drives[0] / math.sqrt(gram[0, 0]))
+    blended = max(alone, math.sqrt(overlaps @ np.linalg.solve(gram, overlaps)))
+    return FiniteAlignment(
+        squared_error=float(errors[0]),
+        alone_alignment=alone,
+        alignment=blended,
+        alone_loss=averages.best_loss(alone),
+        loss=averages.best_loss(blended),
     )

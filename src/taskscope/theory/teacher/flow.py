@@ -5,7 +5,8 @@ For end-to-end weights W, teacher T and p = softmax(W x), Gaussian integration b
     loss = E logsumexp(W x) - <W, E[y x']>        gradient = E[diag(p) - p p'] W - E[y x']
 
 Only the C logits are random in these, so the averages run over fixed Sobol points in C
-dimensions, whatever the number of features. They are good to about 1e-3.
+dimensions, whatever the number of features. They are good to about 1e-3. The model is that of
+Ndirango and Lee (arXiv 1910.13593).
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from scipy.special import logsumexp, ndtri
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, count, generator, number, numbers, per_task
 from taskscope.core.errors import InputError
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.core.verdicts import Interval
 from taskscope.theory.teacher.layers import checked_times, descend
 from taskscope.theory.teacher.teachers import orthonormal
@@ -29,8 +30,10 @@ _SMOOTH_POINTS, _LABEL_POINTS = 12, 16  # powers of two; an argmax jumps, so it 
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class MatrixFlow:
+class MatrixFlow(Result):
     """The target's student at each time. Losses are cross-entropies on clean labels, in nats."""
+
+    _derived = ("benefit",)
 
     times: Array
     weights: Array  # (times, classes, features), centered over the classes
@@ -44,9 +47,6 @@ class MatrixFlow:
     def benefit(self) -> Array:
         """The loss that the sources save at each fixed time."""
         return np.asarray(self.alone_loss - self.loss)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": 1, **plain(self), "benefit": plain(self.benefit)}
 
 
 def matrix_flow(
@@ -83,11 +83,8 @@ def matrix_flow(
     """
     matrices = _centered("teachers", teachers, ("tasks", "classes", "features"))
     tasks, classes, features = matrices.shape
-    noises, times, depth = (
-        per_task("noise", noise, tasks),
-        checked_times(times),
-        count("depth", depth),
-    )
+    noises, times = per_task("noise", noise, tasks), checked_times(times)
+    depth = count("depth", depth)
     scale = number("init", init, low=0, strict=True) ** (1 / depth)
     if choice("start", start, ["aligned", "random"]) == "random":
         rng, width = generator(seed), tasks * classes if width is None else count("width", width)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import choice, count, entries, generator, number
+from taskscope.core.checks import among, choice, count, entries, generator, number
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.theory.teacher.student import Batch, Student, as_batch
 from taskscope.theory.teacher.teachers import Activation, make_teachers, orthonormal
 
@@ -20,7 +22,7 @@ _CHECKS = 60
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class SimulatedBenefit:
+class SimulatedBenefit(Result):
     """The target's loss and accuracy on clean test rows; curves are (runs, checks)."""
 
     steps: Array
@@ -32,9 +34,6 @@ class SimulatedBenefit:
     standard_error: float
     accuracy_benefit: float  # the rise in accuracy between those two moments
     unfinished: float  # the share of students best at the last step, where speed counts too
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": 1, **plain(self)}
 
 
 def simulate_benefit(
@@ -79,25 +78,15 @@ def simulate_benefit(
     lr, test_rows = number("lr", lr, low=0, strict=True), count("test_rows", test_rows)
     batch_size = None if batch_size is None else count("batch_size", batch_size)
     checks = np.unique(np.linspace(0, steps, _CHECKS + 1).round().astype(int))
+    given = dict(locals())
 
     def run(index: int) -> Array:
         rng = generator(seed, index)
         key = int(rng.integers(2**63))
-        teachers = make_teachers(
-            features=features,
-            classes=classes,
-            relatedness=relatedness,
-            rank=rank,
-            signal=signal,
-            noise=noise,
-            decay=decay,
-            activation=teacher,
-            seed=key,
-        )
+        teachers = among(make_teachers, given, activation=teacher, seed=key)
         outputs, inputs = teachers.outputs.shape[1], teachers.inputs.shape[2]
-        data = [
-            as_batch(*teachers.sample(n, task=k, seed=key), outputs) for k, n in enumerate(sizes)
-        ]
+        samples = (teachers.sample(n, task=k, seed=key) for k, n in enumerate(sizes))
+        data = [as_batch(*sample, outputs) for sample in samples]
         test = as_batch(*teachers.sample(test_rows, clean=True, seed=key), outputs)
         shapes = [(width, inputs)] + [(width, width)] * (depth - 2) + [(outputs, width)] * 2
         layers = [gain * orthonormal(rng.standard_normal(shape)) for shape in shapes]
@@ -106,7 +95,7 @@ def simulate_benefit(
         with np.errstate(all="ignore"):
             for stretch in np.diff(checks, prepend=0):
                 for _ in range(stretch):
-                    _step_both(alone, shared, data, batch_size, lr, rng)
+                    _step_both((alone, shared), data, batch_size, lr, rng)
                 scores.append([alone.score(test), shared.score(test)])
         return np.array(scores).T
 
@@ -131,14 +120,10 @@ def simulate_benefit(
 
 
 def _step_both(
-    alone: Student,
-    shared: Student,
-    data: list[Batch],
-    batch_size: int | None,
-    lr: float,
-    rng: np.random.Generator,
+    pair: Sequence[Student], data: list[Batch], batch_size: int | None, lr: float, rng: Generator
 ) -> None:
-    """One step of each student on the same target rows. `shared` also learns the source."""
+    """One step of each student on the same target rows. The second also learns the source."""
+    alone, shared = pair
     if batch_size is None:
         alone.step({0: data[0]}, lr)
         shared.step(dict(enumerate(data)), lr)

@@ -1,28 +1,36 @@
-"""Learning curves, a phase diagram and the table of takeaways, with simulations beside them."""
+"""Learning curves, a phase diagram and the table of takeaways, with simulations beside them.
+
+The table tests the claims of Ndirango and Lee (arXiv 1910.13593) on how the benefit depends on
+relatedness, the source's noise and the data's size.
+"""
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import choice, count, entries, generator, number, per_task
+from taskscope.core.checks import among, choice, count, entries, generator, number, per_task
 from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.core.progress import track
-from taskscope.theory.teacher.aligned import AlignedDynamics, aligned_dynamics
-from taskscope.theory.teacher.online import train_online
-from taskscope.theory.teacher.takeaways import Cell, Claim, takeaways
+from taskscope.theory.teacher.aligned import AlignedDynamics, aligned_dynamics, finite_alignment
+from taskscope.theory.teacher.simulator import simulate_benefit
+from taskscope.theory.teacher.student import signal_for, train_online
 from taskscope.theory.teacher.teachers import Activation, make_teachers
 
 _STRIDE = 5  # every fifth point of an axis is simulated
 _STEPS = 400
 _MOST_CLASSES = 200
+_RELATEDNESS = (0.0, 0.5, 0.9, 1.0)
+_NEAR_ZERO = 0.05  # nats; the published benefits that are called zero reach 0.048
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -33,7 +41,7 @@ class Simulated:
     standard_error: Array
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, slots=True)
 class Phase:
     """The benefit with infinite data, when the student alone is halfway down its curve."""
 
@@ -45,10 +53,10 @@ class Phase:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class TeacherStudy:
+class TeacherStudy(Result):
     """Exact curves with their simulations, the phase diagram, and the claims on finite data."""
 
-    _page: ClassVar[str] = "theory.teacher"
+    _page = "theory.teacher"
 
     settings: dict[str, Any]
     dynamics: AlignedDynamics
@@ -58,7 +66,7 @@ class TeacherStudy:
     claims: tuple[Claim, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format": 1, **plain(self), "dynamics": self.dynamics.to_dict()}
+        return self._plain(dynamics=self.dynamics.to_dict())
 
 
 @takes_scheduler
@@ -114,15 +122,10 @@ def teacher_study(
         # Steps are small against both the rise of the curve and its stiffness at the end.
         steps = min(max(_STEPS, math.ceil(2 * depth * times[-1])), 20 * _STEPS)
 
+        case = {"relatedness": cosine, "fidelity": np.array(labels), "times": times, **common}
+
         def run(index: int) -> Array:
-            return train_online(
-                relatedness=cosine,
-                fidelity=np.array(labels),
-                times=times,
-                steps=steps,
-                rng=generator(seed, index),
-                **common,
-            )
+            return train_online(**case, steps=steps, rng=generator(seed, index))
 
         return np.array(run_jobs(run, range(runs), "Simulating", jobs=jobs))
 
@@ -144,11 +147,8 @@ def teacher_study(
     finite: dict[str, Any] = {"features": features, "rank": rank, "rows": (own, available)}
     finite |= {"teacher": teacher, "student": student, "runs": runs, "seed": seed}
     pair = (float(fidelity[0]), float(fidelity[1]))
-    cells, claims = (
-        takeaways(classes=classes, fidelity=pair, width=max(16, 2 * classes), jobs=jobs, **finite)
-        if runs
-        else ((), ())
-    )
+    training = {"classes": classes, "width": max(16, 2 * classes), "jobs": jobs, **finite}
+    cells, claims = takeaways(pair, **training) if runs else ((), ())
     benefits = [[theory(r, (pair[0], f), halfway).benefit[0] for r in axis] for f in axis]
     return TeacherStudy(
         settings={**common, "relatedness": relatedness, "label_fidelity": pair, **finite},
@@ -158,13 +158,7 @@ def teacher_study(
             for prefix, curve in zip(("", "alone_"), curves, strict=True)
             for part, name in enumerate(("singular_value", "loss"))
         },
-        phase=Phase(
-            time=halfway,
-            relatedness=axis,
-            source_fidelity=axis,
-            benefit=np.array(benefits),
-            simulated=_summarize(saved),
-        ),
+        phase=Phase(halfway, axis, axis, np.array(benefits), _summarize(saved)),
         cells=cells,
         claims=claims,
     )
@@ -173,3 +167,112 @@ def teacher_study(
 def _summarize(runs: Array) -> Simulated:
     error = runs.std(axis=0, ddof=1) / math.sqrt(len(runs))
     return Simulated(mean=runs.mean(axis=0), standard_error=error)
+
+
+class _Case(NamedTuple):
+    relatedness: float
+    label_fidelity: tuple[float, float]
+    rows: tuple[int, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """The fall in the least clean loss over time. Pairs are (target, source)."""
+
+    relatedness: float
+    label_fidelity: tuple[float, float]
+    rows: tuple[int, int]
+    ideal: float  # from `finite_alignment`
+    benefit: float
+    standard_error: float
+    accuracy_benefit: float
+    unfinished: float
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """A published takeaway, and the quantity that tests it, with its 95% interval."""
+
+    claim: str
+    quantity: str
+    value: float
+    low: float
+    high: float
+    finding: Literal["holds", "fails", "unclear"]
+
+
+def takeaways(
+    fidelity: tuple[float, float], rows: tuple[int, int], **simulation: Any
+) -> tuple[tuple[Cell, ...], tuple[Claim, ...]]:
+    """Vary the given case: a source half as faithful, 8 times the target's rows, and so on."""
+    noisy, abundant = (fidelity[0], fidelity[1] / 2), (8 * rows[0], rows[1])
+    grid = itertools.product((rows, abundant), (fidelity, noisy), _RELATEDNESS)
+    cases = [_Case(relatedness, labels, sizes) for sizes, labels, relatedness in grid]
+    base = _Case(1.0, fidelity, rows)
+    small_source = base._replace(rows=(rows[0], math.ceil(rows[1] / 4)))
+    noise_only = base._replace(label_fidelity=(0.05, fidelity[1]))
+    cells: list[Cell] = []
+    saved: dict[_Case, Array] = {}
+    for case in track(list(dict.fromkeys([*cases, small_source, noise_only])), "Training students"):
+        given = case._asdict() | simulation
+        signal = signal_for(np.array(case.label_fidelity))
+        found = among(simulate_benefit, given, signal=signal, noise=1.0)
+        saved[case] = found.alone_loss.min(axis=1) - found.loss.min(axis=1)
+        ideal = among(finite_alignment, given).benefit
+        measured = found.benefit, found.standard_error, found.accuracy_benefit, found.unfinished
+        cells.append(Cell(*case, ideal, *measured))
+
+    def at(**change: Any) -> Array:
+        return saved[base._replace(**change)]
+
+    claims = (
+        _claim(
+            "An unrelated source has no effect", "benefit at relatedness 0", at(relatedness=0), 0
+        ),
+        _claim(
+            "An unrelated source harms more when it is clean",
+            "noisy minus clean source, at relatedness 0",
+            at(relatedness=0, label_fidelity=noisy) - at(relatedness=0),
+        ),
+        _claim(
+            "The benefit rises with relatedness",
+            "relatedness 0.5 minus 0",
+            at(relatedness=0.5) - at(relatedness=0),
+        ),
+        _claim(
+            "A cleaner source helps more",
+            "clean minus noisy source, at relatedness 1",
+            at() - at(label_fidelity=noisy),
+        ),
+        _claim(
+            "A larger source helps more",
+            "all minus a quarter of its rows, at relatedness 1",
+            at() - saved[small_source],
+        ),
+        _claim(
+            "With abundant target rows the benefit is small",
+            "benefit at 8 times the rows and relatedness 1",
+            at(rows=abundant),
+            _NEAR_ZERO,
+        ),
+        _claim(
+            "A target of nearly pure noise gains nothing",
+            "benefit at label fidelity 0.05 and relatedness 1",
+            saved[noise_only],
+            _NEAR_ZERO,
+        ),
+    )
+    return tuple(cells), claims
+
+
+def _claim(claim: str, quantity: str, runs: Array, within: float | None = None) -> Claim:
+    """The quantity is claimed to be positive, or else to lie `within` this much of zero."""
+    value = float(runs.mean())
+    reach = float(stdtrit(len(runs) - 1, 0.975) * runs.std(ddof=1) / math.sqrt(len(runs)))
+    low, high = value - reach, value + reach
+    if within is None:
+        holds, fails = low > 0, high < 0
+    else:
+        holds, fails = abs(value) + reach <= within, abs(value) - reach > within
+    finding: Any = "holds" if holds else "fails" if fails else "unclear"
+    return Claim(claim, quantity, value, low, high, finding)

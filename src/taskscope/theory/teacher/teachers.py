@@ -1,4 +1,8 @@
-"""Low-rank noisy teachers, whose relatedness is set apart from their noise."""
+"""Low-rank noisy teachers, whose relatedness is set apart from their noise.
+
+Task k labels a standard normal x by the argmax of U_k V_k x plus noise. V_k has orthonormal rows,
+and V_0 V_1' = relatedness I (after Ndirango and Lee, arXiv 1910.13593).
+"""
 
 from __future__ import annotations
 
@@ -11,13 +15,13 @@ import numpy as np
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, count, generator, number, numbers, per_task
 from taskscope.core.errors import InputError
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 
 Activation = Literal["linear", "relu"]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Teachers:
+class Teachers(Result):
     """A target's teacher and a source's. A label is the argmax of the logits plus noise."""
 
     inputs: Array  # (2, rank, features), with orthonormal rows
@@ -47,9 +51,6 @@ class Teachers:
         if not clean:
             logits += math.sqrt(self.noise) * rng.standard_normal(logits.shape)
         return X, logits.argmax(axis=1)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"format": 1, **plain(self)}
 
 
 def make_teachers(

@@ -46,7 +46,8 @@ def prior(
         Write a report (.html), all numbers (.json) or the masses (.csv) to this file.
     """
     check_out(out, likelihood, given)
-    from taskscope.theory.priors import coin_prior, reference_prior
+    from taskscope.theory.priors.coin import coin_prior
+    from taskscope.theory.priors.reference import reference_prior
 
     if likelihood is None:
         if given is not None:

@@ -44,6 +44,6 @@ def sharing(
     """
     options = o.passed_on(locals())
     check_out(out)
-    from taskscope.theory.sharing import sharing_study
+    from taskscope.theory.sharing.study import sharing_study
 
     emit(sharing_study(**options), out, json)

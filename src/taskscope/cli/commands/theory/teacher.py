@@ -57,6 +57,6 @@ def teacher(
     """
     options = o.passed_on(locals())
     check_out(out)
-    from taskscope.theory.teacher import teacher_study
+    from taskscope.theory.teacher.study import teacher_study
 
     emit(teacher_study(**options), out, json)

@@ -25,7 +25,7 @@ from taskscope.neural.training.losses import predict, two_logits
 from taskscope.neural.training.networks import perceptron
 from taskscope.neural.training.storing import FORMAT, Stored, given
 from taskscope.neural.training.weights import Buildable, built, own_state, restore
-from taskscope.theory.spectra import Sloppiness
+from taskscope.theory.spectra.inputs import Sloppiness
 
 
 def rounded_up(share: float) -> str:

@@ -46,7 +46,7 @@ from taskscope.neural.training.losses import share_right
 from taskscope.neural.training.networks import perceptron
 from taskscope.neural.training.optimizers import in_steps
 from taskscope.neural.training.weights import private_copy, trainable
-from taskscope.theory.spectra import sloppiness
+from taskscope.theory.spectra.inputs import sloppiness
 
 Method = Literal["analytical", "axes", "initial_fisher", "current_curvature", "fisher_prior"]
 

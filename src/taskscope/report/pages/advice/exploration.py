@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from taskscope.planning.exploration import Plan
+from taskscope.planning.exploration.exploring import Plan
 from taskscope.report.charts import INK, PALETTE, Axes
 from taskscope.report.numbers import count, number, percent, span
 from taskscope.report.page import Page

@@ -13,7 +13,8 @@ from taskscope.report.terminal import wrap
 
 if TYPE_CHECKING:
     from taskscope.neural import Spectrum
-    from taskscope.theory.spectra import InputSpectrum, Redundancy
+    from taskscope.theory.spectra.inputs import InputSpectrum
+    from taskscope.theory.spectra.probe import Redundancy
 
 
 @dataclass(frozen=True, kw_only=True)

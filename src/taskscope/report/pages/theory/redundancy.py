@@ -4,7 +4,7 @@ from taskscope.report.cells import Show
 from taskscope.report.charts import DOTTED, MUTED, Axes, is_wide
 from taskscope.report.numbers import count, percent, small_share, span
 from taskscope.report.page import Page, as_text
-from taskscope.theory.spectra import Redundancy
+from taskscope.theory.spectra.probe import Redundancy
 
 _MARKERS = {"top": "o", "middle": "s", "bottom": "v", "random": "D"}
 _MEANING = (

@@ -9,7 +9,7 @@ from taskscope.report.charts import MUTED, Axes
 from taskscope.report.numbers import count, number
 from taskscope.report.page import Page
 from taskscope.report.terminal import shorten, wrap
-from taskscope.theory.priors.result import ReferencePrior
+from taskscope.theory.priors.reference import ReferencePrior
 
 _MOST_ROWS, _MOST_BARS = 40, 15
 _ROUNDING = 1e-15  # a smaller gap is rounding error

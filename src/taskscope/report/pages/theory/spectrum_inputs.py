@@ -6,7 +6,7 @@ from taskscope.core.arrays import Array
 from taskscope.report.charts import GUIDE, Figure, is_wide
 from taskscope.report.numbers import MISSING, count, number
 from taskscope.report.page import Page
-from taskscope.theory.spectra import InputSpectrum, Sloppiness
+from taskscope.theory.spectra.inputs import InputSpectrum, Sloppiness
 
 _DRAWN = 400
 
