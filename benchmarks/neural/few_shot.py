@@ -14,7 +14,7 @@ from benchmarks.neural.protocol import RESULTS, TUNING_SEED, Arm, compare, paire
 from taskscope.neural import few_shot_episodes, fit_few_shot, pretrain_backbone
 from taskscope.neural.few_shot.episodes import Sampler
 from taskscope.neural.few_shot.networks import Features, directions
-from taskscope.neural.priors.views import shifted
+from taskscope.neural.priors.objective import shifted
 from taskscope.neural.training.context import seeded
 
 BASE_CLASSES = [0, 1, 2, 5, 8]

@@ -10,7 +10,7 @@ from benchmarks import fashion
 from benchmarks.neural import corpora
 from benchmarks.neural.protocol import TUNING_SEED, Arm, compare, paired
 from taskscope.neural import deep_reference_prior
-from taskscope.neural.priors.views import default_views
+from taskscope.neural.priors.objective import default_views
 from taskscope.neural.training.context import seeded
 from taskscope.neural.training.loop import cosine, train
 from taskscope.neural.training.losses import predict, supervised_loss

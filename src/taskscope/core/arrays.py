@@ -1,4 +1,4 @@
-"""Names for the array types in annotations, and two helpers for arrays."""
+"""Names for the array types in annotations, and a few helpers for arrays."""
 
 from typing import Any
 
@@ -19,3 +19,12 @@ def tensor_array(tensor: Any) -> Array:
     tensor = tensor.detach().cpu()
     is_half = tensor.is_floating_point() and tensor.itemsize < 4
     return np.asarray((tensor.float() if is_half else tensor).numpy())
+
+
+def deal(people: Array | None, strata: Array, count: int, seed: int) -> Array:
+    """A fold for each row. People stay whole, and each stratum is spread evenly."""
+    people = np.arange(len(strata)) if people is None else people
+    _, first, codes = np.unique(people, return_index=True, return_inverse=True)
+    order = np.random.default_rng(seed).permutation(len(first))
+    order = order[np.argsort(strata[first[order]], kind="stable")]
+    return np.asarray((np.argsort(order) % count)[codes])

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-import scipy.optimize
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
+from taskscope.core.search import scan
 from taskscope.geometry.pairwise import distances
 from taskscope.geometry.tables import FLOOR, as_labels, as_numbers, normalized
 
@@ -47,6 +47,9 @@ def geodesic(start: Any, end: Any, fraction: Any) -> Array:
     `start` and `end` are (samples, classes). Several fractions give (fractions, samples, classes).
 
     After Mao et al. (arXiv 2305.01604).
+
+    >>> ts.geometry.geodesic([[0.5, 0.5]], [[1, 0]], 0.5).round(3).tolist()
+    [[0.854, 0.146]]
     """
     first, last = _table(start, "start"), _table(end, "end")
     if first.shape != last.shape:
@@ -103,13 +106,8 @@ def nearest_on_geodesic(table: Array, labels: Array, rule: Rule = "bhattacharyya
         return float((np.arccos(overlaps) if rule == "angle" else -np.log(overlaps + FLOOR)).mean())
 
     # The Bhattacharyya distance is convex in t; summed angles need not be, hence the grid.
-    coarse = [distance(t) for t in _COARSE_GRID]
-    best = int(np.argmin(coarse))
-    bounds = _COARSE_GRID[max(best - 1, 0)], _COARSE_GRID[min(best + 1, len(coarse) - 1)]
-    found = scipy.optimize.minimize_scalar(distance, bounds=bounds, options={"xatol": 1e-9})
-    if found.fun < coarse[best] - 1e-15:
-        return Nearest(float(found.x), max(0.0, float(found.fun)))
-    return Nearest(float(_COARSE_GRID[best]), max(0.0, coarse[best]))
+    nearest = scan(distance, _COARSE_GRID, slack=1e-15)
+    return Nearest(nearest, max(0.0, distance(nearest)))
 
 
 def progress(
@@ -121,6 +119,10 @@ def progress(
 
     For a model P it is the t that minimizes d(P, geodesic(ignorance, truth, t)), after
     Mao et al. (arXiv 2305.01604). The result is (models,).
+
+    >>> run = np.array([[[p, 1 - p]] for p in (0.5, 0.7, 0.9)])  # three checkpoints, one sample
+    >>> ts.geometry.progress(run, [0]).round(2).tolist()
+    [0.0, 0.26, 0.59]
 
     Parameters
     ----------
@@ -189,6 +191,10 @@ def path_length(run: Any) -> float:
     checkpoint, so compare only runs that were recorded equally often.
 
     Trajectories follow Mao et al. (arXiv 2305.01604).
+
+    >>> run = np.array([[[p, 1 - p]] for p in (0.5, 0.7, 0.9)])  # three checkpoints, one sample
+    >>> round(ts.geometry.path_length(run), 3)
+    0.932
     """
     tables = as_numbers(run, name="run", axes=3)
     checked = (normalized(table, name=f"Checkpoint {k}") for k, table in enumerate(tables))
@@ -203,6 +209,10 @@ def mean_trajectory(runs: Sequence[Any], labels: Any, *, mean: Mean = "arithmeti
     `mean` is "arithmetic", "geometric", "harmonic" or "square_root"; rows are then renormalized.
 
     Between checkpoints a run follows the geodesic. After Mao et al. (arXiv 2305.01604).
+
+    >>> run = np.array([[[p, 1 - p]] for p in (0.5, 0.7, 0.9)])  # three checkpoints, one sample
+    >>> ts.geometry.mean_trajectory([run, run[::2]], [0]).probabilities.shape
+    (30, 1, 2)
     """
     choice("mean", mean, list(_MEANS))
     indexed, levels = _on_common_levels(runs, labels)
@@ -215,6 +225,10 @@ def trajectory_distance(first: Any, second: Any, labels: Any) -> Separation:
 
     The runs are (checkpoints, samples, classes). The result is the mean of d(first(s), second(s))
     over the progress s that both cover, in steps of 0.02. After Mao et al. (arXiv 2305.01604).
+
+    >>> run = np.array([[[p, 1 - p]] for p in (0.5, 0.7, 0.9)])  # three checkpoints, one sample
+    >>> round(ts.geometry.trajectory_distance(run, run[::2], [0]).mean, 6)  # the same path
+    0.0
     """
     (one, other), levels = _on_common_levels([first, second], labels)
     gaps = np.array([paired_distance(one.at(s), other.at(s)) for s in levels])

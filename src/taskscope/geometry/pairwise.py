@@ -47,6 +47,9 @@ def distances(
     As distances between models they are from Quinn et al. (PNAS 2019) and Teoh et al. (Physical
     Review Research 2020).
 
+    >>> ts.geometry.distances([[[0.1, 0.9]], [[0.9, 0.1]]]).round(3).tolist()
+    [[0.0, 0.511], [0.511, 0.0]]
+
     Parameters
     ----------
     probabilities

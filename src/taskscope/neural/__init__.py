@@ -17,7 +17,7 @@ from taskscope.neural.entropy.langevin import EntropySGD
 from taskscope.neural.entropy.parle import Parle
 from taskscope.neural.few_shot.episodes import episode_hardness, few_shot_episodes
 from taskscope.neural.few_shot.fitting import fit_few_shot
-from taskscope.neural.few_shot.pretraining import pretrain_backbone
+from taskscope.neural.few_shot.networks import pretrain_backbone
 from taskscope.neural.groups.auxiliary import adapt_auxiliary
 from taskscope.neural.groups.flow import ConditionalFlow
 from taskscope.neural.groups.tuning import fine_tune

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import taskscope as ts
 from taskscope.neural import deep_reference_prior
-from taskscope.neural.priors import views
+from taskscope.neural.priors import objective
 from taskscope.neural.priors.objective import (
     Objective,
     label_entropy,
@@ -88,7 +88,7 @@ def test_the_loss_is_the_sum_of_its_published_terms():
     model = Averaged(Ensemble([nn.Identity()], 2), 0)
     terms = {"order": 2, "diversity": 0.05, "weak_share": 1 / 3, "threshold": 0.95}
     weights = {"unlabeled_weight": 0.4, "source_weight": 0.3, "shared_labels": False}
-    seen = {"weak": views.unchanged, "strong": lambda _: logs([[0.6, 0.4, 1, 1]] * 2)}
+    seen = {"weak": objective.unchanged, "strong": lambda _: logs([[0.6, 0.4, 1, 1]] * 2)}
     batch = {
         "labeled": (logs([[0.8, 0.2, 0.5, 0.5]]), torch.tensor([0])),
         "source": (logs([[0.5, 0.5, 0.3, 0.7]]), torch.tensor([1])),
@@ -204,7 +204,7 @@ def test_the_weak_view_only_flips_and_shifts():
     padded = [functional.pad(one, (2, 2, 1, 1), "replicate") for one in (image, image.flip(3))]
     crops = [p[0, :, i : i + 8, j : j + 16] for p in padded for i in range(3) for j in range(5)]
     with seeded(0):
-        seen = views.shifted(image.expand(500, -1, -1, -1))
+        seen = objective.shifted(image.expand(500, -1, -1, -1))
 
     assert torch.equal(seen.unique(dim=0), torch.stack(crops).unique(dim=0))
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import scipy.linalg
@@ -34,7 +34,7 @@ from taskscope.neural.training.context import Device, seeded
 from taskscope.neural.training.loop import train
 from taskscope.neural.training.losses import Loss
 from taskscope.neural.training.networks import perceptron
-from taskscope.neural.training.storing import Stored, record
+from taskscope.neural.training.storing import StoredResult, record
 from taskscope.theory.spectra.inputs import Sloppiness, check_scale, sloppiness
 
 MatrixName = Literal["fisher", "empirical_fisher", "hessian", "jacobian", "inputs", "activations"]
@@ -61,10 +61,11 @@ class Overlap(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Spectrum(Stored, kind="spectrum"):
+class Spectrum(StoredResult, kind="spectrum"):
     """Eigenvalues of a mean over rows, largest first."""
 
-    _page: ClassVar[str] = "neural.spectrum"
+    _page = "neural.spectrum"
+    _left_out = ("eigenvectors", "factors")
 
     matrix: str
     method: str
@@ -123,10 +124,6 @@ class Spectrum(Stored, kind="spectrum"):
             )
         return self.eigenvectors[:, :top]
 
-    def to_dict(self) -> dict[str, Any]:
-        """All but the eigenvectors and factors."""
-        return self._plain("eigenvectors", "factors")
-
 
 @torch.inference_mode(False)
 def spectrum(
@@ -154,6 +151,12 @@ def spectrum(
 
     With J a row's (outputs, weights) Jacobian and p its probabilities, a classifier's Fisher matrix
     is the mean of J'(diag p - pp')J (Yang, Mao and Chaudhari, arXiv 2110.14163).
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = ts.neural.pretrain_backbone((X, y), steps=60)
+    >>> ts.neural.spectrum(model, (X, y), "inputs", top=2).eigenvalues.round(2).tolist()
+    [61.39, 2.1]
 
     Parameters
     ----------

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 from torch import Tensor
@@ -29,14 +29,14 @@ from taskscope.neural.training.collation import simplified
 from taskscope.neural.training.context import Device, File, float_type
 from taskscope.neural.training.losses import predict
 from taskscope.neural.training.optimizers import check_counts, default_rate, in_steps
-from taskscope.neural.training.storing import Stored
+from taskscope.neural.training.storing import StoredResult
 from taskscope.neural.training.weights import own_state, private_copy, restore, snapshot
 
 _STEPS, _RATE = 100, 3e-3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class IsoClassification(Stored, kind="iso-classification"):
+class IsoClassification(StoredResult, kind="iso-classification"):
     """A path at constant classification loss. Each array has an entry per stage, the source first.
 
     Attributes
@@ -59,7 +59,9 @@ class IsoClassification(Stored, kind="iso-classification"):
         The classifier's output for each of the target's classes.
     """
 
-    _page: ClassVar[str] = "neural.iso_classification"
+    _page = "neural.iso_classification"
+    _derived = ("held",)
+    _left_out = ("model", "source_model")
 
     level: float
     progress: Array
@@ -96,10 +98,6 @@ class IsoClassification(Stored, kind="iso-classification"):
         if not self.outputs:
             raise InputError("The target has numbers as labels, not classes. Use predict.")
         return np.asarray(self._outputs(X)[:, list(self.outputs.values())].softmax(1).numpy())
-
-    def to_dict(self) -> dict[str, Any]:
-        """Everything but the models."""
-        return self._plain("model", "source_model", held=self.held)
 
     def _outputs(self, X: Any) -> Tensor:
         def run(model: Representation, batch: Any) -> Tensor:
@@ -143,6 +141,12 @@ def iso_classification(
     No b may be able to. The path is then still completed; check `held` and `warnings`.
 
     Source: Gao and Chaudhari (arXiv 2002.12406).
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> short = {"source_steps": 10, "stages": 2, "rounds": 1, "steps": 5}
+    >>> ts.neural.iso_classification((X, y), (X[:, ::-1], y), **short).progress.tolist()
+    [0.0, 0.5, 1.0]
 
     Parameters
     ----------

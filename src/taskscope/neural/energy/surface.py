@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ from taskscope.neural.training.batches import Data
 from taskscope.neural.training.checkpoints import conforming
 from taskscope.neural.training.context import Device, File
 from taskscope.neural.training.optimizers import check_counts, default_rate, in_steps
-from taskscope.neural.training.storing import Stored
+from taskscope.neural.training.storing import StoredResult
 from taskscope.neural.training.weights import own_state, private_copy, restore
 
 _STEPS, _RATE = 1000, 3e-3
@@ -34,7 +34,7 @@ _POINT = {"terms": tuple[float, float, float], "hessian": list[list[float]]}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class FreeEnergySurface(Stored, kind="free-energy surface"):
+class FreeEnergySurface(StoredResult, kind="free-energy surface"):
     """Trained representations: a row per distortion weight a, a column per classification weight b.
 
     Attributes
@@ -48,7 +48,8 @@ class FreeEnergySurface(Stored, kind="free-energy surface"):
         C and the accuracy on the validation rows; NaN without such rows.
     """
 
-    _page: ClassVar[str] = "neural.free_energy"
+    _page = "neural.free_energy"
+    _derived = ("free_energy", "specific_heat", "iso_slope")
 
     distortion_weights: Array
     classification_weights: Array
@@ -95,11 +96,6 @@ class FreeEnergySurface(Stored, kind="free-energy surface"):
             f"{self.distortion_weights.tolist()} and {self.classification_weights.tolist()}."
         )
 
-    def to_dict(self) -> dict[str, Any]:
-        """Everything but the models."""
-        derived = {n: getattr(self, n) for n in ("free_energy", "specific_heat", "iso_slope")}
-        return self._plain(**derived)
-
 
 def free_energy(
     data: Data,
@@ -126,6 +122,11 @@ def free_energy(
 
     Each pair of weights gives F(a, b) = min R + a D + b C (Gao and Chaudhari, arXiv 2002.12406).
     The result's arrays have a row for each a and a column for each b.
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ts.neural.free_energy((X, y), distortion_weights=2, steps=5, probe_steps=0).rate.shape
+    (1, 3)
 
     Parameters
     ----------

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, product, repeat
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +34,7 @@ from taskscope.neural.training.losses import (
 )
 from taskscope.neural.training.networks import default_network
 from taskscope.neural.training.optimizers import check_counts, check_length, slowdown
-from taskscope.neural.training.storing import Stored
+from taskscope.neural.training.storing import StoredResult
 from taskscope.neural.training.tasks import as_rows, is_streamed
 from taskscope.neural.training.weights import Buildable, private_copy, started, trainable
 
@@ -43,13 +43,14 @@ _FEW_STEPS = 30
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class LocalEntropyFit(Stored, kind="local-entropy fit"):
+class LocalEntropyFit(StoredResult, kind="local-entropy fit"):
     """A trained network, with one entry per round in each tuple.
 
     A round is as many outer steps as take each replica through the data once.
     """
 
-    _page: ClassVar[str] = "neural.local_entropy"
+    _page = "neural.local_entropy"
+    _left_out = ("model",)
 
     train_loss: tuple[float, ...]  # of the inner iterates, over all replicas
     validation_loss: tuple[float, ...]  # of the averaged model; empty without validation data
@@ -65,10 +66,6 @@ class LocalEntropyFit(Stored, kind="local-entropy fit"):
     def outputs(self, X: Any) -> Array:
         """The model's outputs for each row: logits for classes."""
         return predict(self.model, X).numpy()
-
-    def to_dict(self) -> dict[str, Any]:
-        """Everything but the model."""
-        return self._plain("model")
 
 
 def train_local_entropy(
@@ -93,6 +90,11 @@ def train_local_entropy(
 
     For the loss f, both maximize ln of the integral of exp(-f(y) - coupling |x - y|^2 / 2) dy over
     the weights x (Chaudhari et al., arXiv 1611.01838 and 1707.00424).
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ts.neural.train_local_entropy((X, y), steps=2, inner_steps=5).gradients
+    10
 
     Parameters
     ----------

@@ -10,7 +10,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, get_args
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -26,14 +26,14 @@ from taskscope.core.progress import track
 from taskscope.neural.few_shot.fitting import Method, fit_few_shot
 from taskscope.neural.few_shot.networks import Features, class_directions, directions
 from taskscope.neural.training.context import Device
-from taskscope.neural.training.storing import Stored
+from taskscope.neural.training.storing import StoredResult
 from taskscope.neural.training.tasks import read_classes
 
 _NOT_PER_METHOD = {"support", "queries", "validation", "patience", "checkpoint", "seed"}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Episodes(Stored, kind="few-shot episodes"):
+class Episodes(StoredResult, kind="few-shot episodes"):
     """Few-shot methods on the same episodes.
 
     Attributes
@@ -48,7 +48,7 @@ class Episodes(Stored, kind="few-shot episodes"):
         For each episode, a column per method, and one number.
     """
 
-    _page: ClassVar[str] = "neural.few_shot_episodes"
+    _page = "neural.few_shot_episodes"
 
     scores: pd.DataFrame
     accuracies: pd.DataFrame = field(repr=False)
@@ -81,6 +81,13 @@ def few_shot_episodes(
 
     Differences between methods are paired by episode. Accuracy is also regressed on
     `episode_hardness` (Dhillon et al., arXiv 1909.02729).
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> methods = {"initial": {"method": "initial"}}
+    >>> found = ts.neural.few_shot_episodes((X, y), methods=methods, ways=3, episodes=10)
+    >>> found.scores["accuracy"].round(1).to_dict()
+    {'initial': 0.9}
 
     Parameters
     ----------

@@ -12,7 +12,7 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -38,7 +38,7 @@ from taskscope.neural.training.loop import train
 from taskscope.neural.training.losses import predict, share_right
 from taskscope.neural.training.optimizers import in_epochs
 from taskscope.neural.training.rows import Inputs
-from taskscope.neural.training.storing import Chain, Stored
+from taskscope.neural.training.storing import Chain, StoredResult
 from taskscope.neural.training.tasks import Layout, read_classes
 from taskscope.neural.training.weights import private_copy
 
@@ -50,7 +50,7 @@ _KEPT_INITIAL = "No epoch beat the initial head on the validation rows, so that 
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class FewShot(Stored, kind="few-shot classifier"):
+class FewShot(StoredResult, kind="few-shot classifier"):
     """A classifier for new classes.
 
     Attributes
@@ -65,7 +65,8 @@ class FewShot(Stored, kind="few-shot classifier"):
         On the validation rows, which also chose the epoch; None without them.
     """
 
-    _page: ClassVar[str] = "neural.few_shot"
+    _page = "neural.few_shot"
+    _left_out = ("model", "initial")
 
     model: nn.Module = field(repr=False)
     initial: nn.Module = field(repr=False)
@@ -87,10 +88,6 @@ class FewShot(Stored, kind="few-shot classifier"):
     def predict(self, inputs: Any, *, initial: bool = False) -> Array:
         """A label for each row; with `initial`, by the head that no tuning has touched."""
         return np.asarray(self.classes[self.predict_proba(inputs, initial=initial).argmax(axis=1)])
-
-    def to_dict(self) -> dict[str, Any]:
-        """Everything but the networks."""
-        return self._plain("model", "initial")
 
 
 def fit_few_shot(
@@ -118,6 +115,11 @@ def fit_few_shot(
     device: Device = None,
 ) -> FewShot:
     """Learn new classes from a few rows of each (Dhillon et al., 2020).
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ts.neural.fit_few_shot((X[::50], y[::50])).predict(X[1::50]).tolist()
+    [0, 1, 2]
 
     Parameters
     ----------

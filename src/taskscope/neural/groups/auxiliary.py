@@ -103,6 +103,13 @@ def adapt_auxiliary(
 
     Source: Wang, Chaudhari and Davatzikos (arXiv 2103.12857).
 
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> width = {"source_auxiliary": X[::2, 3], "target_auxiliary": X[1::2, 3]}
+    >>> tuned = ts.neural.adapt_auxiliary((X[::2, :3], y[::2]), X[1::2, :3], steps=10, **width)
+    >>> tuned.judged_by
+    'auxiliary labels'
+
     Parameters
     ----------
     source

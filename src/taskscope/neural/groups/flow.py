@@ -133,6 +133,12 @@ class ConditionalFlow(Stored, kind="conditional flow"):
     quantile given the earlier ones. The flow starts as the identity, and stops training once a
     fifth of the rows, held out, no longer gains.
 
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> flow = ts.neural.ConditionalFlow(steps=10).fit(X, y)
+    >>> np.allclose(flow.decode(flow.encode(X, y), y), X)
+    True
+
     Parameters
     ----------
     hidden

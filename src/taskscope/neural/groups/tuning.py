@@ -11,13 +11,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from taskscope.core.arrays import Array, deal
 from taskscope.core.checks import count, numbers
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.progress import track
@@ -33,8 +34,8 @@ from taskscope.neural.training.loop import cosine, train
 from taskscope.neural.training.losses import Loss, Scorer, Scores, has_tokens
 from taskscope.neural.training.optimizers import default_rate, in_steps
 from taskscope.neural.training.rows import Rows
-from taskscope.neural.training.storing import Stored
-from taskscope.neural.training.tasks import as_rows
+from taskscope.neural.training.storing import StoredResult
+from taskscope.neural.training.tasks import as_array, as_rows
 from taskscope.neural.training.weights import Buildable, private_copy, started, trainable
 
 UNADAPTED = "no adaptation"
@@ -48,7 +49,7 @@ _DIAGONAL_ROWS = 500
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Tuned(Stored, kind="tuned network"):
+class Tuned(StoredResult, kind="tuned network"):
     """A network for one group, chosen among candidates of which one is "no adaptation".
 
     Attributes
@@ -65,7 +66,8 @@ class Tuned(Stored, kind="tuned network"):
         the `old_loss` on the reference. All are trained on one split of the rows.
     """
 
-    _page: ClassVar[str] = "neural.tuned"
+    _page = "neural.tuned"
+    _left_out = ("model",)
 
     model: nn.Module
     chosen: str
@@ -84,7 +86,7 @@ class Tuned(Stored, kind="tuned network"):
     def to_dict(self) -> dict[str, Any]:
         """Everything but the network, as plain data."""
         table = self.trade_off
-        return self._plain("model", trade_off=None if table is None else table.to_dict("records"))
+        return self._plain(trade_off=None if table is None else table.to_dict("records"))
 
 
 def pulled(
@@ -189,6 +191,12 @@ def fine_tune(
     With `protect`, each step d becomes d - V'V d, where the (protect, weights) matrix V holds the
     Fisher's top eigenvectors. The result compares that with EWC (Kirkpatrick et al., 2017).
 
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = ts.neural.pretrain_backbone((X, y), steps=60)
+    >>> ts.neural.fine_tune(model, (X[::3], 2 - y[::3]), pull=0.1, steps=10).chosen
+    'pull 0.1'
+
     Parameters
     ----------
     model
@@ -238,7 +246,7 @@ def fine_tune(
         stiff = stiff_directions(start, old, count("protect", protect), seed)
 
     if validation is None:
-        folds = _deal(rows, seed)
+        folds = deal(None, _strata(rows), _FOLDS, seed)
         splits = [(rows[folds != fold], rows[folds == fold]) for fold in range(_FOLDS)]
     else:
         splits = [(rows, _rows(validation, "validation", seed, least=2))]
@@ -319,20 +327,18 @@ def _trade_off(
 
 
 def _rows(data: Data, name: str, seed: int, *, least: int) -> Rows:
-    rows = as_rows(data, name, abs(seed))
+    rows = as_rows(data, name, seed)
     check_rows(name, len(rows), least)
     return rows
 
 
-def _deal(rows: Rows, seed: int) -> Tensor:
-    """A fold for each row, with each class or range of labels spread evenly."""
-    order = torch.from_numpy(np.random.default_rng(abs(seed)).permutation(len(rows)))
+def _strata(rows: Rows) -> Array:
+    """Each row's class or first number, so that folds spread those evenly."""
     labels = split(rows[:2].load())[1]
-    if isinstance(labels, Tensor) and not has_tokens(labels):
-        labels = torch.cat([split(batch)[1] for batch in rows.batches()])
-        first = labels.reshape(len(labels), -1)[order, 0].cpu().double()
-        order = order[first.argsort(stable=True)]
-    return order.argsort() % _FOLDS
+    if not isinstance(labels, Tensor) or has_tokens(labels):
+        return np.zeros(len(rows))
+    labels = torch.cat([split(batch)[1] for batch in rows.batches()])
+    return as_array(labels.reshape(len(rows), -1)[:, 0])
 
 
 def stiff_directions(model: nn.Module, rows: Rows, count: int, seed: int) -> Tensor:

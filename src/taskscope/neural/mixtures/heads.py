@@ -20,7 +20,7 @@ from torch import Tensor
 from taskscope.advice.card.building import CardEvidence
 from taskscope.advice.card.rows import HeldOutRows
 from taskscope.advice.diagnostics.labels import few_labels
-from taskscope.core.arrays import Array, Mask
+from taskscope.core.arrays import Array, Mask, deal
 from taskscope.core.checks import choice
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.engine.likelihoods import for_classes
@@ -86,13 +86,9 @@ def split_tasks(
             f"{name!r} has {len(np.unique(codes[0]))} independent rows or groups, and "
             f"{count} folds need {2 * count}. Give more rows, finer groups or fewer folds."
         )
-    # Shuffled groups are dealt out class by class, so that rare classes spread evenly.
-    _, first, units = np.unique(codes[0], return_index=True, return_inverse=True)
-    order = np.random.default_rng(seed).permutation(len(first))
-    if tasks[0].classes:
-        order = order[tasks[0].y.numpy()[first[order]].argsort(kind="stable")]
+    strata = tasks[0].y.numpy() * bool(tasks[0].classes)
     folds = []
-    for held in (np.argsort(order) % count)[units] == np.arange(count)[:, None]:
+    for held in deal(codes[0], strata, count, seed) == np.arange(count)[:, None]:
         allowed = tuple(~np.isin(theirs, codes[0][held]) for theirs in codes[1:])
         folds.append(Fold(np.flatnonzero(~held), np.flatnonzero(held), allowed))
     return folds, codes[0], warnings

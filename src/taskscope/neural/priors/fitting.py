@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -19,11 +19,13 @@ from taskscope.neural.priors.objective import (
     STEPS_PER_EPOCH,
     Objective,
     Parts,
+    View,
+    default_views,
     draws,
     mutual_information,
+    swapped,
 )
 from taskscope.neural.priors.particles import Averaged, Ensemble, make_particles
-from taskscope.neural.priors.views import View, default_views, swapped
 from taskscope.neural.training.batches import Drawn, fingerprints
 from taskscope.neural.training.context import Device, File, seeded
 from taskscope.neural.training.features import PROBE_ROWS, Probe
@@ -31,7 +33,7 @@ from taskscope.neural.training.loop import History, train
 from taskscope.neural.training.losses import hits, predict, share_right
 from taskscope.neural.training.optimizers import in_steps, nesterov, rows_per_step, slowdown
 from taskscope.neural.training.rows import Inputs
-from taskscope.neural.training.storing import Stored, record
+from taskscope.neural.training.storing import StoredResult, record
 from taskscope.neural.training.tasks import Layout, read_classes
 from taskscope.neural.training.weights import Buildable, private_copy
 
@@ -57,7 +59,7 @@ class Validated:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class DeepPrior(Stored, kind="deep reference prior"):
+class DeepPrior(StoredResult, kind="deep reference prior"):
     """An ensemble of particles, with outputs that follow `classes`.
 
     Attributes
@@ -73,7 +75,8 @@ class DeepPrior(Stored, kind="deep reference prior"):
         The mean over each hundred steps.
     """
 
-    _page: ClassVar[str] = "neural.deep_prior"
+    _page = "neural.deep_prior"
+    _left_out = ("model", "labels_only")
 
     model: Ensemble = field(repr=False)
     labels_only: Ensemble | None = field(repr=False)
@@ -95,10 +98,6 @@ class DeepPrior(Stored, kind="deep reference prior"):
     def predict(self, inputs: Any) -> Array:
         """The likeliest class for each row."""
         return np.asarray(self.classes[self.predict_proba(inputs).argmax(axis=1)])
-
-    def to_dict(self) -> dict[str, Any]:
-        """Everything but the networks."""
-        return self._plain("model", "labels_only")
 
 
 def particle_logits(ensemble: Ensemble, inputs: Inputs) -> Tensor:
@@ -182,6 +181,11 @@ def deep_reference_prior(
     The loss is CE + (H_yw - diversity H_y) / (1 - weak_share^2) (Gao, Ramesh and Chaudhari, 2022).
     H_yw is each particle's entropy over a weak and a strong view of an unlabeled row, and H_y is
     the ensemble's entropy over the labels of `order` rows.
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ts.neural.deep_reference_prior((X[::10], y[::10]), X, steps=5).predict_proba(X).shape
+    (150, 3)
 
     Parameters
     ----------

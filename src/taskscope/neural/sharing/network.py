@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,12 +17,12 @@ from taskscope.neural.training.collation import Batch
 from taskscope.neural.training.context import Device, resolve_device
 from taskscope.neural.training.heads import MultiHead, Trunk
 from taskscope.neural.training.rows import held
-from taskscope.neural.training.storing import FORMAT, Stored, given
+from taskscope.neural.training.storing import FORMAT, StoredResult, given
 from taskscope.neural.training.tasks import Layout, Task
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class SharedNetwork(Stored, kind="shared network"):
+class SharedNetwork(StoredResult, kind="shared network"):
     """One trunk with a head per task. Predictions are the target's, unless `task` names a source.
 
     Attributes
@@ -43,7 +43,8 @@ class SharedNetwork(Stored, kind="shared network"):
         The cost of training: rows summed over all steps.
     """
 
-    _page: ClassVar[str] = "neural.shared_network"
+    _page = "neural.shared_network"
+    _left_out = ("module",)
 
     module: MultiHead
     weights: dict[str, float]
@@ -89,10 +90,6 @@ class SharedNetwork(Stored, kind="shared network"):
                 "train again with kind='classification'."
             )
         return self._respond(X, task)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The record of training, without the module."""
-        return self._plain("module")
 
     @classmethod
     def load(

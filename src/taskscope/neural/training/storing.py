@@ -20,12 +20,12 @@ from torch import Tensor, nn
 from taskscope.advice.folder import NETWORK_FILE
 from taskscope.core.atomic import write_atomically
 from taskscope.core.errors import InputError, Notice
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.neural.training import checkpoints
 from taskscope.neural.training.context import Device, resolve_device, seeded
 from taskscope.neural.training.weights import Buildable, built, frozen_base, own_state, restore
 
-FORMAT = 1  # of a result, in its file and in `to_dict`
+FORMAT = 1  # of a result, in its file
 _GIVEN = "given"
 
 Class = TypeVar("Class", bound=type)
@@ -85,8 +85,9 @@ class Stored:
 
     _kind: ClassVar[str]
 
-    def __init_subclass__(cls, kind: str) -> None:
-        cls._kind, _KINDS[kind] = kind, cls
+    def __init_subclass__(cls, kind: str = "") -> None:
+        if kind:
+            cls._kind, _KINDS[kind] = kind, cls
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write one safetensors file. A frozen pretrained base is left out of it."""
@@ -99,11 +100,6 @@ class Stored:
         """Read what `save` wrote. A network of your own, or its builder, is passed again."""
         return cast(Self, _load(path, model, device, cls._kind))
 
-    def _plain(self, *left_out: str, **shown: Any) -> dict[str, Any]:
-        """For `to_dict`: the public fields but those `left_out`, and others as `shown`."""
-        own = {k: v for k, v in _fields(self).items() if k not in left_out and k[0] != "_"}
-        return {"format": FORMAT, **plain(own | shown)}
-
     def _bytes(self) -> bytes:
         return checkpoints.state_bytes(self._state(), kind=self._kind)
 
@@ -115,6 +111,10 @@ class Stored:
         return checkpoints.checked(
             cls, _unpacked(state["fields"], lambda one: _network(one, model, device))
         )
+
+
+class StoredResult(Stored, Result):
+    """A dataclass with `save`, `load` and `to_dict`."""
 
 
 def load(

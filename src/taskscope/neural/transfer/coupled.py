@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from taskscope.neural.training.loop import train
 from taskscope.neural.training.losses import predict, share_right
 from taskscope.neural.training.networks import default_network
 from taskscope.neural.training.optimizers import check_counts, default_rate, in_steps
-from taskscope.neural.training.storing import Stored, record
+from taskscope.neural.training.storing import StoredResult, record
 from taskscope.neural.training.tasks import Task, one_array, read_classes
 from taskscope.neural.training.weights import private_copy
 from taskscope.neural.transfer import lengths
@@ -55,7 +55,7 @@ class Length:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class TransferDistance(Stored, kind="transfer distance"):
+class TransferDistance(StoredResult, kind="transfer distance"):
     """How far a network's predictions travel from a source task to a target.
 
     Attributes
@@ -76,7 +76,8 @@ class TransferDistance(Stored, kind="transfer distance"):
         The output of `model` that stands for each of the target's labels.
     """
 
-    _page: ClassVar[str] = "neural.transfer_distance"
+    _page = "neural.transfer_distance"
+    _left_out = ("model",)
 
     coupled: Length
     uncoupled: Length
@@ -96,12 +97,9 @@ class TransferDistance(Stored, kind="transfer distance"):
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the model."""
-        shown = {
-            name: {"mean": one.mean, "spread": one.spread, "values": one.values}
-            for name, one in vars(self).items()
-            if isinstance(one, Length)
-        }
-        return self._plain("model", **shown)
+        paths = {name: one for name, one in vars(self).items() if isinstance(one, Length)}
+        shown = {k: {"mean": v.mean, "spread": v.spread, **vars(v)} for k, v in paths.items()}
+        return self._plain(**shown)
 
 
 def transfer_distance(
@@ -130,6 +128,12 @@ def transfer_distance(
 
     The length is the sum over checkpoints of the examples' mean sqrt(2 KL) between successive
     predictions (Gao and Chaudhari, arXiv 2011.00613).
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> small = {"samples": 20, "steps": 8, "checkpoints": 2, "rounds": 1, "repeats": 1}
+    >>> ts.neural.transfer_distance((X, y), (2 * X, y), labels="shared", **small).coupled.mean > 0
+    True
 
     Parameters
     ----------

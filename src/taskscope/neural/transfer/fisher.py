@@ -43,6 +43,13 @@ def task2vec(model: nn.Module, task: Any, *, head: bool = True, seed: int = 0) -
     On a corpus, a language model keeps its own head, and an example is a sequence.
 
     Source: Achille et al. (2019).
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = ts.neural.pretrain_backbone((X, y), steps=60)
+    >>> first, second = (ts.neural.task2vec(model, (X, y == k)) for k in (0, 1))
+    >>> 0 < ts.neural.task2vec_distance(first, second) < 1
+    True
     """
     model = private_copy(model)
     inputs: Inputs

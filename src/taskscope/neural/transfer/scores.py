@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.optimize
 import torch
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
@@ -25,6 +24,7 @@ from taskscope.core.arrays import Array
 from taskscope.core.checks import count, number
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
+from taskscope.core.search import scan
 from taskscope.geometry.tables import are_probabilities, as_numbers, normalized
 from taskscope.neural.training.batches import for_model
 from taskscope.neural.training.calling import generates
@@ -45,6 +45,9 @@ def leep(probabilities: Any, labels: Any) -> float:
 
     `probabilities` are a source classifier's, over its own classes z, on the target's samples.
     They give a table P(y | z), and the score is the mean of log sum_z P(y_n | z) p_nz.
+
+    >>> round(ts.neural.leep([[0.9, 0.1], [0.2, 0.8]], [0, 1]), 3)
+    -0.291
     """
     table = as_numbers(as_matrix(probabilities, "probabilities"), name="probabilities", axes=2)
     table = normalized(table, name="probabilities")
@@ -62,6 +65,11 @@ def logme(features: Any, labels: Any) -> float:
     Each class's 0/1 indicator y is modeled as N(0, (I + F F' / r) / b). The best b is known in
     closed form, so only the penalty r is searched; the score is the mean over classes. With fewer
     samples than features the evidence can favor an exact fit, and the score is less reliable.
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> round(ts.neural.logme(X, y), 2)
+    -0.16
     """
     matrix = as_matrix(features, "features")
     rows = len(matrix)
@@ -78,9 +86,7 @@ def logme(features: Any, labels: Any) -> float:
             noise = (outside + np.sum(projection**2 / stretch)) / rows
             return float(np.log(stretch).sum() / rows + np.log(2 * np.pi * noise) + 1) / 2
 
-        best = int(np.argmin([cost(value) for value in _LOG_PENALTIES]))
-        bounds = _LOG_PENALTIES[np.clip([best - 1, best + 1], 0, len(_LOG_PENALTIES) - 1)]
-        return -float(scipy.optimize.minimize_scalar(cost, bounds=bounds).fun)
+        return -cost(scan(cost, _LOG_PENALTIES))
 
     return float(np.mean([best_evidence((codes == c).astype(float)) for c in range(len(classes))]))
 
@@ -94,6 +100,11 @@ def rank_encoders(models: Mapping[str, Any], target: Any, *, head: bool = True) 
 
     A language model's features for a labeled text are the mean of its last states. If the target
     is a corpus, each of its first 4,000 scored tokens is a row, labeled by the token that follows.
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ts.neural.rank_encoders({"sepals": X[:, :2], "all": X}, (X, y)).index.tolist()
+    ['all', 'sepals']
     """
     if not isinstance(models, Mapping) or not models:
         raise InputError("Give the models as a dict of one or more networks or features, by name.")
@@ -148,6 +159,12 @@ def imprint(
 
     Source: Ramesh et al. (arXiv 2210.17011).
 
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = ts.neural.pretrain_backbone((X, y), steps=60)
+    >>> ts.neural.imprint(model, (X, y == 0), X[:5]).shape
+    (5, 2)
+
     Parameters
     ----------
     model
@@ -181,6 +198,11 @@ def dataset_distance(first: Any, second: Any, *, samples: int = 1000, seed: int 
     examples of each task, at most `samples`. Sampling alone makes the distance positive.
 
     Source: Alvarez-Melis and Fusi (2020).
+
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> round(ts.neural.dataset_distance((X, y), (X + 1, y)), 2)
+    2.83
     """
     tasks = [read_classes("first", first)]
     tasks.append(read_classes("second", second, tasks[0].layout))

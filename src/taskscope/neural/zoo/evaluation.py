@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pandas as pd
 from taskscope.core.arrays import Array
 from taskscope.core.errors import Notice, listing, notices
 from taskscope.neural.training.heads import MultiHead
-from taskscope.neural.training.storing import Stored
+from taskscope.neural.training.storing import StoredResult
 from taskscope.neural.training.tasks import Task
 from taskscope.neural.zoo.members import Member, Name
 
@@ -20,7 +20,7 @@ _MEASURES = ("accuracy", "forgetting", "backward_transfer", "forward_transfer", 
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ZooEvaluation(Stored, kind="zoo evaluation"):
+class ZooEvaluation(StoredResult, kind="zoo evaluation"):
     """Accuracies and their differences, as shares, averaged over the tested tasks.
 
     An episode is one call of `add_task` or `add_tasks`.
@@ -51,7 +51,7 @@ class ZooEvaluation(Stored, kind="zoo evaluation"):
         The tasks that each member was trained on.
     """
 
-    _page: ClassVar[str] = "neural.zoo"
+    _page = "neural.zoo"
 
     accuracy: float
     forgetting: float

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from taskscope.planning.mixtures.plan import MixturePlan
+from taskscope.planning.mixtures.search import MixturePlan
 from taskscope.report.cells import VERDICT_TONES, Cell, Noted, Rows, Scale, verdict_badge
 from taskscope.report.charts import MUTED, Axes
 from taskscope.report.numbers import count, number, percent, span

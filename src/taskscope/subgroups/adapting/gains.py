@@ -19,7 +19,7 @@ from taskscope.advice.analysis import analyze
 from taskscope.advice.decision.draws import bootstrap_draws
 from taskscope.advice.decision.gains import GainEstimator
 from taskscope.advice.preparation.problem import prepare
-from taskscope.core.arrays import Array, Mask
+from taskscope.core.arrays import Array, Mask, deal
 from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
@@ -27,7 +27,7 @@ from taskscope.core.seeds import child, generator
 from taskscope.core.verdicts import Interval, verdict
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.engine.likelihoods.metrics import Metric
-from taskscope.subgroups.adapting.shared_model import FOLDS, deal
+from taskscope.subgroups.adapting.shared_model import FOLDS
 from taskscope.subgroups.rows.attributes import Attribute
 from taskscope.subgroups.rows.predictions import Predictions
 

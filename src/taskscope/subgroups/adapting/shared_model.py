@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from threadpoolctl import threadpool_limits
 
 from taskscope.advice.estimator.fitting import Fitted, check_estimator, fit_estimator
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, deal
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.parallel import run_jobs
 from taskscope.data.encoding.matrix import MatrixEncoder
@@ -52,15 +52,6 @@ def steadily() -> Iterator[None]:
     with threadpool_limits(1), warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         yield
-
-
-def deal(people: Array | None, strata: Array, count: int, seed: int) -> Array:
-    """A fold for each row. People stay whole, and each stratum is spread evenly."""
-    people = np.arange(len(strata)) if people is None else people
-    _, first, codes = np.unique(people, return_index=True, return_inverse=True)
-    order = np.random.default_rng(seed).permutation(len(first))
-    order = order[np.argsort(strata[first[order]], kind="stable")]
-    return np.asarray((np.argsort(order) % count)[codes])
 
 
 def out_of_fold(

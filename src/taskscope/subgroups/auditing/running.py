@@ -59,6 +59,11 @@ def audit(
 ) -> Audit:
     """Say how a model does in each group, whether groups differ, and how sure that is.
 
+    >>> labels, site = np.tile([0, 1], 200), np.repeat(["bern", "leeds"], 200)
+    >>> scores = np.where(site == "bern", labels, 0.5)  # blind at one site
+    >>> ts.subgroups.audit(labels, scores, site).groups["verdict"].to_dict()
+    {'bern': 'within_margin', 'leeds': 'gap'}
+
     Parameters
     ----------
     labels

@@ -30,6 +30,10 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     The site and the covariates are columns of X, so that it works inside a Pipeline and in
     cross-validation. The output has every column but the site. Missing values stay missing.
 
+    >>> table = {"site": ["a"] * 10 + ["b"] * 10, "size": np.r_[0:10, 100:110]}
+    >>> ts.subgroups.Harmonizer("site").fit_transform(table)[[0, 10]].round().tolist()
+    [[50.0], [50.0]]
+
     Parameters
     ----------
     site

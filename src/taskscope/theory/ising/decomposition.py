@@ -93,6 +93,10 @@ def solve_ising(
     those fields. The term in m linearizes the coupling of replicas by local entropy (Baldassi et
     al., arXiv 1511.05634).
 
+    >>> ring = np.roll(np.eye(6), 1, axis=0)
+    >>> ts.theory.solve_ising(ring + ring.T, spins=4, calls=50).energy
+    -6.0
+
     Parameters
     ----------
     couplings

@@ -45,6 +45,9 @@ def binary_perceptron(
     which favors regions dense in solutions (local entropy; Baldassi et al., arXiv 1511.05634).
     beta rises from 0.5 to 2 and gamma from 0.3 to 1. The search stops at the first solution.
 
+    >>> ts.theory.binary_perceptron(np.random.default_rng(0).choice([-1, 1], (10, 31))).errors
+    0
+
     Parameters
     ----------
     patterns

@@ -46,6 +46,9 @@ def coin_prior(
     share mass are then merged, and moved off the grid to where they are best.
 
     The two-stage prior is from Gao, Ramesh and Chaudhari (arXiv 2202.00187).
+
+    >>> ts.theory.coin_prior(2).models.round(2).tolist()
+    [0.0, 0.5, 1.0]
     """
     discount = number("discount", discount, low=0, high=1)
     coin = _Coin(count("tosses", tosses), count("given", given, low=0), discount)

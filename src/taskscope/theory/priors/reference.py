@@ -95,6 +95,9 @@ def reference_prior(
     It is solved by Blahut-Arimoto, mass(w) <- mass(w) exp f(w), and then by Newton's method. The
     two-stage prior is from Gao, Ramesh and Chaudhari (arXiv 2202.00187).
 
+    >>> ts.theory.reference_prior([[1, 0], [0.5, 0.5], [0, 1]]).masses.round(2).tolist()
+    [0.5, 0.0, 0.5]
+
     Parameters
     ----------
     likelihood

@@ -135,6 +135,11 @@ def sgd_curve(
     Every measure is (steps + 1,). The theory is that of Mignacco, Krzakala, Urbani and
     Zdeborová (arXiv 2006.06098), here in discrete time and for up to two tasks.
 
+    >>> given = {"samples_per_feature": 2, "noise": 0.5, "ridge": 0, "init_variance": 0.01}
+    >>> curve = ts.theory.sgd_curve(**given, lr=0.2, steps=20)
+    >>> curve.best_step, round(curve.best_error, 3)
+    (6, 0.105)
+
     Parameters
     ----------
     samples_per_feature, noise

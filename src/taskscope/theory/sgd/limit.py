@@ -104,6 +104,9 @@ def sgd_limit(
     magnetization m, the squared norm q and chi follow from averages over z: see `static_limit`.
 
     Source: Mignacco et al. (arXiv 2002.11544).
+
+    >>> round(ts.theory.sgd_limit(samples_per_feature=2, noise=1, ridge=0.5).test_error, 3)
+    0.216
     """
     if np.ndim(np.asarray(task_weights, dtype=object)) > 1:
         raise InputError("A limit needs constant task_weights: a pair, not a schedule.")

@@ -67,6 +67,10 @@ def sgd_simulation(
     variance, which lessens the scatter. Three clusters with no `init_overlap` start from a plain
     Gaussian, and report the size of the magnetization, whose sign is chance.
 
+    >>> given = {"samples_per_feature": 2, "noise": 0.5, "ridge": 0, "init_variance": 0.01}
+    >>> round(ts.theory.sgd_simulation(**given, lr=0.2, steps=20, dimension=100).best_error, 2)
+    0.1
+
     Parameters
     ----------
     isotropic

@@ -75,6 +75,10 @@ def estimate_sharing(
 
         noise_k = |y_k - X_k b_k|^2 / (n_k - p)
         distance_k = (b_k - b_0)' C (b_k - b_0) - noise_k tr(C G_k^-1) - noise_0 tr(C G_0^-1)
+
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> ts.theory.estimate_sharing([(X, X[:, 0]), (X, 2 * X[:, 0])]).distance.round(2).tolist()
+    [0.0, 1.03]
     """
     data = regression_tasks(tasks)
     w = per_task("weights", 1.0 if weights is None else weights, len(data))

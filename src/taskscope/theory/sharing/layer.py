@@ -17,8 +17,9 @@ from taskscope.core.arrays import Array
 from taskscope.core.checks import count, generator, number, numbers, per_task
 from taskscope.core.errors import InputError
 from taskscope.core.plain import Result
+from taskscope.core.search import scan
 from taskscope.theory.sharing.estimates import regression_tasks
-from taskscope.theory.sharing.risk import HEAD_ANGLES, scan
+from taskscope.theory.sharing.risk import HEAD_ANGLES
 
 _FOLDS = 5
 _RANDOM_STARTS = 3
@@ -69,6 +70,11 @@ def fit_shared_layer(
 
     X_k is (n_k, p), B is (p, width) and h_k is (width,). The estimator and the alignment are from
     Wu, Zhang and Ré (arXiv 2005.00944).
+
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> fit = ts.theory.fit_shared_layer([(X, X[:, 0]), (X, 2 * X[:, 0])])
+    >>> fit.coefficients[:, 0].round(2).tolist()
+    [1.0, 2.0]
     """
     data = regression_tasks(tasks)
     w = per_task("weights", 1.0 if weights is None else weights, len(data))

@@ -18,8 +18,9 @@ from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, number, per_task
 from taskscope.core.errors import InputError
 from taskscope.core.plain import Result
+from taskscope.core.search import scan
 from taskscope.theory.sharing.equivalent import population
-from taskscope.theory.sharing.risk import Setting, scan
+from taskscope.theory.sharing.risk import Setting
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,6 +61,10 @@ def transfer_limits(
 
     Transfer is positive where risk(pooled) < risk(target alone). The regimes are those of
     Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750).
+
+    >>> tasks = {"covariances": [1, 1], "coefficients": [[0.1] * 100, [0.14] * 100], "noise": 0.25}
+    >>> ts.theory.transfer_limits(rows=(300, 1000), **tasks).best_rows
+    237
     """
     tuned = isinstance(ridge, str) and bool(choice("ridge", ridge, ["tuned"]))
     penalty = 1.0 if tuned else number("ridge", ridge, low=0)

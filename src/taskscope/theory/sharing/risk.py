@@ -7,17 +7,16 @@ target (Yang, Zhang, Wu, Ré and Su, arXiv 2010.11750). `equivalent` finds its l
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, count, entries, number, numbers, per_task
 from taskscope.core.errors import InputError
 from taskscope.core.plain import Result
+from taskscope.core.search import scan
 from taskscope.theory.sharing.equivalent import (
     Equivalent,
     Population,
@@ -71,6 +70,10 @@ def sharing_risk(
     where Q = (sum_k c_k S_k + ridge I)^-1, c_k = n_k / (1 / w_k + tr(S_k Q)), and d_j is the
     squared S_j-distance of b_j from the mean fit Q sum_k c_k S_k b_k. This extends the two-task
     results of Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750).
+
+    >>> tasks = {"covariances": [1, 1], "coefficients": [[0.1] * 100, [0.14] * 100], "noise": 0.25}
+    >>> round(ts.theory.sharing_risk(rows=(300, 200), **tasks).risk, 4)
+    0.0977
 
     Parameters
     ----------
@@ -183,15 +186,6 @@ class Setting:
 HEAD_ANGLES = np.linspace(-np.pi / 2 + 1e-4, np.pi / 2 - 1e-4, 48)
 
 
-def scan(function: Callable[[float], float], grid: Array) -> float:
-    """Where `function` is least: the best point of `grid`, refined between its neighbors."""
-    values = [function(point) for point in grid]
-    best = int(np.argmin(values))
-    bounds = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
-    refined = minimize_scalar(function, bounds=bounds, method="bounded", options={"xatol": 1e-9})
-    return float(refined.x if refined.fun < values[best] else grid[best])
-
-
 def _gaussian_risk(point: Setting, ridge: float, ratio: float) -> tuple[float, float]:
     """Exact bias and variance at any size, from the moments of the matrix beta distribution."""
     truth, n, p = point.truth, point.rows.sum(), point.truth.features
@@ -236,6 +230,10 @@ def shared_rank_risk(
         bias = diag((I - P) G (I - P))        variance = diag(P N P) p / (n - p)
 
     Both are (t,). For equal noise this is from Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750).
+
+    >>> labels = {"covariance": 1, "coefficients": np.ones((4, 10)), "noise": 1}
+    >>> ts.theory.shared_rank_risk(rows=50, rank=1, **labels).risk.round(4).tolist()
+    [0.0625, 0.0625, 0.0625, 0.0625]
     """
     vectors = coefficient_rows(coefficients)
     tasks, features = vectors.shape

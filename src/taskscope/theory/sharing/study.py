@@ -70,6 +70,9 @@ def sharing_study(
     `scheduler`, the address of a Dask scheduler or a client, spreads the runs over its cluster.
 
     The theory is `sharing_risk` (Yang et al., arXiv 2010.11750).
+
+    >>> ts.theory.sharing_study(runs=0).limits.best_rows
+    169
     """
     features, runs = count("features", features, low=2), count("runs", runs, low=0)
     own, available = (count("rows", size) for size in entries("rows", rows, 2))

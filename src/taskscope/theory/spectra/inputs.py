@@ -61,6 +61,9 @@ def sloppiness(
 
     after Yang, Mao and Chaudhari (arXiv 2110.14163).
 
+    >>> ts.theory.sloppiness([1, 0.1, 0.01, 0.001], rows=100, precision=1).effective_dimension
+    3
+
     Parameters
     ----------
     eigenvalues
@@ -149,6 +152,9 @@ def input_spectrum(X: ArrayLike, *, center: bool = False, precision: float = 1.0
     Costs O(n d min(n, d)) time.
 
     X is (n, d). Yang, Mao and Chaudhari (arXiv 2110.14163) relate this spectrum to a network's.
+
+    >>> ts.theory.input_spectrum([[2, 0], [0, 1]]).eigenvalues.round(2).tolist()
+    [2.0, 0.5]
     """
     rows = as_rows(X)
     check_scale(len(rows), precision)

@@ -80,6 +80,11 @@ def redundancy(
 
     `X` is (rows, features) and `y` is (rows,). The score is the accuracy, or R^2 for numbers.
 
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> round(ts.theory.redundancy(X, y).probe("top").score, 1)
+    0.9
+
     Parameters
     ----------
     dimensions

@@ -80,6 +80,10 @@ def aligned_dynamics(
     Each curve has one value for each of `times`. The model is that of
     Ndirango and Lee (arXiv 1910.13593).
 
+    >>> tasks = {"classes": 2, "relatedness": 1, "label_fidelity": (0.7, 0.9)}
+    >>> ts.theory.aligned_dynamics(**tasks, times=[5]).benefit.round(2).tolist()
+    [0.16]
+
     Parameters
     ----------
     classes
@@ -161,6 +165,10 @@ def finite_alignment(
     u = (m_1, r m_2) and H is the expected Gram matrix of the two directions.
 
     This is derived here, for the teachers of Ndirango and Lee (arXiv 1910.13593).
+
+    >>> found = ts.theory.finite_alignment(features=32, classes=4, rows=100, label_fidelity=0.95)
+    >>> round(found.alignment, 2)
+    0.76
     """
     averages = softmax(count("classes", classes, low=2))
     features = count("features", features, low=averages.classes - 1)

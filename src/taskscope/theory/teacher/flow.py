@@ -66,6 +66,10 @@ def matrix_flow(
     E[softmax(W x) x'] - E[y x'], which the chain rule passes to the layers. The model is that of
     Ndirango and Lee (arXiv 1910.13593).
 
+    >>> teachers = ts.theory.make_teachers(features=8, classes=3, relatedness=1).weights
+    >>> ts.theory.matrix_flow(teachers, noise=0.1, times=[5]).benefit.round(1).tolist()
+    [0.2]
+
     Parameters
     ----------
     teachers
@@ -131,6 +135,10 @@ def benefit_bounds(teacher: Any, *, shared: Any, alone: Any) -> Interval:
 
     With D = shared - alone, -<D, grad L(shared)> <= L(alone) - L(shared) <= -<D, grad L(alone)>.
     This is the matrix form of the scalar bounds of Ndirango and Lee (arXiv 1910.13593).
+
+    >>> teacher = np.array([[1.0], [-1.0]])
+    >>> np.round(ts.theory.benefit_bounds(teacher, shared=teacher, alone=teacher / 2), 2).tolist()
+    [0.14, 0.1, 0.19]
     """
     given = {"teacher": teacher, "shared": shared, "alone": alone}
     matrices = [_centered(name, value, ("classes", "features")) for name, value in given.items()]

@@ -70,6 +70,9 @@ def make_teachers(
     Task k has the logits U_k V_k x, with U_k (classes, rank) and V_k (rank, features), where
     V_k V_k' = I and V_0 V_1' = relatedness I. After Ndirango and Lee (arXiv 1910.13593).
 
+    >>> ts.theory.make_teachers(features=8, classes=3, relatedness=0.5).weights.shape
+    (2, 3, 8)
+
     Parameters
     ----------
     rank

@@ -6,7 +6,7 @@ import json
 import math
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from taskscope.neural.training.checkpoints import check_format, check_size, chec
 from taskscope.neural.training.context import seeded
 from taskscope.neural.training.losses import predict, two_logits
 from taskscope.neural.training.networks import perceptron
-from taskscope.neural.training.storing import FORMAT, Stored, given
+from taskscope.neural.training.storing import FORMAT, StoredResult, given
 from taskscope.neural.training.weights import Buildable, built, own_state, restore
 from taskscope.theory.spectra.inputs import Sloppiness
 
@@ -34,10 +34,11 @@ def rounded_up(share: float) -> str:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Certificate(Stored, kind="certificate"):
+class Certificate(StoredResult, kind="certificate"):
     """With probability `confidence`, the randomized network's true error is at most `bound`."""
 
-    _page: ClassVar[str] = "neural.certificate"
+    _page = "neural.certificate"
+    _derived = ("statement", "scope", "recommendation")
 
     bound: float
     confidence: float
@@ -136,11 +137,6 @@ class Certificate(Stored, kind="certificate"):
         network = self.mean_network()
         network.load_state_dict(self._holdout, strict=False)
         return network
-
-    def to_dict(self) -> dict[str, Any]:
-        """The figures, without the networks."""
-        words = {name: getattr(self, name) for name in ("statement", "scope", "recommendation")}
-        return self._plain(**words)
 
     def _state(self) -> dict[str, Any]:
         posterior = self._posterior

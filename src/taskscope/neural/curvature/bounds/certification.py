@@ -112,6 +112,12 @@ def certify(
     log(2 sqrt(n) / delta)) / n) (Maurer, 2004), with further terms for sampling q and choosing P. Q
     is from Yang, Mao and Chaudhari (arXiv 2110.14163).
 
+    >>> from torch import nn
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> data = X, (X[:, 0] > 0).astype(int)
+    >>> ts.neural.certify(nn.Linear(3, 2), data, steps=20, draws=1000).rows
+    200
+
     Parameters
     ----------
     data

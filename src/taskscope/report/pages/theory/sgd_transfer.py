@@ -6,7 +6,7 @@ from taskscope.report.page import Page
 from taskscope.report.pages.theory.sgd import facts, method, with_error
 from taskscope.report.pages.theory.sgd_charts import draw_line, finish_errors
 from taskscope.theory.sgd.curve import SGDCurve
-from taskscope.theory.sgd.transfer import SGDTransfer
+from taskscope.theory.sgd.sweep import SGDTransfer
 
 _SMALLEST_GAIN = 0.001
 
