@@ -20,6 +20,7 @@ def ending(name, values):
         ("os", ["1:DECEASED", "0:LIVING"], {}),
         ("os", ["1:Recurred/Progressed", "0:DiseaseFree"], {}),
         ("os", ["0:Dead", "1:Alive"], {}),
+        ("os", ["1_yes", "0_no"], {}),
         ("os", ["1:DECEASED", "0:LIVING"], {"event_value": "deceased"}),
         ("os", ["1:DECEASED", "0:LIVING"], {"event_value": 1}),
         ("status", [2, 1], {}),
@@ -44,7 +45,13 @@ def test_the_event_is_found_and_counted(name, values, options):
 
 @pytest.mark.parametrize(
     ("name", "values"),
-    [("CNSR", [0, 1]), ("censored", ["yes", "no"]), ("alive", [1, 0]), ("outcome", [1, 2])],
+    [
+        ("CNSR", [0, 1]),
+        ("censored", ["yes", "no"]),
+        ("alive", [1, 0]),
+        ("no_event", [1, 0]),
+        ("outcome", [1, 2]),
+    ],
 )
 def test_where_the_name_or_the_values_leave_doubt_the_user_is_asked(name, values):
     with pytest.raises(InputError, match=f"'{name}'.*event_value="):
@@ -131,6 +138,11 @@ def test_successes_become_shares_and_a_row_without_trials_is_left_out():
 
     assert (task.kind, "n" in task.features) == ("share", False)
     assert_allclose(task.labels, (frame["y"] / frame["n"]).drop(6))
+
+
+def test_shares_are_not_divided_by_their_trials_again():
+    with pytest.raises(InputError, match=r"'y' has 0.25 in row 1 .*kind='share'"):
+        load_tasks(table(y=[0.25, 1.0, 0.5]).infer_objects().assign(n=4), label="y", trials="n")
 
 
 @pytest.mark.parametrize(

@@ -48,11 +48,10 @@ def column_warnings(problem: Problem) -> list[Notice]:
             values, owners = values[values != code], owners[values != code]
         if _may_differ(values, owners):
             measured[column.name] = np.split(values, np.searchsorted(owners, range(1, len(names))))
-    if (
-        tasks.target.kind != "share"
-        and tasks.target.labels.dtype.kind == "f"
-        and not tasks.exposure
-    ):
+    task = tasks.target
+    between_dates = task.entries is not None and not task.entries.any()
+    known_unit = task.kind == "share" or between_dates or tasks.exposure
+    if task.labels.dtype.kind == "f" and not known_unit:
         measured[tasks.label] = [
             task.labels[used & task.comparable]
             for task, used in zip(every, problem.used, strict=True)

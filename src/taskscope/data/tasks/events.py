@@ -17,10 +17,10 @@ from taskscope.data.values.cells import FLAGS, label_key
 CENSORED, EVENT, COMPETING = 0.0, 1.0, 2.0
 _WORDS = dict.fromkeys(["dead", "died", "death", "deceased", "event", "failed", "failure"], EVENT)
 _WORDS |= dict.fromkeys(["alive", "living", "censored", "censor"], CENSORED)
-_CODE_AND_WORD = re.compile(r"(\d+) ?[:=] ?(\D.*)")
+_CODE_AND_WORD = re.compile(r"(\d+) ?[:=_-] ?(\D.*)")
 # In a column of such a name, 1 or yes may well mean that there was no event.
 _CENSORING = re.compile("cnsr|cens", re.IGNORECASE)
-_DOUBTFUL = re.compile("cnsr|cens|alive|living|surviv(?!al.)|free", re.IGNORECASE)
+_DOUBTFUL = re.compile(r"(?i)cnsr|cens|alive|living|surviv(?!al.)|free|^(no[nt]?|still)[\W_]")
 _LEFT = re.compile("lost|cens")
 
 

@@ -117,6 +117,10 @@ def usable_rows(found: Input, labels: Given, outcomes: Outcomes, request: Reques
         if (impossible := keep & (successes > outcomes.trials[positions])).any():
             rule = f"that is more than its trials in {request.trials!r}. Correct one of them"
             raise found.table.refusal(labels.column, found.rows[impossible], rule)
+        parts = keep & (successes % 1 > 0) & (outcomes.trials[positions] > 1)
+        if parts.any() and np.nanmax(successes) <= 1:
+            rule = "trials= goes with counts of successes. For shares give kind='share' alone"
+            raise found.table.refusal(labels.column, found.rows[parts], rule)
         leave_out(outcomes.trials[positions] == 0, request.trials, "no_trials", "without a trial")
     return keep
 

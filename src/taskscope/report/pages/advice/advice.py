@@ -125,7 +125,8 @@ def _error(advice: Advice) -> list[tuple[str, str, str, Tone]]:
         label, show = _PLAIN_ERRORS[plain]
         value, low, high = metrics.loc[plain, ["value", "low", "high"]]
         if show is compact:
-            units = f", in {'grades' if advice.kind == 'ordinal' else shorten(advice.label, 30)}"
+            unit = {"ordinal": "grades", "share": "the share"}.get(advice.kind)
+            units = f", in {unit or shorten(advice.label, 30)}"
     note = "no range can be given" if math.isnan(low) else span(low, high, show)
     label += " on held-out rows" if advice.confirmed else " to expect"
     return [] if math.isnan(value) else [(label, show(value), note + units, "neutral")]

@@ -91,7 +91,7 @@ def named(metric: str) -> tuple[str, str]:
 
 def _in_brief(advice: Advice, card: ModelCard) -> str:
     """The metric that is easiest to picture, in a sentence."""
-    unit = " grades" if advice.kind == "ordinal" else ""
+    unit = {"ordinal": " grades", "share": " in the share"}.get(advice.kind, "")
     sentences: dict[str, tuple[str, Show]] = {
         "mae": ("a prediction misses by {}" + unit + " on average", compact),
         "concordance": ("the model tells whose event comes first in {} of pairs", percent),
