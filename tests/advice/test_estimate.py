@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, logit
 
 import taskscope as ts
 from taskscope.advice.estimate.borrowing import Prior, Target, interval
-from taskscope.advice.estimate.findings import NORMAL, Finding, Study
+from taskscope.advice.estimate.findings import BINOMIAL, NORMAL, Finding, Study
 from taskscope.report import html
 
 # Placebo arms of eight trials in ankylosing spondylitis (Baeten et al. 2013).
@@ -49,8 +49,21 @@ def test_the_prior_from_eight_placebo_arms_is_the_reference_one():
     assert ends(result) == result.prior == pytest.approx((0.258, 0.111, 0.471), abs=1e-3)
     assert result.tau == pytest.approx(0.378, abs=2e-3)
     assert result.alone is None
-    # A beta distribution of the same interval is worth 22 rows, and a heavy tail adds to that.
-    assert 22 < result.worth < 45
+    assert result.worth == pytest.approx(37.0, rel=0.02)  # the mean local information ratio
+
+
+def test_the_worth_of_a_beta_prior_is_the_sum_of_its_parameters():
+    means = np.linspace(-6, 3, 451)
+    weights = stats.beta.pdf(expit(means), 6, 24) * expit(means) * expit(-means)
+    prior = Prior(weights / weights.sum(), means, np.full(451, 0.02**2), 0 * means)
+
+    assert prior.worth(BINOMIAL) == pytest.approx(30, rel=0.01)
+
+
+def test_a_rare_event_stays_rare_in_the_prior():
+    result = ts.estimate(None, pd.DataFrame({"successes": [4, 6, 5, 5], "trials": 10**5}))
+
+    assert result.low < 5e-5 < result.value < result.high < 2e-4
 
 
 @pytest.mark.parametrize("successes", [[23, 12, 19], [0, 1, 0]], ids=["common", "rare"])
@@ -58,11 +71,11 @@ def test_a_rate_is_that_of_brute_force(successes):
     trials, step = [107, 44, 51], 0.04
     theta, taus = np.arange(-16, 8, step), np.arange(0.02, 4.5, 0.04)
     likelihoods = stats.binom.pmf(np.c_[successes], np.c_[trials], expit(theta))
-    prior = np.zeros_like(theta)
+    prior, usual = np.zeros_like(theta), logit(np.add(successes, 0.5) / np.add(trials, 1)).mean()
     for tau in taus:
         kernel = np.exp(-((theta[:, None] - theta) ** 2) / (2 * tau**2))
         kernel /= kernel[300].sum()
-        mu = stats.norm.pdf(theta, 0, 2) * (likelihoods @ kernel).prod(axis=0)
+        mu = stats.norm.pdf(theta, min(usual + 2, 0), 2) * (likelihoods @ kernel).prod(axis=0)
         prior += stats.halfnorm.pdf(tau) * mu @ kernel
     prior /= prior.sum() * step
     k = successes[1] // 3
@@ -86,7 +99,7 @@ def test_what_borrowing_costs_is_the_reference_table(worth, weight, width, cover
     # That table's vague part is normal, so it is a part of the prior here.
     prior = Prior(*np.array([[1 - weight, weight], [0, 0], [1 / worth, 16], [0, 0]]))
     nodes, shares = np.polynomial.hermite_e.hermegauss(21)
-    targets = [Target(Study(name="", rows=1, own=Finding(y, 1)), NORMAL) for y in nodes]
+    targets = [Target(Study(Finding(y, 1)), NORMAL) for y in nodes]
     widths = [np.ptp(interval(t.edges, t.posterior(prior, None, 1e-9), 0.95)) for t in targets]
 
     assert np.average(widths, weights=shares) / 3.92 == pytest.approx(width, abs=0.007)
@@ -101,10 +114,10 @@ def test_the_lowest_coverage_with_outside_controls_is_that_of_a_simulation(both)
 
     def target(y, a):
         found = {"own": Finding(y, 1), "level": Finding(a, 1), "correlation": rho}
-        return Target(Study(name="", rows=1, **found), NORMAL)
+        return Target(Study(**found), NORMAL)
 
     def covers(truth, level):
-        noise = stats.qmc.MultivariateNormalQMC([0, 0], [[1, rho], [rho, 1]], rng=0).random(256)
+        noise = stats.qmc.MultivariateNormalQMC([0, 0], [[1, rho], [rho, 1]], rng=0).random(512)
         drawn = [target(truth + y, level + a) for y, a in noise]
         found = np.array([interval(t.edges, t.posterior(own, sharp, 0.3), 0.95) for t in drawn])
         return np.mean((found[:, 0] < truth) & (truth < found[:, 1]))
@@ -222,6 +235,24 @@ def test_outside_controls_inform_the_controls_at_the_targets_covariates():
     assert ends(unadjusted) == pytest.approx(unadjusted.alone, abs=0.01)
 
 
+@pytest.mark.parametrize("keywords", [EFFECT, {"label": "y", "adjust": "age"}])
+def test_what_no_source_informs_is_a_floor_under_the_width(keywords):
+    """The treated arm's variance, or that of the covariates' mean."""
+    sources = [trial(4000, seed, effect=0).query("arm == 0") for seed in range(1, 13)]
+    target = trial(400, 0, effect=0)
+    if "effect" in keywords:
+        target["y"] -= target["y"][::2].mean() - np.mean([one["y"].mean() for one in sources])
+        floor = target["y"][1::2].sem()
+    else:
+        floor = np.polyfit(target["age"], target["y"], 1)[0] * target["age"].sem()
+    result = ts.estimate(target, sources, **keywords, robust=1e-3)
+    prior = (result.prior.high - result.prior.low) / 3.92
+    rest = ((result.alone.high - result.alone.low) / 3.92) ** 2 - floor**2
+
+    expected = np.sqrt(floor**2 + 1 / (1 / rest + 1 / prior**2))
+    assert (result.high - result.low) / 3.92 == pytest.approx(expected, rel=0.06)
+
+
 def test_outside_controls_unlike_the_target_do_not_bend_its_level():
     rng = np.random.default_rng(0)
     age = rng.normal(3, 2, 20_000)
@@ -229,7 +260,7 @@ def test_outside_controls_unlike_the_target_do_not_bend_its_level():
     result = ts.estimate(TARGET, [outside], **EFFECT, adjust="age")
 
     assert result.sources["value"].item() == pytest.approx(0.5 * TARGET["age"].mean(), abs=0.15)
-    assert "taken_for_controls" in codes(result)
+    assert "no_arms" in codes(result)
 
 
 def test_published_lines_give_what_their_rows_give():
@@ -245,14 +276,36 @@ def test_published_lines_give_what_their_rows_give():
         assert ends(found) == pytest.approx(ends(rows), rel=1e-3)
 
 
+def test_published_arms_give_what_their_rows_give_and_controls_stay_controls():
+    stacked = pd.concat([one.assign(study=f"s{k}") for k, one in enumerate(SOURCES)])
+    arms = stacked.groupby(["study", "arm"])["y"].agg(estimate="mean", se="sem", rows="size")
+    arms = arms.reset_index()
+
+    for which, informs in [("arm >= 0", "effect"), ("arm == 0", "controls")]:
+        found = ts.estimate(TARGET, arms.query(which), **EFFECT)
+        expected = ts.estimate(TARGET, [one.query(which) for one in SOURCES], **EFFECT)
+        assert set(found.sources["informs"]) == {informs}
+        assert ends(found) == pytest.approx(ends(expected), abs=0.005)
+
+
+def test_a_hazard_ratio_with_late_entry_and_a_competing_event_is_that_of_cox():
+    rows = trial(400, 0).assign(start=lambda t: 0.6 * t["arm"] * (t.index % 4 == 1))
+    rows = rows.query("time > start").assign(end=lambda t: t["died"] * (1 + (t.index % 5 == 0)))
+    fit = sm.PHReg(rows["time"], rows[["arm"]], rows["end"] == 1, entry=rows["start"]).fit()
+    keywords = {"event": "end", "event_value": 1, "competing": 2, "entry": "start"}
+
+    found = np.log(ends(ts.estimate(rows, label="time", effect="arm", **keywords)))
+    assert found == pytest.approx([*fit.params, *fit.conf_int()[0]], abs=0.03)
+
+
 def test_spellings_units_and_one_table_change_nothing():
     expected = ts.estimate(TARGET, SOURCES[:2], **EFFECT, adjust="age")
     table = pd.concat([one.assign(site=k) for k, one in enumerate([TARGET, *SOURCES[:2]])])
-    table = table.assign(y=1e9 + 1e3 * table["y"], arm=np.where(table["arm"], "Drug", "placebo"))
+    table = table.assign(y=1e9 + 1e3 * table["y"], arm=np.where(table["arm"], "Drug", "0_placebo"))
     found = ts.estimate(table, task="site", target=0, **EFFECT, adjust="age")
 
     assert ends(found) == pytest.approx(1e3 * np.array(ends(expected)), rel=1e-4)
-    assert found.arms == ("placebo", "Drug")
+    assert found.arms == ("0_placebo", "Drug")
 
 
 def test_missing_labels_their_codes_and_missing_covariates_are_no_values():
@@ -320,6 +373,7 @@ def test_a_source_that_gives_no_estimate_is_left_out():
         ({}, {"label": None}, "label="),
         ({}, {"kind": "count"}, "whole numbers"),
         ({}, {"robust": 0}, "above 0"),
+        ({}, {"row_weight": "years"}, "no option 'row_weight'"),
     ],
 )
 def test_bad_rows_get_one_clear_message(changes, keywords, message):
@@ -340,6 +394,16 @@ def test_bad_rows_get_one_clear_message(changes, keywords, message):
 def test_a_bad_line_gets_one_clear_message(line, message):
     with pytest.raises(ts.InputError, match=message):
         ts.estimate(TARGET, [line], label="cured", effect="arm")
+
+
+def test_what_a_published_line_is_about_is_not_guessed():
+    worded = TARGET.assign(cured=np.where(TARGET["cured"], "well", "ill"))
+    with pytest.raises(ts.InputError, match="positive="):
+        ts.estimate(worded, PLACEBO, label="cured")
+    with pytest.raises(ts.InputError, match=r"that of a ratio.*kind="):
+        ts.estimate({"estimate": 0.7, "low": 0.4, "high": 1.2}, effect="drug")
+    difference = ts.estimate({"estimate": 2.1, "low": 1.0, "high": 3.3}, effect="drug")
+    assert ends(difference) == pytest.approx((2.1, 0.95, 3.25))
 
 
 @pytest.mark.parametrize("target", [True, False])

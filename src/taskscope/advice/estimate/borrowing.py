@@ -10,17 +10,16 @@ the target wide. Being flat, it leaves the target's own interval as it is under 
 
 from __future__ import annotations
 
-import bisect
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln, logsumexp, ndtr, ndtri, softmax
+from scipy.special import gammaln, logit, logsumexp, ndtr, softmax
 
-from taskscope.advice.estimate.findings import BINOMIAL, Family, Finding, Study
+from taskscope.advice.estimate.findings import BINOMIAL, Finding, Study, linked
 from taskscope.core.arrays import Array
+from taskscope.engine.likelihoods import Likelihood
 
 _VAGUE = 4.0
 _HEIGHT = 1 / (_VAGUE * np.sqrt(2 * np.pi))
@@ -30,6 +29,7 @@ _MOST_LOSS = 0.1
 # Counts are lumpy: even the target's own interval covers some truths in only 87% of studies. Their
 # exact coverage may lose this many times as much, unless there are so many that they are normal.
 _LUMPY_LOSS, _LUMPY_ERROR = 1.4, 0.04
+_ROUNDS, (_NODES, _SHARES) = 10, np.array(np.polynomial.hermite_e.hermegauss(21))[..., None, None]
 _Curve = Callable[[float], Array]
 
 
@@ -65,11 +65,12 @@ class Prior:
         edges = self.mean + spreads.min() * np.sinh(steps)
         return edges, np.diff(self.below(edges))
 
-    def information(self) -> float:
-        """The mean of -(log density)'', which is 1 / variance for a normal prior."""
+    def worth(self, family: Likelihood) -> float:
+        """In trials, exposure or rows of variance 1: the mean of -(log density)'' over the mean
+        information of one. Of a beta prior that is a + b, as is the mean of their ratio."""
         edges, masses = self.cells()
         slopes = np.diff(np.log(self.density(edges) + 1e-300)) / np.diff(edges)
-        return float(masses @ slopes**2)
+        return float(masses @ slopes**2 / (masses @ family.variance(family.mean(_middles(edges)))))
 
 
 class Sources:
@@ -80,7 +81,7 @@ class Sources:
     """
 
     def __init__(
-        self, findings: Sequence[Finding], family: Family, scale: float, mu: tuple[float, float]
+        self, findings: Sequence[Finding], family: Likelihood, scale: float, mu: tuple[float, float]
     ) -> None:
         """tau is half-normal of that `scale`, and `mu` is the mean and spread of mu's prior."""
         values, errors, degrees, events, sizes = np.array([[*vars(f).values()] for f in findings]).T
@@ -95,24 +96,28 @@ class Sources:
         variances = errors**2 * (1 + 2 / np.maximum(degrees - 2, 1))  # of Student's t
         precision = np.tile(1 / variances, (len(self.taus), 1))
         shift, constant = precision * (values - self.origin), np.zeros_like(precision)
-        counted = sizes > 0
         self._integrate(precision, shift, constant)
-        for _ in range(8 * counted.any()):
+        own = sizes > 0
+        labels = np.c_[events[own] / sizes[own], sizes[own]]
+        for _ in range(_ROUNDS * own.any()):
             # The cavity: what the prior and all other sources say of this source's theta.
             others = 1 / self.mu[1] + self.precision.sum(axis=1, keepdims=True) - self.precision
             pull = self.mu[0] / self.mu[1] + self.shift.sum(axis=1, keepdims=True) - self.shift
-            center = (pull / others)[:, counted]
-            spread = (1 / others + self.taus[:, None] ** 2)[:, counted]
-            counts = events[counted], sizes[counted], values[counted]
-            log_mass, mean, variance = _tilted(*counts, center + self.origin, spread, family)
-            new_precision = np.maximum(1 / variance - 1 / spread, 0)
-            new_shift = (mean - self.origin) * (new_precision + 1 / spread) - center / spread
-            precision[:, counted] += 0.7 * (new_precision - precision[:, counted])
-            shift[:, counted] += 0.7 * (new_shift - shift[:, counted])
-            total, moved = precision[:, counted] + 1 / spread, shift[:, counted] + center / spread
-            normal = moved**2 / total - center**2 / spread - np.log(total * spread)
-            constant[:, counted] = log_mass - normal / 2
+            cavity = 1 / (1 / others + self.taus[:, None] ** 2)[:, own]
+            # Gauss-Hermite quadrature of the cavity times the likelihood, around the last fit.
+            old, moved = precision[:, own], shift[:, own]
+            theta = moved + cavity * (pull / others)[:, own] + _NODES * np.sqrt(old + cavity)
+            scores = self.origin + (theta := theta / (old + cavity))[..., None]
+            logs = family.log_density(labels, scores) - (moved - old * theta / 2) * theta
+            constant[:, own] = logsumexp(logs, b=_SHARES, axis=0)
             self._integrate(precision, shift, constant)
+            gradient, curvature = (part[..., 0] for part in family.derivatives(labels, scores)[:2])
+            shares = softmax(logs + np.log(_SHARES), axis=0)
+            mean, slope, most = (shares * [theta, gradient, curvature]).sum(axis=1)
+            # The bound (Cramer and Rao) and the shift (Stein) hold even if one node has all mass.
+            variance = (shares * (theta - mean) ** 2).sum(axis=0) + 1e-100
+            precision[:, own] = np.clip(1 / variance - cavity, 0, most)
+            shift[:, own] = slope + precision[:, own] * mean
 
     def _integrate(self, precision: Array, shift: Array, constant: Array) -> None:
         """From likelihoods of each theta to likelihoods of mu, in the same form."""
@@ -134,29 +139,6 @@ class Sources:
         return Prior(*(part[weights > 1e-9] for part in parts))
 
 
-def _tilted(
-    events: Array, sizes: Array, start: Array, center: Array, spread: Array, family: Family
-) -> tuple[Array, Array, Array]:
-    """The log mass, mean and variance of likelihood(theta) N(theta | center, spread), by
-    Gauss-Hermite quadrature around its mode."""
-    mode = np.broadcast_to(start, center.shape).copy()
-    for _ in range(100):
-        means = family.mean(mode)
-        curvature = sizes * family.variance(means) + 1 / spread
-        step = (events - sizes * means - (mode - center) / spread) / curvature
-        mode += np.clip(step, -0.5, 0.5)
-        if np.abs(step).max() < 1e-4:
-            break
-    nodes, weights = (part[:, None, None] for part in np.polynomial.hermite_e.hermegauss(21))
-    theta = mode + nodes / np.sqrt(curvature)
-    logs = events * theta - sizes * family.cumulant(theta) - (theta - center) ** 2 / (2 * spread)
-    logs += np.log(weights) + (nodes**2 - np.log(2 * np.pi * spread * curvature)) / 2
-    log_mass = logsumexp(logs, axis=0)
-    shares = np.exp(logs - log_mass)
-    mean = (shares * theta).sum(axis=0)
-    return log_mass, mean, (shares * (theta - mean) ** 2).sum(axis=0)
-
-
 class Target:
     """The target's posterior, in cells of which its own posterior knows the probability.
 
@@ -166,7 +148,7 @@ class Target:
     variance 1 - rho^2.
     """
 
-    def __init__(self, study: Study, family: Family) -> None:
+    def __init__(self, study: Study, family: Likelihood) -> None:
         assert study.own is not None
         self.study, self.rho = study, float(np.clip(study.correlation, -1, 1))
         scores = np.linspace(-6, 6, 1201)
@@ -174,7 +156,6 @@ class Target:
         self.alone, self.scores = np.diff(ndtr(scores)), _middles(scores)
         self.family, self.size = family, study.own.size
         self.vague = _HEIGHT / self._error(_middles(self.edges))
-        self._densities: dict[Prior, Array] = {}
 
     def _error(self, theta: Any) -> Array:
         """The target's standard error, which for counts depends on theta."""
@@ -184,17 +165,16 @@ class Target:
         mean = self.family.mean(-np.abs(theta) if self.family is BINOMIAL else theta)
         return np.asarray((self.size * self.family.variance(mean)) ** -0.5)
 
-    def posterior(self, own: Prior | None, level: Prior | None, robust: float) -> Array:
-        """The cells' probabilities, if the vague prior has the weight `robust`."""
-        masses = self.alone
+    def posterior(self, own: Prior | None, level: Prior | None, robust: Array | float) -> Array:
+        """The cells' probabilities, for a weight of the vague prior or a column of them."""
+        masses = self.alone * np.ones_like(robust)
         if own is not None:
-            if own not in self._densities:
-                self._densities[own] = np.diff(own.below(self.edges)) / np.diff(self.edges)
-            masses = masses * ((1 - robust) * self._densities[own] / self.vague + robust)
+            density = np.diff(own.below(self.edges)) / np.diff(self.edges)
+            masses = masses * ((1 - robust) * density / self.vague + robust)
         if level is not None and (found := self.study.level) is not None:
             density = self._of_level(level, found.value, self.rho * self.scores, 0.01)
             masses = masses * ((1 - robust) * density / _HEIGHT + robust)
-        return np.asarray(masses / masses.sum())
+        return np.asarray(masses / masses.sum(axis=-1, keepdims=True))
 
     def _of_level(self, level: Prior, origin: float, scores: Array, step: float) -> Array:
         """The density of the level's estimate, given the other, in its standard errors."""
@@ -218,12 +198,8 @@ class Target:
             conflicts, curve = self._counted_coverage(own, confidence)
             floors.append((curve, confidence - _LUMPY_LOSS * loss))
         if robust is None:
-
-            def suffices(weight: float) -> bool:
-                return all(one(weight).min() >= floor for one, floor in floors)
-
-            weights = ROBUST_WEIGHTS.tolist()
-            robust = weights[bisect.bisect_left(weights[:-1], True, key=suffices)]
+            enough = (w for w in ROBUST_WEIGHTS if all(f(w).min() >= floor for f, floor in floors))
+            robust = float(next(enough, 1))
         return robust, conflicts, curve(robust)
 
     def _counted_coverage(self, own: Prior, confidence: float) -> tuple[Array, _Curve]:
@@ -239,13 +215,11 @@ class Target:
             size, center = self.size, 2 * np.sqrt(self.size * mean)
             edges = np.linspace(max(center - 14, 1e-6), center + 14, 1201)
             rates = edges**2 / (4 * size)
-        thetas = self.family.link(rates)
+        thetas = linked(self.family, rates)
         informed = np.diff(own.below(thetas))
         counts = np.arange(np.floor(size * rates[0]), np.ceil(size * rates[-1] - 1e-9) + 1)[:, None]
-        ways = gammaln(counts + 1) + (
-            gammaln(size - counts + 1) if self.family is BINOMIAL else -counts * np.log(size)
-        )
-        chances = softmax(counts * thetas - ways, axis=0)  # (counts, edges)
+        ways = gammaln(size - counts + 1) if self.family is BINOMIAL else -counts * np.log(size)
+        chances = softmax(counts * thetas - gammaln(counts + 1) - ways, axis=0)  # (counts, edges)
         every = (counts == size) & (self.family is BINOMIAL)
         inner = np.abs(edges[1:] - center) <= 7
 
@@ -264,27 +238,29 @@ class Target:
         """For normal estimates of known variance. With two priors, the conflict is that of `own`,
         at the worst one of `level`.
 
-        With y the estimate and a that of the level, r = a - rho y is independent of y. Given r, the
-        posterior rises with y, so the interval covers a truth for one range of y.
+        All is in standard errors. With y the estimate and a that of the level, r = a - rho y is
+        independent of y. The coverage is a sum over a lattice of both.
         """
-        thetas, estimates, truths, table = _lattice()
+        edges, estimates = np.arange(-112, 113) / 8, np.arange(-88, 89)[:, None] / 8
+        thetas, truths = _middles(edges), edges[56:-56]
+        likelihood = np.exp(-np.minimum((thetas - estimates) ** 2 / 2, 40))
+        chances = softmax(-((truths - estimates) ** 2) / 2, axis=0)
         rests = np.zeros(1) if level is None else np.arange(-24, 25) / 3
         direct = through = np.full((len(rests), len(thetas)), _HEIGHT)
         if own is not None:
-            ends = own.mean + self._error(own.mean) * np.r_[thetas - 1 / 16, thetas[-1] + 1 / 16]
-            direct = 8 * np.diff(own.below(ends))
+            direct = 8 * np.diff(own.below(own.mean + self._error(own.mean) * edges))
         if level is not None:
             through = self._of_level(level, level.mean, rests[:, None] + self.rho * thetas, 1 / 8)
         noise = softmax(-((rests[:, None] - rests) ** 2) / (2 * (1 - self.rho**2) + 1e-9), axis=1)
 
-        @functools.cache
         def curve(weight: float) -> Array:
             first, second = ((1 - weight) * one + weight * _HEIGHT for one in (direct, through))
-            sums = (first * second).astype(np.float32) @ table
-            sums = sums.reshape(len(rests), len(estimates), -1)
-            below = sums[..., :-1] / sums[..., -1:]  # (r, y, truth): the posterior's share below it
-            low, high = (_crossing(below, estimates, 0.5 + s * confidence / 2) for s in (1, -1))
-            covered = noise @ (ndtr(high - truths) - ndtr(low - truths))
+            sums = ((first * second)[:, None] * likelihood).cumsum(axis=-1, dtype=np.float32)
+            # (r, y, truth): the posterior's log odds of lying below it, which are near linear in y.
+            odds = logit((sums[..., 55:-56] / sums[..., -1:]).clip(1e-6, 1 - 1e-6))
+            margin = float(logit((1 + confidence) / 2)) - np.abs(odds)
+            inside = np.clip(0.5 + margin / (np.abs(np.gradient(odds, axis=1)) + 1e-9), 0, 1)
+            covered = noise @ (chances * inside).sum(axis=1)
             return np.asarray(covered.min(axis=0) if own else covered[:, len(truths) // 2])
 
         return truths if own else rests, curve
@@ -298,25 +274,3 @@ def interval(edges: Array, masses: Array, confidence: float) -> Array:
 
 def _middles(edges: Array) -> Array:
     return np.asarray((edges[1:] + edges[:-1]) / 2)
-
-
-@functools.cache
-def _lattice() -> tuple[Array, Array, Array, Array]:
-    """In standard errors: cells of theta, estimates and truths. A prior times the table gives, for
-    each estimate, the unscaled posterior below each truth, and last in all."""
-    thetas, estimates = _middles(np.arange(-112, 113) / 8), np.arange(-44, 45) / 4
-    truths = np.arange(-56, 57) / 8
-    likelihood = np.exp(-np.minimum((thetas[:, None] - estimates) ** 2 / 2, 40))
-    table = likelihood[:, :, None] * (thetas[:, None] < np.r_[truths, np.inf])[:, None]
-    return thetas, estimates, truths, table.reshape(len(thetas), -1).astype(np.float32)
-
-
-def _crossing(below: Array, estimates: Array, share: float) -> Array:
-    """The estimate at which `below`, which falls along axis 1, passes `share`."""
-    after = np.clip((below > share).sum(axis=1, keepdims=True), 1, len(estimates) - 1)
-    first, second = (
-        ndtri(np.take_along_axis(below, place, axis=1).astype(float).clip(1e-12, 1 - 1e-12))
-        for place in (after - 1, after)
-    )
-    part = np.clip((first - ndtri(share)) / np.maximum(first - second, 1e-9), 0, 1)
-    return np.asarray((estimates[after - 1] + part * (estimates[1] - estimates[0]))[:, 0])

@@ -1,29 +1,41 @@
-"""`estimate`: read the studies, build priors from the sources, and update them with the target."""
+"""`estimate`: read the studies, build priors from the sources, and update them with the target.
+
+Sources fall into two groups, each with a prior of its own: those that inform the quantity itself,
+and those that inform only the target's level, such as its controls.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Literal, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Unpack
 
-from taskscope.advice.estimate.combining import Scale, combine
-from taskscope.advice.estimate.findings import BINOMIAL, NORMAL, POISSON
-from taskscope.advice.estimate.reading import Question, read_studies
-from taskscope.advice.estimate.result import Estimate
+import numpy as np
+import pandas as pd
+
+from taskscope.advice.estimate.borrowing import ROBUST_WEIGHTS, Prior, Sources, Target, interval
+from taskscope.advice.estimate.findings import BINOMIAL, NORMAL, POISSON, Finding, Study
+from taskscope.advice.estimate.reading import Studies, read_studies
+from taskscope.advice.estimate.result import Estimate, Interval
 from taskscope.advice.estimate.studies import fit_studies
 from taskscope.core import checks
+from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
 from taskscope.data.names import loose
-from taskscope.data.options import DataOptions, as_names, settle
+from taskscope.data.options import as_names, settle
 from taskscope.data.remarks import WARNING_CODES
-from taskscope.data.tasks.request import Request
+from taskscope.data.tasks.request import Request, TaskOptions
+from taskscope.engine.likelihoods import Likelihood
 
-# For each kind of label: its family, and the names of its mean and of an effect on it.
-_KINDS = {
-    "regression": (NORMAL, "mean", "difference"),
-    "classification": (BINOMIAL, "rate", "odds ratio"),
-    "count": (POISSON, "rate", "rate ratio"),
-    "survival": (POISSON, "rate", "hazard ratio"),
+# For each kind of label, the names of its mean and of an effect on it.
+_NAMES = {
+    "regression": ("mean", "difference"),
+    "classification": ("rate", "odds ratio"),
+    "count": ("rate", "rate ratio"),
+    "survival": ("hazard", "hazard ratio"),
 }
+_OPTIONS = TaskOptions.__annotations__.keys() - {"order", "horizon", "row_weight", "frequency"}
+Priors = Sequence[Prior | None]
+_WARNINGS = WARNING_CODES | {"conflict", "duplicate", "no_events", "no_arms", "unadjusted"}
 
 
 def estimate(
@@ -36,16 +48,10 @@ def estimate(
     adjust: str | Sequence[str] = (),
     task: str | None = None,
     target: Any = None,
-    kind: Literal["regression", "classification", "count", "survival"] | None = None,
-    event: str | None = None,
-    event_value: Any = None,
-    exposure: str | None = None,
-    trials: str | None = None,
-    positive: Any = None,
     control: Any = None,
     robust: float | None = None,
     confidence: float = 0.95,
-    **options: Unpack[DataOptions],
+    **options: Unpack[TaskOptions],
 ) -> Estimate:
     """Estimate the target's mean, rate or treatment effect, borrowing from sources that agree.
 
@@ -63,8 +69,6 @@ def estimate(
         Covariates. Sources without a treated arm are compared at the target's values of these.
     task, target
         For one table: the column of the studies, and the one that matters, if any.
-    kind, event, event_value, exposure
-        The kind of label, as for `advise`. Two values are taken for classes.
     trials
         The column of the trials, if the label counts successes.
     positive, control
@@ -74,61 +78,164 @@ def estimate(
         with which a 95% interval covers at least 85% under every conflict, or 81% for a few counts.
     confidence
         The level of the intervals.
+    **options
+        As for `advise`: how to read the tables, and the label's `kind`, `exposure`, `event`,
+        `event_value`, `competing` and `entry`. Two values are taken for classes.
     """
     confidence = checks.number("confidence", confidence, low=0.5, high=0.999)
     if robust is not None:
         robust = checks.number("robust", robust, low=0, high=1, strict=True)
-    if kind is not None:
-        checks.choice("kind", kind, list(_KINDS))
+    checks.choice("kind", options.get("kind") or "regression", list(_NAMES))
+    if unknown := options.keys() - _OPTIONS:
+        settle(dict.fromkeys(unknown), _OPTIONS)
     if not isinstance(effect, str | int | None):
         raise InputError("effect= names one column, that of the two arms.")
-    question = Question(
-        effect=None if effect is None else str(effect),
-        adjust=as_names(adjust),
-        trials=trials,
-        positive=positive,
-        control=control,
-    )
-    roles = [name for name in (label, effect, event, exposure) if name is not None]
-    roles = [loose(str(name)) for name in (*roles, *dict.fromkeys(question.adjust))]
+    if options.get("kind") == "survival":  # published lines need no column of events
+        options["event"] = options.get("event") or "event"
+    own: dict[str, Any] = {key: options.pop(key, None) for key in ("trials", "positive")}  # type: ignore[misc]
+    request = Request.of(label="" if label is None else label, task=task, target=target, **options)
+    effect, adjust = None if effect is None else str(effect), list(dict.fromkeys(as_names(adjust)))
+    roles = [loose(name) for name in (*request.outcome_columns, *as_names(effect), *adjust)]
     if twice := [name for name in roles if roles.count(name) > 1]:
-        raise InputError(
-            f"Column {twice[0]!r} is named twice among label=, effect=, adjust=, event= and "
-            "exposure=. Give each role its own column."
-        )
-    settle(options, DataOptions.__annotations__)  # the other options of labels do not apply
-    request = Request.of(
-        label="" if label is None else label,
-        task=task,
-        target=target,
-        kind=kind,
-        event=event or ("event" if kind == "survival" else None),  # published lines need none
-        event_value=event_value,
-        exposure=exposure,
-        **options,
-    )
-    read = read_studies(data, sources, request, question)
-    family, *names = _KINDS[read.kind]
-    studies, warnings = fit_studies(read, family, question.effect)
-    scale = Scale(family, effect is not None, confidence)
-    first = studies.pop(0) if read.has_target else None
-    found = combine(first, studies, scale, robust)
-    warnings += found.pop("warnings")
+        raise InputError(f"Column {twice[0]!r} is named twice. Give each role its own column.")
+    read = Studies(request=request, effect=effect, adjust=adjust, control=control, **own)
+    read_studies(data, sources, read)
+    found = _combine(read, fit_studies(read), robust, confidence)
     return Estimate(
         **found,
-        quantity=names[scale.is_effect],
+        quantity=_NAMES[read.kind][effect is not None],
         confidence=confidence,
-        target=first.name if first else None,
-        rows=first.rows if first else 0,
+        target=read.target or None,
         label=label,
         positive=read.positive,
-        effect=question.effect,
+        effect=effect,
         arms=read.arms,
         adjust=tuple(dict.fromkeys(read.covariates)),
-        warnings=(*warnings, *(one for one in read.notices if _warns(one))),
-        notes=tuple(one for one in read.notices if not _warns(one)),
+        warnings=tuple(one for one in read.notices if one.code in _WARNINGS),
+        notes=tuple(one for one in read.notices if one.code not in _WARNINGS),
     )
 
 
-def _warns(notice: Notice) -> bool:
-    return notice.code in {*WARNING_CODES, "taken_for_controls"}
+class _Scale(NamedTuple):
+    """From the link's scale to the user's. A ratio's is that of counts."""
+
+    family: Likelihood
+    confidence: float
+
+    def of_cells(self, edges: Array, masses: Array) -> Interval:
+        """The mean and the equal-tailed interval. Of a ratio or a count's rate the mean is the
+        geometric one, since the tails of a prior can make the other infinite."""
+        middles, shown = (edges[1:] + edges[:-1]) / 2, self.family.mean
+        value = shown(masses @ middles) if self.family is POISSON else masses @ shown(middles)
+        return Interval(float(value), *shown(interval(edges, masses, self.confidence)).tolist())
+
+    def of_finding(self, finding: Finding) -> Interval:
+        ends = finding.quantiles(0.5 + np.array([-0.5, 0.5]) * self.confidence, self.family)
+        value, low, high = self.family.mean(np.r_[finding.value, ends]).tolist()
+        value = float(finding.events / finding.size) if finding.size else value
+        return Interval(value, min(low, value), max(high, value))
+
+    def results(self, target: Target | None, priors: Priors, weights: Any) -> list[Interval]:
+        """For each weight of the vague prior. Without a target it is the prior's own."""
+        own, level = priors
+        if not (target and target.study.own):
+            return [self.of_cells(*own.cells()) if own else Interval(np.nan, np.nan, np.nan)]
+        alone, found = self.of_finding(target.study.own), []
+        for at, masses in zip(weights, target.posterior(own, level, np.c_[weights]), strict=True):
+            value, low, high = self.of_cells(target.edges, masses)
+            if target.size:  # no event leaves a rate of 0 possible, and no failure one of 1
+                low, high = (
+                    low * (alone.value > 0),
+                    high if alone.value < self.family.ceiling else 1,
+                )
+            found.append(Interval(value, low, high) if at < 1 and (own or level) else alone)
+        return found
+
+
+def _combine(
+    read: Studies, studies: dict[str, Study], robust: float | None, confidence: float
+) -> dict[str, Any]:
+    """The fields of the result that hold numbers. Pairs are for the quantity, and for the level."""
+    family, is_effect = read.family, read.effect is not None
+    scale = _Scale(POISSON if is_effect and family is not NORMAL else family, confidence)
+    scales, spreads = (scale, _Scale(family, confidence)), [s.spread for s in studies.values()]
+    informed = ("effect", "controls") if is_effect else [_NAMES[read.kind][0]] * 2
+    first = studies.pop(read.target, Study(None, rows=0))
+    groups = (
+        {name: one.own for name, one in studies.items() if one.own},
+        {name: one.level for name, one in studies.items() if one.level and not one.own},
+    )
+    pools = [_pool(groups[k], family, is_effect and not k, spreads) for k in (0, 1)]
+    priors = [pool.prior() if pool else None for pool in pools]
+    target = Target(first, family) if first.own else None
+    found: dict[str, Any] = {"alone": first.own and scale.of_finding(first.own), "rows": first.rows}
+    if target and studies:
+        found |= _borrowed(target, priors, scale, robust, is_effect)
+    elif priors[0]:
+        unit = NORMAL if is_effect else family
+        rows = [studies[name].rows / one.weight(unit) for name, one in groups[0].items()]
+        found["worth"] = float(pd.Series(rows).dropna().median() * priors[0].worth(unit))
+    weight = found.setdefault("robust", 1.0 if target else np.nan)
+    whole, records = scale.results(target, priors, [weight])[0], {}
+    for k, (pool, prior) in enumerate(zip(pools, priors, strict=True)):
+        if not (pool and prior):
+            continue
+        ours = (first.own, first.level)[k] or Finding(np.nan, np.nan)
+        for place, (name, theirs) in enumerate(groups[k].items()):
+            without = [*priors[:k], pool.prior(place), *priors[k + 1 :]]
+            moved = whole.value - scale.results(target, without, [weight])[0].value
+            gap = (theirs.value - ours.value) / np.hypot(theirs.error, ours.error)
+            records[name] = informed[k], *scales[k].of_finding(theirs), moved, gap
+        if "prior" not in found:
+            found |= {"prior": scales[k].of_cells(*prior.cells()), "prior_of": informed[k]}
+            found["tau"] = float(prior.weights @ prior.taus)
+        if abs(side := prior.below(np.array(ours.value), ours.error**2) - 0.5) > 0.475:
+            text = f"The target lies far {'above' if side > 0 else 'below'} what its sources lead "
+            text += f"one to expect of the {informed[k]}, so they count less."
+            read.notices.insert(0, Notice("conflict", None, text))
+        if k and is_effect:
+            found["_controls"] = scales[k].of_finding(ours)
+    lines = [(one.rows, *records[name]) for name, one in studies.items()]
+    columns = ["rows", "informs", *Interval._fields, "influence", "conflict"]
+    found["sources"] = pd.DataFrame(lines, pd.Index(studies, name="source"), columns)
+    return found | whole._asdict()
+
+
+def _borrowed(
+    target: Target, priors: Priors, scale: _Scale, robust: float | None, is_effect: bool
+) -> dict[str, Any]:
+    """What the sources are worth, what that can cost, and what less of it would give."""
+    weight, conflicts, covered = target.coverage(priors[0], priors[1], robust, scale.confidence)
+    masses = target.alone, target.posterior(priors[0], priors[1], weight)
+    wide, narrow = (np.ptp(interval(target.edges, one, scale.confidence)) for one in masses)
+    weights = pd.Index([weight, *ROBUST_WEIGHTS[weight < ROBUST_WEIGHTS]], name="robust")
+    table = pd.DataFrame(scale.results(target, priors, weights), weights)
+    null = scale.family.mean(np.zeros(()))
+    sure = (table["low"] > null).cummin() | (table["high"] < null).cummin()
+    return {
+        "worth": float(target.study.rows * max((wide / narrow) ** 2 - 1, 0)),
+        "robust": weight,
+        "sensitivity": table,
+        "tipping_point": float(weights[sure & is_effect].max()),
+        "coverage": pd.DataFrame({"coverage": covered}, pd.Index(conflicts, name="conflict")),
+        "worst_coverage": float(covered.min()),
+    }
+
+
+def _pool(
+    findings: Mapping[str, Finding], family: Likelihood, is_effect: bool, spreads: Sequence[float]
+) -> Sources | None:
+    """The scale of tau is 1 for a logit or a logarithm, and half a row's standard deviation for a
+    mean. Effects differ half as much between studies as levels do."""
+    if not findings:
+        return None
+    values, errors = np.array([(one.value, one.error) for one in findings.values()]).T
+    size, spreads = 0.5 if is_effect else 1.0, [one for one in spreads if one > 0]
+    if family is NORMAL and spreads:
+        size *= np.median(spreads) / 2
+    elif family is NORMAL:  # published lines that do not say how many rows they have
+        size = max(2 * np.median(errors), values.std())
+    mu = values.mean(), 10 * size + np.ptp(values)
+    if family is BINOMIAL and not is_effect:  # the usual N(0, 2^2), moved if it rules out the rates
+        mu = mu[0] - np.clip(mu[0], -2, 2), 2.0
+    return Sources(list(findings.values()), family, size, mu)

@@ -28,7 +28,7 @@ class Estimate:
     Attributes
     ----------
     quantity
-        "mean", "rate", "difference", "odds ratio", "rate ratio" or "hazard ratio".
+        "mean", "rate", "hazard", "difference", "odds ratio", "rate ratio" or "hazard ratio".
     value, low, high
         With the sources. Without a target, they are the prior's.
     alone
@@ -62,16 +62,16 @@ class Estimate:
     high: float
     confidence: float
     alone: Interval | None
-    prior: Interval | None
-    prior_of: str | None
-    worth: float
-    tau: float
+    prior: Interval | None = None
+    prior_of: str | None = None
+    worth: float = 0.0
+    tau: float = math.nan
     sources: pd.DataFrame
     robust: float
     sensitivity: pd.DataFrame = field(default_factory=pd.DataFrame)
     tipping_point: float = math.nan
     coverage: pd.DataFrame = field(default_factory=pd.DataFrame)
-    worst_coverage: float
+    worst_coverage: float = math.nan
     target: str | None
     rows: float
     label: str | None

@@ -23,6 +23,8 @@ def estimate(
     kind: Literal["regression", "classification", "count", "survival"] | None = None,
     event: str | None = None,
     event_value: list[str] | None = None,
+    competing: list[str] | None = None,
+    entry: str | None = None,
     exposure: str | None = None,
     trials: str | None = None,
     positive: str | None = None,
@@ -63,6 +65,10 @@ def estimate(
         For survival: the column that is true where the label's time ended in the event.
     event_value
         That column's value for the event, if not 1 or yes.
+    competing
+        Its value for an event that rules this one out. It counts as censoring.
+    entry
+        The column of the time or date from which each row was followed.
     exposure
         For counts: the column of the time or size over which each was counted.
     trials

@@ -76,6 +76,8 @@ def table(result: Estimate) -> pd.DataFrame:
 
 def _subject(result: Estimate) -> str:
     label = shorten(result.label or "the outcome", 40)
+    if "hazard" in result.quantity:
+        label = "the event"
     if result.positive not in (None, "1", "True"):
         label += f" = {shorten(result.positive, 30)}"
     if result.effect is None:
