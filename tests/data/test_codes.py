@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+import taskscope as ts
 from taskscope import InputError, choose_labels
 from taskscope.data.columns.reading import read_table
 from taskscope.data.encoding import Encoder
@@ -129,3 +130,29 @@ def test_text_that_was_kept_from_being_a_formula_reads_back(saved):
 def test_a_row_whose_label_is_a_code_can_be_chosen_for_labeling():
     table = pd.DataFrame({"x": X, "y": np.where(np.arange(60) < 20, -999, X + X[::-1])})
     assert choose_labels(table, label="y", count=5).rows.max() < 20
+
+
+def test_what_fitting_drops_as_an_outlier_is_missing_in_new_rows_too(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.normal(50, 10, 200), "cost": rng.lognormal(0, 2, 200)})
+    table["year"] = rng.integers(2018, 2021, 200)
+    table["y"] = table["age"] + np.log(table["cost"]) + table["year"] + rng.normal(size=200)
+    table.loc[:2, "age"] = -4321
+    advice = ts.advise(table, label="y")
+    advice.save(tmp_path)
+    row = table[3:4]
+    assert "outlier" in {warning.code for warning in advice.warnings}
+
+    for model in (advice.model, ts.load_model(tmp_path)):
+
+        def is_missing(name, value, model=model):
+            with pytest.warns(UserWarning, match=f"'{name}'.*far outside"):
+                found = model.predict(row.assign(**{name: value}))
+            return found == model.predict(row.assign(**{name: np.nan}))
+
+        assert is_missing("age", -4321)
+        assert is_missing("age", 5030)
+        # Values may go on past their range, and a long tail far past it.
+        assert not is_missing("age", 180)
+        assert not is_missing("year", 2035)
+        assert not is_missing("cost", 10 * table["cost"].max())

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +9,11 @@ import numpy as np
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice, listing, suggest
+from taskscope.data.columns.reading import read_table
+from taskscope.data.encoding.matrix import MatrixEncoder
+from taskscope.data.options import ReadOptions
+from taskscope.data.runs.reading import load_numpy
+from taskscope.data.tasks.loading import load_tasks
 
 
 class Arrays(NamedTuple):
@@ -27,18 +30,12 @@ def holds_arrays(path: Path) -> bool:
 
 def read_arrays(path: Path, *, label: str | None, group: str | None) -> Arrays:
     """`X` from an .npz file, with the labels `y` or `label`, and the array named `group`."""
-    try:
-        with zipfile.ZipFile(path), np.load(path, allow_pickle=False) as file:
-            for name in filter(None, ("X", label, group)):
-                if name not in file:
-                    raise InputError(f"{path} has no array {name!r}. {suggest(name, file)}")
-            X, y, groups = file["X"], file.get(label or "y"), file.get(group or "")
-    except InputError:
-        raise
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"Cannot read {path} ({error}). Save arrays of numbers with numpy.savez(X=..., y=...)."
-        ) from error
+    if not isinstance(file := load_numpy(path), dict):
+        raise InputError(f"Cannot read {path}. Save its arrays with numpy.savez(X=..., y=...).")
+    for name in filter(None, ("X", label, group)):
+        if name not in file:
+            raise InputError(f"{path} has no array {name!r}. {suggest(name, file)}")
+    X, y, groups = file["X"], file.get(label or "y"), file.get(group or "")
     if X.dtype.kind not in "biuf" or X.ndim < 2 or not X.size:
         raise InputError(f"X in {path} must hold numbers, with one row for each example.")
     return Arrays(X, y if y is None or y.dtype.kind in "iuf" else _codes(y), groups)
@@ -49,18 +46,9 @@ def as_measurements(X: Array) -> Array:
     return X / np.float32(255) if X.dtype == np.uint8 else X.astype(np.float32, copy=False)
 
 
-def read_plain_table(
-    path: Path,
-    *,
-    label: str,
-    group: str | None,
-    ignore: Sequence[str],
-    kind: str | None,
-    reading: Mapping[str, Any],
-) -> Arrays:
+def read_plain_table(path: Path, columns: dict[str, Any], reading: dict[str, Any]) -> Arrays:
     """A table as a user's network knows it: every other column, in order and unscaled."""
-    from taskscope.data.columns.reading import read_table
-
+    label, group, ignore, kind = (columns[key] for key in ("label", "group", "ignore", "kind"))
     frame, notices = read_table(path, **reading)
     aside = [label, *ignore, *filter(None, [group])]
     for name in aside:
@@ -89,11 +77,6 @@ def read_encoded_table(
     path: Path, columns: dict[str, Any], reading: dict[str, Any], standardize: bool
 ) -> Arrays:
     """A table as the default perceptron gets it: every column encoded as numbers."""
-    from taskscope.data.columns.reading import read_table
-    from taskscope.data.encoding.matrix import MatrixEncoder
-    from taskscope.data.options import ReadOptions
-    from taskscope.data.tasks.loading import load_tasks
-
     labeled = columns["label"] is not None
     if labeled:
         tasks = load_tasks(path, **columns, **reading)

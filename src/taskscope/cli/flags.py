@@ -5,17 +5,14 @@ from __future__ import annotations
 import re
 from dataclasses import fields
 
-from taskscope.cli.labels import LabelFlags
-from taskscope.cli.reading import DataFlags
+from taskscope.cli import options as o
 
+_GROUPS = o.ColumnFlags, o.GainFlags, o.LabelFlags, o.DataFlags
 _KEYWORDS = (
-    *("label", "task", "target", "group", "time", "ignore"),
-    *("metric", "confidence", "margin", "seed", "jobs", "scheduler"),
     *("by", "scores", "classes", "threshold", "bins", "intersections", "measures"),
-    *("min_rows", "auxiliary"),
+    *("label", "target", "min_rows", "auxiliary", "effect", "adjust", "control"),
     *("agents", "reading_cost", "within", "calls", "spins", "count", "random_share"),
-    *("effect", "adjust", "control"),
-    *(field.name for field in (*fields(DataFlags), *fields(LabelFlags))),
+    *(field.name for flags in _GROUPS for field in fields(flags)),
 )
 # Quoted text is the user's and is matched only to be passed over, as is a path like task=a/b.csv.
 _MENTION = re.compile(

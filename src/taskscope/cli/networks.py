@@ -6,17 +6,51 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from taskscope.core.errors import InputError, suggest
+from cyclopts import Parameter
+
+from taskscope.cli.options import Seed
+from taskscope.core.errors import InputError, explained, suggest
 from taskscope.core.extras import require
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
 
-def find_builder(name: str) -> Callable[[], nn.Module]:
+@Parameter(name="*", group="The network")
+@dataclass(frozen=True, kw_only=True)
+class NetworkFlags:
+    """Which network is meant.
+
+    Parameters
+    ----------
+    model
+        Your network, as module:function or file.py:function. By default a perceptron is trained.
+    weights
+        Its weights: a state dict in safetensors or PyTorch's format. No pickled code is run.
+    hidden
+        The width of a hidden layer of the default perceptron, 100 if absent. Repeat for more.
+    device
+        Where the network runs, such as cuda.
+    """
+
+    model: str | None = None
+    weights: Path | None = None
+    hidden: list[int] | None = None
+    device: str | None = None
+    seed: Seed = 0
+
+    def builder(self, initial: Path | None = None) -> Callable[[], nn.Module] | None:
+        """None for the default perceptron, which takes no weights, `initial` or other."""
+        if self.model is None and (self.weights or initial):
+            raise InputError("Weights need their network. Name it with --model module:function.")
+        return None if self.model is None else _find_builder(self.model)
+
+
+def _find_builder(name: str) -> Callable[[], nn.Module]:
     """The function behind `module:function` or `file.py:function`."""
     require("torch", extra="neural")
     place, _, function = name.rpartition(":")
@@ -27,10 +61,9 @@ def find_builder(name: str) -> Callable[[], nn.Module]:
     if folder not in sys.path:
         sys.path.append(folder)  # last, so that a stray file cannot stand in for a library
     importlib.invalidate_caches()
-    try:
+    errors = ImportError, OSError, SyntaxError
+    with explained(f"Cannot import {place}", "Check the name and folder.", *errors):
         module = _run_file(Path(place)) if is_file else importlib.import_module(place)
-    except (ImportError, OSError, SyntaxError) as error:
-        raise InputError(f"Cannot import {place}: {error}. Check the name and folder.") from error
     build: Callable[[], nn.Module] | None = getattr(module, function, None)
     if not callable(build):
         offered = [key for key, value in vars(module).items() if callable(value)]
@@ -65,12 +98,10 @@ def _read_weights(path: Path) -> dict[str, Tensor]:
         raise InputError(f"There is no file {path}. Check the path of the weights.")
     safetensors = require("safetensors.torch", extra="neural")
     try:
-        is_safetensors = path.suffix.lower() == ".safetensors"
-        state = (
-            safetensors.load_file(path)
-            if is_safetensors
-            else torch.load(path, map_location="cpu", weights_only=True)
-        )
+        if path.suffix.lower() == ".safetensors":
+            state = safetensors.load_file(path)
+        else:
+            state = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # each reader has errors of its own for each kind of damage
         raise InputError(
             f"Cannot read {path} as plain weights: it is damaged, or holds pickled objects, which "

@@ -16,13 +16,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from json import dumps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-from cyclopts import Parameter
+from typing import TYPE_CHECKING, Any
 
 from taskscope.cli.flags import as_flags
 from taskscope.core.atomic import check_replaceable, write_atomically
-from taskscope.core.errors import InputError, Notice
+from taskscope.core.errors import InputError, Notice, explained
 from taskscope.core.plain import plain
 from taskscope.report.spreadsheet import csv_parts
 from taskscope.report.terminal import notices, show
@@ -30,9 +28,6 @@ from taskscope.report.writing import page_module, rendered, write_report
 
 if TYPE_CHECKING:
     import pandas as pd
-
-# A switch that is off by default, and so needs no `--no-...` twin.
-Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 
 _SUFFIXES = (".html", ".json", ".csv")
 
@@ -43,13 +38,11 @@ def check_out(out: Path | None, *inputs: Path | None, suffixes: Sequence[str] = 
         return
     if out.suffix.lower() not in suffixes:
         raise InputError(f"Cannot tell what to write to {out}. End it in {' or '.join(suffixes)}.")
-    try:
+    with explained(f"Cannot write {out}", "Choose another place.", OSError):
         if out.is_dir():
             raise InputError(f"{out} is a folder. Name a file to write.")
         check_replaceable(out, inputs=filter(None, inputs))
         folder = next(parent for parent in out.absolute().parents if parent.exists())
-    except OSError as error:
-        raise InputError(f"Cannot write {out}: {error.strerror}. Choose another place.") from error
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"Cannot write {out}: {folder} is no writable folder. Choose another.")
 

@@ -15,12 +15,13 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, explained
 
 _OUR_START = re.compile(
     rb'<!doctype html>.{,200}"generator" content="taskscope|.{8}{"__metadata__":{"taskscope"',
     re.DOTALL,
 )
+_MAKE_ROOM = "Choose another place, or make room there."
 _OUR_END = re.compile(rb"taskscope_\w+\.npyPK")  # the last name in a zip archive's directory
 
 
@@ -108,13 +109,9 @@ def write_together(folder: Path, files: Mapping[str, bytes | str]) -> None:
 def _draft_folder(parent: Path, destination: Path) -> Iterator[Path]:
     drafts = parent / f".taskscope-{os.urandom(6).hex()}.partial"
     try:
-        drafts.mkdir(parents=True)
-        yield drafts
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {destination}: {error.strerror or error}. Choose another place, or "
-            "make room there."
-        ) from error
+        with explained(f"Cannot write {destination}", _MAKE_ROOM, OSError):
+            drafts.mkdir(parents=True)
+            yield drafts
     finally:
         shutil.rmtree(drafts, ignore_errors=True)
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 _NAMES_SHOWN = 12
@@ -27,11 +28,31 @@ def notices(texts: Mapping[str, object]) -> tuple[Notice, ...]:
     return tuple(Notice(code, None, str(text)) for code, text in texts.items() if text)
 
 
+@contextmanager
+def explained(what: str, remedy: str, *kinds: type[BaseException]) -> Iterator[None]:
+    """Turn a library's error, of these `kinds` if any are given, into "what: its cause. remedy"."""
+    try:
+        yield
+    except InputError:
+        raise
+    except kinds or Exception as error:  # noqa: B030
+        raise InputError(f"{what}: {cause_of(error)}. {remedy}") from error
+
+
+def cause_of(error: BaseException) -> str:
+    """A library's own words for what went wrong, on one line."""
+    words = str(getattr(error, "strerror", None) or error).strip() or type(error).__name__
+    return words.splitlines()[0][:200].rstrip(".")
+
+
 def listing(names: Iterable[object]) -> str:
     """Quote names for a message, cutting a long list short."""
-    quoted = [repr(str(name)) for name in names]
-    more = len(quoted) - _NAMES_SHOWN
-    return ", ".join(quoted[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+    return first_few([repr(str(name)) for name in names], _NAMES_SHOWN)
+
+
+def first_few(texts: Sequence[str], most: int) -> str:
+    """Such as "a, b and 3 more"."""
+    return ", ".join(texts[:most]) + f" and {len(texts) - most:,} more" * (len(texts) > most)
 
 
 def suggest(name: object, choices: Iterable[object]) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
@@ -15,22 +15,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def run_jobs(
-    work: Callable[[T], R],
-    items: Sequence[T],
-    description: str,
-    *,
-    jobs: int | None = None,
-    local: bool = False,
-) -> list[R]:
-    """Apply `work` to each item. `jobs` follows joblib: None is serial, -1 is every core.
-
-    Threads are the default because our heavy loops release the interpreter lock and processes
-    take seconds to start; `joblib.parallel_config` picks another backend. Within a call that was
-    given a scheduler, the jobs go to its cluster unless they are `local`. For results that do
-    not depend on the number of workers, give each item its own seed.
-    """
-    return list(each_job(work, items, description, jobs=jobs, local=local))
+def run_jobs(work: Callable[[T], R], items: Sequence[T], description: str, **how: Any) -> list[R]:
+    """All results of `each_job`."""
+    return list(each_job(work, items, description, **how))
 
 
 def each_job(
@@ -41,7 +28,13 @@ def each_job(
     jobs: int | None = None,
     local: bool = False,
 ) -> Iterator[R]:
-    """The same results one by one, for a caller that need not hold them all."""
+    """Apply `work` to each item. `jobs` follows joblib: None is serial, -1 is every core.
+
+    Threads are the default because our heavy loops release the interpreter lock and processes
+    take seconds to start; `joblib.parallel_config` picks another backend. Within a call that was
+    given a scheduler, the jobs go to its cluster unless they are `local`. For results that do
+    not depend on the number of workers, give each item its own seed.
+    """
     client = active_client.get()
     if client is not None and items and not local:
         results = on_cluster(client, work, items)

@@ -37,7 +37,10 @@ def limit(name: str) -> int:
 def enforce(name: str, amount: int, origin: str) -> None:
     """Refuse `origin` if it has more of `name` than the limit."""
     if amount > limit(name):
-        raise exceeded(name, origin)
+        raise InputError(
+            f"{origin} is over the limit of {limit(name):,} {_UNITS.get(name, name)}. Use a part "
+            f"of it, or set {_variable(name)} higher if this machine has the memory."
+        )
 
 
 def enforce_shape(rows: int, columns: int, origin: str) -> None:
@@ -45,14 +48,6 @@ def enforce_shape(rows: int, columns: int, origin: str) -> None:
     enforce("rows", rows, origin)
     enforce("columns", columns, origin)
     enforce("cells", rows * columns, origin)
-
-
-def exceeded(name: str, origin: str) -> InputError:
-    """The error for `origin` being past a limit."""
-    return InputError(
-        f"{origin} is over the limit of {limit(name):,} {_UNITS.get(name, name)}. Use a part of "
-        f"it, or set {_variable(name)} higher if this machine has the memory."
-    )
 
 
 def _variable(name: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from taskscope.core.errors import Notice, listing
+from taskscope.core.errors import Notice, first_few, listing
 
 # These may change the user's mind about the advice; every other code is a note.
 WARNING_CODES = frozenset(
@@ -67,5 +67,4 @@ def counted(count: int, noun: str) -> str:
 
 def quoted(values: list[str], most: int = 4) -> str:
     """A few of the user's values for a message, each cut short."""
-    shown = [repr(value if len(value) <= 60 else f"{value[:57]}...") for value in values[:most]]
-    return ", ".join(shown) + (f" and {len(values) - most:,} more" if len(values) > most else "")
+    return first_few([repr(one if len(one) <= 60 else f"{one[:57]}...") for one in values], most)

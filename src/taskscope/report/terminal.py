@@ -15,7 +15,7 @@ from typing import TextIO
 
 from rich.cells import cell_len, set_cell_size
 
-from taskscope.core.errors import Notice
+from taskscope.core.errors import Notice, first_few
 from taskscope.report.numbers import numeric_columns
 
 # Control codes, line separators, overrides of the writing direction, and lone surrogates.
@@ -74,9 +74,7 @@ def attributed(notice: Notice) -> str:
 
 def some_names(names: Sequence[str]) -> str:
     """Up to three shortened names, or the first two and how many more there are."""
-    shown = [shorten(name, 20) for name in names[: 3 if len(names) <= 3 else 2]]
-    more = len(names) - len(shown)
-    return ", ".join(shown) + (f" and {more:,} more" if more else "")
+    return first_few([shorten(name, 20) for name in names], 3 if len(names) <= 3 else 2)
 
 
 def by_kind(items: Sequence[Notice]) -> list[tuple[str, list[Notice]]]:

@@ -28,9 +28,8 @@ def fitted_notes(analysis: Analysis) -> list[Notice]:
     names = problem.names[len(problem.tables) :]
     for place, (name, source) in enumerate(zip(names, problem.fitted, strict=True)):
         known, noise = analysis.prior.known[place], analysis.fitted.final.advised.noise
-        if source.is_comparable(problem.likelihood) and (
-            how := _recalibration(problem.target, place, known, noise)
-        ):
+        comparable = source.is_comparable(problem.likelihood)
+        if comparable and (how := _recalibration(problem.target, place, known, noise)):
             message = f"To recalibrate {name} by itself, use {how}. Our model does so already."
             notes.append(Notice("recalibration", name, message))
     return notes
@@ -42,13 +41,10 @@ def _recalibration(target: Sample, place: int, known: Known, noise: float) -> st
     if len(target) < _FEWEST_LABELS or target.rows.external is None or not target.varies:
         return ""
     one, values = np.ones((1, 1)), target.rows.external[None, :, place]
-    stories = Stories(
-        one, one, 1e3 * one[0], one[0], 0 * one, noise if likelihood.has_dispersion else None
-    )
-    choices = Covariances(one[:, :0], one), stories
-    fit = condition(
-        target, Observed.of(target, known.intercepts), Design(values[0, :, :0], values), choices
-    )
+    dispersion = noise if likelihood.has_dispersion else None
+    stories = Stories(one, one, 1e3 * one[0], one[0], 0 * one, dispersion)
+    observed, design = Observed.of(target, known.intercepts), Design(values[0, :, :0], values)
+    fit = condition(target, observed, design, (Covariances(one[:, :0], one), stories))
     slope, error = fit.solution.factors.item(), np.sqrt(fit.average.covariance.item() * fit.noise)
     intercepts = fit.offset + fit.solution.level[0]
     sure = f"the slope's standard error is {error:.2f}"
@@ -58,10 +54,7 @@ def _recalibration(target: Sample, place: int, known: Known, noise: float) -> st
         origin = likelihood.prediction(np.zeros((1, 1))).item()
         intercept = intercepts.item() + (1 - slope) * origin
         return f"{intercept:.4g} + {slope:.3f} x its prediction ({sure})"
-    unit = (
-        0.0 if likelihood.link == "logit" else np.log(likelihood.prediction(np.ones((1, 1))).item())
-    )
     link = likelihood.link
-    return (
-        f"{link} = {intercepts.item() + (1 - slope) * unit:.3f} + {slope:.3f} x its {link} ({sure})"
-    )
+    unit = 0.0 if link == "logit" else np.log(likelihood.prediction(np.ones((1, 1))).item())
+    intercept = intercepts.item() + (1 - slope) * unit
+    return f"{link} = {intercept:.3f} + {slope:.3f} x its {link} ({sure})"

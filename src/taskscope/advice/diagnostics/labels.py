@@ -33,9 +33,8 @@ def find_reversed(analysis: Analysis, k: int = -1) -> Mask:
     if prior.main:
         relations = prior.main.tasks.relations
         factors = np.r_[fit.advised.solution.factors[0, : len(prior.leads)], 0]
-        factors = factors[reliance(fit)[0][: len(relations.cluster)]] * np.where(
-            relations.cluster, 0, 1
-        )
+        factors = factors[reliance(fit)[0][: len(relations.cluster)]]
+        factors = np.where(relations.cluster, 0, factors)
         turned = relations.recoded if likelihood.width > 1 else relations.recoded != (factors < 0)
         found[prior.places[: len(factors)]] = turned & (np.abs(factors) > 0.3)
     rows = fit.train[spaced(len(fit.train), 2000)]
@@ -48,9 +47,8 @@ def find_reversed(analysis: Analysis, k: int = -1) -> Mask:
         # that matched nothing, or be a small swap.
         moved, codings = len(recoding) - recoding.trace(), math.lgamma(likelihood.width + 1)
         odds = len(Y) * likelihood.degrees * (recoded**2 - max(as_given, 0) ** 2) / 2 - codings
-        found[place] |= (
-            odds > _SURE and recoded > 0 and as_given < recoded * (0.85 if moved <= 3 else 0.2)
-        )
+        rescued = recoded > 0 and as_given < recoded * (0.85 if moved <= 3 else 0.2)
+        found[place] |= odds > _SURE and rescued
     return found
 
 
@@ -69,19 +67,12 @@ def label_warnings(analysis: Analysis, reversed_: Mask, harmful: Mask) -> list[N
     rows = spaced(len(problem.target), 2000)
     target, likelihood = problem.target[rows], problem.likelihood
     observed, tables = Observed.of(target, prior.offset), prior.main.tasks if prior.main else None
-    for own, (k, values) in enumerate(
-        zip(prior.places, analysis.pieces[-1].single[:, rows], strict=True)
-    ):
+    singles = zip(prior.places, analysis.pieces[-1].single[:, rows], strict=True)
+    for own, (k, values) in enumerate(singles):
         name = problem.names[k]
         if reversed_[k]:
             found.append(Notice("reversed", name, _reversal(problem, name, values, target)))
-        if (
-            reversed_[k]
-            or not prior.main
-            or tables is None
-            or own >= len(tables.spans)
-            or not target.varies
-        ):
+        if reversed_[k] or tables is None or own >= len(tables.spans) or not target.varies:
             continue
         if not tables.relations.signal[own] and len(problem.tables[k]) >= ROWS_TO_EXPECT_SIGNAL:
             message = (

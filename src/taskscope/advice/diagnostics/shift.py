@@ -42,11 +42,8 @@ class Shift:
     distances: pd.Series
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "columns": self.columns.to_dict(),
-            "outside": self.outside,
-            "distances": self.distances.to_dict(),
-        }
+        columns, distances = self.columns.to_dict(), self.distances.to_dict()
+        return {"columns": columns, "outside": self.outside, "distances": distances}
 
 
 def find_shift(problem: Problem) -> tuple[Shift | None, list[Notice], list[Notice]]:
@@ -66,11 +63,8 @@ def find_shift(problem: Problem) -> tuple[Shift | None, list[Notice], list[Notic
     parts = [points(s.spaced(max(_SOURCE_ROWS // len(sources), 50)).rows) for s in sources.values()]
     theirs = np.concatenate(parts)
     spread = np.sqrt((own.var(axis=0) + theirs.var(axis=0)) / 2) + 1e-6
-    gaps = pd.Series(
-        (own.mean(axis=0) - theirs.mean(axis=0)) / spread,
-        [column.name for column in columns],
-        float,
-    )
+    names = [column.name for column in columns]
+    gaps = pd.Series((own.mean(axis=0) - theirs.mean(axis=0)) / spread, names, float)
     gaps = gaps.iloc[np.argsort(-gaps.abs().to_numpy(), kind="stable")]
     distances = pd.Series([_energy_distance(own, part) for part in parts], list(sources))
     shift = Shift(

@@ -20,6 +20,7 @@ from taskscope.advice.estimator.boosters import BoosterInput, library_of, unfitt
 from taskscope.advice.preparation.problem import Problem, row_weights
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError, Notice, listing
+from taskscope.data.formats.parquet import stacked
 from taskscope.data.options import ReadOptions
 from taskscope.data.tasks import Kind, TaskSet
 from taskscope.data.tasks.request import MIN_TARGET_ROWS
@@ -138,7 +139,7 @@ class WeightedEstimator:
     def __init__(self, estimator: Any, problem: Problem, seed: int) -> None:
         self.estimator, self.problem, self.seed = estimator, problem, seed
         every = list(zip((problem.tasks.target, *problem.tasks.sources), problem.used, strict=True))
-        self.frame = _concatenate([task.untouched[used] for task, used in every])
+        self.frame = stacked([task.untouched[used] for task, used in every])
         self.labels = [task.labels[used] for task, used in every]
         self.starts = np.cumsum([len(labels) for labels in self.labels])
         self.takes_weights = _weighable(estimator)[1] is not None
@@ -148,11 +149,8 @@ class WeightedEstimator:
     ) -> Fitted:
         """With `offsets`, each source is first brought to the level of the target's rows."""
         target, own = self.problem.target[train], self.labels[0][train]
-        places, labels, counts = (
-            [train],
-            [own],
-            [row_weights(self.problem.tasks.target)[self.problem.used[0]][train]],
-        )
+        places, labels = [train], [own]
+        counts = [row_weights(self.problem.tasks.target)[self.problem.used[0]][train]]
         for k in np.flatnonzero(weights).tolist():
             source, y = self.problem.tables[k][allowed[k]], self.labels[k + 1][allowed[k]]
             if not (len(source) and source.comparable):
@@ -179,13 +177,7 @@ class WeightedEstimator:
 
 
 def fit_estimator(
-    estimator: Any,
-    frame: pd.DataFrame,
-    y: Array,
-    weights: Array,
-    *,
-    classes: Sequence[Any],
-    seed: int,
+    estimator: Any, frame: pd.DataFrame, y: Array, weights: Array, classes: Sequence[Any], seed: int
 ) -> Fitted:
     """Fit a copy, with the `weights` if it takes any. With `classes`, y holds places in those."""
     import sklearn
@@ -200,9 +192,7 @@ def fit_estimator(
         else:
             y, code_of = labels[y], {str(label): code for code, label in enumerate(labels)}
     with _blaming(estimator, f"could not be fitted to {len(y)} rows"):
-        estimator, keyword, routed = (
-            _weighable(estimator) if (weights != 1).any() else (unfitted(estimator), None, False)
-        )
+        estimator, keyword, routed = _weighable(estimator, needed=bool((weights != 1).any()))
         parameters = estimator.get_params()
         unseeded = [k for k, v in parameters.items() if "random_state" in k and v is None]
         estimator.set_params(**dict.fromkeys(unseeded, seed))
@@ -242,23 +232,16 @@ def _as_labels(classes: Sequence[Any]) -> Array:
     return np.array(classes) if uniform else np.arange(len(classes))
 
 
-def _concatenate(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Stack frames, keeping categorical columns categorical even where their levels differ."""
-    frame = pd.concat(frames, ignore_index=True)
-    names = frames[0].select_dtypes("category").columns
-    return frame.astype(dict.fromkeys(names, "category"))
-
-
-def _weighable(estimator: Any) -> tuple[Any, str | None, bool]:
+def _weighable(estimator: Any, *, needed: bool = True) -> tuple[Any, str | None, bool]:
     """An unfitted copy, the keyword of its `fit` that brings weights to every learner within it
     (None if there is none), and whether that needs metadata routing."""
     import sklearn
 
     copy = unfitted(estimator)
     with sklearn.config_context(enable_metadata_routing=True), suppress(NotImplementedError):
-        if _request_weights(copy):
+        if needed and _request_weights(copy):
             return copy, "sample_weight", True
-    return unfitted(estimator), _unrouted_keyword(estimator), False
+    return unfitted(estimator), _unrouted_keyword(estimator) if needed else None, False
 
 
 def _request_weights(part: Any, learns: bool = True) -> bool:

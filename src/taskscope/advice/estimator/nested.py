@@ -74,10 +74,7 @@ def estimator_predictions(
         parts = [(sweeps[key], rows[j]) for j, key in keys.items() if key in sweeps]
         inner.append(_choose(parts, analysis, i, metric))
     outer = [(sweeps[i, i], fold.test) for i, fold in enumerate(folds)]
-    weights, each = (
-        _choose(outer, analysis, -1, metric),
-        np.arange(count),
-    )
+    weights, each = _choose(outer, analysis, -1, metric), np.arange(count)
     with_each = [
         table[each, np.searchsorted(WEIGHTS, chosen)][:, rows]
         for (table, rows), chosen in zip(outer, inner, strict=True)
@@ -89,28 +86,22 @@ def estimator_predictions(
 
     def varied(k: int) -> Array:
         options = [np.where(each == k, weight, weights) for weight in WEIGHTS]
-        return np.array(
-            [joint if w[k] == weights[k] else held_out([w] * len(folds)) for w in options]
-        )
+        refitted = [joint if w[k] == weights[k] else held_out([w] * len(folds)) for w in options]
+        return np.array(refitted)
 
     def together(members: tuple[int, ...]) -> ClusterPredictions:
         inside = np.isin(each, members).astype(float)
-        return ClusterPredictions(
-            members, held_out([w * inside for w in inner]), held_out([inside] * len(folds))
-        )
+        as_chosen = held_out([w * inside for w in inner])
+        return ClusterPredictions(members, as_chosen, held_out([inside] * len(folds)))
 
     # An unused source keeps its range at 0, which spares fits that could not change the advice.
     variations = np.broadcast_to(joint, (count, len(WEIGHTS), *joint.shape)).copy()
     used = np.flatnonzero(weights).tolist()
-    for k, table in zip(
-        used, run_jobs(varied, used, "Varying the weights", jobs=jobs), strict=True
-    ):
-        variations[k] = table
+    if used:
+        variations[used] = run_jobs(varied, used, "Varying the weights", jobs=jobs)
+        advised = [learner.fit(f.train, f.allowed, w) for f, w in zip(folds, inner, strict=True)]
     weight_losses = gains.relative_loss(variations)
     weight_losses[weights == 0, 1:] = np.inf
-    clusters = agreeing(analysis)
-    if used:
-        advised = [learner.fit(f.train, f.allowed, w) for f, w in zip(folds, inner, strict=True)]
     found = HeldOutPredictions(
         gains=gains,
         advised=np.concatenate(list(map(respond, advised, folds))) if used else alone,
@@ -124,7 +115,7 @@ def estimator_predictions(
         joint=joint,
         without_each=variations[:, 0],
         weight_losses=weight_losses,
-        clusters=tuple(together(members) for members in clusters if len(members) > 1),
+        clusters=tuple(together(members) for members in agreeing(analysis) if len(members) > 1),
         curve=learning_curve(analysis),
     )
     allowed = [np.ones(len(source), dtype=bool) for source in problem.tables]

@@ -10,16 +10,8 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import validation
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import (
-    _check_sample_weight,
-    check_array,
-    check_consistent_length,
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
 
 from taskscope.advice.analysis import analyze
 from taskscope.advice.estimator.splitting import target_rows
@@ -56,12 +48,13 @@ class _TransferEstimator(BaseEstimator):  # type: ignore[misc]
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        return np.asarray(column_or_1d(check_array(y, ensure_2d=False, dtype=dtype), warn=True))
+        labels = validation.check_array(y, ensure_2d=False, dtype=dtype)
+        return np.asarray(validation.column_or_1d(labels, warn=True))
 
     def _fit(self, X: Any, y: Array, task: Any, sample_weight: Any, kind: Kind) -> AveragedModel:
         """The model that averages over all sources, fitted to the rows of positive weight."""
         frame = self._frame(X, reset=True)
-        check_consistent_length(frame, y, task)
+        validation.check_consistent_length(frame, y, task)
         if len(y) == 1:
             raise InputError("A model cannot be fitted to 1 sample. Give it more rows.")
         names = np.full(len(y), "target")
@@ -74,7 +67,7 @@ class _TransferEstimator(BaseEstimator):  # type: ignore[misc]
         if task is not None:
             own = target_rows(task, self.target)
             names = np.where(own, "target", np.char.add("source ", np.ravel(task).astype(str)))
-        weights = _check_sample_weight(sample_weight, y, ensure_non_negative=True)
+        weights = validation._check_sample_weight(sample_weight, y, ensure_non_negative=True)
         added = pd.DataFrame({_LABEL: y, _TASK: names, _WEIGHT: weights}, frame.index)
         table = _without_copies(pd.concat([frame, added], axis=1)[weights > 0])
         if table[_WEIGHT].nunique() > 1 and not (table[_WEIGHT] % 1).any():
@@ -86,7 +79,7 @@ class _TransferEstimator(BaseEstimator):  # type: ignore[misc]
         )
         seed = self.random_state
         if not isinstance(seed, int):
-            seed = int(check_random_state(seed).randint(2**31))
+            seed = int(validation.check_random_state(seed).randint(2**31))
         with one_blas_thread():
             problem = prepare(thin(replace(tasks, task=None), seed))
             return analyze(problem, seed, self.n_jobs, validate=problem.can_validate).model()
@@ -99,14 +92,15 @@ class _TransferEstimator(BaseEstimator):  # type: ignore[misc]
         if named and (reset or hasattr(self, "feature_names_in_")):
             frame = X if isinstance(X, pd.DataFrame) else nw.from_native(X).to_pandas()
             if reset:
-                validate_data(self, frame, skip_check_array=True)
+                validation.validate_data(self, frame, skip_check_array=True)
             return frame
-        values = validate_data(self, X, reset=reset, dtype=float, ensure_all_finite="allow-nan")
+        checks = {"dtype": float, "ensure_all_finite": "allow-nan"}
+        values = validation.validate_data(self, X, reset=reset, **checks)
         default = [f"x{k}" for k in range(values.shape[1])]
         return pd.DataFrame(values, columns=getattr(self, "feature_names_in_", default))
 
     def _new(self, X: Any) -> pd.DataFrame:
-        check_is_fitted(self)
+        validation.check_is_fitted(self)
         return self._frame(X, reset=False)
 
 

@@ -1,13 +1,13 @@
 """`taskscope advise`: the main job."""
 
 from pathlib import Path
+from typing import Any
 
 from taskscope.cli import options as o
-from taskscope.cli.advising import hand_over
-from taskscope.cli.labels import LabelFlags
-from taskscope.cli.output import Flag, check_out
-from taskscope.cli.reading import DataFlags
+from taskscope.cli.output import check_out, emit, tell
+from taskscope.core.atomic import write_atomically
 from taskscope.core.errors import InputError
+from taskscope.report.spreadsheet import csv_parts
 
 
 def advise(
@@ -15,28 +15,20 @@ def advise(
     /,
     *sources: Path,
     label: o.Label,
-    task: o.Task = None,
+    columns: o.ColumnFlags | None = None,
     target: o.Target = None,
     out: Path | None = None,
     weights: Path | None = None,
     json: o.Json = False,
-    forecast: Flag = False,
-    shareable: Flag = False,
+    forecast: o.Flag = False,
+    shareable: o.Flag = False,
     min_rows: int = 10,
-    unlabeled: Flag = False,
-    metric: o.Metric = None,
-    group: o.Group = None,
-    time: o.Time = None,
-    ignore: o.Ignore = None,
+    unlabeled: o.Flag = False,
     auxiliary: list[str] | None = None,
     source_label: list[str] | None = None,
-    confidence: o.Confidence = 0.95,
-    margin: o.Margin = 0.01,
-    seed: o.Seed = 0,
-    jobs: o.Jobs = None,
-    scheduler: o.Scheduler = None,
-    labels: LabelFlags | None = None,
-    reading: DataFlags | None = None,
+    gains: o.GainFlags | None = None,
+    labels: o.LabelFlags | None = None,
+    reading: o.DataFlags | None = None,
 ) -> None:
     """Say which sources help a target and how much of each to use, and fit the model.
 
@@ -80,11 +72,27 @@ def advise(
     if out is not None:
         check_folder(out)
         if weights is not None and out.resolve().is_relative_to(weights.resolve()):
-            raise InputError(
-                f"{weights} cannot be both a folder and the weights' file. Rename one."
-            )
+            clash = f"{weights} cannot be both a folder and the weights' file."
+            raise InputError(f"{clash} Rename one.")
     if source_label:
         options["source_label"] = dict(pair.split("=", 1) for pair in source_label)
     advice = ts.advise(data, list(sources) or None, **options)
-    tables = {weights: pd.DataFrame({"sample_weight": advice.sample_weight})} if weights else {}
-    hand_over(advice, out=out, tables=tables, json=json, shareable=shareable, min_rows=min_rows)
+    # Save, and only then print: an error prints no result, and a closed pipe loses no file.
+    if out is not None:
+        advice.save(out, shareable=shareable, min_rows=min_rows)
+    if weights is not None:
+        write_atomically(weights, csv_parts(pd.DataFrame({"sample_weight": advice.sample_weight})))
+    hand_over(advice, out, json, weights)
+
+
+def hand_over(advice: Any, out: Path | None, json: bool, weights: Path | None = None) -> None:
+    """Print the advice, and say where its files are."""
+    from taskscope.report.pages.advice.advice import summary
+
+    emit(advice, None, json, summary=summary(advice, warnings=False), notes=advice.notes)
+    if weights is not None:
+        tell(f"Wrote {weights}")
+    if out is not None:
+        tell(f"Saved the model in {out}. Report: {out / 'report.html'}")
+    elif not json:
+        tell("Add --out FOLDER to keep the report and the model.")

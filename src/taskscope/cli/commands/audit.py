@@ -7,10 +7,7 @@ from cyclopts import Parameter
 
 from taskscope.cli import options as o
 from taskscope.cli.output import check_out, emit
-from taskscope.cli.reading import DataFlags
 from taskscope.core.errors import InputError
-
-_Several = Parameter(consume_multiple=True)
 
 
 def audit(
@@ -18,27 +15,27 @@ def audit(
     /,
     *,
     label: str,
-    by: Annotated[list[str], _Several],
-    scores: Annotated[list[str] | None, _Several] = None,
+    by: Annotated[list[str], Parameter(consume_multiple=True)],
+    scores: o.Several = None,
     out: Path | None = None,
     json: o.Json = False,
     group: str | None = None,
     row_weight: str | None = None,
     kind: Literal["regression", "classification"] | None = None,
-    classes: Annotated[list[str] | None, _Several] = None,
+    classes: o.Several = None,
     positive: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
     threshold: float | None = None,
     bins: list[str] | None = None,
     intersections: int = 2,
     min_rows: int = 1,
-    measures: Annotated[list[str] | None, _Several] = None,
+    measures: o.Several = None,
     confidence: float = 0.95,
     margin: float = 0.05,
     adapt: bool = True,
     ignore: list[str] | None = None,
     seed: o.Seed = 0,
     jobs: o.Jobs = None,
-    reading: DataFlags | None = None,
+    reading: o.DataFlags | None = None,
 ) -> None:
     """Find the groups that a model fails, and say what adapting to them would gain.
 

@@ -3,9 +3,7 @@
 from pathlib import Path
 
 from taskscope.cli import options as o
-from taskscope.cli.labels import LabelFlags
-from taskscope.cli.output import Flag, check_out, emit, tell
-from taskscope.cli.reading import DataFlags
+from taskscope.cli.output import check_out, emit, tell
 
 
 def choose(
@@ -13,21 +11,18 @@ def choose(
     /,
     *sources: Path,
     label: o.Label,
+    columns: o.ColumnFlags | None = None,
     count: int = 20,
     out: Path | None = None,
-    all_rows: Flag = False,
+    all_rows: o.Flag = False,
     json: o.Json = False,
     random_share: float = 0.2,
-    task: o.Task = None,
     target: o.Target = None,
-    unlabeled: Flag = False,
-    group: o.Group = None,
-    time: o.Time = None,
-    ignore: o.Ignore = None,
+    unlabeled: o.Flag = False,
     seed: o.Seed = 0,
     jobs: o.Jobs = None,
-    labels: LabelFlags | None = None,
-    reading: DataFlags | None = None,
+    labels: o.LabelFlags | None = None,
+    reading: o.DataFlags | None = None,
 ) -> None:
     """Choose the rows of the target whose labels will most lower its loss.
 
@@ -65,7 +60,7 @@ def choose(
     if out is not None:
         which = f"the first {count} rows of " * all_rows
         tell(f"Fill in {choice.label!r} in {which}{out}, and give that file to taskscope advise.")
-        if not all_rows and (choice.labeled or task is not None):
+        if not all_rows and (choice.labeled or "task" in options):
             tell("It lacks the rows that have labels already. --all-rows keeps them.")
     elif not json:
         tell("Add --out FILE.csv for a file to fill in.")

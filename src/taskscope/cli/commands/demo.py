@@ -6,7 +6,7 @@ from io import BytesIO
 from pathlib import Path
 
 from taskscope.cli import options as o
-from taskscope.cli.advising import hand_over
+from taskscope.cli.commands.advise import hand_over
 from taskscope.cli.output import tell
 from taskscope.core.atomic import write_atomically
 from taskscope.report.terminal import wrap
@@ -32,15 +32,13 @@ def demo(*, out: Path = Path("taskscope-demo"), json: o.Json = False) -> None:
 
     check_folder(out)
     tell(wrap(_STORY) + "\n")
-    tables = {
-        name: files("taskscope.cli").joinpath("demo_data", name).read_bytes()
-        for name in ("bikes.csv", "new-hours.csv", "penguins.csv")
-    }
-    for name, content in tables.items():
+    data = files("taskscope.cli") / "demo_data"
+    for name in ("bikes.csv", "new-hours.csv", "penguins.csv"):
         if not (out / name).exists():
-            write_atomically(out / name, content)
-    bikes = pd.read_csv(BytesIO(tables["bikes.csv"]))
+            write_atomically(out / name, (data / name).read_bytes())
+    bikes = pd.read_csv(BytesIO((data / "bikes.csv").read_bytes()))
     advice = ts.advise(bikes, task="period", target="fall-workdays", label="rentals")
-    hand_over(advice, out=out, tables={}, json=json)
+    advice.save(out)
+    hand_over(advice, out, json)
     options = "--task period --target fall-workdays --label rentals"
     tell(f"To run it yourself: taskscope advise {shlex.quote(str(out / 'bikes.csv'))} {options}")

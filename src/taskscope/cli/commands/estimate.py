@@ -1,13 +1,10 @@
 """`taskscope estimate`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
-
-from cyclopts import Parameter
+from typing import Literal
 
 from taskscope.cli import options as o
-from taskscope.cli.output import Flag, check_out, emit
-from taskscope.cli.reading import DataFlags
+from taskscope.cli.output import check_out, emit
 
 
 def estimate(
@@ -16,8 +13,8 @@ def estimate(
     *sources: Path,
     label: str | None = None,
     effect: str | None = None,
-    adjust: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
-    no_target: Flag = False,
+    adjust: o.Several = None,
+    no_target: o.Flag = False,
     task: str | None = None,
     target: str | None = None,
     kind: Literal["regression", "classification", "count", "survival"] | None = None,
@@ -33,7 +30,7 @@ def estimate(
     confidence: o.Confidence = 0.95,
     out: Path | None = None,
     json: o.Json = False,
-    reading: DataFlags | None = None,
+    reading: o.DataFlags | None = None,
 ) -> None:
     """Estimate a mean, a rate or a treatment effect, borrowing from other studies.
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from taskscope.cli import options as o
 from taskscope.cli.output import check_out, emit
-from taskscope.cli.reading import ReadFlags, keywords
 
 _BROKEN, _NOT_JUDGED = 1, 3
 
@@ -19,7 +18,7 @@ def evaluate(
     json: o.Json = False,
     label: str | None = None,
     confidence: o.Confidence = 0.95,
-    reading: ReadFlags | None = None,
+    reading: o.ReadFlags | None = None,
 ) -> None:
     """Score a saved model on newly labeled rows.
 
@@ -40,7 +39,7 @@ def evaluate(
     from taskscope.advice.evaluating import evaluate as score
 
     check_out(out, rows)
-    result = score(folder, rows, label=label, confidence=confidence, **keywords(reading))
+    result = score(folder, rows, label=label, confidence=confidence, **o.keywords(reading))
     emit(result, out, json)
     if not result.within_promise:
         sys.stdout.flush()

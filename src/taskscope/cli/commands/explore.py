@@ -1,13 +1,10 @@
 """`taskscope explore`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
-
-from cyclopts import Parameter
+from typing import Literal
 
 from taskscope.cli import options as o
 from taskscope.cli.output import check_out, emit
-from taskscope.cli.reading import ReadFlags
 
 
 def explore(
@@ -18,7 +15,7 @@ def explore(
     budget: list[float],
     x: str = "x",
     y: str = "y",
-    earlier: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    earlier: o.Several = None,
     agents: int = 1,
     reading_cost: float = 0.0,
     goal: Literal["total", "map"] = "total",
@@ -30,7 +27,7 @@ def explore(
     seed: o.Seed = 0,
     out: Path | None = None,
     json: o.Json = False,
-    reading: ReadFlags | None = None,
+    reading: o.ReadFlags | None = None,
 ) -> None:
     """Plan where to measure a field, and estimate its total or map from the readings.
 

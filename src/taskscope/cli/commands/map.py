@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from taskscope.cli import options as o
-from taskscope.cli.output import Flag, check_out, emit
+from taskscope.cli.output import check_out, emit
 
 
 def map(
     *runs: Path,
     labels: Path | None = None,
-    logits: Flag = False,
+    logits: o.Flag = False,
     out: Path | None = None,
     json: o.Json = False,
 ) -> None:

@@ -8,10 +8,7 @@ from cyclopts import Parameter
 
 from taskscope.cli import options as o
 from taskscope.cli.output import check_out, emit
-from taskscope.cli.reading import ReadFlags, keywords
-from taskscope.core.errors import InputError
-
-Names = Annotated[list[str], Parameter(consume_multiple=True)]
+from taskscope.core.errors import InputError, explained
 
 
 def mixture(
@@ -19,9 +16,9 @@ def mixture(
     losses: Path | None = None,
     /,
     *,
-    loss: Names,
-    corpus: Names | None = None,
-    size: Names | None = None,
+    loss: Annotated[list[str], Parameter(consume_multiple=True)],
+    corpus: o.Several = None,
+    size: o.Several = None,
     length: float | None = None,
     repeats: float = 4.0,
     ask: int = 0,
@@ -30,7 +27,7 @@ def mixture(
     seed: o.Seed = 0,
     out: Path | None = None,
     json: o.Json = False,
-    reading: ReadFlags | None = None,
+    reading: o.ReadFlags | None = None,
 ) -> None:
     """Advise a mixture of corpora from a log of training runs, and propose the next runs.
 
@@ -63,15 +60,12 @@ def mixture(
     from taskscope.planning.mixtures.logs import search_of
 
     check_out(out, runs, losses)
-    table, notes = read_table(runs, **keywords(reading))
+    table, notes = read_table(runs, **o.keywords(reading))
     if losses is not None:
-        more, remarks = read_table(losses, **keywords(reading))
-        try:
+        more, remarks = read_table(losses, **o.keywords(reading))
+        shared = f"{runs} and {losses} must share a column that names each run once"
+        with explained(shared, "Add one.", ValueError):
             table, notes = table.merge(more, how="left", validate="1:1"), notes + remarks
-        except ValueError as error:
-            raise InputError(
-                f"{runs} and {losses} must share a column that names each run once. Add one."
-            ) from error
     weights, sizes = _numbers(loss, table.columns), _numbers(size or (), ())
     options = {"length": length, "repeats": repeats, "seed": seed}
     search, unfinished = search_of(table, weights, corpus or (), sizes, **options)

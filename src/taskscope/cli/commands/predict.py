@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
-from taskscope.cli.output import Flag, check_out, print_csv, tell, warn
-from taskscope.cli.reading import ReadFlags, keywords
+from taskscope.cli import options as o
+from taskscope.cli.output import check_out, print_csv, tell, warn
 from taskscope.core.atomic import write_atomically
 from taskscope.report.spreadsheet import csv_parts
 
@@ -15,13 +15,13 @@ def predict(
     /,
     *,
     out: Path | None = None,
-    interval: Flag = False,
+    interval: o.Flag = False,
     confidence: float | None = None,
     of: Literal["label", "mean"] | None = None,
-    explain: Flag = False,
+    explain: o.Flag = False,
     times: list[float] | None = None,
     keep: list[str] | None = None,
-    reading: ReadFlags | None = None,
+    reading: o.ReadFlags | None = None,
 ) -> None:
     """Predict the label of new rows with a saved model.
 
@@ -61,7 +61,7 @@ def predict(
         explain=explain,
         times=times or (),
         keep=keep or (),
-        **keywords(reading),
+        **o.keywords(reading),
     )
     if out is None:
         print_csv(table)

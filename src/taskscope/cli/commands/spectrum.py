@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from taskscope.cli import options as o
+from taskscope.cli.networks import NetworkFlags, load_network
 from taskscope.cli.output import check_out, emit
-from taskscope.cli.reading import DataFlags, keywords
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.extras import MissingExtraError, require
 
@@ -19,9 +19,7 @@ def spectrum(
     ignore: o.Ignore = None,
     standardize: bool = True,
     network: bool = True,
-    model: str | None = None,
-    weights: Path | None = None,
-    hidden: list[int] | None = None,
+    flags: NetworkFlags | None = None,
     matrix: Literal["fisher", "empirical_fisher", "hessian", "jacobian", "activations"] = "fisher",
     method: Literal["lanczos", "exact", "kronecker", "density"] | None = None,
     top: int = 20,
@@ -29,11 +27,9 @@ def spectrum(
     logit: int | None = None,
     precision: float | None = None,
     memory: float = 2e9,
-    device: str | None = None,
-    seed: o.Seed = 0,
     out: Path | None = None,
     json: o.Json = False,
-    reading: DataFlags | None = None,
+    reading: o.DataFlags | None = None,
 ) -> None:
     """Say how many directions matter, in the inputs and in a network's weights.
 
@@ -51,12 +47,6 @@ def spectrum(
         Center a table's columns and give its numbers unit variance. Never done for --model.
     network
         Measure a network's curvature too, which needs PyTorch.
-    model
-        Your network, as module:function or file.py:function. By default a perceptron is trained.
-    weights
-        Its weights: a state dict in safetensors or PyTorch's format. No pickled code is run.
-    hidden
-        The width of a hidden layer of the default perceptron, 100 if absent. Repeat for more.
     matrix
         Which of the network's matrices.
     method
@@ -71,55 +61,35 @@ def spectrum(
         One over the prior's variance of a weight. By default that of the weights themselves.
     memory
         The budget for the curvature, in bytes.
-    device
-        Where the network runs, such as cuda.
     out
         Write a report (.html) or all numbers (.json) to this file.
     """
-    from taskscope.cli import networks
-    from taskscope.cli.arrays import (
-        as_measurements,
-        holds_arrays,
-        read_arrays,
-        read_encoded_table,
-        read_plain_table,
-    )
+    from taskscope.cli import arrays
     from taskscope.report.pages.neural.spectrum_overview import Overview
     from taskscope.theory.spectra.inputs import input_spectrum
     from taskscope.theory.spectra.probe import redundancy
 
     check_out(out, data, suffixes=(".html", ".json"))
-    if weights is not None and model is None:
-        raise InputError(
-            "--weights needs the network that they belong to: --model module:function."
-        )
-    build = None if model is None else networks.find_builder(model)
+    flags = flags or NetworkFlags()
+    build, seed, files = flags.builder(), flags.seed, o.keywords(reading)
     columns: dict[str, Any] = {"label": label, "group": group, "ignore": ignore or [], "kind": kind}
-    if holds_arrays(data):
-        arrays = read_arrays(data, label=label, group=group)
-        if arrays.y is not None and kind is not None:
-            arrays = arrays._replace(y=arrays.y.astype(float if kind == "regression" else int))
-        if build is None:
-            arrays = arrays._replace(X=as_measurements(arrays.X))
+    if arrays.holds_arrays(data):
+        X, y, groups, read = arrays.read_arrays(data, label=label, group=group)
+        X = X if build else arrays.as_measurements(X)
+        if y is not None and kind is not None:
+            y = y.astype(float if kind == "regression" else int)
     elif build is not None and label is not None:
-        arrays = read_plain_table(data, **columns, reading=keywords(reading))
+        X, y, groups, read = arrays.read_plain_table(data, columns, files)
     else:
-        arrays = read_encoded_table(data, columns, keywords(reading), standardize)
-    X, y, notices = arrays.X, arrays.y, list(arrays.notices)
+        X, y, groups, read = arrays.read_encoded_table(data, columns, files, standardize)
     if y is None and build is not None:
         raise InputError("A network's curvature needs labels. Name their column with --label.")
 
-    inputs, probes, curvature = input_spectrum(X), None, None
+    inputs, probes, curvature, notices = input_spectrum(X), None, None, list(read)
     if y is not None:
-        measured = y.dtype.kind == "f"
+        kind = "regression" if y.dtype.kind == "f" else "classification"
         try:
-            probes = redundancy(
-                X,
-                y,
-                kind="regression" if measured else "classification",
-                groups=arrays.groups,
-                seed=seed,
-            )
+            probes = redundancy(X, y, kind=kind, groups=groups, seed=seed)
         except InputError as error:
             notices.append(Notice("no_redundancy", None, f"Redundancy was not probed. {error}"))
     if y is not None and network and _has_torch(notices):
@@ -127,24 +97,17 @@ def spectrum(
         from taskscope.neural.curvature.spectra import default_method, trained_perceptron
 
         if build is None:
-            module, y = trained_perceptron(X, y, arrays.groups, hidden or [100], device, seed)
+            module, y = trained_perceptron(X, y, groups, flags.hidden or [100], flags.device, seed)
         else:
-            module = networks.load_network(build, weights, seed)
-            if weights is None:
+            module = load_network(build, flags.weights, seed)
+            if flags.weights is None:
                 notices.append(Notice("no_weights", None, "No --weights: measured as it is built."))
         options: dict[str, Any] = {"layer": layer, "logit": logit, "precision": precision}
-        options |= {"memory": memory, "device": device, "seed": seed}
+        options |= {"memory": memory, "device": flags.device, "seed": seed}
         method = method or default_method(module, matrix)
         curvature = neural.spectrum(module, (X, y), matrix, top, method=method, **options)
-    result = Overview(
-        data=data.name,
-        model=model,
-        inputs=inputs,
-        redundancy=probes,
-        network=curvature,
-        warnings=(*notices, *inputs.warnings, *(curvature.warnings if curvature else ())),
-    )
-    emit(result, out, json)
+    warnings = *notices, *inputs.warnings, *(curvature.warnings if curvature else ())
+    emit(Overview(data.name, flags.model, inputs, probes, curvature, warnings), out, json)
 
 
 def _has_torch(notices: list[Notice]) -> bool:

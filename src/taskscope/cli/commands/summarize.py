@@ -3,9 +3,7 @@
 from pathlib import Path
 
 from taskscope.cli import options as o
-from taskscope.cli.labels import LabelFlags
-from taskscope.cli.output import Flag, check_out, emit, tell
-from taskscope.cli.reading import DataFlags
+from taskscope.cli.output import check_out, emit, tell
 from taskscope.core.errors import InputError
 from taskscope.report.terminal import show
 
@@ -16,13 +14,13 @@ def summarize(
     *,
     label: str | None = None,
     out: Path | None = None,
-    json: Flag = False,
+    json: o.Flag = False,
     min_rows: int = 10,
     group: str | None = None,
     ignore: o.Ignore = None,
     seed: o.Seed = 0,
-    labels: LabelFlags | None = None,
-    reading: DataFlags | None = None,
+    labels: o.LabelFlags | None = None,
+    reading: o.DataFlags | None = None,
 ) -> None:
     """Summarize a table for a site that may not see its rows, or show what a file holds.
 

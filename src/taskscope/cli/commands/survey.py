@@ -3,9 +3,7 @@
 from pathlib import Path
 
 from taskscope.cli import options as o
-from taskscope.cli.labels import LabelFlags
 from taskscope.cli.output import check_out, emit, tell
-from taskscope.cli.reading import DataFlags
 
 
 def survey(
@@ -13,20 +11,12 @@ def survey(
     /,
     *others: Path,
     label: o.Label,
-    task: o.Task = None,
+    columns: o.ColumnFlags | None = None,
     out: Path | None = None,
     json: o.Json = False,
-    metric: o.Metric = None,
-    group: o.Group = None,
-    time: o.Time = None,
-    ignore: o.Ignore = None,
-    confidence: o.Confidence = 0.95,
-    margin: o.Margin = 0.01,
-    seed: o.Seed = 0,
-    jobs: o.Jobs = None,
-    scheduler: o.Scheduler = None,
-    labels: LabelFlags | None = None,
-    reading: DataFlags | None = None,
+    gains: o.GainFlags | None = None,
+    labels: o.LabelFlags | None = None,
+    reading: o.DataFlags | None = None,
 ) -> None:
     """Fit one model for every task, validate it by site, and say who gains from whom.
 

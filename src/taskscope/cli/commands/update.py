@@ -4,16 +4,12 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
 
+from taskscope.cli import options as o
 from taskscope.cli.output import warn
-from taskscope.cli.reading import ReadFlags, keywords
 from taskscope.core.atomic import write_together
 from taskscope.core.errors import InputError
 from taskscope.report.terminal import show
-
-if TYPE_CHECKING:
-    from taskscope.data.options import ReadOptions
 
 
 def update(
@@ -23,7 +19,7 @@ def update(
     *,
     out: Path,
     label: str | None = None,
-    reading: ReadFlags | None = None,
+    reading: o.ReadFlags | None = None,
 ) -> None:
     """Write a new model that has also learned these labeled rows. It needs no source.
 
@@ -46,8 +42,7 @@ def update(
     if os.path.lexists(out) and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} exists, and an update replaces nothing. Name a new folder.")
     check_folder(out)
-    options = cast("ReadOptions", keywords(reading))
-    model, warnings = updated(load_model(folder), rows, label, options)
+    model, warnings = updated(load_model(folder), rows, label, o.keywords(reading))
     write_together(out, {MODEL_FILE: model_bytes(model)})
     assert model.provenance is not None
     show(f"Learned {count(model.provenance['updates'][-1]['rows'], 'row')}. Wrote {out}")

@@ -18,7 +18,7 @@ from taskscope.data.formats.files import file_stem, read_path
 from taskscope.data.formats.frames import as_frame
 from taskscope.data.formats.raw import RawTable
 from taskscope.data.names import match_names
-from taskscope.data.options import ReadOptions, Settings, settle
+from taskscope.data.options import ReadOptions, Settings, as_names, settle
 from taskscope.data.remarks import Remarks, quoted
 
 
@@ -64,14 +64,14 @@ def open_tables(
     expected: Sequence[str] = (),
 ) -> list[Table]:
     """The tables in `data`: one, or one for each sheet of a workbook or table of a database."""
-    (tables,) = _read(data, settings, name, label, expected, whole=True)
+    (tables,) = _read(data, settings, [*expected, *as_names(label or None)], True, name, label)
     return tables
 
 
 def open_batches(data: Any, settings: Settings, expected: Sequence[str]) -> Iterator[Table]:
     """The rows of one table, in order. Of Parquet and large text, only a batch is held."""
     rows = 0
-    for tables in _read(data, settings, None, None, expected, whole=False):
+    for tables in _read(data, settings, [*expected], whole=False):
         table = only_table(tables, data)
         table.places = np.arange(rows, rows := rows + len(table.frame))
         yield table
@@ -80,16 +80,14 @@ def open_batches(data: Any, settings: Settings, expected: Sequence[str]) -> Iter
 def _read(
     data: Any,
     settings: Settings,
-    name: str | None,
-    label: str | None,
-    expected: Sequence[str],
-    *,
+    names: list[str],
     whole: bool,
+    name: Any = None,
+    label: Any = None,
 ) -> Iterator[list[Table]]:
     if is_in_database(data, settings):
         yield [make_table(read_database(os.fspath(data), name, settings), settings)]
     elif is_path(data):
-        names = [*expected, label] if label else [*expected]
         names += settings.old_names(names)
         for batch in read_path(as_path(data), settings, label, names, whole=whole):
             tables = [make_table(raw, settings) for raw in batch]
@@ -152,7 +150,7 @@ def _typed_column(table: Table, name: str) -> Any:
     try:
         values, strays = table.dates(name) if look == "date" else table.numbers(name)
     except AmbiguousDatesError as error:
-        text = str(error).removeprefix(f"{table.origin}, column {name!r}: ")
+        text = str(error).removeprefix(f"{table.where(name)}: ")
         table.remarks.add("dates", f"kept as text, since {text}", name)
         return table.cells(name).as_text()
     if strays:

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,11 @@ from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, suggest
 from taskscope.data import limits
 from taskscope.data.columns.looks import Look, look_of
+from taskscope.data.formats.raw import RawTable
 from taskscope.data.names import loose, match_names
 from taskscope.data.options import Settings
-from taskscope.data.remarks import Remarks, quoted
+from taskscope.data.remarks import quoted
+from taskscope.data.values import dates
 from taskscope.data.values.cells import (
     FLAGS,
     MISSING,
@@ -28,14 +29,6 @@ from taskscope.data.values.cells import (
     spell,
     split_cells,
     value_key,
-)
-from taskscope.data.values.dates import (
-    as_days,
-    century_earlier,
-    century_end,
-    is_birth,
-    numbered_day,
-    parse_dates,
 )
 from taskscope.data.values.measurements import beyond, parse_pairs, split_open_ends
 from taskscope.data.values.numbers import Numbers, decimal_marks, parse_numbers
@@ -56,16 +49,11 @@ def is_numeric(dtype: Any) -> bool:
     return dtype.kind in "fiub"
 
 
-@dataclass(eq=False)
-class Table:
+@dataclass(eq=False, kw_only=True)
+class Table(RawTable):
     """Named columns with their values as given: text for most files, any dtype for frames."""
 
-    name: str  # the task's name, if the table is one task
-    frame: pd.DataFrame
-    remarks: Remarks
     settings: Settings
-    folder: Path | None = None  # where a file lies; None for a frame
-    separator: str | None = None
     vectors: frozenset[str] = frozenset()  # columns that are elements of a vector
     repeated: frozenset[str] = frozenset()  # names that several differing columns had
     learned: dict[str, str] = field(default_factory=dict)  # conventions that the values showed
@@ -74,9 +62,6 @@ class Table:
     parts: tuple[Table, ...] = ()  # the tables that were stacked to make this one
     # Columns as they arrived, where `frame` has them in another dtype: decimals, dates, periods.
     originals: dict[str, Any] = field(default_factory=dict)
-    value_labels: dict[str, dict[Any, str]] = field(default_factory=dict)  # of codes, by column
-    codes: dict[str, Array] = field(default_factory=dict)  # of columns that show their labels
-    weights: Array | None = None  # of the rows, where the format has them
     split: frozenset[str] = frozenset()  # columns of pairs, whose halves are columns now
     _cells: dict[str, Cells] = field(default_factory=dict, init=False)
     _looks: dict[tuple[str, bool], Look] = field(default_factory=dict, init=False)
@@ -85,6 +70,14 @@ class Table:
     def origin(self) -> str:
         """How messages name this table."""
         return self.remarks.origin
+
+    def where(self, name: str) -> str:
+        """How messages name one of its columns."""
+        return f"{self.origin}, column {name!r}"
+
+    def key(self, word: str) -> str:
+        """What the spellings of one category or class have in common."""
+        return value_key(word, match_case=self.settings.match_case)
 
     @cached_property
     def dtypes(self) -> dict[str, Any]:
@@ -115,9 +108,8 @@ class Table:
         """The column as words, with every spelling of "missing" taken out."""
         if name not in self._cells:
             original = self.originals.get(name)
-            cells = split_cells(
-                self.frame[name] if original is None else pd.Series(original, dtype=original.dtype)
-            )
+            typed = None if original is None else pd.Series(original, dtype=original.dtype)
+            cells = split_cells(self.frame[name] if typed is None else typed)
             if name in self.value_labels and not self.is_categorical(name):
                 labels = {spell(code): label for code, label in self.value_labels[name].items()}
                 cells = cells.respelled([labels.get(word, word) for word in cells.words])
@@ -145,10 +137,8 @@ class Table:
         more = f" (the first of {len(rows):,} such rows)" * (len(rows) > 1)
         value = self.frame[name].iloc[row]
         shown = quoted([spell(value)]) if isinstance(value, str) else str(value)
-        return InputError(
-            f"{self.origin}, column {name!r} has {shown} in row {self.row_number(row):,}{more}, "
-            f"but {rule}."
-        )
+        place = f"in row {self.row_number(row):,}{more}"
+        return InputError(f"{self.where(name)} has {shown} {place}, but {rule}.")
 
     def is_categorical(self, name: str) -> bool:
         """Whether the column arrived typed as categories."""
@@ -183,7 +173,7 @@ class Table:
         if is_numeric(dtype):
             return self.without_codes(self.frame[name].to_numpy(float, na_value=np.nan)), []
         if dtype.kind == "m":
-            return as_days(self.frame[name]), []
+            return dates.as_days(self.frame[name]), []
         if name in self.codes:
             return self.codes[name].copy(), []
         cells = self.cells(name)
@@ -221,13 +211,11 @@ class Table:
     def part(self, rows: Array | slice) -> Table:
         """Some rows as a table, which shares the remarks."""
         places = (np.arange(len(self.frame)) if self.places is None else self.places)[rows]
-        frame = self.frame.iloc[rows].reset_index(drop=True)
-        originals = {name: values[rows] for name, values in self.originals.items()}
-        codes = {name: values[rows] for name, values in self.codes.items()}
-        weights = None if self.weights is None else self.weights[rows]
-        return replace(
-            self, frame=frame, places=places, originals=originals, codes=codes, weights=weights
-        )
+        part = replace(self, frame=self.frame.iloc[rows].reset_index(drop=True), places=places)
+        part.originals = {name: values[rows] for name, values in self.originals.items()}
+        part.codes = {name: values[rows] for name, values in self.codes.items()}
+        part.weights = None if self.weights is None else self.weights[rows]
+        return part
 
     def flags(self, name: str) -> tuple[Array, list[str]]:
         """The column as 1 for yes and 0 for no, and the words in it that are neither."""
@@ -238,12 +226,12 @@ class Table:
     def dates(self, name: str) -> tuple[Array, list[str]]:
         """The column as days since 1970, and the words in it that are no dates."""
         if self.dtypes[name].kind == "M":
-            return as_days(self.frame[name]), []
+            return dates.as_days(self.frame[name]), []
         cells = self.cells(name)
-        days = self._settle_order(name, cells.words, parse_dates(cells.words))
+        days = self._settle_order(name, cells.words, dates.parse_dates(cells.words))
         self._settle_century(name, cells.words, days)
         for place in np.flatnonzero(np.isnan(days)).tolist():
-            days[place] = numbered_day(cells.words[place])
+            days[place] = dates.numbered_day(cells.words[place])
             if not np.isnan(days[place]):
                 text = "read numbers such as 45323 (a spreadsheet's) or 20240201 as dates."
                 self.remarks.add("dates", text, name)
@@ -257,11 +245,8 @@ class Table:
 
     def without_codes(self, values: Array) -> Array:
         """NaN in place of the numbers that the user called missing."""
-        if not self.settings.missing:
-            return values
-        return np.where(
-            np.isin(values, parse_numbers(self.settings.missing).values), np.nan, values
-        )
+        named = parse_numbers(self.settings.missing).values if self.settings.missing else None
+        return values if named is None else np.where(np.isin(values, named), np.nan, values)
 
     def _without_missing(self, name: str, cells: Cells) -> Cells:
         lowered = [word.lower() for word in cells.words]
@@ -317,7 +302,7 @@ class Table:
             decimal = self.settings.decimal or self._decimal_for(mark, found)
             if decimal is None:
                 raise InputError(
-                    f"{self.origin}, column {name!r}: the {_MARK_NAMES[mark]} in "
+                    f"{self.where(name)}: the {_MARK_NAMES[mark]} in "
                     f"{words[places[0]]!r} could be a decimal mark or a thousands mark. Say which "
                     "mark is the decimal one with decimal=',' or decimal='.'."
                 )
@@ -328,9 +313,8 @@ class Table:
             elif mark == ",":
                 self.remarks.add("decimal", "read with a decimal comma.", name)
             elif self.separator == ";" and not found.marks and not self._decimal_marks:
-                self.remarks.add(
-                    "decimal", "read 1.234 as a fraction; decimal=',' overrides.", name
-                )
+                text = "read 1.234 as a fraction; decimal=',' overrides."
+                self.remarks.add("decimal", text, name)
 
     def _decimal_for(self, mark: str, found: Numbers) -> str | None:
         """The decimal mark for a column with numbers such as 1,750, where `mark` could also part
@@ -362,7 +346,7 @@ class Table:
         bare[found.percents] = False
         if bare.any() and self.settings.percent is None:
             raise InputError(
-                f"{self.origin}, column {name!r} mixes {words[found.percents[0]]!r} with "
+                f"{self.where(name)} mixes {words[found.percents[0]]!r} with "
                 f"{words[bare.argmax()]!r}. Say whether 45% is 0.45 (percent='fraction') or 45 "
                 "(percent='number')."
             )
@@ -373,10 +357,10 @@ class Table:
         """Move the dates with two-digit years that belong to the 1900s, in place."""
         short = np.array([not _FULL_YEAR.search(word) for word in words], dtype=bool)
         key = f"century of {loose(name)}"
-        end = float(self.assumed.get(key) or century_end(days[short], name))
+        end = float(self.assumed.get(key) or dates.century_end(days[short], name))
         if (moved := short & (days > end)).any():
-            days[moved] = century_earlier(days[moved])
-            self.learned |= {} if is_birth(name) else {key: str(end)}  # births go on
+            days[moved] = dates.century_earlier(days[moved])
+            self.learned |= {} if dates.is_birth(name) else {key: str(end)}  # births go on
             text = f"read two-digit years as in {words[moved.argmax()]!r} as of the 1900s."
             self.remarks.add("dates", text, name)
 
@@ -400,7 +384,7 @@ class Table:
             order = self.learned.get("date_order") or self.assumed.get("date_order", "")
             if order not in best:
                 raise AmbiguousDatesError(
-                    f"{self.origin}, column {name!r}: {words[differing.argmax()]!r} could have "
+                    f"{self.where(name)}: {words[differing.argmax()]!r} could have "
                     "the day or the month first. Say which with date_order='dmy' or 'mdy'."
                 )
         text = f"read as dates with the {_ORDER_NAMES[order]}; date_order= overrides."
@@ -417,5 +401,5 @@ def _are_measurements(words: Sequence[str]) -> bool:
     """Whether the words are yes/no flags that vary, or mostly numbers or dates."""
     if len({value_key(word) for word in words}) > 1 and are_flags(words):
         return True
-    readable = ~np.isnan(parse_numbers(words).values) | ~np.isnan(parse_dates(words)["dmy"])
+    readable = ~np.isnan(parse_numbers(words).values) | ~np.isnan(dates.parse_dates(words)["dmy"])
     return 2 * int(readable.sum()) > len(words)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ def make_table(raw: RawTable, settings: Settings) -> Table:
         names[names.index(found)] = settings.rename[old]
     unwanted = _saved_indexes(frame, names, remarks)
     names = [name or f"column_{place}" for place, name in enumerate(names, 1)]
-    repeated: set[str] = set()
+    repeated = frozenset[str]()
     if len(set(names)) < len(names):
         copies, repeated = _repeats(frame, names, remarks)
         unwanted |= copies
@@ -51,19 +52,11 @@ def make_table(raw: RawTable, settings: Settings) -> Table:
         typed = {name: retyped(frame[name]) for name in _of_objects(frame)}
         originals = {name: frame[name].array for name, own in typed.items() if own is not None}
         frame = frame.assign(**{name: typed[name] for name in originals}) if originals else frame
+    labels = {renamed[old]: labels for old, labels in raw.value_labels.items()}
+    codes = {renamed[old]: codes for old, codes in raw.codes.items()}
+    tidied = vars(replace(raw, frame=frame, value_labels=labels, codes=codes))
     return Table(
-        raw.name,
-        frame,
-        remarks,
-        settings,
-        raw.folder,
-        raw.separator,
-        vectors,
-        frozenset(repeated),
-        originals=originals,
-        value_labels={renamed[old]: labels for old, labels in raw.value_labels.items()},
-        codes={renamed[old]: codes for old, codes in raw.codes.items()},
-        weights=raw.weights,
+        **tidied, settings=settings, vectors=vectors, repeated=repeated, originals=originals
     )
 
 
@@ -106,7 +99,9 @@ def _saved_indexes(frame: pd.DataFrame, names: list[str], remarks: Remarks) -> s
     return found
 
 
-def _repeats(frame: pd.DataFrame, names: list[str], remarks: Remarks) -> tuple[set[int], set[str]]:
+def _repeats(
+    frame: pd.DataFrame, names: list[str], remarks: Remarks
+) -> tuple[set[int], frozenset[str]]:
     """The places of exact copies, and the names that differing columns share."""
     first: dict[str, int] = {}
     copies, differing = set(), set()
@@ -119,7 +114,7 @@ def _repeats(frame: pd.DataFrame, names: list[str], remarks: Remarks) -> tuple[s
         else:
             differing.add(name)
             remarks.add("repeated_column", "numbered the repeated name, as in a, a_2.", name)
-    return copies, differing
+    return copies, frozenset(differing)
 
 
 def _spread_vectors(frame: pd.DataFrame, origin: str) -> tuple[pd.DataFrame, frozenset[str]]:

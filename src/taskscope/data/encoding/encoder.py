@@ -16,19 +16,8 @@ from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
 from taskscope.data import limits
 from taskscope.data.columns.reading import is_folder, is_path, open_batches
+from taskscope.data.encoding import new_rows
 from taskscope.data.encoding.levels import Levels, choose_levels, fill_levels
-from taskscope.data.encoding.new_rows import (
-    NewRowNotices,
-    as_record,
-    feature_chunks,
-    match_columns,
-    name_columns,
-    read_exposure,
-    read_kept,
-    read_tasks,
-    read_time,
-    without_new_codes,
-)
 from taskscope.data.encoding.ngrams import MAX_WIDTH, Ngrams, count_ngrams, unit_rows
 from taskscope.data.encoding.plain_rows import PlainRows
 from taskscope.data.encoding.pretrained import Pretrained
@@ -41,6 +30,7 @@ from taskscope.data.values.cells import factorized
 FORMAT = 3
 _BESIDE = ("exposure", "task", "tasks", "time", "dated")  # stored where they are set
 _CHUNK_CELLS = 2_000_000
+_TAIL_ROWS = 1000  # of each task, to judge how long a column's tail is
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,13 +59,11 @@ class Encoded:
 
     def take(self, rows: Array | slice) -> Encoded:
         """The features of these rows."""
-        return Encoded(
-            self.dense[rows],
-            None if self.sparse is None else self.sparse[rows],
-            self.notices,
-            None if self.codes is None else self.codes[rows],
-            times=None if self.times is None else self.times[rows],
-        )
+        parts = {name: getattr(self, name) for name in ("dense", "sparse", "codes", "times")}
+        taken: dict[str, Any] = {
+            name: None if one is None else one[rows] for name, one in parts.items()
+        }
+        return Encoded(**taken, notices=self.notices)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,16 +79,12 @@ class Encoder:
     # All levels of each category that has too many for a column each, in the order of the codes.
     coded: dict[str, list[str]] = field(default_factory=dict)
     exposure: str | None = None  # the column
-    # A new row's number outside these limits draws a warning.
-    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    # A new row's number outside the two limits draws a warning. A third value is its `fence`.
+    ranges: dict[str, tuple[float, ...]] = field(default_factory=dict)
     task: str | None = None  # the column that names a row's task, and the names that are known
     tasks: tuple[str, ...] = ()
     time: str | None = None
     dated: bool = False
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({"coded": {}, "ranges": {}} | state)  # not in pickles of release 1
-        self.__dict__.pop("_plain", None)  # a cache, perhaps of an earlier release
 
     @classmethod
     def fit(cls, tasks: TaskSet) -> Encoder:
@@ -154,20 +138,23 @@ class Encoder:
         return (*numbers, *others)
 
     def with_ranges(self, fitted: Sequence[Array]) -> Encoder:
-        """One that warns of a number outside the range of these dense rows by over its length.
+        """One that warns of a number outside the range of these dense rows by over its length, and
+        takes one for missing that fitting would have left out as an outlier.
 
         The limits are rounded outward, so that they give away no row's value.
         """
         blocks = [dense[:, : len(self._numeric)] for dense in fitted if len(dense)]
         if not blocks:
             return self
-        low = np.fmin.reduce([np.fmin.reduce(block) for block in blocks])
-        high = np.fmax.reduce([np.fmax.reduce(block) for block in blocks])
+        low = np.fmin.reduce([np.fmin.reduce(block) for block in blocks]).tolist()
+        high = np.fmax.reduce([np.fmax.reduce(block) for block in blocks]).tolist()
+        sample = np.concatenate([block[:: len(block) // _TAIL_ROWS + 1] for block in blocks]).T
         forms, ranges = {column.name: column.form for column in self.schema}, {}
-        for name, least, most in zip(self._numeric, low.tolist(), high.tolist(), strict=True):
+        for name, least, most, values in zip(self._numeric, low, high, sample, strict=True):
             if forms[name] in ("number", "date") and 1e-300 < (span := most - least) < 1e300:
                 grain = 2.0 ** math.floor(math.log2(span / 2))
-                ranges[name] = (least - span) // grain * grain, -((-most - span) // grain) * grain
+                ends = (least - span) // grain * grain, -((-most - span) // grain) * grain
+                ranges[name] = ends + (new_rows.fence(values),) * (forms[name] == "number")
         return replace(self, ranges=ranges)
 
     def encode(self, features: pd.DataFrame) -> Encoded:
@@ -189,7 +176,7 @@ class Encoder:
 
     def encode_new(self, data: Any, /, **options: Unpack[ReadOptions]) -> Encoded:
         """Encode a frame or file of new rows, reading each column as it was read when fitting."""
-        chunks = list(self.encode_chunks(data, **options))
+        chunks = list(self.chunks(data, options))
         texts = [chunk.sparse for chunk in chunks if chunk.sparse is not None]
         return Encoded(
             np.concatenate([chunk.dense for chunk in chunks]),
@@ -198,43 +185,38 @@ class Encoder:
             np.concatenate([chunk.codes for chunk in chunks]) if self.coded else None,
         )
 
-    def encode_chunks(self, data: Any, /, **options: Unpack[ReadOptions]) -> Iterator[Encoded]:
-        """The same in chunks of bounded size. Each has the notices about all rows so far."""
-        return self.chunks(data, options)
-
     def chunks(
         self, data: Any, options: ReadOptions, *, untouched: bool = False, keep: Sequence[str] = ()
     ) -> Iterator[Encoded]:
-        """Those chunks, if asked with their `untouched` rows, or with columns to `keep`."""
+        """New rows in chunks of bounded size, each with the notices about all rows so far, and if
+        asked with their `untouched` rows, or with columns to `keep`."""
         data = self._named(data, options)
         simple = not (options or untouched or keep or self.time or self._names_tasks(data))
-        if simple and (plain := self._plain.encode(data)):
+        if simple and (plain := self._plain_rows.encode(data)):
             yield Encoded(plain[0], None, codes=plain[1], exposure=plain[2])
             return
         rows = max(_CHUNK_CELLS // max(len(self.columns), 100), 1)
         noticed = self._notebook(data)
         for part in self._open(data, options, keep):
             table, end = part.table, 0
-            exposure = None if self.exposure is None else read_exposure(table, self.exposure)
-            times = None if self.time is None else read_time(table, self.time, self.dated)
-            tasks = None if self.task is None else read_tasks(table, self.task, self.tasks)
-            kept = read_kept(table, keep) if keep else None
-            for features in feature_chunks(part, self.schema, rows):
+            beside = {
+                "exposure": self.exposure and new_rows.read_exposure(table, self.exposure),
+                "times": self.time and new_rows.read_time(table, self.time, self.dated),
+                "tasks": self.task and new_rows.read_tasks(table, self.task, self.tasks),
+                "kept": new_rows.read_kept(table, keep) if keep else None,
+            }
+            for features in new_rows.feature_chunks(part, self.schema, rows):
                 own = slice(end, end := end + len(features))
-                features = without_new_codes(table, features, self.ranges)
-                yield replace(
-                    self.encode_as_new(features),
-                    notices=noticed.after(part.table, features),
-                    exposure=None if exposure is None else exposure[own],
-                    times=None if times is None else times[own],
-                    tasks=None if tasks is None else tasks[own],
-                    kept=None if kept is None else kept.iloc[own],
-                    untouched=untouched_features(
-                        replace(part, rows=part.rows[own]), self.schema, features
-                    )
-                    if untouched
-                    else None,
-                )
+                features = new_rows.without_new_codes(table, features, self.ranges)
+                found: dict[str, Any] = {
+                    k: one[own] for k, one in beside.items() if one is not None
+                }
+                found["notices"] = noticed.after(table, features)
+                features = new_rows.without_outliers(features, self.ranges)
+                if untouched:
+                    some = replace(part, rows=part.rows[own])
+                    found["untouched"] = untouched_features(some, self.schema, features)
+                yield replace(self.encode_as_new(features), **found)
 
     def read_untouched(
         self, data: Any, /, **options: Unpack[ReadOptions]
@@ -252,15 +234,10 @@ class Encoder:
         described, arrays = [], {}
         for place, column in enumerate(self.schema):
             name = column.name
+            lists = {"strays": column.strays, "codes": column.codes, "range": self.ranges.get(name)}
             entry: dict[str, Any] = {"name": name, "form": column.form}
-            if column.strays:
-                entry["strays"] = list(column.strays)
-            if column.codes:
-                entry["codes"] = list(column.codes)
-            if column.numbered:
-                entry["numbered"] = True
-            if name in self.ranges:
-                entry["range"] = list(self.ranges[name])
+            entry |= {key: list(values) for key, values in lists.items() if values}
+            entry |= {"numbered": True} if column.numbered else {}
             if name in self.levels:
                 entry |= {"levels": self.levels[name], "blank": name in self.blank_in_target}
                 entry |= {"coded": self.coded[name]} if name in self.coded else {}
@@ -278,19 +255,14 @@ class Encoder:
         """Rebuild an encoder. A damaged state raises KeyError, TypeError or ValueError."""
         if meta["format"] > FORMAT:
             raise InputError("This model was saved by a newer taskscope. Upgrade to open it.")
-        schema, levels, blank, ngrams, models = [], {}, set(), {}, {}
-        coded: dict[str, list[str]] = {}
+        schema, ngrams, models = [], {}, {}
         for place, entry in enumerate(meta["columns"]):
             name, form = entry["name"], entry["form"]
-            if form == "category":
-                levels[name] = list(entry["levels"])
-                blank |= {name} if entry["blank"] else set()
-                coded |= {name: list(entry["coded"])} if "coded" in entry else {}
-            elif form == "image" or "encoder" in entry:
+            if form == "image" or "encoder" in entry:
                 models[name] = Pretrained(form=form, **entry["encoder"])
             elif form == "text":
                 ngrams[name] = Ngrams(arrays[f"buckets_{place}"], arrays[f"weights_{place}"])
-            elif form not in NUMERIC_FORMS:
+            elif form not in (*NUMERIC_FORMS, "category"):
                 raise ValueError(f"column {name!r} has the unknown form {form!r}")
             encoder = models[name].name if name in models else None
             strays, codes = (
@@ -298,26 +270,21 @@ class Encoder:
                 tuple(map(float, entry.get("codes", ()))),
             )
             schema.append(Column(name, form, strays, encoder, bool(entry.get("numbered")), codes))
-        conventions = {key: dict(meta["conventions"][key]) for key in ("given", "learned")}
-        coded = {name: coded[name] for name in sorted(coded, key=sort_key)}
+        entries = sorted(meta["columns"], key=lambda entry: sort_key(entry["name"]))
+        categories = {one["name"]: one for one in entries if one["form"] == "category"}
+        ranges = {one["name"]: one["range"] for one in entries if "range" in one}
         return cls(
             tuple(schema),
-            conventions,
-            levels,
-            frozenset(blank),
-            ngrams,
-            models,
-            coded,
-            meta.get("exposure"),
-            {
-                entry["name"]: (float(entry["range"][0]), float(entry["range"][1]))
-                for entry in meta["columns"]
-                if "range" in entry
-            },
-            meta.get("task"),
-            tuple(map(str, meta.get("tasks", ()))),
-            meta.get("time"),
-            bool(meta.get("dated")),
+            {key: dict(meta["conventions"][key]) for key in ("given", "learned")},
+            levels={name: list(one["levels"]) for name, one in categories.items()},
+            blank_in_target=frozenset(name for name, one in categories.items() if one["blank"]),
+            ngrams=ngrams,
+            models=models,
+            coded={name: list(one["coded"]) for name, one in categories.items() if "coded" in one},
+            ranges={name: tuple(map(float, (a, b, *c))) for name, (a, b, *c) in ranges.items()},
+            tasks=tuple(map(str, meta.get("tasks", ()))),
+            dated=bool(meta.get("dated")),
+            **{key: meta.get(key) for key in ("exposure", "task", "time")},
         )
 
     @cached_property
@@ -325,16 +292,13 @@ class Encoder:
         return {name: Levels(self.coded.get(name, own)) for name, own in self.levels.items()}
 
     @cached_property
-    def _plain(self) -> PlainRows:
+    def _plain_rows(self) -> PlainRows:
         return PlainRows(
             schema=self.schema,
             given=self.conventions.get("given", {}),
             places={(one.name, one.level): k for k, one in enumerate(self.columns)},
             ranges=self.ranges,
-            codes={
-                name: {level: k for k, level in enumerate(self.coded.get(name, levels))}
-                for name, levels in self.levels.items()
-            },
+            codes={name: levels.known for name, levels in self._known.items()},
             coded=list(self.coded),
             exposure=self.exposure,
         )
@@ -342,11 +306,7 @@ class Encoder:
     @cached_property
     def inputs(self) -> list[str]:
         """The columns that new rows have, in the order that a bare array must have them."""
-        return [
-            *(column.name for column in self.schema),
-            *as_names(self.exposure),
-            *as_names(self.time),
-        ]
+        return [*(one.name for one in self.schema), *as_names(self.exposure), *as_names(self.time)]
 
     def _names_tasks(self, data: Any) -> bool:
         """Whether rows in memory may have the task's column."""
@@ -356,8 +316,9 @@ class Encoder:
         given = {name for row in rows if isinstance(row, Mapping | pd.DataFrame) for name in row}
         return any(loose(str(name)) == loose(self.task) for name in given.difference(self.inputs))
 
-    def _notebook(self, data: Any) -> NewRowNotices:
-        return NewRowNotices(str(data) if is_path(data) else "The table", self._known, self.ranges)
+    def _notebook(self, data: Any) -> new_rows.NewRowNotices:
+        origin = str(data) if is_path(data) else "The table"
+        return new_rows.NewRowNotices(origin, self._known, self.ranges)
 
     def _open(
         self, data: Any, options: Mapping[str, Any], keep: Sequence[str] = ()
@@ -372,20 +333,24 @@ class Encoder:
         assumed = self.conventions.get("learned", {})
         for table in open_batches(data, settings, [*self.inputs, *as_names(self.task), *keep]):
             table.assumed = assumed
-            yield match_columns(table, wanted)
+            yield new_rows.match_columns(table, wanted)
             assumed = assumed | table.learned
 
     def _named(self, data: Any, options: Mapping[str, Any]) -> Any:
         """A single row as a list of one record, and a bare array with the model's names."""
         if isinstance(data, Mapping | pd.Series):
             vectors = {c.name.rpartition("[")[0] for c in self.schema if c.form == "vector"}
-            return [row] if (row := as_record(data, self.inputs, vectors)) else data
+            return [row] if (row := new_rows.as_record(data, self.inputs, vectors)) else data
         if not isinstance(data, list | np.ndarray) or not len(data) or isinstance(data[0], Mapping):
             return data
         names = {column.name for column in self.columns} | self.ngrams.keys()
         if len(names) == 1 and np.ndim(data) == 1 + (self.schema[0].form == "vector"):
             return {names.pop(): data}
-        return data if options.get("rename") else name_columns(data, self.inputs, len(self.schema))
+        return (
+            data
+            if options.get("rename")
+            else new_rows.name_columns(data, self.inputs, len(self.schema))
+        )
 
     def _encode(self, features: pd.DataFrame, bounds: Sequence[int]) -> Encoded:
         """Encode stacked tasks, which start and end at `bounds`; new rows have none."""

@@ -18,12 +18,12 @@ class Levels:
     """Looks values up among levels, of which None stands for missing."""
 
     def __init__(self, levels: Sequence[str | None]) -> None:
-        self._places = {level: place for place, level in enumerate(levels)}
+        self.known = {level: place for place, level in enumerate(levels)}
 
     def places(self, values: pd.Series) -> Array:
         """Each value's place, or -1 if it has none."""
         codes, words = factorized(values)
-        missing = self._places.get(None, -1)
+        missing = self.known.get(None, -1)
         found = [missing if place is None else place for place in self._find(words.tolist())]
         return np.asarray(np.array([*found, missing])[codes])
 
@@ -36,11 +36,10 @@ class Levels:
 
     def _find(self, words: list[str]) -> list[int | None]:
         """None for a spelling of missing that is no level."""
-        places = self._places
         filled = [word for word in words if word.lower() not in ANY_MISSING]
-        respelled = flag_spellings(filled, places)
+        respelled = flag_spellings(filled, self.known)
         return [
-            places.get(respelled.get(word, word), None if word.lower() in ANY_MISSING else -1)
+            self.known.get(respelled.get(word, word), None if word.lower() in ANY_MISSING else -1)
             for word in words
         ]
 

@@ -21,20 +21,21 @@ from taskscope.data.tasks import NUMERIC_FORMS, Column
 from taskscope.data.tasks.features import Part, read_features
 from taskscope.data.tasks.inputs import task_key
 from taskscope.data.tasks.outcomes import read_amounts
+from taskscope.data.tasks.structure import times_in
 from taskscope.data.values.cells import value_key
 from taskscope.data.values.codes import is_code, read_as_missing
 from taskscope.data.values.numbers import parse_numbers
 
 _ROWS_LEFT_OUT = ("footer", "empty_rows")
+_TAIL_VALUES, _WIDEST_FENCE = 8, 100.0
+Ranges = Mapping[str, tuple[float, ...]]  # as an `Encoder` has them
 _UNBOUNDED = (-np.inf, np.inf)
 
 
 class NewRowNotices:
     """Gathers over chunks what reading guessed, and the values that are new to a model."""
 
-    def __init__(
-        self, origin: str, levels: Mapping[str, Levels], ranges: Mapping[str, tuple[float, float]]
-    ) -> None:
+    def __init__(self, origin: str, levels: Mapping[str, Levels], ranges: Ranges) -> None:
         self._read, self._levels = Remarks(origin), levels
         self._unseen: dict[str, Counter[str]] = {name: Counter() for name in levels}
         self._ranges = ranges
@@ -57,14 +58,12 @@ class NewRowNotices:
             text = (
                 f"has values far outside those that the model was fitted on "
                 f"({counted(count, 'row')}, first in row {self._first_far[name]:,}). Check the "
-                "unit; such predictions are extrapolated."
+                "unit. Such values are extrapolated, or if they are outliers, read as missing."
             )
             unseen.add("out_of_range", text, name)
         # A row that is left out shifts every later prediction, so that is a warning here.
-        read = [
-            replace(notice, code="rows_dropped") if notice.code in _ROWS_LEFT_OUT else notice
-            for notice in self._read.notices()
-        ]
+        read = self._read.notices()
+        read = [replace(n, code="rows_dropped") if n.code in _ROWS_LEFT_OUT else n for n in read]
         return (*read, *unseen.notices())
 
     def _count_far(self, features: pd.DataFrame) -> None:
@@ -75,26 +74,45 @@ class NewRowNotices:
         self._rows += len(features)
 
 
-def _outside(features: pd.DataFrame, ranges: Mapping[str, tuple[float, float]]) -> dict[str, Array]:
+def _outside(features: pd.DataFrame, ranges: Ranges) -> dict[str, Array]:
     """The columns that have values outside their range, and in which rows."""
     # Selecting columns copies them, so a frame of numbers alone is taken whole.
     whole = all(dtype.kind == "f" for dtype in features.dtypes.tolist())
     numbers = features if whole else features[list(ranges)]
     values, names = numbers.to_numpy(float), numbers.columns.tolist()
-    low, high = np.reshape([ranges.get(name, _UNBOUNDED) for name in names], (-1, 2)).T
+    low, high = np.reshape([ranges.get(name, _UNBOUNDED)[:2] for name in names], (-1, 2)).T
     far = (values < low) | (values > high)
     return {names[k]: far[:, k] for k in (np.flatnonzero(far.any(axis=0)) if far.any() else ())}
 
 
-def without_new_codes(
-    table: Table, features: pd.DataFrame, ranges: Mapping[str, tuple[float, float]]
-) -> pd.DataFrame:
+def without_new_codes(table: Table, features: pd.DataFrame, ranges: Ranges) -> pd.DataFrame:
     """A code such as -999 is missing also if fitting never saw it, where it is far out of range."""
     for name, far in _outside(features, ranges).items():
         values, kept = features[name], parse_numbers(table.settings.not_missing).values
         if codes := [v for v in np.setdiff1d(values[far], kept) if abs(v) >= 99 and is_code(v)]:
             features = features.assign(**{name: values.mask(values.isin(codes))})
             table.remarks.add("missing_code", read_as_missing(codes), name)
+    return features
+
+
+def fence(values: Array) -> float:
+    """How many times as far from the middle as the limits of their range a new value must lie to
+    be an outlier. As in fitting, a longer tail by Hill's estimate needs a wider gap."""
+    known = values[np.isfinite(values)]
+    deviations = np.unique(np.abs(known - np.median(known))) if len(known) else known
+    if len(deviations) <= _TAIL_VALUES + 1:  # such as years or ratings, which may well go on
+        return _WIDEST_FENCE
+    logs = np.log(deviations[-max(len(deviations) // 10, _TAIL_VALUES) :])
+    # The limits lie at 3 times the largest deviation of a symmetric column.
+    return float(np.clip(np.ceil(np.exp(7 * (logs[1:] - logs[0]).mean()) / 3), 2, _WIDEST_FENCE))
+
+
+def without_outliers(features: pd.DataFrame, ranges: Ranges) -> pd.DataFrame:
+    """Numbers beyond their column's `fence` are missing. Dates and earlier models have none."""
+    for name in _outside(features, ranges):
+        low, high, fence, *_ = *ranges[name], np.inf
+        beyond = (features[name] - (low + high) / 2).abs() > fence * (high - low) / 2
+        features = features.assign(**{name: features[name].mask(beyond)})
     return features
 
 
@@ -155,24 +173,19 @@ def read_exposure(table: Table, name: str) -> Array:
     values = read_amounts(table, own, "exposures") if own else np.full(len(table.frame), np.nan)
     if (lacking := np.isnan(values)).any():
         where = "is empty in some rows" if own else "is not in this table"
-        table.remarks.add(
-            "exposure_lacking", f"{where}, so those predictions are for an exposure of 1.", name
-        )
+        text = f"{where}, so those predictions are for an exposure of 1."
+        table.remarks.add("exposure_lacking", text, name)
     return np.where(lacking, 1.0, values)
 
 
 def read_time(table: Table, name: str, dated: bool) -> Array:
     """Each row's time, or NaN where it has none."""
-    own, values = table.find(name), np.full(len(table.frame), np.nan)
-    if own:
-        values, strays = table.dates(own) if dated else table.numbers(own)
-        if strays:
-            rule = f"the model needs {'dates' if dated else 'numbers'} as times. Correct it"
-            raise table.refusal(own, np.flatnonzero(table.cells(own).holds(strays)), rule)
-    if not np.isfinite(values).all():
+    own = table.find(name)
+    values = times_in(table, own, dated) if own else np.full(len(table.frame), np.nan)
+    if np.isnan(values).any():
         where = "is empty in some rows" if own else "is not in this table"
         table.remarks.add("time_lacking", f"{where}, so those are for the last fitted time.", name)
-    return np.where(np.isfinite(values), values, np.nan)
+    return values
 
 
 def read_tasks(table: Table, name: str, known: Sequence[str]) -> Array | None:
@@ -182,9 +195,8 @@ def read_tasks(table: Table, name: str, known: Sequence[str]) -> Array | None:
     cells = table.cells_keeping(own, ["NA"])
     places = {value_key(task): place for place, task in enumerate(known)}
     places |= {task_key(task, table.settings): place for place, task in enumerate(known)}
-    found = [
-        places.get(task_key(w, table.settings), places.get(value_key(w), -1)) for w in cells.words
-    ]
+    keys = ((task_key(word, table.settings), value_key(word)) for word in cells.words)
+    found = [places.get(exact, places.get(rough, -1)) for exact, rough in keys]
     codes = cells.spread(np.array(found, dtype=np.intp), -1)
     if (codes < 0).any():
         unseen = [word for word, place in zip(cells.words, found, strict=True) if place < 0]
@@ -205,15 +217,10 @@ def feature_chunks(part: Part, schema: Sequence[Column], rows: int) -> Iterator[
         yield read_features([part], schema, new=True)
         return
     # How numbers and dates are written is judged from the whole column.
-    written = [
-        column
-        for column in schema
-        if column.form in NUMERIC_FORMS and not is_numeric(table.dtypes[part.names[column.name]])
-    ]
-    parsed, others = (
-        read_features([part], written, new=True),
-        [c for c in schema if c not in written],
-    )
+    numeric = (column for column in schema if column.form in NUMERIC_FORMS)
+    written = [one for one in numeric if not is_numeric(table.dtypes[part.names[one.name]])]
+    others = [column for column in schema if column not in written]
+    parsed = read_features([part], written, new=True)
     for start in range(0, len(part.rows), rows):
         some = table.part(slice(start, start + rows))
         chunk = Part(some, np.arange(len(some.frame)), part.names)

@@ -29,7 +29,7 @@ class PlainRows:
     schema: Sequence[Column]
     given: Mapping[str, Any]  # the options for reading
     places: Mapping[tuple[str, str | None], int]  # in `dense`, of each column and level
-    ranges: Mapping[str, tuple[float, float]]
+    ranges: Mapping[str, tuple[float, ...]]
     codes: Mapping[str, Mapping[str | None, int]]  # of each category's levels
     coded: Sequence[str]
     exposure: str | None
@@ -40,9 +40,7 @@ class PlainRows:
             return None
         if any(column.form not in ("number", "flag", "category") for column in self.schema):
             return None
-        if not isinstance(data, pd.DataFrame | list):
-            return None
-        if not 0 < len(data) <= _MOST_ROWS:
+        if not isinstance(data, pd.DataFrame | list) or not 0 < len(data) <= _MOST_ROWS:
             return None
         if isinstance(data, pd.DataFrame):
             if not data.columns.is_unique:
@@ -80,7 +78,7 @@ class PlainRows:
                 value = math.nan
             elif column.form == "flag" and isinstance(value, _WORDS):
                 value = FLAGS.get(value_key(spell(value)))
-            low, high = self.ranges.get(name, _UNBOUNDED)
+            low, high, *_ = self.ranges.get(name, _UNBOUNDED)
             if not isinstance(value, _NUMBERS) or value < low or value > high:
                 return False
             dense[self.places[name, None]] = math.nan if value in column.codes else value

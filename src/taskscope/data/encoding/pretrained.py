@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
 from itertools import product
@@ -16,7 +16,7 @@ from typing import Any, Literal
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, explained
 from taskscope.core.extras import require
 from taskscope.core.progress import track
 from taskscope.data.encoding.cache import EmbeddingCache
@@ -64,9 +64,8 @@ class Pretrained:
 
     def embed(self, items: Sequence[str]) -> Array:
         """Vectors of length 1 for texts or image paths; "" is a blank one."""
-        cache = EmbeddingCache(
-            f"{self.form} {self.revision}" + " pooled" * (self.pooling != "first")
-        )
+        pooled = " pooled" * (self.pooling != "first")
+        cache = EmbeddingCache(f"{self.form} {self.revision}{pooled}")
         if self.prompt:
             items = [self.prompt + item.removeprefix(self.prompt) for item in items]
         keys = [self._key(item) for item in items]
@@ -99,11 +98,8 @@ class Pretrained:
 
 
 def _file_digest(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the file.") from error
+    with explained(f"Cannot read {path}", "Check the file.", OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _folder_revision(folder: Path) -> str:
@@ -118,9 +114,7 @@ def _on_hub(name: str, form: str) -> tuple[str, Path]:
     """The model's full name, and the folder of its current commit with its configuration."""
     hub = require("huggingface_hub", extra=_EXTRA)
     # As in sentence-transformers, a short name may be that of one of its own models.
-    names = (
-        [name, f"sentence-transformers/{name}"] if form == "text" and "/" not in name else [name]
-    )
+    names = [name] + [f"sentence-transformers/{name}"] * (form == "text" and "/" not in name)
     with _failure_explained(name, "found"):
         errors = []
         # Static embeddings have no transformer, and so no config.json.
@@ -166,11 +160,8 @@ def _load(name: str, form: str, revision: str, pooling: str) -> Callable[..., An
     logging.disable_progress_bar()
     try:
         with _failure_explained(name, f"used for {form}s"):
-            embed = (
-                _text_model(name, options)
-                if form == "text"
-                else _image_model(name, options, pooling)
-            )
+            build = _text_model if form == "text" else partial(_image_model, pooling=pooling)
+            embed = build(name, options)
             embed([""])
             return embed
     finally:
@@ -209,12 +200,8 @@ def _image_model(name: str, options: dict[str, Any], pooling: str) -> Callable[.
     has_class_token = any(re.search("cls_token|class_emb", key) for key in model.state_dict())
 
     def embed(paths: list[str]) -> Any:
-        pixels = [
-            processor(
-                images=open_image(Path(path)) if path else blank_image(), return_tensors="pt"
-            )["pixel_values"]
-            for path in paths
-        ]
+        opened = (open_image(Path(path)) if path else blank_image() for path in paths)
+        pixels = [processor(images=one, return_tensors="pt")["pixel_values"] for one in opened]
         inputs = {"pixel_values": torch.cat(pixels)}
         if masked:  # it orders the patches by this
             patches = (model.config.image_size // model.config.patch_size) ** 2
@@ -233,16 +220,7 @@ def _image_model(name: str, options: dict[str, Any], pooling: str) -> Callable[.
     return embed
 
 
-@contextmanager
-def _failure_explained(name: str, what: str) -> Iterator[None]:
+def _failure_explained(name: str, what: str) -> AbstractContextManager[None]:
     """These libraries raise a dozen kinds of error for a wrong name, folder or kind of model."""
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
-        raise InputError(
-            f"The encoder {name!r} could not be {what}: {cause}. Check its name or folder, and "
-            "the network if it is not downloaded yet."
-        ) from error
+    remedy = "Check its name or folder, and the network if it is not downloaded yet."
+    return explained(f"The encoder {name!r} could not be {what}", remedy)

@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, cause_of
 from taskscope.core.extras import require
 from taskscope.data import limits
 from taskscope.data.formats.frames import from_objects
-from taskscope.data.formats.unpacking import cause_of, damage_explained
+from taskscope.data.formats.unpacking import damage_explained
 from taskscope.data.remarks import Remarks
 from taskscope.data.values.dates import as_days, century_end
 

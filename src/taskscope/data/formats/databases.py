@@ -13,14 +13,13 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pandas as pd
 
-from taskscope.core.errors import InputError, listing, suggest
+from taskscope.core.errors import InputError, cause_of, explained, listing, suggest
 from taskscope.core.extras import require
 from taskscope.data import limits
 from taskscope.data.formats.frames import from_objects
 from taskscope.data.formats.raw import RawTable
 from taskscope.data.formats.unpacking import (
     MAY_HOLD_PASSWORD,
-    cause_of,
     damage_explained,
     decode,
     open_content,
@@ -35,6 +34,7 @@ _ROWS_AT_ONCE = 10_000
 # The dialects whose servers refuse a write in such a transaction.
 _READ_ONLY = ("postgresql", "mysql", "mariadb", "oracle")
 _RELATIONS = ("table", "view", "materialized_view", "foreign_table", "temp_table", "temp_view")
+_CHECK = "Check the query and database=; the database is only ever read."
 _ACCEPTED = (
     "database= takes a URL such as postgresql://user:password@host/name, with %40 for an @ in the "
     "password; a SQLAlchemy engine or connection; or a SQLite file."
@@ -130,22 +130,20 @@ def _quoted(name: str) -> str:
 
 def _run_sqlite(connection: Any, query: str | None, table: str, origin: str) -> pd.DataFrame:
     """The query, or else the table. No transaction is begun or ended."""
-    try:
-        with ExitStack() as stack:
-            (before,) = connection.execute("PRAGMA query_only").fetchone()
-            connection.execute("PRAGMA query_only = 1")
-            stack.callback(connection.execute, f"PRAGMA query_only = {before}")
-            if query is None:
-                schemas = [row[1] for row in connection.execute("PRAGMA database_list")]
-                own = [(one, name) for one in schemas for name in _names(connection, one)]
-                paths = {name: _quoted(name) for _, name in own}
-                if "." in table:
-                    paths = {".".join(p): ".".join(map(_quoted, p)) for p in own} | paths
-                query = f"SELECT * FROM {paths[_find(table, list(paths), 'The database')]}"
-            cursor = stack.enter_context(closing(connection.execute(query)))
-            return _fetched(cursor, [column[0] for column in cursor.description or ()], origin)
-    except (sqlite3.OperationalError, sqlite3.ProgrammingError) as error:
-        raise _refused(origin, cause_of(error)) from error
+    errors = sqlite3.OperationalError, sqlite3.ProgrammingError
+    with explained(f"{origin} could not be read", _CHECK, *errors), ExitStack() as stack:
+        (before,) = connection.execute("PRAGMA query_only").fetchone()
+        connection.execute("PRAGMA query_only = 1")
+        stack.callback(connection.execute, f"PRAGMA query_only = {before}")
+        if query is None:
+            schemas = [row[1] for row in connection.execute("PRAGMA database_list")]
+            own = [(one, name) for one in schemas for name in _names(connection, one)]
+            paths = {name: _quoted(name) for _, name in own}
+            if "." in table:
+                paths = {".".join(p): ".".join(map(_quoted, p)) for p in own} | paths
+            query = f"SELECT * FROM {paths[_find(table, list(paths), 'The database')]}"
+        cursor = stack.enter_context(closing(connection.execute(query)))
+        return _fetched(cursor, [column[0] for column in cursor.description or ()], origin)
 
 
 def _through_sqlalchemy(database: Any, query: str | None, table: str, origin: str) -> pd.DataFrame:
@@ -189,7 +187,8 @@ def _through_sqlalchemy(database: Any, query: str | None, table: str, origin: st
         cause = str(getattr(error, "orig", None) or error)
         for secret in secrets:
             cause = cause.replace(secret, "***")
-        raise _refused(origin, cause_of(Exception(cause))) from None
+        cause = cause_of(Exception(cause))
+        raise InputError(f"{origin} could not be read: {cause}. {_CHECK}") from None
 
 
 def _url(sql: Any, given: Any) -> Any:
@@ -245,10 +244,8 @@ def _select_all(sql: Any, connection: Any, table: str) -> Any:
 
     names = names_in(schema := translated.get(None))
     first, _, rest = table.partition(".")
-    if (
-        table not in names
-        and (first := translated.get(first, first)) in inspector.get_schema_names()
-    ):
+    first = translated.get(first, first)
+    if table not in names and first in inspector.get_schema_names():
         schema, table, names = first, rest, names_in(first)
     name = sql.quoted_name(_find(table, names, "The database"), quote=True)
     return sql.select(sql.text("*")).select_from(sql.table(name, schema=schema))
@@ -258,9 +255,8 @@ def _find(table: str, names: Sequence[str], origin: str) -> str:
     if found := match_names([table], names).get(table):
         return found
     choice = suggest(table, names) if names else "It has none."
-    raise InputError(
-        f"{origin} has no table {table!r}. {choice} A query starts with SELECT or WITH."
-    )
+    hint = "A query starts with SELECT or WITH."
+    raise InputError(f"{origin} has no table {table!r}. {choice} {hint}")
 
 
 def _one_statement(text: str) -> str:
@@ -281,10 +277,3 @@ def _fetched(result: Any, names: list[str], origin: str) -> pd.DataFrame:
         rows += map(tuple, batch)
         limits.enforce_shape(len(rows), len(names), origin)
     return from_objects(pd.DataFrame(rows, columns=names, dtype=object))
-
-
-def _refused(origin: str, cause: str) -> InputError:
-    return InputError(
-        f"{origin} could not be read: {cause}. Check the query and database=; the "
-        "database is only ever read."
-    )

@@ -11,7 +11,7 @@ from taskscope.data import limits
 from taskscope.data.formats import dialects
 from taskscope.data.formats.aligned import tabbed
 from taskscope.data.formats.layout import body_frame, find_layout
-from taskscope.data.formats.splitting import ONE_COLUMN, Dialect, split
+from taskscope.data.formats.splitting import ONE_COLUMN, Dialect, OpenQuoteError, split
 from taskscope.data.names import match_names
 from taskscope.data.options import Settings
 from taskscope.data.remarks import Remarks, quoted
@@ -48,24 +48,21 @@ def read_delimited(
         numeric.pop(layout.names.index(name), None)
     width = max([len(layout.names), *map(len, layout.sample)])
     text, line = text[dialects.line_start(text, layout.start) :], layout.start
+    undecided = layout.header is None or settings.footer  # which columns and rows stay
     while True:
-        if layout.header is None or settings.footer:  # which columns and rows stay is open yet
-            following = "".join(blocks)
-        else:
-            following = next(blocks, "")
+        following = "".join(blocks) if undecided else next(blocks, "")
         following = following and dialects.plain_lines(following, remarks.origin)
         following = dialects.unwrapped(following) if wrapped else following
-        if following and (layout.header is None or settings.footer):
+        if following and undecided:
             text, following = text + following, ""
         if not following:
             text = dialects.without_blank_end(text)
-        own = (
-            dialect
-            if line == layout.start
-            else dialects.settle_quotes(text, dialect, remarks, line)
-        )
-        with dialects.open_quote_explained(text, own, remarks.origin, line):
+        later = line != layout.start
+        own = dialects.settle_quotes(text, dialect, remarks, line) if later else dialect
+        try:
             body = split(text, own, remarks.origin, width=width, first_line=line, numeric=numeric)
+        except OpenQuoteError:
+            raise dialects.open_quote(text, own, remarks.origin, line) from None
         limits.enforce("rows", len(body), remarks.origin)
         dtypes = body.cells.dtypes.tolist()
         for place, blanks in numeric.items():
@@ -98,9 +95,7 @@ def _measurements(
         joined = "\n".join([*filled, ""])
         if not _PLAIN.fullmatch(joined):
             continue
-        if "." not in joined or (
-            len(filled) > _MANY_VALUES and len(set(map(float, filled))) == len(filled)
-        ):
+        if "." not in joined or _MANY_VALUES < len(filled) == len(set(map(float, filled))):
             numeric[place] = blanks
             if "." in joined and not NO_DOUBT_ABOUT_POINT.search(joined):
                 doubtful.add(place)  # 1.234 may be a thousand and more

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -111,7 +110,7 @@ def settle_quotes(text: str, dialect: Dialect, remarks: Remarks, first_line: int
     """RFC 4180 where the text follows it, and else a reading that keeps the rows steady."""
     if dialect.quote is None or dialect.quote not in text:
         return dialect
-    if _first_fault(text, dialect) is None:
+    if _is_lawful(text, dialect):
         if dialect.separator == "\t" and _joins_whole_rows(text, dialect, remarks.origin):
             remarks.add("quotes", _AS_TEXT)
             return replace(dialect, quote=None)
@@ -123,9 +122,7 @@ def settle_quotes(text: str, dialect: Dialect, remarks: Remarks, first_line: int
     }
     best, most = None, 0.0
     for reading in readings:
-        if reading.escape and (
-            reading.separator == "\\" or _first_fault(text, reading) is not None
-        ):
+        if reading.escape and (reading.separator == "\\" or not _is_lawful(text, reading)):
             continue
         try:
             grid = split(text, reading, remarks.origin)
@@ -138,42 +135,34 @@ def settle_quotes(text: str, dialect: Dialect, remarks: Remarks, first_line: int
         if steadiness > most and (reading.quote or not _mostly_quoted(grid.rows(slice(1000)))):
             best, most = reading, steadiness
     if best is None or most < 0.9:
-        raise _open_quote(text, dialect, remarks.origin, first_line)
+        raise open_quote(text, dialect, remarks.origin, first_line)
     remarks.add("quotes", readings[best])
     return best
 
 
-@contextmanager
-def open_quote_explained(text: str, dialect: Dialect, origin: str, line: int) -> Iterator[None]:
-    """`line` is the first one of `text`."""
-    try:
-        yield
-    except OpenQuoteError:
-        raise _open_quote(text, dialect, origin, line) from None
-
-
-def _open_quote(text: str, dialect: Dialect, origin: str, first_line: int) -> InputError:
-    fault = _first_fault(text, dialect)
-    line = first_line + text.count(
-        "\n", 0, text.rfind(dialect.quote or "") if fault is None else fault
-    )
+def open_quote(text: str, dialect: Dialect, origin: str, first_line: int) -> InputError:
+    """The error for a quoted cell that does not end."""
+    fault = min(_lawful_length(text, dialect), text.rfind(dialect.quote or ""))
+    line = first_line + text.count("\n", 0, fault)
     return InputError(
         f"{origin}, line {line:,}: a quotation mark opens a cell and does not close it. Close it, "
         "double any quotation mark inside a cell, or check separator=."
     )
 
 
-def _first_fault(text: str, dialect: Dialect) -> int | None:
-    """Where a quotation mark opens a cell and none ends it. The parser would not object."""
+def _is_lawful(text: str, dialect: Dialect) -> bool:
+    return _lawful_length(text, dialect) == len(text)
+
+
+def _lawful_length(text: str, dialect: Dialect) -> int:
+    """Up to where a quotation mark opens a cell and none ends it. The parser would not object."""
     quote = dialect.quote
     marks = re.escape(" \t" if dialect.separator == " " else dialect.separator)
-    inside = (
-        rf"[^{quote}\\]++|\\.|{quote}{quote}" if dialect.escape else rf"[^{quote}]++|{quote}{quote}"
-    )
+    plain = rf"[^{quote}\\]++|\\." if dialect.escape else rf"[^{quote}]++"
     opens = rf"(?:(?<![^{marks}\n])|(?<=[{marks}] ))"
-    cell = rf"{opens}{quote}(?:{inside})*+{quote}(?=[{marks}\n])"
+    cell = rf"{opens}{quote}(?:{plain}|{quote}{quote})*+{quote}(?=[{marks}\n])"
     lawful = re.match(rf"(?s)(?:[^{quote}]++|{cell}|(?!{opens}){quote})*+", text)
-    return lawful.end() if lawful and lawful.end() < len(text) else None
+    return lawful.end() if lawful else len(text)
 
 
 def _joins_whole_rows(text: str, dialect: Dialect, origin: str) -> bool:
@@ -210,7 +199,7 @@ def _refuse_wide(head: str, origin: str) -> None:
 
 def _is_wrapped(head: str, origin: str) -> bool:
     """Whether a spreadsheet took whole rows for single cells, and saved them so."""
-    if not head.startswith('"') or _first_fault(head, Dialect(ONE_COLUMN)) is not None:
+    if not head.startswith('"') or not _is_lawful(head, Dialect(ONE_COLUMN)):
         return False
     rows = _sample(head, Dialect(ONE_COLUMN), origin)
     inner = "".join(f"{row[0]}\n" for row in rows)
@@ -248,10 +237,10 @@ def _choose_separator(head: str, origin: str) -> str:
             break
         counts = {line.count(mark) for line in bare if line}
         steady = not most and mark != " " and len(counts) == 1 and counts != {0}
-        if steady and ('"' not in head or _first_fault(head, Dialect(mark)) is None):
+        if steady and ('"' not in head or _is_lawful(head, Dialect(mark))):
             return mark  # the usual case, which needs no trial
         rows = _sample(head, Dialect(mark), origin)
-        if '"' in head and _first_fault(head, Dialect(mark)) is not None:
+        if '"' in head and not _is_lawful(head, Dialect(mark)):
             unquoted = _sample(head, Dialect(mark, None), origin)
             rows = max(rows, unquoted, key=lambda rows: _steadiness(list(map(len, rows))))
         if (steadiness := _steadiness(list(map(len, rows)))) <= most:

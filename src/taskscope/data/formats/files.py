@@ -51,7 +51,7 @@ def read_path(
             if tables := _read_binary(content, path, settings, expected):
                 yield [replace(tables[0], name=name)] if len(tables) == 1 else tables
             else:
-                yield from _read_text(content, path, settings, expected, whole=whole)
+                yield from _read_text(content, path, settings, expected, whole)
 
 
 def file_stem(path: Path) -> str:
@@ -94,12 +94,7 @@ def _read_binary(
 
 
 def _read_text(
-    content: Content,
-    path: Path,
-    settings: Settings,
-    expected: Collection[str],
-    *,
-    whole: bool,
+    content: Content, path: Path, settings: Settings, expected: Collection[str], whole: bool
 ) -> Iterator[list[RawTable]]:
     origin, remarks, plain = content.origin, Remarks(content.origin), _unpacked_name(path)
     # UTF-16 cannot be cut at the byte of a line feed.

@@ -88,6 +88,5 @@ def _sums_up(row: list[str], earlier: Grid) -> bool:
 def _numbers(grid: Grid, place: int) -> Array:
     """(rows,): the column at `place` as floats, with NaN where a cell is not a number."""
     cells = grid.cells[place].to_numpy()
-    return (
-        np.asarray(cells) if cells.dtype.kind == "f" else parse_numbers(grid.column(place)).values
-    )
+    is_parsed = cells.dtype.kind == "f"
+    return np.asarray(cells if is_parsed else parse_numbers(grid.column(place)).values)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, explained
 from taskscope.data.formats.arrow import from_arrow, is_arrow
 
 
@@ -16,7 +16,7 @@ def as_frame(data: Any, origin: str, label: str | None = None) -> pd.DataFrame:
     """Any table in memory. In a pair (X, y), y becomes the column `label`."""
     if isinstance(data, pd.DataFrame):
         return data
-    try:
+    with explained(f"{origin} cannot be made a table", "Check its shape.", TypeError, ValueError):
         if isinstance(data, tuple) and len(data) == 2 and label and np.ndim(data[1]) == 1:
             return as_frame(data[0], origin).assign(**{label: np.asarray(data[1])})
         data = data.toarray() if hasattr(data, "toarray") else data  # sparse, and perhaps a dict
@@ -34,10 +34,6 @@ def as_frame(data: Any, origin: str, label: str | None = None) -> pd.DataFrame:
         if array.ndim == 2:
             names = [f"x{place}" for place in range(array.shape[1])]
             return pd.DataFrame(array, columns=names, copy=False)
-    except InputError:
-        raise
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{origin} cannot be made a table: {error}. Check its shape.") from error
     raise InputError(
         f"{origin} is a {type(data).__name__}, not a table. Give a path, a pandas, polars or "
         "Arrow frame, or a pair (X, y) of a two-dimensional array and its labels. A database "
@@ -83,9 +79,8 @@ def _from_other_library(data: Any, origin: str) -> pd.DataFrame | None:
     columns = {}
     for series in frame.iter_columns():
         dtype = series.dtype
-        if dtype.is_float() or (
-            (dtype.is_integer() or dtype == narwhals.Boolean) and not series.null_count()
-        ):
+        whole = dtype.is_integer() or dtype == narwhals.Boolean
+        if dtype.is_float() or (whole and not series.null_count()):
             columns[series.name] = series.to_numpy()
         elif isinstance(dtype, narwhals.Enum):
             columns[series.name] = pd.Categorical(series.to_list(), dtype.categories, ordered=True)

@@ -55,9 +55,7 @@ class Grid:
             rows = rows[are_blank(self.cells[place].to_numpy()[rows])]
             if not len(rows):
                 break
-        blank = np.zeros(len(self), dtype=bool)
-        blank[rows] = True
-        return blank
+        return np.bincount(rows, minlength=len(self)) > 0
 
 
 def are_blank(cells: Array) -> Mask:

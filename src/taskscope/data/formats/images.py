@@ -41,8 +41,8 @@ def exists(path: Path) -> bool:
 
 def is_image_folder(root: Path) -> bool:
     """Whether a folder holds images, whatever tables accompany them."""
-    for _, _, names in _walk(root):
-        found = sum(Path(name).suffix.lower() in SUFFIXES for name in names if name[0] != ".")
+    for _, names in _walk(root):
+        found = sum(Path(name).suffix.lower() in SUFFIXES for name in names)
         if found > 1 or (found and len(names) == 1):  # one may be a plot beside Parquet files
             return True
     return False
@@ -50,12 +50,8 @@ def is_image_folder(root: Path) -> bool:
 
 def list_images(root: Path, label: str | None, remarks: Remarks) -> pd.DataFrame:
     """A row for each file in task/class/file, class/file or a flat folder, sorted by path."""
-    files = sorted(
-        (Path(folder) / name).relative_to(root)
-        for folder, _, names in _walk(root)
-        for name in names
-        if not name.startswith(".")
-    )
+    found = (Path(at, name) for at, names in _walk(root) for name in names)
+    files = sorted(path.relative_to(root) for path in found)
     images = [path for path in files if path.suffix.lower() in SUFFIXES]
     if not images:
         raise InputError(
@@ -64,9 +60,7 @@ def list_images(root: Path, label: str | None, remarks: Remarks) -> pd.DataFrame
         )
     depth = Counter(len(path.parts) for path in images).most_common(1)[0][0]
     if depth > 3:
-        raise InputError(
-            f"{root} is nested too deeply. Give the folder that holds task/class/file."
-        )
+        raise InputError(f"{root} is nested too deeply. Give the folder of task/class/file.")
     if label is not None:  # only labels depend on where a file lies
         images = [path for path in images if len(path.parts) == depth]
     if others := sorted(map(str, set(files).difference(images))):
@@ -108,11 +102,11 @@ def blank_image() -> Any:
 
 
 def _walk(root: Path) -> Any:
-    """Follow linked folders, but not in circles, and pass over hidden ones."""
+    """Follow linked folders, but not in circles, and pass over what is hidden."""
     for folder, inner, names in os.walk(root, followlinks=True):
         deep = len(Path(folder).relative_to(root).parts) >= 4
         inner[:] = [] if deep else [name for name in inner if not name.startswith((".", "__MAC"))]
-        yield folder, inner, names
+        yield folder, [name for name in names if not name.startswith(".")]
 
 
 def _eight_bit(pixels: Any) -> Any:

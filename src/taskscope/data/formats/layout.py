@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, first_few
 from taskscope.data import limits
 from taskscope.data.formats.footer import count_footer
 from taskscope.data.formats.grid import Grid, are_blank
@@ -18,6 +18,7 @@ from taskscope.data.options import Settings
 from taskscope.data.remarks import Remarks, counted, quoted
 
 _SAMPLE_ROWS = 300
+_Rows = list[list[str]]
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Layout:
     header: list[str] | None
     names: list[str]  # empty where the header gives none
     start: int  # the first line below the titles and the header
-    sample: list[list[str]]  # the first rows of data
+    sample: _Rows  # the first rows of data
 
 
 def find_layout(
@@ -40,6 +41,9 @@ def find_layout(
     rows, lines = grid.rows(kept), grid.lines[kept].tolist()
     top = _locate_top(rows, lines, settings, remarks, expected)
     header = None if top.header is None else rows[top.header]
+    if top.header is not None and (units := rows[top.header + 1 : top.start]):
+        text = f"left out {counted(len(units), 'row')} of units or descriptions under the header"
+        remarks.add("title", f"{text} ({_shown(units)}); header= overrides.")
     if not top.start:
         start = lines[0]
     elif (below := kept[top.start - 1] + 1) < len(grid):
@@ -75,11 +79,7 @@ def body_frame(
 
 
 def _locate_top(
-    rows: list[list[str]],
-    lines: list[int],
-    settings: Settings,
-    remarks: Remarks,
-    expected: Collection[str],
+    rows: _Rows, lines: list[int], settings: Settings, remarks: Remarks, expected: Collection[str]
 ) -> Top:
     """Where the header and the data start, by the user's word or by a reported guess."""
     if settings.header == 0:
@@ -91,9 +91,7 @@ def _locate_top(
                 "the column names, counted from 1."
             )
         place = lines.index(settings.header)
-        top = Top(place, after_descriptions(rows, place))
-        _mention_units(rows, top, remarks)
-        return top
+        return Top(place, after_descriptions(rows, place))
     # With names given, a cell that equals one of them is more likely a value.
     top = find_top(rows, lines, () if settings.names else expected)
     if settings.names and top.header is not None:
@@ -102,17 +100,10 @@ def _locate_top(
     if titles := rows[: top.start if top.header is None else top.header]:
         text = f"left out {counted(len(titles), 'row')} above the table ({_shown(titles)})"
         remarks.add("title", f"{text}; header= overrides.")
-    _mention_units(rows, top, remarks)
     return top
 
 
-def _mention_units(rows: list[list[str]], top: Top, remarks: Remarks) -> None:
-    if top.header is not None and (units := rows[top.header + 1 : top.start]):
-        text = f"left out {counted(len(units), 'row')} of units or descriptions under the header"
-        remarks.add("title", f"{text} ({_shown(units)}); header= overrides.")
-
-
-def _column_names(header: list[str] | None, body: list[list[str]]) -> list[str]:
+def _column_names(header: list[str] | None, body: _Rows) -> list[str]:
     """A name for each column, which is empty where the header gives none."""
     widths = Counter(map(len, body))
     width = widths.most_common(1)[0][0] if body else 0
@@ -163,18 +154,14 @@ def _without_interruptions(body: Grid, layout: Layout, remarks: Remarks) -> Grid
         if body.cells.dtypes.iloc[place].kind == "O":
             codes, cells = pd.factorize(body.cells[place].to_numpy())
             name = header[place] if place < len(header) else None
-            marked = [
-                isinstance(cell, str)
-                and (cell[:1] == "#" or "---" in cell or (cell and cell == name))
-                for cell in cells
-            ]
-            suspects |= np.array([*marked, False], dtype=bool)[codes]
+            words = (cell if isinstance(cell, str) else "" for cell in cells)
+            marked = [word and (word[0] == "#" or "---" in word or word == name) for word in words]
+            suspects |= np.array([*map(bool, marked), False])[codes]
     places = np.flatnonzero(suspects)
+    rows = body.rows(places) if len(places) else []
     dropped = [
         place
-        for place, row in zip(
-            places.tolist(), body.rows(places) if len(places) else [], strict=True
-        )
+        for place, row in zip(places.tolist(), rows, strict=True)
         if row == header or is_rule(row) or (row[0][:1] == "#" and _is_comment(row, layout))
     ]
     if not dropped:
@@ -214,9 +201,8 @@ def _evened_out(body: Grid, width: int, remarks: Remarks) -> pd.DataFrame:
 
 
 def _lines(lines: list[int]) -> str:
-    more = f" and {len(lines) - 5:,} more" if len(lines) > 5 else ""
-    return f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:5]))}{more}"
+    return f"line{'s' * (len(lines) > 1)} {first_few(list(map(str, lines)), 5)}"
 
 
-def _shown(rows: list[list[str]]) -> str:
+def _shown(rows: _Rows) -> str:
     return quoted([" ".join(filter(None, map(str.strip, row))) for row in rows], most=3)

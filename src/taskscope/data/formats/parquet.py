@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -56,27 +57,20 @@ class Piece:
         """
         arrow, start = require("pyarrow", extra="parquet"), self.start
         with damage_explained(self.path, "Parquet file"), _open(self.path) as file:
-            held = file.schema_arrow.names
-            for batch in file.iter_batches(
-                max(_BATCH_CELLS // len(held), 1),
-                self.row_groups,
-                None if columns is None else [n for n in held if self.renamed.get(n, n) in columns],
-                use_threads=False,
-            ):
+            held = {name: self.renamed.get(name, name) for name in file.schema_arrow.names}
+            wanted = None if columns is None else [name for name in held if held[name] in columns]
+            rows = max(_BATCH_CELLS // len(held), 1)
+            for batch in file.iter_batches(rows, self.row_groups, wanted, use_threads=False):
                 table = arrow.Table.from_batches([batch])
-                if self.renamed:
-                    table = table.rename_columns(
-                        [self.renamed.get(n, n) for n in table.column_names]
-                    )
+                if self.renamed:  # which loses what pandas noted of its index
+                    table = table.rename_columns([held[name] for name in table.column_names])
                 if keep is not None:
-                    table = table.filter(keep(start, self._viewer(table)))
+                    table = table.filter(keep(start, partial(self._view, table)))
                 yield start, self._frame(table)
                 start += len(batch)
 
-    def _viewer(self, table: Any) -> Callable[[Sequence[str]], pd.DataFrame]:
-        return lambda names: self._frame(
-            table.select([n for n in table.column_names if n in names])
-        )
+    def _view(self, table: Any, names: Sequence[str]) -> pd.DataFrame:
+        return self._frame(table.select([name for name in table.column_names if name in names]))
 
     def _frame(self, table: Any) -> pd.DataFrame:
         frame = arrow_frame(table) if table.num_columns else pd.DataFrame(index=range(len(table)))
@@ -150,14 +144,12 @@ def find_dataset(path: Path) -> Dataset | None:
         keys = {known.get(key, key): value for key, value in keys.items()}
         renamed = {name: first for name, first in known.items() if name != first}
         columns |= dict.fromkeys([*(known.get(name, name) for name in names), *keys])
-        groups, rows = [], 0
+        whole, groups, rows = str(file.absolute()), [], 0
         for group in range(about.num_row_groups):
             groups.append(group)
             rows += about.row_group(group).num_rows
             if rows and (rows * len(names) >= _PIECE_CELLS or group + 1 == about.num_row_groups):
-                pieces.append(
-                    Piece(str(file.absolute()), tuple(groups), start, rows, keys, renamed)
-                )
+                pieces.append(Piece(whole, tuple(groups), start, rows, keys, renamed))
                 groups, rows, start = [], 0, start + rows
     others = sorted(str(file.relative_to(path)) for file in set(found).difference(files))
     return Dataset(str(path), tuple(pieces), tuple(columns), tuple(others)) if files else None

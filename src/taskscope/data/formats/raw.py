@@ -12,11 +12,11 @@ from taskscope.core.arrays import Array
 from taskscope.data.remarks import Remarks
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class RawTable:
     """Columns of text or of typed values, under the names that the input gave them."""
 
-    name: str
+    name: str  # the task's name, if the table is one task
     frame: pd.DataFrame
     remarks: Remarks
     folder: Path | None = None  # where a file lies; None for a frame

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, explained
 from taskscope.data import limits
 from taskscope.data.formats.frames import as_frame, from_objects
 from taskscope.data.formats.unpacking import damage_explained
@@ -23,7 +23,8 @@ def read_json(text: str, origin: str, expected: Collection[str]) -> pd.DataFrame
     """An object a row, on its own line or in an array. Nested objects become `outer.inner`."""
     limits.enforce("rows", text.count("{") if len(text) > limits.limit("rows") else 0, origin)
     decoder, records, place = json.JSONDecoder(strict=False), [], 0
-    try:
+    what, remedy = f"{origin} is not valid JSON Lines", "Write one whole JSON object on each line."
+    with explained(what, remedy, ValueError, RecursionError):
         while start := _NEXT_VALUE.search(text, place):
             value, place = decoder.raw_decode(text, start.start())
             records += value if isinstance(value, list) else [value]
@@ -32,12 +33,6 @@ def read_json(text: str, origin: str, expected: Collection[str]) -> pd.DataFrame
         if not records or not all(isinstance(record, dict) for record in records):
             raise InputError(f"{origin} holds no rows. Write one JSON object for each row.")
         records = [flat_record(row) if dict in map(type, row.values()) else row for row in records]
-    except InputError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{origin} is not valid JSON Lines: {error}. Write one whole JSON object on each line."
-        ) from error
     limits.enforce_shape(len(records), len(set().union(*records)), origin)
     with damage_explained(origin, "JSON Lines file"):
         return from_objects(pd.DataFrame(records, dtype=object))

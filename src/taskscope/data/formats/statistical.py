@@ -105,9 +105,8 @@ def read(content: bytes, kind: str, path: Path, settings: Settings, remarks: Rem
         if labels:
             _label(raw, name, labels, ordered=about.variable_measure.get(name) == "ordinal")
         if not worded and name not in raw.codes:
-            style = (
-                shown or "" if program == "Stata" else (shown or "").upper().rstrip("0123456789.")
-            )
+            style = shown or ""
+            style = style if program == "Stata" else style.upper().rstrip("0123456789.")
             if time := next((t for t in _TIMES[program] if re.fullmatch(t[0], style)), None):
                 frame[name] = _times(frame[name].to_numpy(float, na_value=np.nan), *time[1:])
     return raw

@@ -18,7 +18,7 @@ from typing import Any
 
 from charset_normalizer import from_bytes
 
-from taskscope.core.errors import InputError, listing
+from taskscope.core.errors import InputError, cause_of, listing
 from taskscope.core.extras import require
 from taskscope.data import limits
 from taskscope.data.remarks import Remarks
@@ -124,11 +124,6 @@ def damage_explained(origin: str, kind: str) -> Iterator[None]:
         ) from error
 
 
-def cause_of(error: BaseException) -> str:
-    """A library's own words for what went wrong, on one line."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
-
-
 def is_workbook(members: list[str]) -> bool:
     """Whether a zip archive with these files is a spreadsheet."""
     return "content.xml" in members or any(name.startswith("xl/") for name in members)
@@ -171,10 +166,8 @@ def _open(path: Path) -> Any:
     try:
         return path.open("rb")
     except (OSError, ValueError) as error:
-        absent = not os.path.lexists(path)
-        if absent and (
-            re.match(r"[\w+]{2,}:[/\\]", str(path)) or MAY_HOLD_PASSWORD.search(str(path))
-        ):
+        address = re.match(r"[\w+]{2,}:[/\\]", str(path)) or MAY_HOLD_PASSWORD.search(str(path))
+        if address and not os.path.lexists(path):
             raise InputError(
                 "An input is an address, not a file, and is not shown since it may hold a "
                 "password. Download a file first. Give a database as database=, and a table's "
@@ -182,8 +175,7 @@ def _open(path: Path) -> Any:
             ) from None
         if isinstance(error, FileNotFoundError | NotADirectoryError):
             raise InputError(f"There is no file {path}. Check the path.") from error
-        cause = getattr(error, "strerror", error)
-        raise InputError(f"Cannot read {path}: {cause}. Check the file.") from error
+        raise InputError(f"Cannot read {path}: {cause_of(error)}. Check the file.") from error
 
 
 def _chunks(file: Any, origin: str) -> Iterator[bytes]:

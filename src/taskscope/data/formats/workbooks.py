@@ -40,12 +40,8 @@ def read_sheets(
         _refuse_far_cells(content, origin)
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(content))
         if settings.sheet is None:
-            names = [
-                about.name
-                for about in book.sheets_metadata
-                if about.visible == calamine.SheetVisibleEnum.Visible
-                and about.typ == calamine.SheetTypeEnum.WorkSheet
-            ]
+            shown = calamine.SheetVisibleEnum.Visible, calamine.SheetTypeEnum.WorkSheet
+            names = [one.name for one in book.sheets_metadata if (one.visible, one.typ) == shown]
         else:
             names = [_choose(book.sheet_names, settings.sheet, origin)]
         merged = _merged_in_open_document(content)
@@ -107,14 +103,16 @@ def _merged_in_open_document(content: bytes) -> dict[str, _Merged] | None:
         for row in sheet.iter(f"{_TABLE}table-row"):
             left = 0
             for cell in row:
-                down, across = (
-                    int(cell.get(f"{_TABLE}number-{of}-spanned", 1)) for of in ("rows", "columns")
-                )
+                down, across = _count(cell, "rows-spanned"), _count(cell, "columns-spanned")
                 if down > 1:
                     ranges.append(((top, left), (top + down - 1, left + across - 1)))
-                left += int(cell.get(f"{_TABLE}number-columns-repeated", 1))
-            top += int(row.get(f"{_TABLE}number-rows-repeated", 1))
+                left += _count(cell, "columns-repeated")
+            top += _count(row, "rows-repeated")
     return merged
+
+
+def _count(element: ElementTree.Element, what: str) -> int:
+    return int(element.get(f"{_TABLE}number-{what}", 1))
 
 
 def _grid(sheet: Any, merged: _Merged, remarks: Remarks) -> Grid:

@@ -82,9 +82,8 @@ def next_tokens(model: Any, inputs: Any) -> tuple[Array, Array]:
     tokens, labels = np.unique(np.concatenate([x[at + 1] for x, at in rows]), return_inverse=True)
     with _evaluating(model):
         logits = (model(torch.tensor(x[None]).to(model.device)).logits[0, at] for x, at in rows)
-        table = np.concatenate(
-            [as_array(one.cpu().double().softmax(1)[:, tokens]) for one in logits]
-        )
+        chances = [as_array(one.cpu().double().softmax(1)[:, tokens]) for one in logits]
+    table = np.concatenate(chances)
     return np.c_[table, np.maximum(1 - table.sum(axis=1), 0)], labels
 
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 import dataclasses
 import os
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, Notice, listing
+from taskscope.core.errors import InputError, Notice, explained, listing
 from taskscope.data.columns.reading import is_path, read_table
 from taskscope.data.limits import enforce
 from taskscope.data.runs.outputs import as_array
@@ -73,11 +73,10 @@ def _all_runs(given: Any, logits: bool) -> list[Run]:
         for run in found:
             name = f"{key}" if len(found) == 1 else f"{key}/{run.name}"
             runs.append(dataclasses.replace(run, name=name) if named else run)
-            if is_path(item):
-                path = Path(item).absolute()
-                homes.append(path.parent.name if len(found) == 1 else path.stem)
-            else:
-                homes.append(str(key))
+            path = Path(item).absolute() if is_path(item) else None
+            homes.append(
+                key if path is None else path.parent.name if len(found) == 1 else path.stem
+            )
     if not runs:
         raise InputError("There are no runs. Name a Recorder's folder, or a .npy or .npz file.")
     names = [run.name for run in runs]
@@ -97,10 +96,9 @@ def _read(path: Path, logits: bool) -> list[Run]:
             return [_read_recording(path)]
         if inner := sorted(path.glob(f"*/{MANIFEST}")):
             return [_read_recording(manifest.parent) for manifest in inner]
-        raise InputError(
-            f"{path} holds no recording. If it holds .npy or .npz files, name those files."
-        )
-    content = _load(path)
+        remedy = "If it holds .npy or .npz files, name those files."
+        raise InputError(f"{path} holds no recording. {remedy}")
+    content = load_numpy(path)
     if not isinstance(content, dict):
         return _from_array(path.stem, content, logits, where=str(path))
     known = {key: content.pop(key) for key in ("labels", "steps") if key in content}
@@ -116,25 +114,19 @@ def _read(path: Path, logits: bool) -> list[Run]:
     return runs
 
 
-def _load(path: Path) -> Any:
+def load_numpy(path: Path) -> Any:
     """The array of a .npy file, or the arrays of a .npz file by name. Nothing is unpickled."""
-    try:
-        with path.open("rb") as file:
-            if zipfile.is_zipfile(file) and file.seek(0) == 0 and file.read(2) == b"PK":
-                unpacked = sum(entry.file_size for entry in zipfile.ZipFile(file).infolist())
-                enforce("bytes", unpacked, str(path))
-                file.seek(0)
-                return dict(np.load(file, allow_pickle=False))
-        return np.load(path, mmap_mode="r", allow_pickle=False)
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"{path} is cut short, or is no NumPy file of plain numbers. "
-            "Save one array with numpy.save, or several with numpy.savez."
-        ) from error
+    damaged = f"{path} is cut short, or is no NumPy file of plain numbers"
+    with (
+        explained(damaged, "Save one array with numpy.save, or several with numpy.savez."),
+        explained(f"Cannot read {path}", "Check the path.", OSError),
+        path.open("rb") as file,
+    ):
+        if file.read(2) != b"PK":
+            return np.load(path, mmap_mode="r", allow_pickle=False)
+        enforce("bytes", sum(one.file_size for one in zipfile.ZipFile(file).infolist()), str(path))
+        file.seek(0)
+        return dict(np.load(file, allow_pickle=False))
 
 
 def _from_array(
@@ -145,11 +137,9 @@ def _from_array(
     where = where or f"Run {name!r}"
     axes = getattr(values, "ndim", 3)
     if axes == 4 and len(values):
-        parts = [(f"{name} {k}", part, f"Run {k} of {where}") for k, part in enumerate(values)]
-        return [
-            _from_array(title, part, logits, where=place, labels=labels, steps=steps)[0]
-            for title, part, place in parts
-        ]
+        read = partial(_from_array, logits=logits, labels=labels, steps=steps)
+        places = enumerate(values)
+        return [read(f"{name} {k}", one, where=f"Run {k} of {where}")[0] for k, one in places]
     if axes not in (2, 3):
         raise InputError(
             f"{where} has shape {values.shape}, but a run must be (checkpoints, samples, classes)."
@@ -183,16 +173,14 @@ def _read_recording(folder: Path) -> Run:
         raise InputError(f"{folder} has no checkpoint yet. Leave it out, or record one.")
     samples, classes = manifest["samples"], manifest["classes"]
     for path in files.values():  # before the room is taken that the manifest asks for
-        shape = as_numbers(_load(path), name=str(path), axes=2).shape
+        shape = as_numbers(load_numpy(path), name=str(path), axes=2).shape
         if shape != (samples, classes):
-            raise InputError(
-                f"{path} has shape {shape}, but its run has {(samples, classes)}. "
-                "Move it out of the folder."
-            )
+            misfit = f"{path} has shape {shape}, but its run has {(samples, classes)}."
+            raise InputError(f"{misfit} Move it out of the folder.")
     enforce("cells", samples * classes, f"Each checkpoint of {folder}")
     tables = allocate((len(files), samples, classes))
     for k, path in enumerate(files.values()):
-        tables[k] = normalized(np.asarray(_load(path)), name=str(path))
+        tables[k] = normalized(np.asarray(load_numpy(path)), name=str(path))
     labels = manifest["labels"]
     return Run(
         name=folder.resolve().name,
@@ -212,7 +200,7 @@ def _read_labels(path: Path, samples: int) -> Any:
         if not named and frame.shape[1] > 1:
             raise InputError(f"{path} has several columns. Name that of the labels 'label'.")
         return frame[(named or frame.columns)[0]].to_numpy()
-    content = _load(path)
+    content = load_numpy(path)
     if not isinstance(content, dict):
         return content
     if "labels" not in content and len(content) != 1:

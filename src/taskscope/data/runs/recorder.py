@@ -20,15 +20,10 @@ import numpy as np
 
 from taskscope.core.arrays import Array
 from taskscope.core.atomic import write_atomically
-from taskscope.core.errors import InputError, listing
+from taskscope.core.errors import InputError, explained, listing
 from taskscope.data.limits import enforce
-from taskscope.data.runs.outputs import (
-    as_array,
-    is_causal,
-    is_network,
-    network_outputs,
-    next_tokens,
-)
+from taskscope.data.runs import outputs
+from taskscope.data.runs.outputs import as_array
 from taskscope.geometry.tables import are_probabilities, as_labels, as_numbers, normalized
 
 RECORDING_FORMAT = 1
@@ -76,10 +71,8 @@ class Recorder:
             raise InputError(f"batch_size must be at least 1, not {batch_size}.")
         steps = checkpoint_files(self.folder)
         if steps and not resume:
-            raise InputError(
-                f"{self.folder} already holds a run. Choose another folder, "
-                "or continue that run with resume=True."
-            )
+            remedy = "Choose another folder, or continue that run with resume=True."
+            raise InputError(f"{self.folder} already holds a run. {remedy}")
         self._manifest = read_manifest(self.folder) if steps else None
         self._next_step = max(steps, default=-1) + 1
 
@@ -89,30 +82,26 @@ class Recorder:
         `model` is a PyTorch module, which is run with dropout off and left as it was; anything
         with `predict_proba`; or the (samples, classes) predictions themselves.
         """
-        classes = getattr(model, "classes_", None)
-        if is_causal(model):
-            table, self._labels = next_tokens(model, self._needed_inputs())
+        if outputs.is_causal(model):
+            table, self._labels = outputs.next_tokens(model, self._needed_inputs())
             self._save(table, step)
-        elif is_network(model):
-            outputs = network_outputs(model, self._needed_inputs(), self._batch_size)
-            self._save(outputs, step, logits=not are_probabilities(outputs))
+        elif outputs.is_network(model):
+            table = outputs.network_outputs(model, self._needed_inputs(), self._batch_size)
+            self._save(table, step, logits=not are_probabilities(table))
         elif hasattr(model, "predict_proba"):
-            self._save(model.predict_proba(self._needed_inputs()), step, classes=classes)
+            table = model.predict_proba(self._needed_inputs())
+            self._save(table, step, classes=getattr(model, "classes_", None))
         elif hasattr(model, "predict") or callable(model):
-            raise InputError(
-                f"A {type(model).__name__} has no predict_proba. "
-                "Compute its class probabilities and pass those to record."
-            )
+            remedy = "Compute its class probabilities and pass those to record."
+            raise InputError(f"A {type(model).__name__} has no predict_proba. {remedy}")
         else:
             self._save(model, step, logits=self._logits)
 
     def record_stages(self, model: Any) -> None:
         """Save a checkpoint for each stage of a fitted scikit-learn boosting classifier."""
         if not hasattr(model, "staged_predict_proba"):
-            raise InputError(
-                f"A {type(model).__name__} has no staged_predict_proba. "
-                "Call record after each partial_fit or warm start instead."
-            )
+            remedy = "Call record after each partial_fit or warm start instead."
+            raise InputError(f"A {type(model).__name__} has no staged_predict_proba. {remedy}")
         for table in model.staged_predict_proba(self._needed_inputs()):
             self._save(table, None, classes=model.classes_)
 
@@ -141,10 +130,8 @@ class Recorder:
             self._manifest = manifest
         for key in ("samples", "classes", "inputs", "labels"):
             if None not in (pair := (manifest[key], self._manifest[key])) and pair[0] != pair[1]:
-                raise InputError(
-                    f"{name} has other {key} than the earlier steps. "
-                    "Keep them fixed throughout a run, or start a new folder."
-                )
+                remedy = "Keep them fixed throughout a run, or start a new folder."
+                raise InputError(f"{name} has other {key} than the earlier steps. {remedy}")
         content = io.BytesIO()
         np.save(content, table)
         write_atomically(self.folder / f"step-{step:08d}.npy", content.getvalue(), ours=True)
@@ -192,7 +179,8 @@ def checkpoint_files(folder: Path) -> dict[int, Path]:
 def read_manifest(folder: Path) -> dict[str, Any]:
     """A recording's numbers of samples and classes, and what identifies its inputs and labels."""
     path = folder / MANIFEST
-    try:
+    remedy = "Restore it, or name the folder that a Recorder wrote."
+    with explained(f"{path} is missing or damaged", remedy):
         enforce("bytes", path.stat().st_size, str(path))
         stored = json.loads(path.read_bytes())
         if operator.index(stored["format"]) <= RECORDING_FORMAT:
@@ -201,10 +189,4 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             if not isinstance(inputs, str | None) or np.ndim(labels) != (labels is not None):
                 raise ValueError("the fingerprint is no text, or the labels are no list")
             return {**shape, "inputs": inputs, "labels": labels}
-    except InputError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
-        raise InputError(
-            f"{path} is missing or damaged. Restore it, or name the folder that a Recorder wrote."
-        ) from error
     raise InputError(f"{folder} was recorded by a later taskscope. Upgrade to read it.")

@@ -16,7 +16,7 @@ from taskscope.data.columns.table import Table, is_numeric
 from taskscope.data.formats.images import DamagedImageError, locate, open_image
 from taskscope.data.remarks import counted, quoted
 from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, Column
-from taskscope.data.values.cells import ANY_MISSING, Cells, flag_spellings, value_key
+from taskscope.data.values.cells import ANY_MISSING, Cells, flag_spellings
 
 _NOUNS = {"number": "numbers", "vector": "numbers", "flag": "yes or no", "date": "dates"}
 _IMAGES_NAMED = 20
@@ -40,11 +40,8 @@ def read_features(parts: Sequence[Part], schema: Sequence[Column], *, new: bool)
     for part, block in zip(parts, np.split(numbers, ends[:-1]), strict=True):
         _fill_numbers(block, part, numeric, new=new, target=part.table is parts[0].table)
     frame = pd.DataFrame(numbers, columns=[column.name for column in numeric], copy=False)
-    words = {
-        column.name: _read_words(parts, column, new=new).as_text()
-        for column in schema
-        if column.form not in NUMERIC_FORMS
-    }
+    others = (column for column in schema if column.form not in NUMERIC_FORMS)
+    words = {column.name: _read_words(parts, column, new=new).as_text() for column in others}
     if not words:
         return frame
     frame = pd.concat([frame, pd.DataFrame(words, copy=False)], axis=1)
@@ -64,21 +61,14 @@ def untouched_features(
             if (values := _as_in_file(table, own, column)) is not None
         }
         return _with_columns(features, columns)
-    dtypes = {table.dtypes[own] for own in part.names.values()}
-    originals = {
-        own: values for own, values in table.originals.items() if own in part.names.values()
-    }
-    if (
-        not originals
-        and len(part.names) == features.shape[1]
-        and not any(column.codes for column in schema)
-        and _converts_back(features, dtypes, table)
-    ):
+    names = list(part.names.values())
+    dtypes = {table.dtypes[own] for own in names}
+    originals = {own: table.originals[own] for own in names if own in table.originals}
+    same = len(names) == features.shape[1] and not any(column.codes for column in schema)
+    if same and not originals and _converts_back(features, dtypes, table):
         return features if dtypes == {np.dtype(float)} else features.astype(*dtypes)
-    frame = table.frame[list(part.names.values())]
-    frame = _with_columns(
-        frame, {own: pd.Series(v, frame.index, v.dtype) for own, v in originals.items()}
-    )
+    typed = {own: pd.Series(v, table.frame.index, v.dtype) for own, v in originals.items()}
+    frame = _with_columns(table.frame[names], typed)
     if len(part.rows) < len(frame) or (np.diff(part.rows) != 1).any():
         frame = frame.take(part.rows)
     frame = frame.set_axis(list(part.names), axis=1).reset_index(drop=True)
@@ -165,10 +155,8 @@ def _fill_numbers(
 def _report_unseen(table: Table, name: str, column: Column, strays: list[str]) -> None:
     if unknown := [word for word in strays if word not in column.strays]:
         row = table.row_number(int(table.cells(name).holds(unknown).argmax()))
-        text = (
-            f"read {quoted(unknown)} (first in row {row:,}) as missing, since the model was "
-            f"fitted on {_NOUNS[column.form]}."
-        )
+        where, fitted = f"first in row {row:,}", f"the model was fitted on {_NOUNS[column.form]}"
+        text = f"read {quoted(unknown)} ({where}) as missing, since {fitted}."
         table.remarks.add("not_numbers", text, name)
 
 
@@ -179,18 +167,13 @@ def _report_strays(
     such words, all are missing, unless `keep` or numeric= holds on to the column."""
     filled = int(table.cells(name).counts().sum())
     unread = filled - int((~np.isnan(values)).sum())
+    shown, nouns = quoted(strays), _NOUNS[column.form]
     if 2 * unread > filled and not keep and name not in table.settings.numeric:
-        text = (
-            f"left out, since it holds {quoted(strays)} where the target has "
-            f"{_NOUNS[column.form]}. Recode it, or use categorical=."
-        )
-        table.remarks.add("column_unusable", text, name)
+        text = f"left out, since it holds {shown} where the target has {nouns}."
+        table.remarks.add("column_unusable", f"{text} Recode it, or use categorical=.", name)
         return np.full(len(values), np.nan)
-    text = (
-        f"read {quoted(strays)} as missing ({counted(unread, 'row')}), since the other values are "
-        f"{_NOUNS[column.form]}; categorical= overrides."
-    )
-    table.remarks.add("not_numbers", text, name)
+    text = f"read {shown} as missing ({counted(unread, 'row')}), since the other values are {nouns}"
+    table.remarks.add("not_numbers", f"{text}; categorical= overrides.", name)
     return values
 
 
@@ -202,8 +185,8 @@ def _read_words(parts: Sequence[Part], column: Column, *, new: bool) -> Cells:
     flags = _flags_among_words(parts, column) if column.form == "category" and not new else []
     for part in parts:
         table, name = part.table, part.names.get(column.name)
+        codes.append(np.full(len(part.rows), -1))
         if name is None:
-            codes.append(np.full(len(part.rows), -1))
             continue
         if new and column.form == "category":
             # Whether "NA" is a value is up to the fitted levels, not to the other new rows.
@@ -214,28 +197,25 @@ def _read_words(parts: Sequence[Part], column: Column, *, new: bool) -> Cells:
             cells = _readable_images(table, name, cells, part.rows, new=new)
         words = cells.words
         if column.form == "category":
-            words = [value_key(word, match_case=table.settings.match_case) for word in words]
+            words = list(map(table.key, words))
             if not new:
                 respelled = flag_spellings(set(words), flags)
                 words = [respelled.get(word, word) for word in words]
                 _report_respelling(table, name, cells.words, words, spellings)
                 if not _is_usable(table, name, set(words), target_words):
-                    codes.append(np.full(len(part.rows), -1))
                     continue
             target_words = set(words) if part is parts[0] else target_words
         numbered = np.array([known.setdefault(word, len(known)) for word in words], dtype=np.intp)
-        codes.append(cells.spread(numbered, -1)[part.rows])
+        codes[-1] = cells.spread(numbered, -1)[part.rows]
     return Cells(np.concatenate(codes), list(known))
 
 
 def _flags_among_words(parts: Sequence[Part], column: Column) -> list[str]:
     """How the first table that has a third answer beside yes and no spells those two."""
     for part in parts:
-        if (name := part.names.get(column.name)) and 2 < len(
-            part.table.cells(name).words
-        ) <= MAX_LEVELS:
-            case = part.table.settings.match_case
-            return list({value_key(word, match_case=case) for word in part.table.cells(name).words})
+        words = part.table.cells(name).words if (name := part.names.get(column.name)) else []
+        if 2 < len(words) <= MAX_LEVELS:
+            return list(set(map(part.table.key, words)))
     return []
 
 
@@ -255,7 +235,7 @@ def _readable_images(table: Table, name: str, cells: Cells, rows: Array, *, new:
     named = ", ".join(damaged[:_IMAGES_NAMED]) + " and more" * (len(damaged) > _IMAGES_NAMED)
     if damaged and not any(paths):
         raise InputError(
-            f"{table.origin}, column {name!r}: no image can be opened ({named}). Paths count from "
+            f"{table.where(name)}: no image can be opened ({named}). Paths count from "
             "the table's folder, or from the working folder."
         )
     if damaged:

@@ -10,15 +10,9 @@ import numpy as np
 from taskscope.core.errors import InputError, listing
 from taskscope.data import limits
 from taskscope.data.remarks import counted, quoted
-from taskscope.data.tasks.labels import (
-    MOST_CODED_CLASSES,
-    Given,
-    Labels,
-    keyed,
-    unrelated,
-    unrelated_text,
-)
-from taskscope.data.values.cells import spell, value_key
+from taskscope.data.tasks import labels
+from taskscope.data.tasks.labels import MOST_CODED_CLASSES, Given, Labels, keyed, numbered
+from taskscope.data.values.cells import spell
 from taskscope.data.values.codes import scale_of
 from taskscope.data.values.numbers import parse_numbers
 
@@ -30,17 +24,14 @@ def find_grades(first: Given, others: Sequence[Given], order: Sequence[Any]) -> 
     elif not order and getattr(first.dtype, "ordered", False):
         order = first.dtype.categories.tolist()
     if not order and not first.numeric:
-        raise InputError(
-            f"{first.table.origin}, column {first.column!r} has the grades "
-            f"{listing(first.distinct)}. List them from the lowest to the highest with order=."
-        )
-    grades = list(order) or _numbered(_shared_scale(first, others))
+        remedy = "List them from the lowest to the highest with order=."
+        raise InputError(f"{first.where} has the grades {listing(first.distinct)}. {remedy}")
+    grades = list(order) or numbered(_shared_scale(first, others))
     numbers = parse_numbers([spell(grade) for grade in grades]).values
     if first.numeric and isinstance(grades[0], str) and not np.isnan(numbers).any():
-        grades = _numbered(numbers)  # a command line gives them as text
-    limits.enforce("classes", len(grades), f"{first.table.origin}, column {first.column!r}")
-    case = first.table.settings.match_case
-    return {value_key(spell(grade), match_case=case): grade for grade in grades}
+        grades = numbered(numbers)  # a command line gives them as text
+    limits.enforce("classes", len(grades), first.where)
+    return {first.table.key(spell(grade)): grade for grade in grades}
 
 
 def as_grades(given: Given, grades: dict[str, Any], *, ordered: bool, source: bool) -> Labels:
@@ -51,8 +42,8 @@ def as_grades(given: Given, grades: dict[str, Any], *, ordered: bool, source: bo
     unknown, shown = given.present & (codes < 0), listing(grades.values())
     known = sum(key in places for key in cells.words)
     if source and unknown.any() and (not known or (not ordered and 2 * known < len(cells.words))):
-        given.say("label_codes", unrelated_text(given, quoted(sorted(spellings)), shown))
-        return unrelated(given)
+        given.say("label_codes", labels.unrelated_text(given, quoted(sorted(spellings)), shown))
+        return labels.unrelated(given)
     if unknown.any() and (ordered or not source):
         rule = f"the grades are {shown}. Add it to order=, or correct it"
         raise given.table.refusal(given.column, given.rows[unknown], rule)
@@ -73,8 +64,3 @@ def _shared_scale(first: Given, others: Sequence[Given]) -> Any:
         and 2 * np.isin(own, scale).sum() >= min(len(own), len(scale))
     ]
     return np.unique(np.concatenate([own, *alike]))
-
-
-def _numbered(numbers: Any) -> list[Any]:
-    whole = (numbers == np.round(numbers)).all()
-    return [int(number) if whole else float(number) for number in numbers]

@@ -13,14 +13,7 @@ import pandas as pd
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, listing, suggest
 from taskscope.data import limits
-from taskscope.data.columns.reading import (
-    is_folder,
-    is_path,
-    only_table,
-    open_tables,
-    part_noun,
-    require_rows,
-)
+from taskscope.data.columns import reading
 from taskscope.data.columns.table import Table
 from taskscope.data.formats.arrow import is_arrow
 from taskscope.data.names import distinct_names, loose
@@ -57,13 +50,15 @@ def split_inputs(
     opener: Opener | None = None,
 ) -> tuple[list[Input], str | None]:
     """The target and then its sources, and the name of the task column if there is one."""
-    opener = opener or (lambda given, name, _: open_tables(given, settings, name=name, label=label))
+    opener = opener or (
+        lambda given, name, _: reading.open_tables(given, settings, name=name, label=label)
+    )
     if isinstance(data, Mapping) and data and all(map(_is_table, data.values())):
         raise InputError("Give the target's table first, and the other tables as the sources.")
     named = _named_sources(sources)
     name = None if task is not None or not named else "target"
     tables = opener(_with_index(data, label, task), name, 0)
-    if task is None and is_folder(data) and {"task", "image"} <= tables[0].dtypes.keys():
+    if task is None and reading.is_folder(data) and {"task", "image"} <= tables[0].dtypes.keys():
         task = "task"
     if task is not None:
         if named:
@@ -71,17 +66,17 @@ def split_inputs(
                 "Give either sources or task=, not both: with a task column, the sources are the "
                 "table's other tasks."
             )
-        table = only_table(tables, data)
-        require_rows(table)
+        table = reading.only_table(tables, data)
+        reading.require_rows(table)
         column = table.require(str(task), "to take the tasks from")
         return _by_column(table, column, target), column
     if len(tables) > 1:
         tables = _target_sheet_first(tables, data, target)
     elif target is not None:
         _refuse_target(tables[0], target, alone=not named)
-    if not is_path(data) or (len(tables) == 1 and target is not None):
+    if not reading.is_path(data) or (len(tables) == 1 and target is not None):
         tables[0].name = "target" if target is None else str(target)
-    require_rows(tables[0])
+    reading.require_rows(tables[0])
     return _by_table(tables, named, opener), None
 
 
@@ -101,13 +96,11 @@ def _with_index(data: Any, *wanted: str | None) -> Any:
 def _named_sources(sources: Any) -> list[tuple[str | None, Any]]:
     if sources is None:
         return []
-    named: list[tuple[str | None, Any]]
     if isinstance(sources, Mapping):
-        named = [(str(name), source) for name, source in sources.items()]
-    elif is_path(sources) or _is_table(sources) or not hasattr(sources, "__iter__"):
-        named = [(None, sources)]
+        named: list[tuple[str | None, Any]] = [(str(name), one) for name, one in sources.items()]
     else:
-        named = [(None, source) for source in sources]
+        alone = reading.is_path(sources) or _is_table(sources) or not hasattr(sources, "__iter__")
+        named = [(None, source) for source in ([sources] if alone else sources)]
     limits.enforce("sources", len(named), "The list of sources")
     return named
 
@@ -160,20 +153,17 @@ def _stacked(sources: Sequence[Table]) -> Table | None:
     if len(sources) < _MANY_FRAMES:
         return None
     first = sources[0]
-    if any(
-        one.folder or one.originals or one.remarks.notices() or one.dtypes != first.dtypes
-        for one in sources
-    ):
+    alike = all(one.dtypes == first.dtypes for one in sources)
+    if not alike or any(one.folder or one.originals or one.remarks.notices() for one in sources):
         return None
     frame = pd.concat([table.frame for table in sources], ignore_index=True)
-    return Table(
-        "sources", frame, Remarks("The sources' table"), first.settings, parts=tuple(sources)
-    )
+    remarks = Remarks("The sources' table")
+    return Table("sources", frame, remarks, settings=first.settings, parts=tuple(sources))
 
 
 def _target_sheet_first(tables: list[Table], data: Any, target: Any) -> list[Table]:
     """One task per sheet."""
-    names, noun = [table.name for table in tables], part_noun(tables[0])
+    names, noun = [table.name for table in tables], reading.part_noun(tables[0])
     if target is None:
         raise InputError(
             f"{data} has several {noun}s: {listing(names)}. Name the target's with target=, and "
@@ -244,12 +234,9 @@ def _by_column(table: Table, column: str, target: Any) -> list[Input]:
             f"Say which task in column {column!r} of {table.origin} matters, with target=. "
             f"Choose from {listing(names)}."
         )
-    place = _find_task(target, names)
-    if place is None:
+    if (place := _find_task(target, names)) is None:
         _refuse_column_as_target(table, target)
-        raise InputError(
-            f"{table.origin} has no task {str(target)!r} in column {column!r}. "
-            f"{suggest(target, names)}"
-        )
+        lacking = f"{table.origin} has no task {str(target)!r} in column {column!r}."
+        raise InputError(f"{lacking} {suggest(target, names)}")
     inputs = [Input(name, table, rows, 0) for name, rows in tasks.items()]
     return [inputs.pop(place), *inputs]

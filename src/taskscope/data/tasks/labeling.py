@@ -56,7 +56,7 @@ def given_labels(
         if request.kind == "survival" and table.look(column) == "date":
             if request.entry is None:
                 raise InputError(
-                    f"{table.origin}, column {column!r} has dates. Name the column of the dates "
+                    f"{table.where(column)} has dates. Name the column of the dates "
                     "from which time runs, with entry=."
                 )
             times = read_follow_up(table, column, request.entry)[1]
@@ -153,9 +153,8 @@ def positive_class(coding: Coding, labels: Sequence[Labels], request: Request) -
     if {FLAGS.get(key.casefold()) for key in keys} == {0, 1}:
         return int(FLAGS[keys[1].casefold()])
     enough = len(labels[0].values) >= _ROWS_THAT_NEED_TWO_LABELS
-    codes = np.concatenate(
-        [one.values for one in labels[: 1 if enough else None] if one.comparable]
-    )
+    judged = labels[:1] if enough else labels
+    codes = np.concatenate([one.values for one in judged if one.comparable])
     return int((codes == 1).sum() <= (codes == 0).sum())
 
 
@@ -178,9 +177,8 @@ def proxy_labels(
     sources, labeled = {found.name: found for found in inputs[1:]}, []
     for name, column in columns.items():
         if name not in sources:
-            raise InputError(
-                f"source_label= names {name!r}, which is no source. {suggest(name, sources)}"
-            )
+            hint = suggest(name, sources)
+            raise InputError(f"source_label= names {name!r}, which is no source. {hint}")
         found = sources[name]
         rows = found.rows if weights is None else found.rows[weights[found.offset + found.rows] > 0]
         reader = LabelReader(found.table, found.table.require(column, "to use as its label"))
@@ -195,8 +193,7 @@ def _coding_of_models(target: Given, classes: Sequence[Any], request: Request) -
     kind = request.kind or ("classification" if classes or words else "regression")
     if kind not in ("classification", "ordinal"):
         return Coding(kind, {}, {})
-    case = request.settings.match_case
-    keyed = {value_key(spell(one), match_case=case): one for one in request.order or classes}
+    keyed = {target.table.key(spell(one)): one for one in request.order or classes}
     if len(keyed := keyed or reading.target_classes(target)) < 2:
         raise _too_few(target, "no source says what the classes are")
     return Coding(kind, keyed, {})
@@ -237,23 +234,22 @@ def _has_labels(given: Given) -> bool:
 def _too_few(target: Given, why: str) -> InputError:
     count = int(target.present.sum())
     return InputError(
-        f"{target.table.origin}, column {target.column!r}: the target {target.task!r} has "
+        f"{target.where}: the target {target.task!r} has "
         f"{counted(count, 'labeled row') if count else 'no labels'}, and {why}. Label more rows, "
         "or check label=."
     )
 
 
 def _check_variation(given: Given, kind: Kind, classes: dict[str, Any]) -> None:
-    where = f"{given.table.origin}, column {given.column!r}"
     if len(given.distinct) == 1 or len(classes) == 1:
-        only = given.values[given.present][0]
+        only, noun = given.values[given.present][0], "class" if classes else "value"
         raise InputError(
-            f"{where}: the target {given.task!r} has only one {'class' if classes else 'value'}, "
+            f"{given.where}: the target {given.task!r} has only one {noun}, "
             f"{f'{only:g}' if given.numeric else repr(only)}, so there is nothing to learn. "
             "Add rows with other labels, or check label=."
         )
     if kind == "classification" and len(classes) == given.present.sum() > 20:
         raise InputError(
-            f"{where}: every row of the target has another label, so these are no classes. "
+            f"{given.where}: every row of the target has another label, so these are no classes. "
             "Check label=, or use kind='regression' for numbers."
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -44,6 +44,11 @@ class Given:
     def dtype(self) -> Any:
         """The column's type as it arrived."""
         return self.table.dtypes.get(self.column, self.values.dtype)
+
+    @property
+    def where(self) -> str:
+        """How messages name the column."""
+        return self.table.where(self.column)
 
     @cached_property
     def distinct(self) -> Array:
@@ -88,8 +93,7 @@ class LabelReader:
     ) -> None:
         """If `amounts` are wanted, a column with value labels gives its codes. `numbers` stand in
         for the column's cells."""
-        self._table, self._column = table, column
-        self._numbers = numbers
+        self._table, self._column, self._numbers = table, column, numbers
         self._cells: Cells | None = None
         if numbers is not None:
             return
@@ -110,15 +114,14 @@ class LabelReader:
                 values[np.isinf(values)] = np.nan
                 return Given(task, self._table, self._column, rows, values)
         assert self._cells is not None
-        words = Cells(self._cells.codes[rows], self._cells.words)
-        values = words.spread(np.array(words.words, dtype=object), None)
+        values = np.array([*self._cells.words, None], dtype=object)[self._cells.codes[rows]]
         return Given(task, self._table, self._column, rows, values)
 
 
 def target_classes(target: Given) -> dict[str, Any]:
     """The target's classes by their key, sorted, each spelled as the user first did."""
     cells, spellings = keyed(target)
-    limits.enforce("classes", len(cells.words), f"{target.table.origin}, column {target.column!r}")
+    limits.enforce("classes", len(cells.words), target.where)
     codes, firsts = np.unique(cells.codes, return_index=True)
     firsts = firsts[codes >= 0]
     if target.table.folder is None or target.table.dtypes[target.column].kind in "iub":
@@ -126,12 +129,15 @@ def target_classes(target: Given) -> dict[str, Any]:
         classes = pd.Series(column[target.rows[firsts]], dtype=column.dtype).tolist()
         classes = [label.strip() if isinstance(label, str) else label for label in classes]
     elif target.numeric:
-        numbers = target.values[firsts]
-        whole = (numbers == np.round(numbers)).all()
-        classes = [int(number) if whole else float(number) for number in numbers]
+        classes = numbered(target.values[firsts])
     else:
         classes = spellings
     return _sorted(dict(zip(cells.words, classes, strict=True)))
+
+
+def numbered(numbers: Array) -> list[Any]:
+    """Classes or grades as int if all are whole, and else as float."""
+    return list(map(int if (numbers == np.round(numbers)).all() else float, numbers))
 
 
 def shared_classes(typical: Given, target: Given, sources: Sequence[Given]) -> dict[str, Any]:
@@ -183,19 +189,14 @@ def as_amounts(given: Given, kind: Kind = "regression") -> Labels:
     raise given.table.refusal(given.column, given.rows[unread], rule)
 
 
-def as_classes(
-    given: Given, codes: dict[str, int], classes: dict[str, Any] | None = None
-) -> Labels:
+def as_classes(given: Given, codes: dict[str, int], classes: Collection[str] = ()) -> Labels:
     """Labels as the `codes` of their keys, to which classes not seen before are added."""
-    cells = keyed(given)[0]
-    cells = cells if classes is None else _matched_flags(given, cells, classes)
-    return _coded(given, cells, codes, comparable=True)
+    return _coded(given, _matched_flags(given, keyed(given)[0], classes), codes, comparable=True)
 
 
 def unrelated(given: Given) -> Labels:
     """Labels that mean something of their own."""
-    kind = "regression" if given.numeric and len(given.distinct) > 2 else None
-    if kind is None and not strays_among_numbers(given):
+    if not (given.numeric and len(given.distinct) > 2) and not strays_among_numbers(given):
         return _coded(given, keyed(given)[0], {}, comparable=False)
     amounts = source_amounts(given)
     return Labels(amounts.rows, amounts.values, "regression", comparable=False)
@@ -268,8 +269,7 @@ def remapped(given: Given, mapping: dict[str, Any], spare: set[str] | None = Non
 
     Labels that are all among the `spare` keys stay, unless the mapping covers every one of them.
     """
-    case = given.table.settings.match_case
-    by_key = {value_key(old, match_case=case): new for old, new in mapping.items()}
+    by_key = {given.table.key(old): new for old, new in mapping.items()}
     cells, spellings = keyed(given)
     own = set(cells.words)
     if own.isdisjoint(by_key) or (spare and own <= spare and not own <= by_key.keys()):
@@ -277,10 +277,8 @@ def remapped(given: Given, mapping: dict[str, Any], spare: set[str] | None = Non
     new = [by_key.get(key, word) for key, word in zip(cells.words, spellings, strict=True)]
     cells = cells.respelled([None if label in (None, "") else spell(label) for label in new])
     numbers = parse_numbers(cells.words).values
-    if np.isnan(numbers).any():
-        values = cells.spread(np.array(cells.words, dtype=object), None)
-    else:
-        values = cells.spread(numbers)
+    words = np.array(cells.words, dtype=object)
+    values = cells.spread(words, None) if np.isnan(numbers).any() else cells.spread(numbers)
     given.say("label_map", f"recoded the labels of {given.task!r} as label_map says.")
     return Given(given.task, given.table, given.column, given.rows, values)
 
@@ -296,7 +294,7 @@ def keyed(given: Given) -> tuple[Cells, list[str]]:
     """The labels as keys, and the first spelling of each key."""
     codes, distinct = pd.factorize(given.values)
     words = [spell(value) for value in distinct.tolist()]
-    keys = [value_key(word, match_case=given.table.settings.match_case) for word in words]
+    keys = list(map(given.table.key, words))
     if are_flags(words):  # "Y" and "yes" in one column are one class
         first: dict[float, str] = {}
         keys = [first.setdefault(FLAGS[key.casefold()], key) for key in keys]
@@ -308,10 +306,10 @@ def keyed(given: Given) -> tuple[Cells, list[str]]:
     return Cells(codes, words).respelled(keys), list(spellings.values())
 
 
-def _matched_flags(given: Given, cells: Cells, classes: dict[str, Any]) -> Cells:
+def _matched_flags(given: Given, cells: Cells, classes: Collection[str]) -> Cells:
     """Match yes and no to the target's spelling of them, such as True and False or 1 and 0."""
     own = set(cells.words)
-    if own <= classes.keys() or not (own | classes.keys()) <= FLAGS.keys():
+    if not classes or own <= set(classes) or not own.union(classes) <= FLAGS.keys():
         return cells
     by_truth = {FLAGS[key]: key for key in classes}
     matched = [by_truth.get(FLAGS[key], key) for key in cells.words]
@@ -334,7 +332,7 @@ def _is_shifted(own: set[str], wanted: set[str]) -> bool:
 
 def _coded(given: Given, cells: Cells, codes: dict[str, int], *, comparable: bool) -> Labels:
     """The labeled rows' class codes. New classes are added to `codes`, in sorted order."""
-    limits.enforce("classes", len(cells.words), f"{given.table.origin}, column {given.column!r}")
+    limits.enforce("classes", len(cells.words), given.where)
     for key in sorted(cells.words):
         codes.setdefault(key, len(codes))
     values = cells.spread(np.array([codes[key] for key in cells.words], dtype=np.intp), -1)

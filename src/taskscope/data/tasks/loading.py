@@ -34,6 +34,7 @@ __all__ = ["MIN_TARGET_ROWS", "Plan", "Request", "align_tasks", "load_tasks", "p
 
 # With a fifth of the rows ending in an event, this many are all censored once in a hundred.
 _ROWS_THAT_NEED_AN_EVENT = 20
+_Labeled = Sequence[tuple[Input, Labels]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +108,7 @@ def plan_tasks(
     input_rows = sum(len(table.frame) for table in tables)
     if groups is None and extra_labels:
         groups = np.arange(input_rows)
-    tasks = _cut_tasks(labeled, parts, plan.schema, features, request.untouched_sources)
+    tasks = _cut_tasks(labeled, parts, plan, features, request)
     tasks = [_with_columns(task, groups, times, outcomes) for task in tasks]
     unlabeled = replace(tasks.pop(1), events=None, competing=None) if len(waiting) else None
     tasks, counted_rows = _as_counted(tasks, tables, request)
@@ -161,21 +162,17 @@ def _as_counted(
 
 def _roles(table: Table, task_column: str | None, request: Request) -> list[str]:
     """The columns that hold labels or what goes with them, and the task column."""
-    named = [
-        ("label", request.label),
-        ("task", task_column),
-        *((keyword, getattr(request, keyword)) for keyword in COLUMN_OPTIONS),
-        *(("auxiliary", name) for name in request.auxiliary),
-    ]
+    named = [("label", request.label), ("task", task_column)]
+    named += [(keyword, getattr(request, keyword)) for keyword in COLUMN_OPTIONS]
+    named += [("auxiliary", name) for name in request.auxiliary]
     roles: dict[str, str] = {}
     for keyword, name in named:
-        if name is not None and (name := table.find(name) or name) in roles:
-            raise InputError(
-                f"{roles[name]}= and {keyword}= must be different columns of {table.origin}, but "
-                f"both are {name!r}."
-            )
-        if name is not None:
-            roles[name] = keyword
+        if name is None:
+            continue
+        if (name := table.find(name) or name) in roles:
+            rule = f"{roles[name]}= and {keyword}= must be different columns of {table.origin}"
+            raise InputError(f"{rule}, but both are {name!r}.")
+        roles[name] = keyword
     return list(roles)
 
 
@@ -191,13 +188,11 @@ def _usable(
         column = target.table.require(str(request.row_weight), "to take the weights from")
         rule = f"some row of the target {target.name!r} needs a weight above 0. Check row_weight="
         raise target.table.refusal(column, judged, rule)
-    return (
-        [replace(found, rows=found.rows[keep]) for found, keep in zip(inputs, kept, strict=True)],
-        [labels.take(keep) for labels, keep in zip(given, kept, strict=True)],
-    )
+    inputs = [replace(one, rows=one.rows[keep]) for one, keep in zip(inputs, kept, strict=True)]
+    return inputs, list(map(Given.take, given, kept))
 
 
-def _check_events(labeled: Sequence[tuple[Input, Labels]], events: Mask, request: Request) -> None:
+def _check_events(labeled: _Labeled, events: Mask, request: Request) -> None:
     """A few censored rows are a fair start if a source has events."""
     seen = [bool(events[found.offset + labels.rows].any()) for found, labels in labeled]
     few = request.fewest_labels < MIN_TARGET_ROWS
@@ -226,7 +221,7 @@ def _count_events(tasks: Sequence[Task], table: Table, column: str) -> None:
         table.remarks.add("events", f"counted {', and '.join(counts)}.", column)
 
 
-def _rows_by_table(labeled: Sequence[tuple[Input, Labels]]) -> dict[Table, Array]:
+def _rows_by_table(labeled: _Labeled) -> dict[Table, Array]:
     """For each table, the sorted positions of the rows that some task has a label for."""
     used = {found.table: np.zeros(len(found.table.frame), dtype=bool) for found, _ in labeled}
     for found, labels in labeled:
@@ -254,9 +249,7 @@ def _ignored(tables: Sequence[Table], names: Sequence[str]) -> list[str]:
     return columns
 
 
-def _align(
-    labeled: Sequence[tuple[Input, Labels]], schema: Sequence[Column], aside: Sequence[str]
-) -> list[Part]:
+def _align(labeled: _Labeled, schema: Sequence[Column], aside: Sequence[str]) -> list[Part]:
     """One part for each run of tasks in the same table, with the table's columns matched."""
     wanted = [column.name for column in schema]
     first = labeled[0][0].table
@@ -264,9 +257,8 @@ def _align(
     for table, tasks in groupby(labeled, key=lambda task: task[0].table):
         rows = np.concatenate([labels.rows for _, labels in tasks])
         table.split_pairs(wanted)
-        if table is first:
-            names = dict(zip(wanted, wanted, strict=True))
-        else:
+        names = dict(zip(wanted, wanted, strict=True))
+        if table is not first:
             names = _match_columns(table, wanted, [*first.dtypes, *aside])
         parts.append(Part(table, rows, names))
     return parts
@@ -295,40 +287,33 @@ def _match_columns(table: Table, wanted: Sequence[str], known: Sequence[str]) ->
 
 
 def _cut_tasks(
-    labeled: Sequence[tuple[Input, Labels]],
-    parts: Sequence[Part],
-    schema: Sequence[Column],
-    features: pd.DataFrame,
-    untouched_sources: bool,
+    labeled: _Labeled, parts: list[Part], plan: Plan, features: pd.DataFrame, request: Request
 ) -> list[Task]:
     """A task for each of `labeled`, whose rows follow each other in `features`."""
     tasks, start, target = [], 0, labeled[0][0]
+    schema, all_given = plan.schema, request.untouched_sources
     runs = groupby(labeled, key=lambda task: task[0].table)
     for part, (_, group) in zip(parts, runs, strict=True):
         own, run = features.iloc[start : start + len(part.rows)], list(group)
         start += len(part.rows)
         # The target's rows come first.
-        kept = sum(len(labels.rows) for one, labels in run if untouched_sources or one is target)
+        kept = sum(len(labels.rows) for one, labels in run if all_given or one is target)
         head, first, end = own.iloc[:kept], replace(part, rows=part.rows[:kept]), 0
         untouched = untouched_features(first, schema, head) if kept and schema else head
         for found, labels in run:
             rows = slice(end, end := end + len(labels.rows))
-            positions = found.offset + labels.rows
             cut = _rows(own, rows)
-            tasks.append(
-                Task(
-                    name=found.name,
-                    features=cut,
-                    untouched=cut if untouched is head or end > kept else _rows(untouched, rows),
-                    kind=labels.kind,
-                    labels=labels.values,
-                    comparable=labels.comparable,
-                    positions=positions,
-                    groups=None,
-                    times=None,
-                    offset=found.offset + found.skipped,
-                )
+            task = Task(
+                name=found.name,
+                features=cut,
+                untouched=cut if untouched is head or end > kept else _rows(untouched, rows),
+                kind=labels.kind,
+                labels=labels.values,
+                comparable=labels.comparable,
+                positions=found.offset + labels.rows,
+                offset=found.offset + found.skipped,
             )
+            tasks.append(task)
     return tasks
 
 
@@ -339,9 +324,7 @@ def _with_columns(
     columns = {"groups": groups, "times": times, "weights": outcomes.weights}
     if task.comparable:
         columns |= vars(outcomes)
-    own: dict[str, Any] = {
-        name: values[task.positions] for name, values in columns.items() if values is not None
-    }
+    own: dict[str, Any] = {k: one[task.positions] for k, one in columns.items() if one is not None}
     if "events" in own:
         own["events"], own["competing"] = own["events"] == EVENT, own["events"] == COMPETING
     if "trials" in own and len(task.labels):

@@ -36,9 +36,8 @@ def find_label_codes(given: Sequence[Given], request: Request) -> tuple[float, .
     codes = missing_codes(values, grades=request.kind == "ordinal")
     for one in numeric[:50]:  # a source in other units may span the code
         if one.present.sum() >= 20:
-            codes += [
-                c for c in missing_codes(one.values) if abs(c) > 900 and (one.values == c).sum() > 2
-            ]
+            large = (code for code in missing_codes(one.values) if abs(code) > 900)
+            codes += [code for code in large if (one.values == code).sum() > 2]
     codes = np.setdiff1d(codes, kept).tolist()
     doubts = [spike(values[~np.isin(values, codes)])]
     if request.kind == "survival":  # as for a row whose event never came
@@ -49,7 +48,7 @@ def find_label_codes(given: Sequence[Given], request: Request) -> tuple[float, .
         if code is not None and code not in kept:
             one = next(one for one in numeric if code in one.values)
             raise InputError(
-                f"{one.table.origin}, column {one.column!r} is {code:.10g} in "
+                f"{one.where} is {code:.10g} in "
                 f"{(one.values == code).sum():,} rows, which may be a label or a code for a "
                 f"missing one. Say which with not_missing={code:.10g} or missing={code:.10g}."
             )
@@ -91,8 +90,7 @@ def with_codes(
         values, name, end = numbers[:, place], names[place], 0
         found[name] = tuple(np.setdiff1d(missing_codes(values), kept).tolist())
         for part in parts if found[name] else ():
-            if own := np.intersect1d(
-                found[name], values[end : (end := end + len(part.rows))]
-            ).tolist():
+            rows = slice(end, end := end + len(part.rows))
+            if own := np.intersect1d(found[name], values[rows]).tolist():
                 part.table.remarks.add("missing_code", read_as_missing(own), part.names[name])
     return tuple(replace(c, codes=found[c.name]) if c.name in found else c for c in schema)

@@ -111,9 +111,9 @@ def usable_rows(found: Input, labels: Given, outcomes: Outcomes, request: Reques
             raise found.table.refusal(column, found.rows[impossible], rule)
         leave_out(unexposed, request.exposure, "no_exposure", "whose exposure is 0")
     if outcomes.trials is not None:
-        successes = (
-            labels.values if labels.numeric else found.table.numbers(labels.column)[0][found.rows]
-        )
+        successes = labels.values
+        if not labels.numeric:
+            successes = found.table.numbers(labels.column)[0][found.rows]
         if (impossible := keep & (successes > outcomes.trials[positions])).any():
             rule = f"that is more than its trials in {request.trials!r}. Correct one of them"
             raise found.table.refusal(labels.column, found.rows[impossible], rule)

@@ -12,15 +12,7 @@ import numpy as np
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError
-from taskscope.data.columns.looks import (
-    FEW_VALUES,
-    Look,
-    are_codes,
-    are_dates,
-    are_numbers,
-    are_pairs,
-    look_of,
-)
+from taskscope.data.columns import looks
 from taskscope.data.columns.table import Table, is_numeric
 from taskscope.data.formats import images
 from taskscope.data.names import match_names
@@ -47,6 +39,7 @@ _POSTCODE = re.compile(r"(?i:(?:.*[\W_])?(?:(?:zip|post|postal)[\W_]?code|zip|pl
 _DATED = re.compile(r"(?:(?<![A-Za-z])(?i:date|datum|fecha|dob)|(?<=[a-z])Date)(?![a-z])")
 # These count rows or steps, so where they repeat, their order means something.
 _COUNTERS = re.compile(r"(?i:index|idx|row|no\.?|nr\.?|#)")
+_NAMED_FORMS: tuple[Form, ...] = ("number", "category", "text", "image")
 _SAMPLE = 300
 _TIES = 12  # measurements avoid so many ties with chance exp(-12)
 
@@ -93,13 +86,8 @@ def infer_schema(
     """The features among the target's columns `names`. `labeled` are the rows that teach."""
     target, settings = inputs[0].table, inputs[0].table.settings
     named: dict[str, Form] = {}
-    options: dict[Form, tuple[str, ...]] = {
-        "number": settings.numeric,
-        "category": settings.categorical,
-        "text": settings.text,
-        "image": settings.image,
-    }
-    for asked, given in options.items():
+    options = settings.numeric, settings.categorical, settings.text, settings.image
+    for asked, given in zip(_NAMED_FORMS, options, strict=True):
         named |= {target.require(name, f"to read as {asked}"): asked for name in given}
     tables = dict.fromkeys(found.table for found in inputs)
     matched = {table: match_names(list(target.dtypes), list(table.dtypes)) for table in tables}
@@ -157,34 +145,33 @@ def _guess(
     return [Column(name, look)]
 
 
-def _look_in_all_tables(column: _Candidate) -> Look:
+def _look_in_all_tables(column: _Candidate) -> looks.Look:
     """A source whose values have nothing in common with the target's is not asked."""
-    looks = {table: table.look(own, open_ends=True) for table, own in column.own_names.items()}
-    filled = {table: own for table, own in column.own_names.items() if looks[table] != "empty"}
+    by_table = {table: table.look(own, open_ends=True) for table, own in column.own_names.items()}
+    filled = {table: own for table, own in column.own_names.items() if by_table[table] != "empty"}
     if not filled:
         return "empty"
-    first, seen = next(iter(filled)), {looks[table] for table in filled}
-    look = looks[first]
+    first, seen = next(iter(filled)), {by_table[table] for table in filled}
+    look = by_table[first]
     if first.is_categorical(filled[first]) and look != "flag":
         return "words"
     if (len(seen) == 1 and look != "words") or seen == {"number", "flag"}:
         return look
     samples = {table: _sample(table, own) for table, own in filled.items()}
     if look == "flag" or set(samples[first]) <= {"0", "1"}:
-        worded = (word for table in filled if looks[table] == "words" for word in samples[table])
+        worded = (word for table in filled if by_table[table] == "words" for word in samples[table])
         if any(value_key(word) in FLAGS for word in worded):
             return "words"
-    asked = {
-        table: filled[table]
-        for table, words in samples.items()
-        if are_numbers(words).any() or are_dates(words).any()
-    }
+    typed = (
+        t for t, w in samples.items() if looks.are_numbers(w).any() or looks.are_dates(w).any()
+    )
+    asked = {table: filled[table] for table in typed}
     if look == "flag" or first not in asked:
         return look
-    if any(looks[table] == "words" and are_codes(samples[table]) for table in asked):
+    if any(by_table[table] == "words" and looks.are_codes(samples[table]) for table in asked):
         return "words"
     words = _count_words(asked, numbers=10 * _SAMPLE)
-    pooled = look_of(list(words), np.array(list(words.values())), open_ends=True)
+    pooled = looks.look_of(list(words), np.array(list(words.values())), open_ends=True)
     if pooled == "words" and look == "date":
         return "date"
     return "number" if pooled == "words" and _is_measured_in_target(column) else pooled
@@ -210,7 +197,7 @@ def _is_measured_in_target(column: _Candidate) -> bool:
     cells = column.target.cells(column.name)
     codes = np.setdiff1d(cells.codes[column.inputs[0].rows], [-1])[:_SAMPLE]
     own = [cells.words[code] for code in codes.tolist()]
-    return len(own) > FEW_VALUES and bool(are_numbers(own).all())
+    return len(own) > looks.FEW_VALUES and bool(looks.are_numbers(own).all())
 
 
 def _are_day_numbers(column: _Candidate) -> bool:
@@ -277,7 +264,7 @@ def _guess_words(column: _Candidate, *, alone: bool, keep_constant: bool) -> lis
     if len(words) <= 1 and not (alone or keep_constant) and (target.cells(name).codes >= 0).all():
         column.say("constant_column", "left out, being the same in every row.")
         return []
-    if are_pairs(words, np.array(list(column.words.values()))):
+    if looks.are_pairs(words, np.array(list(column.words.values()))):
         first, second = f"{name}[0]", f"{name}[1]"
         text = f"read values such as 120/80 as two numbers, {first!r} and {second!r}"
         column.say("pairs", f"{text}; categorical= overrides.")

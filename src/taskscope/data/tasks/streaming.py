@@ -49,8 +49,7 @@ def load_sampled(
     if obstacle and cells <= _CELLS_TO_READ_WHOLE:
         return align_tasks(*request.split(data, sources), request)
 
-    places, streams, offset = [], list[Stream](), 0
-    offsets = {}
+    places, streams, offsets, offset = [], list[Stream](), {}, 0
     target = _cut_out(inputs[0], tasks.target.positions)
     names = tuple(found.name for found in inputs)
     again = replace(request, ignore=(), auxiliary=())
@@ -99,9 +98,8 @@ class _Reader:
     def read(self, frame: pd.DataFrame, wanted: Mask, origin: str, places: Array) -> TaskSet:
         """Positions count from the batch's first row."""
         settings, own = self.request.settings, self.target.table
-        table = make_table(
-            RawTable("batch", frame, Remarks(origin, self.name), own.folder), settings
-        )
+        raw = RawTable("batch", frame, Remarks(origin, self.name), own.folder)
+        table = make_table(raw, settings)
         table.assumed, table.places = self.conventions, places
         parts = {self.name or "": np.arange(len(frame))}
         if not all(table.find(name) for name in (self.request.label, self.task_column) if name):
@@ -153,28 +151,21 @@ class _Sampler:
 
     def open(self, data: Any, name: str | None, sources: int) -> list[Table]:
         """`sources` counts the tables beside the target's, and is 0 for that one."""
-        request = self.request
-        dataset = None
-        if is_path(data) and (sources or request.task is not None):
-            dataset = find_dataset(as_path(data))
-        table = self._sample(dataset, as_path(data), sources) if dataset else None
-        if table is None:
-            tables = open_tables(data, request.settings, name=name, label=request.label)
-            self.offset += sum(len(table.frame) for table in tables)
-            return tables
-        self.offset += self.sampled[table][0].rows
-        return [table]
+        request, path = self.request, as_path(data) if is_path(data) else None
+        dataset = find_dataset(path) if path and (sources or request.task is not None) else None
+        if path and dataset and (table := self._sample(dataset, path, sources)):
+            self.offset += dataset.rows
+            return [table]
+        tables = open_tables(data, request.settings, name=name, label=request.label)
+        self.offset += sum(len(table.frame) for table in tables)
+        return tables
 
     def _sample(self, dataset: Dataset, path: Path, sources: int) -> Table | None:
         """None if all rows are needed, or if a column is absent, which reading will explain."""
         request, seed, offset = self.request, self.seed, self.offset
         label, task = self._column(dataset, request.label), self._column(dataset, request.task)
-        most_sources = sources or limits.limit("sources")
-        if (
-            not label
-            or (request.task and not task)
-            or sampling_rate(dataset.rows, most_sources) == 1
-        ):
+        small = sampling_rate(dataset.rows, sources or limits.limit("sources")) == 1
+        if small or not label or (request.task and not task):
             return None
         seen = [label, task] if task else [label]
 
@@ -259,9 +250,6 @@ def _renumbered(tasks: TaskSet, places: Array) -> TaskSet:
     def renumbered(task: Task) -> Task:
         return replace(task, positions=places[task.positions])
 
-    return replace(
-        tasks,
-        target=renumbered(tasks.target),
-        sources=tuple(map(renumbered, tasks.sources)),
-        unlabeled=tasks.unlabeled and renumbered(tasks.unlabeled),
-    )
+    target, *sources = map(renumbered, (tasks.target, *tasks.sources))
+    unlabeled = tasks.unlabeled and renumbered(tasks.unlabeled)
+    return replace(tasks, target=target, sources=tuple(sources), unlabeled=unlabeled)

@@ -7,10 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError
 from taskscope.data.columns.table import Table
-from taskscope.data.remarks import quoted
-from taskscope.data.values.cells import value_key
 
 
 def read_groups(tables: Sequence[Table], group: str) -> Array:
@@ -25,7 +22,7 @@ def read_groups(tables: Sequence[Table], group: str) -> Array:
             parts.append(np.full(len(table.frame), -1))
             continue
         cells = table.cells(name)
-        keys = [value_key(word, match_case=table.settings.match_case) for word in cells.words]
+        keys = map(table.key, cells.words)
         codes = np.array([known.setdefault(key, len(known)) for key in keys], dtype=np.intp)
         parts.append(cells.spread(codes, -1))
         if (parts[-1] < 0).any():
@@ -39,14 +36,16 @@ def read_groups(tables: Sequence[Table], group: str) -> Array:
 def read_times(tables: Sequence[Table], time: str) -> Array:
     """A time for every input row: days for dates, numbers as they are, NaN where missing."""
     dated = tables[0].look(tables[0].require(time, "to order rows by")) == "date"
-    parts = []
-    for table in tables:
-        name = table.require(time, "to order rows by")
-        values, strays = table.dates(name) if dated else table.numbers(name)
-        if strays:
-            raise InputError(
-                f"{table.origin}, column {name!r} has {quoted(strays)}, but time= needs dates in "
-                "every table or numbers in every table. Correct them, or name them with missing=."
-            )
-        parts.append(np.where(np.isfinite(values), values, np.nan))
-    return np.concatenate(parts)
+    return np.concatenate([times_in(t, t.require(time, "to order rows by"), dated) for t in tables])
+
+
+def times_in(table: Table, name: str, dated: bool) -> Array:
+    """One table's times, which are dates if the target's are."""
+    values, strays = table.dates(name) if dated else table.numbers(name)
+    if strays:
+        rule = (
+            "time= needs dates in every table or numbers in every table. Correct it, or name it "
+            "with missing="
+        )
+        raise table.refusal(name, np.flatnonzero(table.cells(name).holds(strays)), rule)
+    return np.where(np.isfinite(values), values, np.nan)

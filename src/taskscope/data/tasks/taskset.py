@@ -34,12 +34,6 @@ class Column:
     numbered: bool = False  # a category or date written as numbers, as an estimator gets it
     codes: tuple[float, ...] = ()  # numbers such as -999 that stand for a missing value
 
-    def __setstate__(self, state: dict[str, Any] | list[Any]) -> None:
-        """Pickles of the first release hold a list of the first four fields."""
-        if isinstance(state, list):
-            state = dict(zip(("name", "form", "strays", "encoder"), state, strict=True))
-        self.__dict__.update(state)
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Task:
@@ -62,8 +56,8 @@ class Task:
     positions: Array
     # Integer codes, equal for one person's rows in every task. Auxiliary labels on the same rows
     # always have them: without `group=`, each input row is a group.
-    groups: Array | None
-    times: Array | None  # float64, in one unit across tasks
+    groups: Array | None = None
+    times: Array | None = None  # float64, in one unit across tasks
     offset: int = 0  # input rows before its table's first, so `positions - offset` are rows there
     weights: Array | None = None  # float64 above 0, as given
     exposure: Array | None = None  # float64 above 0, for counts and amounts

@@ -140,8 +140,5 @@ def flag_spellings(own: Collection[str], others: Collection[str | None]) -> dict
         return {}
     theirs = [key for key in others if key and key.casefold() in FLAGS]
     by_truth = {FLAGS[key.casefold()]: key for key in theirs}
-    return (
-        {key: by_truth[FLAGS[key.casefold()]] for key in own}
-        if len(theirs) == len(by_truth) == 2
-        else {}
-    )
+    both = len(theirs) == len(by_truth) == 2
+    return {key: by_truth[FLAGS[key.casefold()]] for key in own if both}

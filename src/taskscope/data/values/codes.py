@@ -84,13 +84,8 @@ def scale_of(labels: Mapping[Any, str], kept: Collection[str]) -> list[str]:
     answers = {code: label for code, label in labels.items() if not NO_ANSWER.match(label)}
     numbers = [code for code in answers if not isinstance(code, str)]
     codes = missing_codes(np.array(numbers, dtype=float), grades=True)
-    return list(
-        dict.fromkeys(
-            label
-            for code, label in labels.items()
-            if (code in answers and code not in codes) or label in kept
-        )
-    )
+    grades = answers.keys() - set(codes)
+    return list(dict.fromkeys(one for code, one in labels.items() if code in grades or one in kept))
 
 
 def read_as_missing(codes: Sequence[float]) -> str:

@@ -14,14 +14,9 @@ from taskscope.core.arrays import Array
 ORDERS = ("dmy", "mdy", "ymd")
 _EPOCH = date(1970, 1, 1).toordinal()
 _SPREADSHEET_EPOCH = 25_569  # the serial number of 1970-01-01
-_MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
-_MONTHS = {
-    spelling: number
-    for number, name in enumerate(_MONTH_NAMES.split(), 1)
-    for spelling in (name, name[:3])
-} | {"sept": 9}
+_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:letters]: k for k, name in enumerate(_NAMES.split(), 1) for letters in (3, None)}
+_MONTHS["sept"] = 9
 _PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 is_birth = re.compile(r"(?i)birth|born|(?<![a-z])(d\W?o\W?b|b_?da[yt]|geb)|naiss|na[cs]+im").search
 _DEADLINE = re.compile(r"(?i)expir|matur|(?<![a-z])due")
@@ -75,9 +70,8 @@ def century_end(days: Array, name: str) -> float:
     if is_birth(name):
         return today + 1
     past = days[days <= today + 1]
-    first, last = (
-        (past.min() + 36_525, past.max()) if len(past) else (_day("2069", "1", "1"), today)
-    )
+    first = past.min() + 36_525 if len(past) else _day("2069", "1", "1")
+    last = past.max() if len(past) else today
     ends = np.r_[last, ahead, first]
     widest = int(np.diff(ends).argmax())
     return float(ends[widest : widest + 2].mean()) if widest < len(ahead) else np.inf
@@ -119,11 +113,8 @@ def _readings(first: str, second: str, third: str | None, mark: str) -> dict[str
         return dict.fromkeys(ORDERS, _day(third, second, first))
     if mark == " ":
         return {}
-    return {
-        "dmy": _day(third, second, first),
-        "mdy": _day(third, first, second),
-        "ymd": _day(first, second, third),
-    }
+    days = _day(third, second, first), _day(third, first, second), _day(first, second, third)
+    return dict(zip(ORDERS, days, strict=True))
 
 
 def _day(year: str, month: str, day: str) -> float:

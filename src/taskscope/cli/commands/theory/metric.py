@@ -4,7 +4,6 @@ from pathlib import Path
 
 from taskscope.cli import options as o
 from taskscope.cli.output import check_out, emit
-from taskscope.cli.reading import ReadFlags, keywords
 from taskscope.core.errors import InputError, suggest
 
 
@@ -18,7 +17,7 @@ def metric(
     threshold: list[float] | None = None,
     out: Path | None = None,
     json: o.Json = False,
-    reading: ReadFlags | None = None,
+    reading: o.ReadFlags | None = None,
 ) -> None:
     """Predict the sign of transfer from each task's accuracy when trained alone.
 
@@ -46,7 +45,7 @@ def metric(
     from taskscope.report.pages.theory.metric import summary, with_calls
     from taskscope.theory import accuracy_metric
 
-    frame, notes = read_table(pairs, **keywords(reading))
+    frame, notes = read_table(pairs, **o.keywords(reading))
     columns = []
     for name in [target_score, source_score, *filter(None, [gain])]:
         if name not in frame:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from taskscope.cli import options as o
 from taskscope.cli.output import check_out, emit, warn
-from taskscope.cli.reading import ReadFlags, keywords
 from taskscope.core.errors import InputError
 
 
@@ -20,7 +19,7 @@ def prior(
     tolerance: float = 1e-9,
     out: Path | None = None,
     json: o.Json = False,
-    reading: ReadFlags | None = None,
+    reading: o.ReadFlags | None = None,
 ) -> None:
     """The prior from which data can teach the most, for a coin or for your own models.
 
@@ -61,8 +60,8 @@ def prior(
             raise InputError("Tosses describe a coin. Give either those or a table, not both.")
         from taskscope.cli.likelihoods import read_likelihood
 
-        second = read_likelihood(likelihood, keywords(reading))
-        first = None if given is None else read_likelihood(given, keywords(reading))
+        second = read_likelihood(likelihood, o.keywords(reading))
+        first = None if given is None else read_likelihood(given, o.keywords(reading))
         warn(second.notes + (first.notes if first else ()), kind="note")
         result = reference_prior(
             second.probabilities,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from taskscope.cli import options as o
-from taskscope.cli.output import Flag, check_out, emit
+from taskscope.cli.output import check_out, emit
 from taskscope.cli.sweeps import read_sweeps
 from taskscope.core.errors import InputError
 
@@ -34,16 +34,16 @@ def sgd(
     relatedness: float | None = None,
     task_weights: PerTask = None,
     pretrain_steps: int | None = None,
-    best: Flag = False,
+    best: o.Flag = False,
     vary: list[str] | None = None,
-    together: Flag = False,
+    together: o.Flag = False,
     dimension: int | None = None,
     runs: int | None = None,
     batch_size: int | None = None,
-    isotropic: Flag = False,
+    isotropic: o.Flag = False,
     hidden: int | None = None,
-    minima: Flag = False,
-    kernels: Flag = False,
+    minima: o.Flag = False,
+    kernels: o.Flag = False,
     method: Literal["auto", "adjoint", "whitened"] = "auto",
     paths: int | None = None,
     replicates: int = 8,

@@ -15,9 +15,7 @@ def sharing(
     covariate_shift: float = 1.0,
     ridge: float = 0.0,
     runs: int = 30,
-    seed: o.Seed = 0,
-    jobs: o.Jobs = None,
-    scheduler: o.Scheduler = None,
+    run: o.RunFlags | None = None,
     out: Path | None = None,
     json: o.Json = False,
 ) -> None:

@@ -20,9 +20,7 @@ def teacher(
     teacher: Literal["linear", "relu"] = "linear",
     student: Literal["linear", "relu"] = "linear",
     runs: int = 5,
-    seed: o.Seed = 0,
-    jobs: o.Jobs = None,
-    scheduler: o.Scheduler = None,
+    run: o.RunFlags | None = None,
     out: Path | None = None,
     json: o.Json = False,
 ) -> None:

@@ -6,10 +6,13 @@ its format, and reads that as a saved file is read.
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import json
 from typing import Any
 
+from taskscope.data.encoding import Encoder
+from taskscope.data.tasks import Column
 from taskscope.engine.likelihoods import LIKELIHOODS
 from taskscope.model import model
 from taskscope.model.storage.schema import Document, read_model, write_model
@@ -38,6 +41,20 @@ def __getattr__(name: str) -> type:
 
 class _Fields:
     pass
+
+
+def _filled_in(self: Any, state: dict[str, Any] | list[Any]) -> None:
+    """Fields that came later get their defaults. Release 0.1 wrote a column's as a list."""
+    fields = dataclasses.fields(self)
+    if isinstance(state, list):
+        state = {field.name: value for field, value in zip(fields, state, strict=False)}
+    vars(self).update(
+        vars(type(self)(**{f.name: state[f.name] for f in fields if f.name in state}))
+    )
+
+
+# These two kept their place. An old pickle names a class above first, and so imports this module.
+Encoder.__setstate__ = Column.__setstate__ = _filled_in  # type: ignore[attr-defined]
 
 
 class AveragedModel(model.AveragedModel):

@@ -12,13 +12,6 @@ from taskscope.report.terminal import shorten, wrap
 _ROWS_NAMED, _COLUMNS_SHOWN, _CELL_WIDTH = 30, 6, 40
 
 
-def summary(choice: Choice) -> str:
-    """What was chosen, the expected gain and the first rows' positions, as text."""
-    named = ", ".join(map(str, choice.rows[:_ROWS_NAMED]))
-    named += ", ..." * (len(choice.rows) > _ROWS_NAMED)
-    return "\n".join(map(wrap, [_chosen(choice), _gain(choice), f"Positions, from 0: {named}"]))
-
-
 def page(choice: Choice) -> Page:
     """The chosen rows, best first, with why each was chosen and its first columns."""
     features = choice.table().drop(columns=choice.label)
@@ -35,6 +28,8 @@ def page(choice: Choice) -> Page:
     page.section("The rows, best first").table(
         ["Position, from 0", "Chosen", *shown], rows, caption
     )
+    named = ", ".join(map(str, choice.rows[:_ROWS_NAMED])) + ", ..." * (len(rows) > _ROWS_NAMED)
+    page.print(wrap(f"Positions, from 0: {named}"))
     page.section().folded("Notes").notes(choice.notes)
     return page
 

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from taskscope.advice.survey.result import Survey
+from taskscope.core.errors import first_few
 from taskscope.report.cells import Noted, Rows, Scale
 from taskscope.report.numbers import chance_text, count, gain, number, percent, span
 from taskscope.report.page import Page, as_text
@@ -134,9 +135,7 @@ def _groups(result: Survey, most: int | None = None) -> list[list[str]]:
     """For each group, then for the tasks in none: a title, the mean gain within, and the names."""
 
     def listed(names: list[str]) -> str:
-        shown = [shorten(name, 40) for name in names[:most]]
-        more = len(names) - len(shown)
-        return ", ".join(shown) + (f" and {more} more" if more else "")
+        return first_few([shorten(name, 40) for name in names], most or len(names))
 
     rows = []
     for place, group in enumerate(map(list, result.groups), 1):

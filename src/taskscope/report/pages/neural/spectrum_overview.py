@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from taskscope.theory.spectra.probe import Redundancy
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Overview:
     _page: ClassVar[str] = "neural.spectrum_overview"
 
