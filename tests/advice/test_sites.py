@@ -132,12 +132,12 @@ def test_a_sites_validation_is_that_of_a_model_that_never_saw_it():
     rows = data[data["site"] == "j"]
     model = ts.survey(data.drop(rows.index), label="y", task="site").model
     with pytest.warns(UserWarning, match="new site"):
-        risks = model.predict_proba(rows)[:, 1]
-    labels = rows["y"] == "well"
+        risks = model.predict_proba(rows)[:, 0]
+    labels = rows["y"] == "ill"  # the rarer class, which the survey is about
     assert found.loc["auc", "value"] == pytest.approx(roc_auc_score(labels, risks), abs=0.02)
     ratio = found.loc["observed_over_expected", "value"]
     assert ratio == pytest.approx(labels.sum() / risks.sum(), rel=0.04)
-    assert ratio < 0.9
+    assert ratio > 1 / 0.9
 
 
 def test_the_meta_analysis_is_that_of_statsmodels():
