@@ -1,5 +1,8 @@
 import gc
+import io
+import multiprocessing
 import os
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -22,6 +25,29 @@ def real_data():
     if not (folder / "suite.json").exists():
         pytest.skip("the real tables are not here; set TASKSCOPE_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def demo_run(tmp_path_factory):
+    """The folder that `taskscope demo` wrote, not to be changed, and its stdout and stderr."""
+    from taskscope.cli.app import main
+
+    out, err, home = io.StringIO(), io.StringIO(), tmp_path_factory.mktemp("demo")
+    with chdir(home), redirect_stdout(out), redirect_stderr(err):
+        main(["demo"])
+    return home / "taskscope-demo", out.getvalue(), err.getvalue()
+
+
+@pytest.fixture(scope="session")
+def start_method():
+    """Of new processes. With a fork server, only the first spends seconds on imports."""
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return "spawn"
+    from multiprocessing import forkserver
+
+    forkserver.set_forkserver_preload(["distributed", "taskscope.advice.advising", "sklearn.base"])
+    forkserver.ensure_running()
+    return "forkserver"
 
 
 @pytest.fixture

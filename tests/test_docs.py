@@ -13,8 +13,6 @@ from pathlib import Path
 import pytest
 import sklearn
 
-from taskscope.cli.app import main
-
 ROOT = Path(__file__).parents[1]
 PAGES = sorted((ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(
@@ -53,16 +51,9 @@ def cheaper(arguments):
     return arguments
 
 
-@pytest.fixture(scope="module")
-def demo_folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("docs") / "taskscope-demo"
-    main(["demo", "--out", str(folder)])
-    return folder
-
-
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.stem)
-def test_the_examples_run(page, demo_folder, run_cli, tmp_path, monkeypatch):
-    shutil.copytree(demo_folder, tmp_path / demo_folder.name)
+def test_the_examples_run(page, demo_run, run_cli, tmp_path, monkeypatch):
+    shutil.copytree(demo_run[0], tmp_path / "taskscope-demo")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}
     with sklearn.config_context():  # undoes what an example sets

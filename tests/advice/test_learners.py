@@ -29,9 +29,13 @@ STACKED = pd.concat([f.assign(site=k) for k, f in {"t": TARGET, **SOURCES}.items
 X, Y, SITE = STACKED.drop(columns=["y", "site"]), STACKED["y"], STACKED["site"]
 
 
-def test_a_pipeline_gets_verdicts_weights_and_a_model_that_pickles(tmp_path):
+@pytest.fixture(scope="module")
+def advice():
     estimator = make_pipeline(StandardScaler(), LinearRegression())
-    advice = ts.advise(TARGET, SOURCES, label="y", estimator=estimator)
+    return ts.advise(TARGET, SOURCES, label="y", estimator=estimator)
+
+
+def test_a_pipeline_gets_verdicts_weights_and_a_model_that_pickles(advice, tmp_path):
     assert advice.sources.loc["shifted", "chance"] > 0.9
     assert advice.sources.loc["reversed", ["verdict", "weight"]].tolist() == ["hurts", 0]
     assert squared_error(pickle.loads(pickle.dumps(advice.model)), UNSEEN) < 1.2
@@ -43,9 +47,7 @@ def test_a_pipeline_gets_verdicts_weights_and_a_model_that_pickles(tmp_path):
 
 
 @pytest.mark.xfail(reason="At 30 labels the interval of this gain still reaches below 0.")
-def test_a_large_twin_is_said_to_help_a_pipeline():
-    estimator = make_pipeline(StandardScaler(), LinearRegression())
-    advice = ts.advise(TARGET, SOURCES, label="y", estimator=estimator)
+def test_a_large_twin_is_said_to_help_a_pipeline(advice):
     assert advice.sources.loc["shifted", "verdict"] == "helps"
 
 

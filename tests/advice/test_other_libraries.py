@@ -37,7 +37,11 @@ from taskscope.advice.estimator.fitting import _weighable, fit_estimator
 
 QUICK = {"n_estimators": 3, "learning_rate": 1.0}
 BOOSTERS = {
-    "lightgbm": (LGBMRegressor, LGBMClassifier, {"verbose": -1, "min_child_samples": 2}),
+    "lightgbm": (
+        LGBMRegressor,
+        LGBMClassifier,
+        {"verbose": -1, "min_child_samples": 2, "n_jobs": 1},
+    ),
     "xgboost": (XGBRegressor, XGBClassifier, {"n_jobs": 1}),
     "catboost": (
         CatBoostRegressor,

@@ -7,15 +7,13 @@ import taskscope as ts
 
 
 def test_the_demo_is_the_ordinary_command_on_the_table_that_it_writes(
-    run_cli, tmp_path, monkeypatch
+    run_cli, demo_run, monkeypatch
 ):
-    monkeypatch.chdir(tmp_path)
-    status, out, err = run_cli("demo")
-    folder = tmp_path / "taskscope-demo"
+    folder, out, err = demo_run
+    monkeypatch.chdir(folder.parent)
     advice = json.loads((folder / "advice.json").read_text())
     actions = {source["name"]: source["action"] for source in advice["sources"]}
 
-    assert status == 0
     assert out.startswith(advice["recommendation"])
     assert "Hadi Fanaee-T" in err
     assert (actions["summer-workdays"], actions["fall-weekends"]) == ("use", "adapt")

@@ -21,7 +21,7 @@ from taskscope.data.formats import parquet
 from taskscope.data.tasks import sampling
 from tests.advice.made import OUTCOMES, SLOPES, outcome, table
 
-distributed = pytest.importorskip("distributed")
+dask, distributed = map(pytest.importorskip, ("dask", "distributed"))
 
 LOOPBACK = {
     "host": "127.0.0.1",
@@ -29,29 +29,45 @@ LOOPBACK = {
     "worker_dashboard_address": "127.0.0.1:0",
     "silence_logs": 50,
 }
+START = "distributed.worker.multiprocessing-method"
+UNWATCHED = {  # no dashboard reads these, and they keep an idle cluster busy
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+}
 ROLES = {"label": "y", "task": "site", "target": "bern"}
 
 
 @pytest.fixture(scope="module")
-def client():
+def client(start_method):
     with (
+        dask.config.set({START: start_method, **UNWATCHED}),
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as local,
         distributed.Client(local, set_as_default=False) as connected,
     ):
         yield connected
 
 
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(sampling, "_ROWS_OF_ALL_SOURCES", 2400)
+@pytest.fixture(scope="module")
+def at_home(tmp_path_factory):
+    """A folder of large sources, and the advice that this process gives on it."""
+    folder = tmp_path_factory.mktemp("sites") / "all"
     parts = [table(40, 0).assign(site="bern")]
     parts += [table(2000, k, slopes=SLOPES * (-1) ** k).assign(site=f"s{k}") for k in range(1, 5)]
-    pd.concat(parts).to_parquet(tmp_path / "all", partition_cols=["site"], index=False)
-    return tmp_path / "all"
+    pd.concat(parts).to_parquet(folder, partition_cols=["site"], index=False)
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setattr(sampling, "_ROWS_OF_ALL_SOURCES", 2400)
+        return folder, ts.advise(folder, **ROLES)
 
 
-def test_workers_read_the_sources_and_give_the_same_advice(client, folder, monkeypatch):
-    expected = ts.advise(folder, **ROLES)
+@pytest.fixture
+def streamed(at_home, monkeypatch):
+    monkeypatch.setattr(sampling, "_ROWS_OF_ALL_SOURCES", 2400)
+    return at_home
+
+
+def test_workers_read_the_sources_and_give_the_same_advice(client, streamed, monkeypatch):
+    folder, expected = streamed
     monkeypatch.delattr(parquet.Piece, "frames")  # this process can no longer read a row
     found = ts.advise(folder, **ROLES, scheduler=client)
     assert found.to_dict() == expected.to_dict()
@@ -106,12 +122,11 @@ def test_the_survey_and_the_sweeps_are_the_same(client):
         assert stream.data
 
 
-def test_the_command_line_takes_an_address(client, folder, capsys):
+def test_the_command_line_takes_an_address(client, streamed, capsys):
+    folder, expected = streamed
     arguments = ["advise", str(folder), "--label=y", "--task=site", "--target=bern", "--json"]
-    main(arguments)
-    expected = capsys.readouterr().out
     main([*arguments, "--scheduler", client.scheduler.address])
-    assert capsys.readouterr().out == expected
+    assert json.loads(capsys.readouterr().out) == expected.to_dict()
 
 
 def test_a_workers_input_error_stays_one(client):
@@ -122,8 +137,8 @@ def test_a_workers_input_error_stays_one(client):
         list(cluster.on_cluster(client, refuse, [1]))
 
 
-def test_a_killed_worker_costs_only_time(client, folder):
-    expected, victims = ts.advise(folder, **ROLES), client.run(os.getpid)
+def test_a_killed_worker_costs_only_time(client, streamed):
+    (folder, expected), victims = streamed, client.run(os.getpid)
     killed, done = [], threading.Event()
 
     def kill_one_at_work():
@@ -159,6 +174,7 @@ def test_a_worker_that_joins_late_needs_our_version(preload):
         return run_jobs(abs, [-1], "Working")
 
     with (
+        dask.config.set({START: "spawn"}),
         distributed.LocalCluster(n_workers=0, preload=[preload], **LOOPBACK) as local,
         pytest.raises(ts.InputError, match=f"worker tcp://.* lacks taskscope {ts.__version__}"),
     ):

@@ -106,10 +106,10 @@ def test_the_cache_goes_by_content_and_a_changed_encoder_is_noticed(pictures, sm
         model.embed([one])
 
 
-def test_concurrent_runs_share_the_cache_without_loss():
+def test_concurrent_runs_share_the_cache_without_loss(start_method):
     vectors = [{bytes([run, key]): np.full(4, key) for key in range(200)} for run in range(3)]
-    cache, spawn = EmbeddingCache("model"), multiprocessing.get_context("spawn")
-    runs = [spawn.Process(target=cache.put, args=(some,)) for some in vectors * 2]
+    cache, context = EmbeddingCache("model"), multiprocessing.get_context(start_method)
+    runs = [context.Process(target=cache.put, args=(some,)) for some in vectors * 2]
     for run in runs:
         run.start()
     for run in runs:
