@@ -346,11 +346,9 @@ class Encoder:
         names = {column.name for column in self.columns} | self.ngrams.keys()
         if len(names) == 1 and np.ndim(data) == 1 + (self.schema[0].form == "vector"):
             return {names.pop(): data}
-        return (
-            data
-            if options.get("rename")
-            else new_rows.name_columns(data, self.inputs, len(self.schema))
-        )
+        if options.get("rename"):
+            return data
+        return new_rows.name_columns(data, self.inputs, len(self.schema))
 
     def _encode(self, features: pd.DataFrame, bounds: Sequence[int]) -> Encoded:
         """Encode stacked tasks, which start and end at `bounds`; new rows have none."""

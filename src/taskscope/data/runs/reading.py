@@ -224,13 +224,9 @@ def _recorded_labels(runs: list[Run]) -> Array | None:
 
 def _differing_inputs(runs: list[Run]) -> list[Notice]:
     known = [run for run in runs if run._fingerprint is not None]
-    return [
-        Notice(
-            "different_inputs",
-            run.name,
-            f"{run.name!r} was recorded on other input values than {known[0].name!r}. That is "
-            "sound only if they are the same samples in the same order, prepared differently.",
-        )
-        for run in known
-        if run._fingerprint != known[0]._fingerprint
-    ]
+    others = [run.name for run in known if run._fingerprint != known[0]._fingerprint]
+    text = (
+        "{!r} was recorded on other input values than {!r}. That is sound only if they are the "
+        "same samples in the same order, prepared differently."
+    )
+    return [Notice("different_inputs", name, text.format(name, known[0].name)) for name in others]

@@ -25,21 +25,6 @@ _PLAIN_ERRORS: dict[str, tuple[str, Show]] = {
     "concordance": ("Pairs ordered right", percent),
     "accuracy": ("Predicted right", percent),
 }
-_ERRORS = {
-    "mse": "The mean squared error: the average squared gap between prediction and truth.",
-    "mae": "The mean absolute error: the average gap between prediction and truth.",
-    "brier": "The Brier score: the average squared gap between predicted chances and outcomes.",
-    "log_loss": "The log loss, which is large when what happened was predicted to be unlikely.",
-    "auc": "1 minus the AUC: how often two cases of different classes are ranked the wrong way.",
-    "accuracy": "1 minus the accuracy: the share of wrong predictions.",
-    "poisson_deviance": "The Poisson deviance: a squared gap that allows more for larger counts.",
-    "tweedie_deviance": "The Tweedie deviance: a squared gap that allows more for larger amounts.",
-    "binomial_deviance": "The binomial deviance: a squared gap that allows less near 0 and 1.",
-    "gamma_deviance": "The gamma deviance: about the squared gap as a share of the prediction.",
-    "rps": "The ranked probability score: the Brier score of passing each grade, averaged.",
-    "integrated_brier": "The Brier score of having no event, averaged over time, with weights "
-    "that make up for censored rows.",
-}
 _VERDICTS = {
     "helps": "Even the low end of its interval is a gain.",
     "hurts": "Pooling all its rows makes predictions worse, even at the hopeful end.",
@@ -199,7 +184,7 @@ def _guide(page: Page, advice: Advice) -> None:
     baseline = "the target alone" if advice.confirmed else "a constant prediction"
     terms: dict[str | Badge, str] = {
         "Target, source": "The data that you want predictions for, and a related data set.",
-        "Error": _ERRORS.get(advice.metric, words.metric_name(advice)),
+        "Error": words.metric_meaning(advice),
         "Gain": f"How much the error falls: +20% is a fifth less than {baseline} has.",
         "Interval": "The range that the data leaves open, built to hold the truth "
         f"{words.level(advice)} of the time. That is per source: among many sources, a few "

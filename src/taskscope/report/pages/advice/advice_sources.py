@@ -289,12 +289,8 @@ def _curve_axis(gains: pd.DataFrame) -> tuple[float, float]:
 def _draw_curves(axes: Axes, advice: Advice, gains: pd.DataFrame) -> None:
     """The gain against each source's weight, with only the extreme sources named."""
     named = words.extremes(advice.sources.loc[gains.index], _MOST_NAMED_CURVES)["pooled_high"]
-    cool, warm, wide, others = (
-        iter(_COOL),
-        iter(_WARM),
-        is_wide(axes.figure),
-        gains.drop(named.index),
-    )
+    cool, warm = iter(_COOL), iter(_WARM)
+    wide, others = is_wide(axes.figure), gains.drop(named.index)
     # The weights may span orders of magnitude, so each gets the same room on the axis.
     steps, lines = np.arange(gains.shape[1]), []
     faint = axes.plot(steps, others.T, color=FAINT, linewidth=0.7) if len(others) else []

@@ -11,18 +11,23 @@ from taskscope.report.numbers import MISSING, gain, percent, span
 
 HIGHER_IS_BETTER = ("auc", "accuracy")
 
+# Each metric's name, and what its error is.
 _METRICS = {
-    "mse": "mean squared error",
-    "mae": "mean absolute error",
-    "brier": "Brier score",
-    "log_loss": "log loss",
-    "auc": "AUC",
-    "poisson_deviance": "Poisson deviance",
-    "tweedie_deviance": "Tweedie deviance",
-    "binomial_deviance": "binomial deviance",
-    "gamma_deviance": "gamma deviance",
-    "rps": "ranked probability score",
-    "integrated_brier": "integrated Brier score",
+    "mse": ("mean squared error", "the average squared gap between prediction and truth"),
+    "mae": ("mean absolute error", "the average gap between prediction and truth"),
+    "brier": ("Brier score", "the average squared gap between predicted chances and outcomes"),
+    "log_loss": ("log loss", "large when what happened was predicted to be unlikely"),
+    "auc": ("AUC", "how often two cases of different classes are ranked the wrong way"),
+    "accuracy": ("accuracy", "the share of wrong predictions"),
+    "poisson_deviance": ("Poisson deviance", "a squared gap that allows more for larger counts"),
+    "tweedie_deviance": ("Tweedie deviance", "a squared gap that allows more for larger amounts"),
+    "binomial_deviance": ("binomial deviance", "a squared gap that allows less near 0 and 1"),
+    "gamma_deviance": ("gamma deviance", "about the squared gap as a share of the prediction"),
+    "rps": ("ranked probability score", "the Brier score of passing each grade, averaged"),
+    "integrated_brier": (
+        "integrated Brier score",
+        "the Brier score of having no event, averaged over time, and weighted for censoring",
+    ),
 }
 _VERDICTS = ("helps", "unclear", "negligible", "hurts")  # from the most to the least useful
 ACTIONS = ("use", "adapt", "drop")
@@ -38,7 +43,13 @@ _LIKELIHOODS = (
 
 def metric_name(advice: Advice | Forecast) -> str:
     """The advice's metric in words, such as "mean squared error"."""
-    return _METRICS.get(advice.metric, advice.metric)
+    return _METRICS.get(advice.metric, [advice.metric])[0]
+
+
+def metric_meaning(advice: Advice) -> str:
+    """What the error is, in a sentence."""
+    start = "1 minus the" if advice.metric in HIGHER_IS_BETTER else "The"
+    return f"{start} {': '.join(_METRICS.get(advice.metric, [advice.metric]))}."
 
 
 def capitalized(text: str) -> str:

@@ -87,17 +87,12 @@ def summary(result: ModelMap) -> str:
 def table(result: ModelMap) -> pd.DataFrame:
     """A row for each checkpoint."""
     measures = [] if result.truth is None else list(_MEASURES)
-    return pd.concat(
-        pd.DataFrame(
-            {
-                "run": run.name,
-                "step": run.steps,
-                **{f"axis_{k}": values for k, values in enumerate(run.coordinates.T, 1)},
-                **{name: getattr(run, name) for name in measures},
-            }
-        )
-        for run in result.runs
-    )
+    parts = []
+    for run in result.runs:
+        axes = {f"axis_{k}": values for k, values in enumerate(run.coordinates.T, 1)}
+        measured = {name: getattr(run, name) for name in measures}
+        parts.append(pd.DataFrame({"run": run.name, "step": run.steps} | axes | measured))
+    return pd.concat(parts)
 
 
 def axis_table(place: Blocks, eigenvalues: Array, explained_stress: Array) -> None:

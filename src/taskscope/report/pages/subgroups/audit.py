@@ -219,16 +219,14 @@ def _further(place: Blocks, audit: Audit, groups: pd.DataFrame, main: Sequence[s
 
 
 def _guide(page: Page, audit: Audit) -> None:
-    terms: dict[str | Badge, str] = {
-        _VERDICTS["gap"]: "The groups differ by more than chance; for a single group, the model "
-        "does worse there than in the others. Were all groups alike, at most "
-        f"{percent(1 - audit.confidence)} of audits would show any gap (Holm's correction).",
-        _VERDICTS[
-            "within_margin"
-        ]: f"The whole interval lies within the margin of {audit.margin:.3g}.",
-        _VERDICTS["too_little_data"]: "Neither was shown. This is no evidence that the groups fare "
-        "alike.",
+    verdicts = {
+        "gap": "The groups differ by more than chance; for a single group, the model does worse "
+        f"there than in the others. Were all groups alike, at most {percent(1 - audit.confidence)} "
+        "of audits would show any gap (Holm's correction).",
+        "within_margin": f"The whole interval lies within the margin of {audit.margin:.3g}.",
+        "too_little_data": "Neither was shown. This is no evidence that the groups fare alike.",
     }
+    terms: dict[str | Badge, str] = {_VERDICTS[one]: text for one, text in verdicts.items()}
     measures = set(audit._gaps.index.get_level_values("measure"))
     terms |= {_TITLES[one]: text for one, text in _MEANINGS.items() if one in measures}
     if "four_fifths" in audit._gaps:

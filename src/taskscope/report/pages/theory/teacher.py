@@ -15,6 +15,8 @@ from taskscope.theory.teacher.study import TeacherStudy
 
 _TONES: dict[str, Tone] = {"holds": "good", "fails": "bad", "unclear": "caution"}
 _UNFINISHED = "* Most students were still improving at the last step, so speed counts here too."
+_COLUMNS = ["time", "relatedness", "target_fidelity", "source_fidelity", "theory", "simulated"]
+_COLUMNS += ["standard_error", "target_rows", "source_rows"]
 _TIME = "Time (learning rate times steps)"
 _TOO_SMALL = 5e-4  # nats, which would be shown as 0
 
@@ -63,32 +65,22 @@ def page(study: TeacherStudy) -> Page:
 def table(study: TeacherStudy) -> pd.DataFrame:
     """One row per point: what was set, the theory, and the simulation."""
     settings, phase = study.settings, study.phase
+    parts: list[dict[str, Any]] = []
+
+    def add(quantity: str, time: Any, *values: Any) -> None:
+        columns = map(np.ravel, np.broadcast_arrays(time, *values))
+        parts.append({"quantity": quantity} | dict(zip(_COLUMNS, columns, strict=False)))
+
     own, other = settings["label_fidelity"]
-    parts: list[dict[str, Any]] = [
-        {
-            "quantity": name,
-            "time": study.dynamics.times,
-            "relatedness": settings["relatedness"],
-            "target_fidelity": own,
-            "source_fidelity": other,
-            "theory": getattr(study.dynamics, name),
-            "simulated": simulated.mean,
-            "standard_error": simulated.standard_error,
-        }
-        for name, simulated in study.simulated.items()
-    ]
+    for name, dots in study.simulated.items():
+        measured = getattr(study.dynamics, name), dots.mean, dots.standard_error
+        add(name, study.dynamics.times, settings["relatedness"], own, other, *measured)
     x, y = np.meshgrid(phase.relatedness, phase.source_fidelity)
-    grids = (x, own, y, phase.benefit, phase.simulated.mean, phase.simulated.standard_error)
-    names = list(parts[0])[2:]
-    parts.append(
-        {"quantity": "fixed_time_benefit", "time": phase.time}
-        | dict(zip(names, map(np.ravel, np.broadcast_arrays(*grids)), strict=True))
-    )
-    for cell in study.cells:
-        measured = cell.ideal, cell.benefit, cell.standard_error
-        values = dict(zip(names, (cell.relatedness, *cell.label_fidelity, *measured), strict=True))
-        sizes = {"target_rows": cell.rows[0], "source_rows": cell.rows[1]}
-        parts.append({"quantity": ["best_time_benefit"]} | values | sizes)
+    measured = phase.benefit, phase.simulated.mean, phase.simulated.standard_error
+    add("fixed_time_benefit", phase.time, x, own, y, *measured)
+    for one in study.cells:
+        found = one.ideal, one.benefit, one.standard_error, *one.rows
+        add("best_time_benefit", np.nan, one.relatedness, *one.label_fidelity, *found)
     return pd.concat(map(pd.DataFrame, parts), ignore_index=True)
 
 
