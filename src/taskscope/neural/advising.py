@@ -117,7 +117,7 @@ def advise(
     runs
         The most trainings to make, the final one included; at least 4. With `model` the default
         is 2 x sources + 4. With `trunk` it is to cross-validate each source at three weights, in
-        up to folds x (4 x sources + 4) + 1 runs.
+        up to folds x (4 x sources + 3) + 1 runs.
     validation
         With `model`: the share of the target to score the runs on, by default a quarter and at
         most 1,000 rows; or further rows of the target.

@@ -22,20 +22,32 @@ _BLOCK_ROWS = 4096
 
 @dataclass(frozen=True, kw_only=True)
 class Sloppiness(Result):
-    """With eigenvalues l_1 >= l_2 >= ... and x_i = 2 (rows - 1) |l_i| / precision."""
+    """With eigenvalues l_1 >= l_2 >= ... and x_i = 2 (rows - 1) |l_i| / precision.
 
-    # r, the number of stiff directions: those with x_i >= 1, where the data outweigh the prior.
+    Attributes
+    ----------
+    effective_dimension
+        r, the number of stiff directions: those with x_i >= 1, where the data outweigh the prior.
+    strength
+        The sum of 1 + log(1 + x_i) over them.
+    sloppy_factor
+        The largest c with l_i <= l_r exp(-c (i - r)) for all i > r; None without such eigenvalues.
+    log_slope
+        The least-squares fall of log l_i from one rank to the next.
+    decades
+        log10 of the largest eigenvalue over the smallest that is not zero.
+    complete
+        False if uncomputed eigenvalues may be stiff too. r and the strength are then lower bounds.
+    """
+
     effective_dimension: int
-    strength: float  # the sum over stiff directions of 1 + log(1 + x_i)
-    # The largest c with l_i <= l_r exp(-c (i - r)) for all i > r; None without such eigenvalues.
+    strength: float
     sloppy_factor: float | None
-    log_slope: float | None  # the least-squares fall of log l_i from one rank to the next
-    decades: float | None  # log10 of the largest eigenvalue over the smallest that is not zero
+    log_slope: float | None
+    decades: float | None
     rows: int
     precision: float
     dimension: int
-    # False if eigenvalues that were not computed may be stiff too. The effective dimension and the
-    # strength are then lower bounds.
     complete: bool
 
     @property
