@@ -74,6 +74,8 @@ def inpca(distances: Any, dimensions: int = 3) -> Embedding:
     D is (models, models), and axis k is sqrt|eigenvalue_k| times its eigenvector. The method is
     from Quinn et al. (PNAS 2019).
 
+    Examples
+    --------
     >>> run = np.array([[[p, 1 - p]] for p in (0.5, 0.7, 0.9)])  # three checkpoints, one sample
     >>> ts.geometry.inpca(ts.geometry.distances(run), 1).coordinates.round(2).tolist()
     [[-0.16], [-0.01], [0.17]]

@@ -48,6 +48,8 @@ def geodesic(start: Any, end: Any, fraction: Any) -> Array:
 
     After Mao et al. (arXiv 2305.01604).
 
+    Examples
+    --------
     >>> ts.geometry.geodesic([[0.5, 0.5]], [[1, 0]], 0.5).round(3).tolist()
     [[0.854, 0.146]]
     """
@@ -120,10 +122,6 @@ def progress(
     For a model P it is the t that minimizes d(P, geodesic(ignorance, truth, t)), after
     Mao et al. (arXiv 2305.01604). The result is (models,).
 
-    >>> run = np.array([[[p, 1 - p]] for p in (0.5, 0.7, 0.9)])  # three checkpoints, one sample
-    >>> ts.geometry.progress(run, [0]).round(2).tolist()
-    [0.0, 0.26, 0.59]
-
     Parameters
     ----------
     probabilities
@@ -135,6 +133,12 @@ def progress(
         between square roots, which heeds a few odd rows less.
     logits
         Whether the input holds logits or log-probabilities.
+
+    Examples
+    --------
+    >>> run = np.array([[[p, 1 - p]] for p in (0.5, 0.7, 0.9)])  # three checkpoints, one sample
+    >>> ts.geometry.progress(run, [0]).round(2).tolist()
+    [0.0, 0.26, 0.59]
     """
     tables = as_numbers(probabilities, name="probabilities", axes=3)
     columns = as_labels(labels, samples=tables.shape[1], classes=tables.shape[2])
@@ -192,6 +196,8 @@ def path_length(run: Any) -> float:
 
     Trajectories follow Mao et al. (arXiv 2305.01604).
 
+    Examples
+    --------
     >>> run = np.array([[[p, 1 - p]] for p in (0.5, 0.7, 0.9)])  # three checkpoints, one sample
     >>> round(ts.geometry.path_length(run), 3)
     0.932
@@ -210,6 +216,8 @@ def mean_trajectory(runs: Sequence[Any], labels: Any, *, mean: Mean = "arithmeti
 
     Between checkpoints a run follows the geodesic. After Mao et al. (arXiv 2305.01604).
 
+    Examples
+    --------
     >>> run = np.array([[[p, 1 - p]] for p in (0.5, 0.7, 0.9)])  # three checkpoints, one sample
     >>> ts.geometry.mean_trajectory([run, run[::2]], [0]).probabilities.shape
     (30, 1, 2)
@@ -226,6 +234,8 @@ def trajectory_distance(first: Any, second: Any, labels: Any) -> Separation:
     The runs are (checkpoints, samples, classes). The result is the mean of d(first(s), second(s))
     over the progress s that both cover, in steps of 0.02. After Mao et al. (arXiv 2305.01604).
 
+    Examples
+    --------
     >>> run = np.array([[[p, 1 - p]] for p in (0.5, 0.7, 0.9)])  # three checkpoints, one sample
     >>> round(ts.geometry.trajectory_distance(run, run[::2], [0]).mean, 6)  # the same path
     0.0

@@ -47,9 +47,6 @@ def distances(
     As distances between models they are from Quinn et al. (PNAS 2019) and Teoh et al. (Physical
     Review Research 2020).
 
-    >>> ts.geometry.distances([[[0.1, 0.9]], [[0.9, 0.1]]]).round(3).tolist()
-    [[0.0, 0.511], [0.511, 0.0]]
-
     Parameters
     ----------
     probabilities
@@ -60,6 +57,11 @@ def distances(
         One of the two above.
     logits
         Whether the input holds logits or log-probabilities.
+
+    Examples
+    --------
+    >>> ts.geometry.distances([[[0.1, 0.9]], [[0.9, 0.1]]]).round(3).tolist()
+    [[0.0, 0.511], [0.511, 0.0]]
     """
     left = right = _models(probabilities, "probabilities", logits)
     if others is not None:

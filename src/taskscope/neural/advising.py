@@ -94,12 +94,6 @@ def advise(
     proposes the mixtures. With `model`, the result's `dataset` and `training_arguments` let Hugging
     Face's Trainer repeat the final run.
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> advice = ts.neural.advise((X[::5], y[::5]), {"more": (X[1::5], y[1::5])}, runs=4, epochs=3)
-    >>> advice.mixture.index.tolist()
-    ['target', 'more']
-
     Parameters
     ----------
     target, sources
@@ -138,6 +132,14 @@ def advise(
         and less for a large pretrained network.
     checkpoint
         A safetensors file that keeps each finished run. The same call resumes from it.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> advice = ts.neural.advise((X[::5], y[::5]), {"more": (X[1::5], y[1::5])}, runs=4, epochs=3)
+    >>> advice.mixture.index.tolist()
+    ['target', 'more']
     """
     origin = provenance(
         seed, {key: one for key, one in locals().items() if key not in _NOT_OPTIONS}

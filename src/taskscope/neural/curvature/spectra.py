@@ -152,12 +152,6 @@ def spectrum(
     With J a row's (outputs, weights) Jacobian and p its probabilities, a classifier's Fisher matrix
     is the mean of J'(diag p - pp')J (Yang, Mao and Chaudhari, arXiv 2110.14163).
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = ts.neural.pretrain_backbone((X, y), steps=60)
-    >>> ts.neural.spectrum(model, (X, y), "inputs", top=2).eigenvalues.round(2).tolist()
-    [61.39, 2.1]
-
     Parameters
     ----------
     data
@@ -184,6 +178,14 @@ def spectrum(
         For the density, the number of random vectors and of Lanczos steps from each.
     memory
         The budget in bytes for graphs and vectors, beside the model and the data.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = ts.neural.pretrain_backbone((X, y), steps=60)
+    >>> ts.neural.spectrum(model, (X, y), "inputs", top=2).eigenvalues.round(2).tolist()
+    [61.39, 2.1]
     """
     wanted = Matrix(matrix, layer, logit)
     _check_options(wanted, method, top=top, probes=probes, steps=steps, memory=memory)

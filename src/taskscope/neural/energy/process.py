@@ -142,12 +142,6 @@ def iso_classification(
 
     Source: Gao and Chaudhari (arXiv 2002.12406).
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> short = {"source_steps": 10, "stages": 2, "rounds": 1, "steps": 5}
-    >>> ts.neural.iso_classification((X, y), (X[:, ::-1], y), **short).progress.tolist()
-    [0.0, 0.5, 1.0]
-
     Parameters
     ----------
     source, target
@@ -175,6 +169,14 @@ def iso_classification(
         training rows.
     checkpoint
         A safetensors file to resume from, replaced after each stage.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> short = {"source_steps": 10, "stages": 2, "rounds": 1, "steps": 5}
+    >>> ts.neural.iso_classification((X, y), (X[:, ::-1], y), **short).progress.tolist()
+    [0.0, 0.5, 1.0]
     """
     check_counts(1, latent=latent, stages=stages, rounds=rounds)
     check_counts(0, source_steps=source_steps)

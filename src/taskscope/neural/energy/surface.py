@@ -123,11 +123,6 @@ def free_energy(
     Each pair of weights gives F(a, b) = min R + a D + b C (Gao and Chaudhari, arXiv 2002.12406).
     The result's arrays have a row for each a and a column for each b.
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> ts.neural.free_energy((X, y), distortion_weights=2, steps=5, probe_steps=0).rate.shape
-    (1, 3)
-
     Parameters
     ----------
     data
@@ -147,6 +142,13 @@ def free_energy(
         The share of rows to hold out, or data.
     checkpoint
         A safetensors file to resume from, replaced after each point.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ts.neural.free_energy((X, y), distortion_weights=2, steps=5, probe_steps=0).rate.shape
+    (1, 3)
     """
     check_counts(1, latent=latent)
     check_counts(0, probe_steps=probe_steps)

@@ -91,11 +91,6 @@ def train_local_entropy(
     For the loss f, both maximize ln of the integral of exp(-f(y) - coupling |x - y|^2 / 2) dy over
     the weights x (Chaudhari et al., arXiv 1611.01838 and 1707.00424).
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> ts.neural.train_local_entropy((X, y), steps=2, inner_steps=5).gradients
-    10
-
     Parameters
     ----------
     data, validation
@@ -119,6 +114,13 @@ def train_local_entropy(
     options
         For `EntropySGD` or `Parle`. Parle's `scoping` is by default 0.5 / batches in a pass,
         and `inner_lr` is by default lower for a pretrained model.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ts.neural.train_local_entropy((X, y), steps=2, inner_steps=5).gradients
+    10
     """
     check_length(epochs, steps)
     check_counts(1, epochs=1 if epochs is None else epochs)

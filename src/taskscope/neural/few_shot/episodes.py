@@ -82,13 +82,6 @@ def few_shot_episodes(
     Differences between methods are paired by episode. Accuracy is also regressed on
     `episode_hardness` (Dhillon et al., arXiv 1909.02729).
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> methods = {"initial": {"method": "initial"}}
-    >>> found = ts.neural.few_shot_episodes((X, y), methods=methods, ways=3, episodes=10)
-    >>> found.scores["accuracy"].round(1).to_dict()
-    {'initial': 0.9}
-
     Parameters
     ----------
     data
@@ -104,6 +97,15 @@ def few_shot_episodes(
     hardness_trunk
         The fixed network in whose outputs hardness is measured; by default X itself is used,
         or for tokens the features of the network before tuning.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> methods = {"initial": {"method": "initial"}}
+    >>> found = ts.neural.few_shot_episodes((X, y), methods=methods, ways=3, episodes=10)
+    >>> found.scores["accuracy"].round(1).to_dict()
+    {'initial': 0.9}
     """
     task = read_classes("data", data)
     if concentration is not None:

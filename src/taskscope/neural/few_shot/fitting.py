@@ -116,11 +116,6 @@ def fit_few_shot(
 ) -> FewShot:
     """Learn new classes from a few rows of each (Dhillon et al., 2020).
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> ts.neural.fit_few_shot((X[::50], y[::50])).predict(X[1::50]).tolist()
-    [0, 1, 2]
-
     Parameters
     ----------
     support, queries
@@ -151,6 +146,13 @@ def fit_few_shot(
         Turn on dropout and batch-norm updates, as published. Queries then leak into the statistics.
     validation
         More labeled rows. They choose the epoch, or the initial head if no epoch beats it.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ts.neural.fit_few_shot((X[::50], y[::50])).predict(X[1::50]).tolist()
+    [0, 1, 2]
     """
     if model is not None and trunk is not None:
         raise InputError("Give a network with a head as model, or one without as trunk, not both.")

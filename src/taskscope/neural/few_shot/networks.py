@@ -130,11 +130,6 @@ def pretrain_backbone(
 
     Mixup and label smoothing follow Dhillon et al. (arXiv 1909.02729).
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> ts.neural.pretrain_backbone((X, y), steps=20)[-1].out_features
-    3
-
     Parameters
     ----------
     mixup
@@ -143,6 +138,13 @@ def pretrain_backbone(
         A random change to each batch of inputs.
     epochs, steps, lr, batch_size
         By default 20 epochs of 256 rows at 0.05, and less for a pretrained model.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ts.neural.pretrain_backbone((X, y), steps=20)[-1].out_features
+    3
     """
     mixup = number("mixup", mixup, low=0)
     smoothing = number("label_smoothing", label_smoothing, low=0, high=1)

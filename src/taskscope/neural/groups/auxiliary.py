@@ -103,13 +103,6 @@ def adapt_auxiliary(
 
     Source: Wang, Chaudhari and Davatzikos (arXiv 2103.12857).
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> width = {"source_auxiliary": X[::2, 3], "target_auxiliary": X[1::2, 3]}
-    >>> tuned = ts.neural.adapt_auxiliary((X[::2, :3], y[::2]), X[1::2, :3], steps=10, **width)
-    >>> tuned.judged_by
-    'auxiliary labels'
-
     Parameters
     ----------
     source
@@ -126,6 +119,15 @@ def adapt_auxiliary(
     pull, steps, epochs, lr, batch_size
         The pull of step 2, and Adam's settings for each step. By default 500 steps on 128 rows at
         0.003, and less for a pretrained trunk. An epoch is a pass over the source.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> width = {"source_auxiliary": X[::2, 3], "target_auxiliary": X[1::2, 3]}
+    >>> tuned = ts.neural.adapt_auxiliary((X[::2, :3], y[::2]), X[1::2, :3], steps=10, **width)
+    >>> tuned.judged_by
+    'auxiliary labels'
     """
     pull = number("pull", pull, low=0)
     X, y = labeled_tensors(source, "source")

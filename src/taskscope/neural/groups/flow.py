@@ -133,18 +133,20 @@ class ConditionalFlow(Stored, kind="conditional flow"):
     quantile given the earlier ones. The flow starts as the identity, and stops training once a
     fifth of the rows, held out, no longer gains.
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> flow = ts.neural.ConditionalFlow(steps=10).fit(X, y)
-    >>> np.allclose(flow.decode(flow.encode(X, y), y), X)
-    True
-
     Parameters
     ----------
     hidden
         The width of the network that learns how features depend on each other.
     steps, epochs, lr
         For Adam: the longest training, by default 1,000 steps, and the first learning rate.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> flow = ts.neural.ConditionalFlow(steps=10).fit(X, y)
+    >>> np.allclose(flow.decode(flow.encode(X, y), y), X)
+    True
     """
 
     def __init__(

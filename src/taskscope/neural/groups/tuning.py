@@ -191,12 +191,6 @@ def fine_tune(
     With `protect`, each step d becomes d - V'V d, where the (protect, weights) matrix V holds the
     Fisher's top eigenvectors. The result compares that with EWC (Kirkpatrick et al., 2017).
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = ts.neural.pretrain_backbone((X, y), steps=60)
-    >>> ts.neural.fine_tune(model, (X[::3], 2 - y[::3]), pull=0.1, steps=10).chosen
-    'pull 0.1'
-
     Parameters
     ----------
     model
@@ -219,6 +213,14 @@ def fine_tune(
     steps, epochs, lr, batch_size
         For Adam, whose rate falls to zero. By default 100 steps on 128 rows at 0.003, and less
         for a large pretrained network.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = ts.neural.pretrain_backbone((X, y), steps=60)
+    >>> ts.neural.fine_tune(model, (X[::3], 2 - y[::3]), pull=0.1, steps=10).chosen
+    'pull 0.1'
     """
     strengths = np.atleast_1d(numbers("pull", _PULLS if pull is None else pull, low=0)).tolist()
     if not strengths:

@@ -182,11 +182,6 @@ def deep_reference_prior(
     H_yw is each particle's entropy over a weak and a strong view of an unlabeled row, and H_y is
     the ensemble's entropy over the labels of `order` rows.
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> ts.neural.deep_reference_prior((X[::10], y[::10]), X, steps=5).predict_proba(X).shape
-    (150, 3)
-
     Parameters
     ----------
     labeled, unlabeled
@@ -214,6 +209,13 @@ def deep_reference_prior(
     validation, compare
         Labeled rows, scored every 100 steps to choose the weights. With `compare`, a second
         ensemble is trained on the labels alone, to show whether the other rows helped.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> ts.neural.deep_reference_prior((X[::10], y[::10]), X, steps=5).predict_proba(X).shape
+    (150, 3)
     """
     task = read_classes("labeled", labeled)
     X, classes = task.X, np.array(task.classes)

@@ -59,12 +59,6 @@ def train_shared(
     This is hard parameter sharing (Wu, Zhang and Ré, arXiv 2005.00944). A step lowers the weighted
     sum over tasks k of the mean loss of head_k(trunk(x)) on a batch of task k.
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> network = ts.neural.train_shared((X[::5], y[::5]), {"first": (X, y == 0)}, epochs=10)
-    >>> network.predict(X[[0, -1]], task="first").tolist()
-    [True, False]
-
     Parameters
     ----------
     target, sources
@@ -99,6 +93,14 @@ def train_shared(
         at least 4 steps. By default 100 epochs of 64 rows at 0.002, or less for a pretrained trunk.
     checkpoint
         A safetensors file that is written after each epoch. The same call resumes from it.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> network = ts.neural.train_shared((X[::5], y[::5]), {"first": (X, y == 0)}, epochs=10)
+    >>> network.predict(X[[0, -1]], task="first").tolist()
+    [True, False]
     """
     rng = generator(seed)
     whole = (incremental is None or incremental is False) and align is None

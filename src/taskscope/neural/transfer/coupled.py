@@ -129,12 +129,6 @@ def transfer_distance(
     The length is the sum over checkpoints of the examples' mean sqrt(2 KL) between successive
     predictions (Gao and Chaudhari, arXiv 2011.00613).
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> small = {"samples": 20, "steps": 8, "checkpoints": 2, "rounds": 1, "repeats": 1}
-    >>> ts.neural.transfer_distance((X, y), (2 * X, y), labels="shared", **small).coupled.mean > 0
-    True
-
     Parameters
     ----------
     source, target
@@ -157,6 +151,14 @@ def transfer_distance(
         How often a path is measured.
     rounds, block_size
         How many plans are tried in turn, and among how many examples each may choose a partner.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> small = {"samples": 20, "steps": 8, "checkpoints": 2, "rounds": 1, "repeats": 1}
+    >>> ts.neural.transfer_distance((X, y), (2 * X, y), labels="shared", **small).coupled.mean > 0
+    True
     """
     counts = {"checkpoints": checkpoints, "rounds": rounds, "batch_size": batch_size}
     check_counts(1, **counts, repeats=repeats, samples=samples, block_size=block_size)

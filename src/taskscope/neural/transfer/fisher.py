@@ -44,6 +44,8 @@ def task2vec(model: nn.Module, task: Any, *, head: bool = True, seed: int = 0) -
 
     Source: Achille et al. (2019).
 
+    Examples
+    --------
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
     >>> model = ts.neural.pretrain_backbone((X, y), steps=60)

@@ -46,6 +46,8 @@ def leep(probabilities: Any, labels: Any) -> float:
     `probabilities` are a source classifier's, over its own classes z, on the target's samples.
     They give a table P(y | z), and the score is the mean of log sum_z P(y_n | z) p_nz.
 
+    Examples
+    --------
     >>> round(ts.neural.leep([[0.9, 0.1], [0.2, 0.8]], [0, 1]), 3)
     -0.291
     """
@@ -66,6 +68,8 @@ def logme(features: Any, labels: Any) -> float:
     closed form, so only the penalty r is searched; the score is the mean over classes. With fewer
     samples than features the evidence can favor an exact fit, and the score is less reliable.
 
+    Examples
+    --------
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
     >>> round(ts.neural.logme(X, y), 2)
@@ -101,6 +105,8 @@ def rank_encoders(models: Mapping[str, Any], target: Any, *, head: bool = True) 
     A language model's features for a labeled text are the mean of its last states. If the target
     is a corpus, each of its first 4,000 scored tokens is a row, labeled by the token that follows.
 
+    Examples
+    --------
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
     >>> ts.neural.rank_encoders({"sepals": X[:, :2], "all": X}, (X, y)).index.tolist()
@@ -159,12 +165,6 @@ def imprint(
 
     Source: Ramesh et al. (arXiv 2210.17011).
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> model = ts.neural.pretrain_backbone((X, y), steps=60)
-    >>> ts.neural.imprint(model, (X, y == 0), X[:5]).shape
-    (5, 2)
-
     Parameters
     ----------
     model
@@ -179,6 +179,14 @@ def imprint(
     Returns
     -------
     (samples, classes) probabilities, with the reference's classes in sorted order.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = ts.neural.pretrain_backbone((X, y), steps=60)
+    >>> ts.neural.imprint(model, (X, y == 0), X[:5]).shape
+    (5, 2)
     """
     temperature = number("temperature", temperature, low=0, strict=True)
     task = read_classes("reference", reference)
@@ -199,6 +207,8 @@ def dataset_distance(first: Any, second: Any, *, samples: int = 1000, seed: int 
 
     Source: Alvarez-Melis and Fusi (2020).
 
+    Examples
+    --------
     >>> from sklearn.datasets import load_iris
     >>> X, y = load_iris(return_X_y=True)
     >>> round(ts.neural.dataset_distance((X, y), (X + 1, y)), 2)

@@ -57,12 +57,6 @@ class ModelZoo(Stored, kind="model zoo"):
     earlier ones, drawn with a preference for those of high loss. Members never change. A task is
     predicted by the mean probabilities of those that were trained on it.
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> zoo = ts.neural.ModelZoo(steps=20).add_task("first", X, y == 0).add_task("kind", X, y)
-    >>> zoo.members
-    (('first',), ('kind', 'first'))
-
     Parameters
     ----------
     trunk
@@ -86,6 +80,14 @@ class ModelZoo(Stored, kind="model zoo"):
         For each member. By default 10 epochs, or as many more as make 200 steps.
     checkpoint
         A folder with a safetensors file per member. The same calls resume from it after a kill.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> zoo = ts.neural.ModelZoo(steps=20).add_task("first", X, y == 0).add_task("kind", X, y)
+    >>> zoo.members
+    (('first',), ('kind', 'first'))
     """
 
     def __init__(

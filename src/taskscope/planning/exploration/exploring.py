@@ -146,11 +146,6 @@ def explore(
     The new values are believed to be a level, plus an unknown multiple of each earlier survey,
     plus a smooth and a rough part. The routes lower the answer's variance under that belief.
 
-    >>> plots = dict(zip("xy", np.indices((5, 5)).reshape(2, -1)))
-    >>> plan = ts.explore(plots, x="x", y="y", depot=(0, 0), budget=12, reading_cost=0.5)
-    >>> plan.costs[0] <= 12
-    True
-
     Parameters
     ----------
     sites
@@ -180,6 +175,13 @@ def explore(
         The level of the plan's intervals.
     options
         How to read the file, as for `advise`.
+
+    Examples
+    --------
+    >>> plots = dict(zip("xy", np.indices((5, 5)).reshape(2, -1)))
+    >>> plan = ts.explore(plots, x="x", y="y", depot=(0, 0), budget=12, reading_cost=0.5)
+    >>> plan.costs[0] <= 12
+    True
     """
     choice("goal", goal, ["total", "map"])
     if number("confidence", confidence, low=0, high=1, strict=True) == 1:

@@ -35,13 +35,6 @@ _LEAST_CORRELATION = 0.5
 class MixtureSearch:
     """Learns from your training runs which mixture of corpora gives the least loss.
 
-    >>> search = MixtureSearch({"web": 9e9, "code": 2e9})
-    >>> for _ in range(10):
-    ...     mixture = search.ask()
-    ...     search.tell(mixture, 3 + (mixture["code"] - 0.3) ** 2)
-    >>> search.best().round(1).to_dict()
-    {'web': 0.7, 'code': 0.3}
-
     Parameters
     ----------
     sizes
@@ -51,6 +44,15 @@ class MixtureSearch:
         over a corpus more than `repeats` times.
     weights
         With several validation losses, the weight of each by name. By default they count alike.
+
+    Examples
+    --------
+    >>> search = MixtureSearch({"web": 9e9, "code": 2e9})
+    >>> for _ in range(10):
+    ...     mixture = search.ask()
+    ...     search.tell(mixture, 3 + (mixture["code"] - 0.3) ** 2)
+    >>> search.best().round(1).to_dict()
+    {'web': 0.7, 'code': 0.3}
     """
 
     def __init__(

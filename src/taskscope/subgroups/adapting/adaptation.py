@@ -86,12 +86,6 @@ def adapt(
 ) -> Adaptation:
     """Fit a model for one group through `advise`, unless one model for everyone does as well.
 
-    >>> X = np.random.default_rng(0).normal(size=(200, 3))
-    >>> table = {"x": X[:, 0], "site": ["bern"] * 40 + ["leeds"] * 160}
-    >>> table["y"] = np.r_[-X[:40, 0], X[40:, 0]] + X[:, 1] / 10
-    >>> ts.subgroups.adapt(table, label="y", by="site", target="bern", ignore="site").is_adapted
-    True
-
     Parameters
     ----------
     data
@@ -101,6 +95,14 @@ def adapt(
         attributes a value of each, as in ("bern", "female").
 
     The other parameters are those of `audit`.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> table = {"x": X[:, 0], "site": ["bern"] * 40 + ["leeds"] * 160}
+    >>> table["y"] = np.r_[-X[:40, 0], X[40:, 0]] + X[:, 1] / 10
+    >>> ts.subgroups.adapt(table, label="y", by="site", target="bern", ignore="site").is_adapted
+    True
     """
     check_settings(confidence=confidence, seed=seed, jobs=jobs)
     if kind is not None:

@@ -59,11 +59,6 @@ def audit(
 ) -> Audit:
     """Say how a model does in each group, whether groups differ, and how sure that is.
 
-    >>> labels, site = np.tile([0, 1], 200), np.repeat(["bern", "leeds"], 200)
-    >>> scores = np.where(site == "bern", labels, 0.5)  # blind at one site
-    >>> ts.subgroups.audit(labels, scores, site).groups["verdict"].to_dict()
-    {'bern': 'within_margin', 'leeds': 'gap'}
-
     Parameters
     ----------
     labels
@@ -116,6 +111,13 @@ def audit(
     ------
     InputError
         For any mistake in the input.
+
+    Examples
+    --------
+    >>> labels, site = np.tile([0, 1], 200), np.repeat(["bern", "leeds"], 200)
+    >>> scores = np.where(site == "bern", labels, 0.5)  # blind at one site
+    >>> ts.subgroups.audit(labels, scores, site).groups["verdict"].to_dict()
+    {'bern': 'within_margin', 'leeds': 'gap'}
     """
     check_settings(confidence=confidence, margin=margin, seed=seed, jobs=jobs)
     if kind is not None:

@@ -30,10 +30,6 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     The site and the covariates are columns of X, so that it works inside a Pipeline and in
     cross-validation. The output has every column but the site. Missing values stay missing.
 
-    >>> table = {"site": ["a"] * 10 + ["b"] * 10, "size": np.r_[0:10, 100:110]}
-    >>> ts.subgroups.Harmonizer("site").fit_transform(table)[[0, 10]].round().tolist()
-    [[50.0], [50.0]]
-
     Parameters
     ----------
     site
@@ -63,6 +59,12 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         By site and feature: the shift in the feature's units, and the factor on its noise.
     warnings_
         What `fit` warned of, each with `.code` and `.message`.
+
+    Examples
+    --------
+    >>> table = {"site": ["a"] * 10 + ["b"] * 10, "size": np.r_[0:10, 100:110]}
+    >>> ts.subgroups.Harmonizer("site").fit_transform(table)[[0, 10]].round().tolist()
+    [[50.0], [50.0]]
     """
 
     def __init__(

@@ -93,10 +93,6 @@ def solve_ising(
     those fields. The term in m linearizes the coupling of replicas by local entropy (Baldassi et
     al., arXiv 1511.05634).
 
-    >>> ring = np.roll(np.eye(6), 1, axis=0)
-    >>> ts.theory.solve_ising(ring + ring.T, spins=4, calls=50).energy
-    -6.0
-
     Parameters
     ----------
     couplings
@@ -114,6 +110,12 @@ def solve_ising(
         Coupled copies of the state, which take turns. On max-cut, 1 does best.
     sampler_options
         Keywords for `sampler.sample`, such as `num_reads`.
+
+    Examples
+    --------
+    >>> ring = np.roll(np.eye(6), 1, axis=0)
+    >>> ts.theory.solve_ising(ring + ring.T, spins=4, calls=50).energy
+    -6.0
     """
     spins, calls = count("spins", spins), count("calls", calls, high=_MOST_CALLS)
     replicas = count("replicas", replicas, high=_MOST_REPLICAS)

@@ -45,9 +45,6 @@ def binary_perceptron(
     which favors regions dense in solutions (local entropy; Baldassi et al., arXiv 1511.05634).
     beta rises from 0.5 to 2 and gamma from 0.3 to 1. The search stops at the first solution.
 
-    >>> ts.theory.binary_perceptron(np.random.default_rng(0).choice([-1, 1], (10, 31))).errors
-    0
-
     Parameters
     ----------
     patterns
@@ -56,6 +53,11 @@ def binary_perceptron(
         1 is plain annealing, with beta from 1 to 2.
     sweeps
         The most sweeps of N proposals, for all replicas together. One costs O(N patterns).
+
+    Examples
+    --------
+    >>> ts.theory.binary_perceptron(np.random.default_rng(0).choice([-1, 1], (10, 31))).errors
+    0
     """
     replicas = count("replicas", replicas, high=_MOST_REPLICAS)
     rounds = count("sweeps", sweeps, low=replicas, high=_MOST_SWEEPS) // replicas

@@ -47,6 +47,8 @@ def coin_prior(
 
     The two-stage prior is from Gao, Ramesh and Chaudhari (arXiv 2202.00187).
 
+    Examples
+    --------
     >>> ts.theory.coin_prior(2).models.round(2).tolist()
     [0.0, 0.5, 1.0]
     """

@@ -95,9 +95,6 @@ def reference_prior(
     It is solved by Blahut-Arimoto, mass(w) <- mass(w) exp f(w), and then by Newton's method. The
     two-stage prior is from Gao, Ramesh and Chaudhari (arXiv 2202.00187).
 
-    >>> ts.theory.reference_prior([[1, 0], [0.5, 0.5], [0, 1]]).masses.round(2).tolist()
-    [0.5, 0.0, 0.5]
-
     Parameters
     ----------
     likelihood
@@ -115,6 +112,11 @@ def reference_prior(
         The most updates of Blahut-Arimoto. Each costs O(models * outcomes).
     refine
         Close what is left of the gap by Newton's method on the models that matter.
+
+    Examples
+    --------
+    >>> ts.theory.reference_prior([[1, 0], [0.5, 0.5], [0, 1]]).masses.round(2).tolist()
+    [0.5, 0.0, 0.5]
     """
     table, warnings = _probabilities("likelihood", likelihood)
     names = np.arange(len(table)) if models is None else np.asarray(models)

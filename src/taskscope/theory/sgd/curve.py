@@ -135,11 +135,6 @@ def sgd_curve(
     Every measure is (steps + 1,). The theory is that of Mignacco, Krzakala, Urbani and
     Zdeborová (arXiv 2006.06098), here in discrete time and for up to two tasks.
 
-    >>> given = {"samples_per_feature": 2, "noise": 0.5, "ridge": 0, "init_variance": 0.01}
-    >>> curve = ts.theory.sgd_curve(**given, lr=0.2, steps=20)
-    >>> curve.best_step, round(curve.best_error, 3)
-    (6, 0.105)
-
     Parameters
     ----------
     samples_per_feature, noise
@@ -181,6 +176,13 @@ def sgd_curve(
     ------
     InputError
         For impossible settings, a run that diverges, or a symmetric start on three clusters.
+
+    Examples
+    --------
+    >>> given = {"samples_per_feature": 2, "noise": 0.5, "ridge": 0, "init_variance": 0.01}
+    >>> curve = ts.theory.sgd_curve(**given, lr=0.2, steps=20)
+    >>> curve.best_step, round(curve.best_error, 3)
+    (6, 0.105)
     """
     settings = check_settings(locals())
     seed, replicates = count("seed", seed, low=0), count("replicates", replicates, low=2)

@@ -105,6 +105,8 @@ def sgd_limit(
 
     Source: Mignacco et al. (arXiv 2002.11544).
 
+    Examples
+    --------
     >>> round(ts.theory.sgd_limit(samples_per_feature=2, noise=1, ridge=0.5).test_error, 3)
     0.216
     """

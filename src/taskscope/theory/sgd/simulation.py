@@ -67,10 +67,6 @@ def sgd_simulation(
     variance, which lessens the scatter. Three clusters with no `init_overlap` start from a plain
     Gaussian, and report the size of the magnetization, whose sign is chance.
 
-    >>> given = {"samples_per_feature": 2, "noise": 0.5, "ridge": 0, "init_variance": 0.01}
-    >>> round(ts.theory.sgd_simulation(**given, lr=0.2, steps=20, dimension=100).best_error, 2)
-    0.1
-
     Parameters
     ----------
     isotropic
@@ -80,6 +76,12 @@ def sgd_simulation(
         error is then sampled, and magnetization and norm are those of the mean of a_k w_k.
     minima
         After training, descend to a local minimum and describe it in `minima`. Needs a ridge.
+
+    Examples
+    --------
+    >>> given = {"samples_per_feature": 2, "noise": 0.5, "ridge": 0, "init_variance": 0.01}
+    >>> round(ts.theory.sgd_simulation(**given, lr=0.2, steps=20, dimension=100).best_error, 2)
+    0.1
     """
     settings = check_settings(locals())
     if hidden is not None:

@@ -90,6 +90,8 @@ def sgd_sweep(
     A point that diverges or is impossible gets a warning, unless every point does.
     `scheduler`, the address of a Dask scheduler or a client, spreads the points over its cluster.
 
+    Examples
+    --------
     >>> given = {"samples_per_feature": 2, "noise": 0.5, "ridge": 0, "init_variance": 0.01}
     >>> ts.theory.sgd_sweep({"lr": [0.1, 0.2]}, **given, steps=2).final_error.round(2).tolist()
     [0.12, 0.11]
@@ -298,6 +300,8 @@ def sgd_transfer(**settings: Any) -> SGDTransfer:
     which it searches: first on a coarse grid, then twice around the best point. `steps` is the
     budget for a whole run. The weight is found to about 10%, and the optimum is flat.
 
+    Examples
+    --------
     >>> tasks = {"samples_per_feature": (0.5, 4), "noise": 1, "relatedness": 0.6, "ridge": 0.1}
     >>> found = ts.theory.sgd_transfer(**tasks, init_variance=0.01, lr=0.2, steps=8, paths=64)
     >>> round(found.joint_gain, 1)

@@ -76,6 +76,8 @@ def estimate_sharing(
         noise_k = |y_k - X_k b_k|^2 / (n_k - p)
         distance_k = (b_k - b_0)' C (b_k - b_0) - noise_k tr(C G_k^-1) - noise_0 tr(C G_0^-1)
 
+    Examples
+    --------
     >>> X = np.random.default_rng(0).normal(size=(200, 3))
     >>> ts.theory.estimate_sharing([(X, X[:, 0]), (X, 2 * X[:, 0])]).distance.round(2).tolist()
     [0.0, 1.03]

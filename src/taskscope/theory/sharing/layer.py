@@ -71,6 +71,8 @@ def fit_shared_layer(
     X_k is (n_k, p), B is (p, width) and h_k is (width,). The estimator and the alignment are from
     Wu, Zhang and Ré (arXiv 2005.00944).
 
+    Examples
+    --------
     >>> X = np.random.default_rng(0).normal(size=(200, 3))
     >>> fit = ts.theory.fit_shared_layer([(X, X[:, 0]), (X, 2 * X[:, 0])])
     >>> fit.coefficients[:, 0].round(2).tolist()

@@ -62,6 +62,8 @@ def transfer_limits(
     Transfer is positive where risk(pooled) < risk(target alone). The regimes are those of
     Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750).
 
+    Examples
+    --------
     >>> tasks = {"covariances": [1, 1], "coefficients": [[0.1] * 100, [0.14] * 100], "noise": 0.25}
     >>> ts.theory.transfer_limits(rows=(300, 1000), **tasks).best_rows
     237

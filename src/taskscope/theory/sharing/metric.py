@@ -39,6 +39,8 @@ def accuracy_metric(
     The metric compares noise levels, and cannot see how far apart two tasks are. It is from the
     manuscripts of Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750).
 
+    Examples
+    --------
     >>> ts.theory.accuracy_metric([0.7, 0.9], [0.9, 0.6], thresholds=0.1).predictions.tolist()
     [[1, -1]]
     """

@@ -71,10 +71,6 @@ def sharing_risk(
     squared S_j-distance of b_j from the mean fit Q sum_k c_k S_k b_k. This extends the two-task
     results of Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750).
 
-    >>> tasks = {"covariances": [1, 1], "coefficients": [[0.1] * 100, [0.14] * 100], "noise": 0.25}
-    >>> round(ts.theory.sharing_risk(rows=(300, 200), **tasks).risk, 4)
-    0.0977
-
     Parameters
     ----------
     rows
@@ -95,6 +91,12 @@ def sharing_risk(
     finite
         Give the exact values for Gaussian rows at this size, not the limit. They are known for
         two tasks with one covariance, plainly pooled without ridge.
+
+    Examples
+    --------
+    >>> tasks = {"covariances": [1, 1], "coefficients": [[0.1] * 100, [0.14] * 100], "noise": 0.25}
+    >>> round(ts.theory.sharing_risk(rows=(300, 200), **tasks).risk, 4)
+    0.0977
     """
     tuned = isinstance(ridge, str) and bool(choice("ridge", ridge, ["tuned"]))
     fitted = isinstance(head_ratio, str) and bool(choice("head_ratio", head_ratio, ["fitted"]))
@@ -231,6 +233,8 @@ def shared_rank_risk(
 
     Both are (t,). For equal noise this is from Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750).
 
+    Examples
+    --------
     >>> labels = {"covariance": 1, "coefficients": np.ones((4, 10)), "noise": 1}
     >>> ts.theory.shared_rank_risk(rows=50, rank=1, **labels).risk.round(4).tolist()
     [0.0625, 0.0625, 0.0625, 0.0625]

@@ -51,12 +51,6 @@ def incremental_schedule(
     Stage i trains `epochs` more on the target and the first i batches. The schedule is from
     Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750); the roll-back is ours.
 
-    >>> from sklearn.linear_model import Ridge
-    >>> X = np.random.default_rng(0).normal(size=(200, 3))
-    >>> target, source, held = ((rows, rows[:, 0]) for rows in np.split(X, [10, 150]))
-    >>> ts.theory.incremental_schedule(Ridge(), target, [source], validation=held).stage
-    5
-
     Parameters
     ----------
     estimator
@@ -74,6 +68,14 @@ def incremental_schedule(
         Stop as soon as the score reaches this.
     score
         `score(model, X, y)`, higher is better; by default the model's own `score` method.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import Ridge
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> target, source, held = ((rows, rows[:, 0]) for rows in np.split(X, [10, 150]))
+    >>> ts.theory.incremental_schedule(Ridge(), target, [source], validation=held).stage
+    5
     """
     tasks = [_rows("target", target), *(_rows("Each source", source) for source in sources)]
     validation = _rows("validation", validation)

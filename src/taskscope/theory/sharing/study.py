@@ -71,6 +71,8 @@ def sharing_study(
 
     The theory is `sharing_risk` (Yang et al., arXiv 2010.11750).
 
+    Examples
+    --------
     >>> ts.theory.sharing_study(runs=0).limits.best_rows
     169
     """

@@ -73,9 +73,6 @@ def sloppiness(
 
     after Yang, Mao and Chaudhari (arXiv 2110.14163).
 
-    >>> ts.theory.sloppiness([1, 0.1, 0.01, 0.001], rows=100, precision=1).effective_dimension
-    3
-
     Parameters
     ----------
     eigenvalues
@@ -86,6 +83,11 @@ def sloppiness(
         One over the prior's variance of a weight.
     dimension
         The side of the matrix, if `eigenvalues` are only the largest.
+
+    Examples
+    --------
+    >>> ts.theory.sloppiness([1, 0.1, 0.01, 0.001], rows=100, precision=1).effective_dimension
+    3
     """
     values = np.sort(np.abs(np.asarray(eigenvalues, dtype=float).ravel()))[::-1]
     dimension = len(values) if dimension is None else dimension
@@ -165,6 +167,8 @@ def input_spectrum(X: ArrayLike, *, center: bool = False, precision: float = 1.0
 
     X is (n, d). Yang, Mao and Chaudhari (arXiv 2110.14163) relate this spectrum to a network's.
 
+    Examples
+    --------
     >>> ts.theory.input_spectrum([[2, 0], [0, 1]]).eigenvalues.round(2).tolist()
     [2.0, 0.5]
     """

@@ -80,11 +80,6 @@ def redundancy(
 
     `X` is (rows, features) and `y` is (rows,). The score is the accuracy, or R^2 for numbers.
 
-    >>> from sklearn.datasets import load_iris
-    >>> X, y = load_iris(return_X_y=True)
-    >>> round(ts.theory.redundancy(X, y).probe("top").score, 1)
-    0.9
-
     Parameters
     ----------
     dimensions
@@ -95,6 +90,13 @@ def redundancy(
         Rows of one group, such as a person's, are never split between fitting and scoring.
     estimator
         A scikit-learn model to use instead of logistic or ridge regression.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> round(ts.theory.redundancy(X, y).probe("top").score, 1)
+    0.9
     """
     rows = as_rows(X)
     labels, kind = _labels(y, len(rows), kind)

@@ -80,10 +80,6 @@ def aligned_dynamics(
     Each curve has one value for each of `times`. The model is that of
     Ndirango and Lee (arXiv 1910.13593).
 
-    >>> tasks = {"classes": 2, "relatedness": 1, "label_fidelity": (0.7, 0.9)}
-    >>> ts.theory.aligned_dynamics(**tasks, times=[5]).benefit.round(2).tolist()
-    [0.16]
-
     Parameters
     ----------
     classes
@@ -99,6 +95,12 @@ def aligned_dynamics(
         The singular value at time 0, split equally over the layers.
     depth
         The number of weight matrices, the head included.
+
+    Examples
+    --------
+    >>> tasks = {"classes": 2, "relatedness": 1, "label_fidelity": (0.7, 0.9)}
+    >>> ts.theory.aligned_dynamics(**tasks, times=[5]).benefit.round(2).tolist()
+    [0.16]
     """
     averages = softmax(count("classes", classes, low=2))
     fidelity, cosine = checked_fidelity(label_fidelity, relatedness)
@@ -166,6 +168,8 @@ def finite_alignment(
 
     This is derived here, for the teachers of Ndirango and Lee (arXiv 1910.13593).
 
+    Examples
+    --------
     >>> found = ts.theory.finite_alignment(features=32, classes=4, rows=100, label_fidelity=0.95)
     >>> round(found.alignment, 2)
     0.76

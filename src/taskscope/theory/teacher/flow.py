@@ -66,10 +66,6 @@ def matrix_flow(
     E[softmax(W x) x'] - E[y x'], which the chain rule passes to the layers. The model is that of
     Ndirango and Lee (arXiv 1910.13593).
 
-    >>> teachers = ts.theory.make_teachers(features=8, classes=3, relatedness=1).weights
-    >>> ts.theory.matrix_flow(teachers, noise=0.1, times=[5]).benefit.round(1).tolist()
-    [0.2]
-
     Parameters
     ----------
     teachers
@@ -84,6 +80,12 @@ def matrix_flow(
         "aligned" begins with the teachers' singular vectors, "random" with orthogonal matrices.
     width
         Of the trunk, for a random start; by default tasks times classes.
+
+    Examples
+    --------
+    >>> teachers = ts.theory.make_teachers(features=8, classes=3, relatedness=1).weights
+    >>> ts.theory.matrix_flow(teachers, noise=0.1, times=[5]).benefit.round(1).tolist()
+    [0.2]
     """
     matrices = _centered("teachers", teachers, ("tasks", "classes", "features"))
     tasks, classes, features = matrices.shape
@@ -136,6 +138,8 @@ def benefit_bounds(teacher: Any, *, shared: Any, alone: Any) -> Interval:
     With D = shared - alone, -<D, grad L(shared)> <= L(alone) - L(shared) <= -<D, grad L(alone)>.
     This is the matrix form of the scalar bounds of Ndirango and Lee (arXiv 1910.13593).
 
+    Examples
+    --------
     >>> teacher = np.array([[1.0], [-1.0]])
     >>> np.round(ts.theory.benefit_bounds(teacher, shared=teacher, alone=teacher / 2), 2).tolist()
     [0.14, 0.1, 0.19]

@@ -70,6 +70,8 @@ def simulate_benefit(
     The benefit is the mean over runs of min_t loss_alone(t) - min_t loss_shared(t), as in
     Ndirango and Lee (arXiv 1910.13593).
 
+    Examples
+    --------
     >>> ts.theory.simulate_benefit(relatedness=1, rows=(100, 400), runs=2).benefit > 0
     True
     """

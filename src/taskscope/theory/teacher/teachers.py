@@ -70,9 +70,6 @@ def make_teachers(
     Task k has the logits U_k V_k x, with U_k (classes, rank) and V_k (rank, features), where
     V_k V_k' = I and V_0 V_1' = relatedness I. After Ndirango and Lee (arXiv 1910.13593).
 
-    >>> ts.theory.make_teachers(features=8, classes=3, relatedness=0.5).weights.shape
-    (2, 3, 8)
-
     Parameters
     ----------
     rank
@@ -88,6 +85,11 @@ def make_teachers(
         Let the singular values fall as exp(-j), adding up to `signal`.
     activation
         "relu" puts a ReLU between the input directions and the outputs.
+
+    Examples
+    --------
+    >>> ts.theory.make_teachers(features=8, classes=3, relatedness=0.5).weights.shape
+    (2, 3, 8)
     """
     features, classes = count("features", features), count("classes", classes, low=2)
     rank = classes if rank is None else count("rank", rank)

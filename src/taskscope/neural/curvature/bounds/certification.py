@@ -112,12 +112,6 @@ def certify(
     log(2 sqrt(n) / delta)) / n) (Maurer, 2004), with further terms for sampling q and choosing P. Q
     is from Yang, Mao and Chaudhari (arXiv 2110.14163).
 
-    >>> from torch import nn
-    >>> X = np.random.default_rng(0).normal(size=(200, 3))
-    >>> data = X, (X[:, 0] > 0).astype(int)
-    >>> ts.neural.certify(nn.Linear(3, 2), data, steps=20, draws=1000).rows
-    200
-
     Parameters
     ----------
     data
@@ -152,6 +146,14 @@ def certify(
         Of training and of optimization. 0 keeps the weights of `model` as the posterior's mean.
     draws
         For estimating the randomized network's error on the counted rows.
+
+    Examples
+    --------
+    >>> from torch import nn
+    >>> X = np.random.default_rng(0).normal(size=(200, 3))
+    >>> data = X, (X[:, 0] > 0).astype(int)
+    >>> ts.neural.certify(nn.Linear(3, 2), data, steps=20, draws=1000).rows
+    200
     """
     methods = tuple(dict.fromkeys([method] if isinstance(method, str) else method))
     settings = among(Settings, locals())
