@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
-from sklearn.metrics import roc_auc_score
 
 import taskscope as ts
 from benchmarks import privacy
@@ -79,7 +78,7 @@ def test_the_same_attempts_succeed_on_an_ordinary_wide_model_and_not_on_a_sharea
     assert privacy.membership(shared, rows, others) <= 0.6
     assert max(privacy.recovered(advice.model, rows)) < 0.3  # the noise has the variance 1
     assert min(privacy.recovered(shared, rows)) > 0.6
-    assert np.count_nonzero(np.concatenate([t.weights for t in terms(shared, object)])) <= 60 / 4
+    assert np.count_nonzero(np.concatenate([t.weights for t in terms(shared, object)])) <= 60 / 10
 
 
 def test_no_difference_of_features_singles_out_a_row():
@@ -100,13 +99,14 @@ def test_a_level_of_one_row_does_not_give_its_label(tmp_path):
     with pytest.warns(UserWarning, match="has not seen"):
         chances = ts.load_model(folder).predict_proba(target[:15].assign(x0=0, x1=0, x2=0, x3=0))
 
-    assert roc_auc_score(target["y"][:15], chances[:, 1]) == 0.5
+    assert np.ptp(chances[:, 1]) < 1e-12
     assert "rare" not in content(folder)
 
 
 def test_people_are_counted_and_not_their_rows():
     rows = privacy.narrow(600, np.random.default_rng(0)).assign(person=np.arange(600) // 5)
     few = rows["person"] < 6  # 30 rows
+    rows["y"] += 3 * (rows["x4"] > 0.5)  # a step, which takes a tree
     rows["ward"] = np.where(few, "Dr Rare", np.where(rows["person"] % 2, "east", "west"))
     rows["note"] = [f"seen on day {k} of the stay{' zyxwv' * one}" for k, one in enumerate(few)]
     model = ts.summarize(rows, label="y", group="person", text="note")._model
@@ -118,7 +118,7 @@ def test_people_are_counted_and_not_their_rows():
     assert count_ngrams(["zyxwv"]).indices.min() not in model._encoder.ngrams["note"].buckets
     assert count_ngrams(["stay"]).indices.min() in model._encoder.ngrams["note"].buckets
     assert min(sizes) + 6 >= model._disclosure["smallest"]["leaves"] >= 10
-    assert model._disclosure["weights"] <= 120 / 4
+    assert model._disclosure["weights"] <= 120 / 10
     with pytest.raises(ts.InputError, match=r"too few people with a label \(8\)"):
         ts.summarize(rows[:40], label="y", group="person", ignore="note")
 
@@ -197,7 +197,7 @@ def test_other_tasks_and_small_ones_stay_out_of_a_shareable_folder(tmp_path):
     with pytest.warns(UserWarning, match="leeds"):
         elsewhere = shared.predict(new.assign(site="leeds"))
     with pytest.warns(UserWarning, match="oslo"):
-        assert elsewhere == pytest.approx(advice.model.predict(new.assign(site="oslo")), abs=0.5)
+        assert np.mean((elsewhere - advice.model.predict(new.assign(site="oslo"))) ** 2) < 0.15**2
     assert squared_error(shared, new) < 1.05 * squared_error(advice.model, new)
 
 
@@ -208,6 +208,21 @@ def test_a_summary_that_passed_stays_whole_in_a_shareable_model(tmp_path):
 
     assert squared_error(shared, new) < 1.05 * squared_error(advice.model, new)
     assert not ts.load_model(advice.save(tmp_path, shareable=True, min_rows=11))._fitted
+
+
+@pytest.mark.parametrize("classes", [0, 2, 3])
+def test_a_summary_within_keeps_its_meaning_when_labels_are_withheld_or_recentered(
+    classes, tmp_path
+):
+    target, new = small(40, 0, classes=classes), small(1000, 2, classes=classes)
+    target.loc[0, "y"] = "rare disease" if classes else 12
+    summary = ts.summarize(small(300, 1, classes=classes), label="y", min_rows=5)
+    advice = ts.advise(target, {"leeds": summary}, label="y")
+    shared = ts.load_model(advice.save(tmp_path, shareable=True, min_rows=5))
+
+    assert shared._fitted
+    assert "rare disease" not in content(tmp_path)
+    assert squared_error(shared, new) < 1.05 * squared_error(advice.model, new)
 
 
 def test_a_new_field_is_withheld_until_it_is_declared(planted, tmp_path):
@@ -301,4 +316,9 @@ def test_the_page_says_which_files_have_not_passed_the_check(run_cli, planted, t
     assert "NOT PASSED" in page(FIXTURES / "summary-1" / "leeds.summary")
     assert "Jane Roe" in page(planted[1].save(tmp_path))
     assert "NOT PASSED" in page(tmp_path)
-    assert "NOT PASSED" not in page(planted[1].save(tmp_path, shareable=True))
+    assert "DO NOT HAND ON 'advice.json', 'report.html'" in page(tmp_path)
+    (tmp_path / "weights.csv").write_text("sample_weight")
+    signed = page(planted[1].save(tmp_path, shareable=True))
+    assert "NOT PASSED" not in signed
+    assert "DO NOT HAND ON 'weights.csv':" in signed
+    assert hashlib.sha256((tmp_path / "report.html").read_bytes()).hexdigest() in signed

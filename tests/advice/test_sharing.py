@@ -218,5 +218,7 @@ def test_two_sites_on_the_command_line(tmp_path, capsys, monkeypatch):
             "--json",
         ]
     )
-    assert json.loads(capsys.readouterr().out)["sources"][0]["name"] == "leeds"
+    printed = json.loads(capsys.readouterr().out)
+    assert printed["sources"][0]["name"] == "leeds"
+    assert printed == json.loads((tmp_path / "out" / "advice.json").read_text())
     assert squared_error(ts.load_model("out"), table(2000, 20)) < 1.2

@@ -199,6 +199,40 @@ def test_a_surveys_model_serves_as_a_source_for_a_new_site():
     assert squared_error(advice.model, new) < 1.3
 
 
+@pytest.mark.filterwarnings("ignore:.*new site")
+@pytest.mark.parametrize("kind", ["numbers", "three", "survival"])
+def test_a_shareable_survey_serves_its_large_sites_and_names_no_other(kind, tmp_path):
+    rows = sites(kind, 120, 0, {"a": -1.5, "b": 0, "c": 1.5, "Dr Tiny": 1})[:-112]
+    survey = ts.survey(
+        rows.assign(ward=["jane roe"] * 4 + ["east", "west"] * 182),
+        label="y",
+        task="site",
+        **OUTCOMES.get(kind, {}),
+    )
+    model = ts.load_model(survey.save(tmp_path, shareable=True))
+    new = sites(kind, 400, 50, {"a": -1.5, "b": 0, "c": 1.5}).assign(ward="east")
+    saved = json.loads((tmp_path / "survey.json").read_text())
+    ours, full = (ts.evaluate(one, new).metrics["value"] for one in (model, survey.model))
+    loss = {"numbers": "rmse", "three": "brier", "survival": "integrated_brier"}[kind]
+
+    for word in (b"Dr Tiny", b"jane roe"):
+        assert (
+            word
+            in np.load(survey.save(tmp_path / "all") / "model.npz")["taskscope_model"].tobytes()
+        )
+        assert word not in np.load(tmp_path / "model.npz")["taskscope_model"].tobytes()
+        assert word.decode() not in str(saved) + (tmp_path / "report.html").read_text()
+    assert ours[loss] < 1.04 * full[loss]
+    assert model._disclosure["weights"] <= len(rows) / 10
+    slopes = survey.validation.xs("slope", level="metric").loc[list("abc")]
+    pooled = combine_effects(
+        *(slopes[["value", "error"]].to_numpy() ** [1, 2]).T, "iterated"
+    ).mean_effect_re
+    assert saved["validation_summary"]["slope"]["mean"] == pytest.approx(pooled, rel=1e-3)
+    with pytest.raises(ts.InputError, match="needs two tasks with 200 people"):
+        survey.save(tmp_path / "none", shareable=True, min_rows=200)
+
+
 def test_the_command_writes_a_folder_that_predicts(run_cli, tmp_path):
     sites("numbers", 40, 0).to_csv(data := tmp_path / "all.csv", index=False)
     given = "survey", data, "--label", "y", "--task", "site", "--out", tmp_path / "sites"

@@ -201,7 +201,9 @@ def _stated_promise(model: Model, folder: Path | None) -> Promise | None:
         advice = json.loads((folder / "advice.json").read_bytes()) if folder else {}
         scores = np.array([advice["scores"]["advised"][k] for k in ("value", "low", "high")], float)
         found = promise_of(advice["metric"], scores, advice["confidence"], np.zeros((1, 0)))
-        rows = int(advice["rows"])
+        rows, more = int(advice["rows"]), max((model._disclosure or {}).get("loss", 1), 1)
+        # A shareable folder states the full model's score.
+        found = replace(found, losses=more * found.losses, highs=more * found.highs)
     scaler, unknown = model._scaler, np.full(len(model._encoder.columns), np.nan)
     center, spread = (np.r_[one, unknown][None] for one in (scaler.center, scaler.scale))
     return replace(found, rows=np.array([rows]), center=center, spread=spread)

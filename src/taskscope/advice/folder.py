@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from taskscope.advice.disclosure.declared import declared
+from taskscope.advice.disclosure.declared import declared, declared_survey
 from taskscope.core.atomic import write_together
 from taskscope.core.display import display
 from taskscope.core.errors import InputError
@@ -53,8 +53,11 @@ def save_advice(
     return Path(folder)
 
 
-def save_survey(survey: Survey, folder: str | os.PathLike[str]) -> Path:
+def save_survey(
+    survey: Survey, folder: str | os.PathLike[str], *, shareable: bool, min_rows: int
+) -> Path:
     check_folder(folder, survey=True)
+    survey = declared_survey(survey, min_rows) if shareable else survey
     content = survey.to_dict(matrices=len(survey.tasks) <= _MOST_IN_MATRICES)
     files: dict[str, bytes | str] = {
         _REPORT_FILE: display(survey, "html"),

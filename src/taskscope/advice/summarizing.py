@@ -52,7 +52,7 @@ def summarize(
         folds = analysis.fitted.folds
         whole, *parts = (analysis.model(k) for k in range(-1, len(folds)))
         cells = Cells(Cohort.of(problem, folds), min_rows)
-        model = release(whole, parts, cells, child(seed, "release")).model
+        model = release(whole, parts, cells, child(seed, "release"))
     return Summary(
         label=tasks.label,
         min_rows=min_rows,

@@ -56,11 +56,13 @@ def emit(
     table: pd.DataFrame | None = None,
     warnings: Sequence[Notice] | None = None,
     notes: Sequence[Notice] = (),
+    saved: Path | None = None,
 ) -> None:
     """Write `out`, then print the result's summary, or with `json` its `to_dict()`.
 
     The suffix of `out` chooses the report (.html), `to_dict()` (.json) or a table (.csv). What is
-    not given comes from the result and its page. All but the result goes to stderr.
+    not given comes from the result and its page. All but the result goes to stderr. A JSON file
+    that was `saved` shareable is printed in place of `to_dict()`.
     """
     if out and out.suffix.lower() == ".csv":
         table = page_module(result).table(result) if table is None else table
@@ -69,7 +71,10 @@ def emit(
         write_atomically(out, _json_text(result) + "\n")
     elif out:
         write_report(result, out)
-    show(_json_text(result) if json else summary or rendered(result, "text"))
+    if json:
+        show(saved.read_text().rstrip() if saved else _json_text(result))
+    else:
+        show(summary or rendered(result, "text"))
     warn(getattr(result, "warnings", ()) if warnings is None else warnings)
     warn(notes, kind="note")
     if out is not None:

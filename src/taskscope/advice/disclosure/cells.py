@@ -27,7 +27,7 @@ from taskscope.engine.likelihoods.survival import Survival
 from taskscope.engine.terms import ScoreFunction
 from taskscope.model.scaling import Scaler
 
-# Likelihoods' parameters that may be handed on: as they are, or as `Cells.relabeled` has them.
+# Likelihoods' parameters that may be handed on: as they are, or as `Cells.likelihood` has them.
 DECLARED = {"nonnegative", "shares", "unit", "origin", "classes", "grades"}
 DECLARED |= {"horizon", "starts", "marginal", "competing", "stated", "followed"}
 
@@ -151,35 +151,21 @@ class Cells:
             self.require("classes", np.sort(people)[-2], "in its second commonest class")
         return common
 
-    def relabeled(
-        self, old: Likelihood, common: Array, function: ScoreFunction, values: Array
-    ) -> tuple[Likelihood, ScoreFunction]:
-        """The likelihood that may be named, and the same function for it. It has these (rows,
-        width) `values`, and the `common` classes."""
+    def likelihood(self, old: Likelihood, common: Array, scores: Array) -> Likelihood:
+        """The one that may be named, for rows with these `scores` and the `common` classes."""
         if unknown := {one.name for one in fields(old)} - DECLARED:
             raise InputError(
                 f"A model with {min(unknown)!r} has no disclosure check, and cannot be handed on. "
                 "Save it without shareable=, and guard it as you guard the rows."
             )
-        scores, labels = function.intercepts + values, self.cohort.joined("labels")
-        new: Likelihood = old
         if isinstance(old, Normal):
-            origin = float(np.mean(scores)) + old.origin
-            new, scores = replace(old, origin=origin), scores + old.origin - origin
-        elif isinstance(old, Survival):
-            new, own = self._survival(old, labels), replace(old, competing=None)
-            curves = own.survival(np.vstack([scores, old.marginal]), new.ends)
-            scores, (marginal,) = np.vsplit(new.scores_of_curves(curves), [-1])
-            new = replace(new, marginal=marginal)
-        elif isinstance(old, Ordinal) and len(common) < old.grades:
-            nearest = np.abs(np.arange(old.grades)[:, None] - common).argmin(axis=1)
-            chances = old.probabilities(old.mean(scores)) @ np.eye(len(common))[nearest]
-            new = Ordinal(len(common))
-            scores = new.scores_of(new.from_estimator(chances))
-        elif old.kind == "classification" and len(common) < old.width:
-            new, chosen = for_classes(len(common)), np.eye(old.width)[:, common]
-            return new, function.mapped(np.diff(chosen) if new.width == 1 else chosen)
-        return new, replace(function, intercepts=np.median(scores - values, axis=0))
+            return replace(old, origin=float(np.mean(scores)) + old.origin)
+        if isinstance(old, Survival):
+            new = self._survival(old, self.cohort.joined("labels"))
+            return replace(new, marginal=_on_intervals(old, new, old.marginal[None])[0])
+        if isinstance(old, Ordinal):
+            return Ordinal(len(common))
+        return for_classes(len(common)) if old.kind == "classification" else old
 
     def _survival(self, old: Survival, times: Array) -> Survival:
         """Every interval has enough events, and no time is one person's."""
@@ -202,6 +188,29 @@ class Cells:
         return float(
             values[order[~pd.Index(self.cohort.people[order]).duplicated()]][: self.min_rows].mean()
         )
+
+
+def relabeled(
+    function: ScoreFunction, values: Array, old: Likelihood, new: Likelihood, common: Array
+) -> ScoreFunction:
+    """The same function under `Cells.likelihood`, from its (rows, width) `values`."""
+    scores = function.intercepts + values
+    if isinstance(old, Normal) and isinstance(new, Normal):
+        scores += old.origin - new.origin
+    elif isinstance(old, Survival) and isinstance(new, Survival):
+        scores = _on_intervals(old, new, scores)
+    elif isinstance(old, Ordinal) and len(common) < old.grades:
+        nearest = np.abs(np.arange(old.grades)[:, None] - common).argmin(axis=1)
+        chances = old.probabilities(old.mean(scores)) @ np.eye(len(common))[nearest]
+        scores = new.scores_of(new.from_estimator(chances))
+    elif old.kind == "classification" and len(common) < old.width:
+        chosen = np.eye(old.width)[:, common]
+        return function.mapped(np.diff(chosen) if new.width == 1 else chosen)
+    return replace(function, intercepts=np.median(scores - values, axis=0))
+
+
+def _on_intervals(old: Survival, new: Survival, scores: Array) -> Array:
+    return new.scores_of_curves(replace(old, competing=None).survival(scores, new.ends))
 
 
 def coarse(values: Array) -> Array:

@@ -3,36 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from taskscope.advice.disclosure.cells import Cells
-from taskscope.advice.disclosure.cohort import Cohort
-from taskscope.advice.disclosure.imitation import Imitator
+from taskscope.advice.disclosure.cells import Cells, relabeled
+from taskscope.advice.disclosure.imitation import Dictionary, Imitator
 from taskscope.advice.disclosure.membership import limit
-from taskscope.core.arrays import Array
+from taskscope.advice.disclosure.probes import Probes
+from taskscope.core.arrays import Array, Mask
+from taskscope.core.errors import InputError
 from taskscope.core.seeds import Seed, generator
-from taskscope.data.tasks import Column
 from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.rows import Rows
 from taskscope.engine.terms import External, Predictor, ScoreFunction
-from taskscope.model.external import FittedSource, external_values
+from taskscope.model.external import FittedSource
 from taskscope.model.intervals import LEVELS, ErrorQuantiles
 from taskscope.model.model import AveragedModel, Model
 
 # With k weights on n rows, least squares lowers a member's error by the factor 1 - k / n. Telling
-# members by their errors then has the AUC (2 / pi) arctan(1 / (1 - k / n)): 0.59 at 4 rows each.
-_PEOPLE_PER_WEIGHT, _MOST_WEIGHTS = 4, 600
-_PROBES, _MOST_COPIES = 2000, 8
+# members by their errors then has the AUC (2 / pi) arctan(1 / (1 - k / n)): 0.53 at 10 rows each.
+# Choosing the features about doubles k, which makes that 0.57.
+_PEOPLE_PER_WEIGHT, _MOST_WEIGHTS = 10, 600
 _TARGET_SHARE = 0.2  # the least weight of the target's rows among those that are imitated
-
-
-@dataclass(frozen=True, eq=False)
-class Release:
-    model: AveragedModel
-    loss: float  # its held-out squared error over the fitted model's; NaN without folds
 
 
 def check_labels(cells: Cells, classes: bool) -> None:
@@ -53,7 +48,7 @@ def check_labels(cells: Cells, classes: bool) -> None:
 
 def release(
     model: AveragedModel, fold_models: Sequence[Model], cells: Cells, seed: Seed
-) -> Release:
+) -> AveragedModel:
     """`fold_models` are the same model without each fold of the cohort."""
     cohort, likelihood = cells.cohort, model._predictor.likelihood
     check_labels(cells, bool(model._classes))
@@ -62,75 +57,72 @@ def release(
     nested = [one.model for one in checked if one]
     known = np.array([any(c in one._classes for one in nested) for c in model._classes], bool)
     common = cells.classes(known) if model._classes else np.zeros(0, dtype=int)
+    classes = tuple(model._classes[k] for k in common)
 
     features, rng = cells.features(model._encoder.schema), generator(seed)
     models = [one for one in (model, *fold_models) if isinstance(one, AveragedModel)]
-    base, moved = _probes(features, model._encoder.schema, rng)
-    probes, times = features.take(base).reset_index(drop=True), cohort.joined("times")[base]
-    probes[moved.columns] = moved
-    given = _rows_of(models, cohort, probes, base, moved)
-    functions = [one._predictor.functions[0][1] for one in models]
+    probes = Probes.of(features, model._encoder.schema, rng)
+    base, given = probes.base, probes.seen_by(models, cohort, features)
+    function, *others = (one._predictor.functions[0][1] for one in models)
+    stated = cells.likelihood(likelihood, common, function.predict(given))
 
     encoder = cells.encoder(model._encoder, features, keep_blank=bool(nested))
-    encoded = encoder.encode_as_new(probes[[column.name for column in encoder.schema]])
+    encoded = encoder.encode_as_new(probes.frame(features[[one.name for one in encoder.schema]]))
     real = encoded.take(slice(len(features)))
     top_coded = cells.top_coded(real.dense)
     scaler = cells.scaler(model._scaler, encoder, replace(real, dense=top_coded))
     encoder = encoder.with_ranges([scaler.center + 4 * (top_coded - scaler.center)])
-    rows = scaler.transform(replace(encoded, times=times))
-    if given.external is not None and nested:
-        passed = np.array([one is not None for one in checked])[:, None]
-        rows = replace(rows, external=given.external * passed)
+    rows = scaler.transform(replace(encoded, times=cohort.joined("times")[base]))
+    if nested:  # a model's values depend on the likelihood and the classes that they are read for
+        rows = replace(rows, external=probes.external(checked, cohort, stated, classes))
 
     weights, own = 1 / np.bincount(cohort.people)[cohort.people], len(cohort.labels)
     weights[:own] *= max(_TARGET_SHARE * weights[own:].sum() / (weights[:own].sum() or 1), 1)
     labeled = np.concatenate([np.full(len(t.features), len(t.labels) > 0) for t in cohort.tasks])
-    new_task, people = model._predictor.new_task, cohort.count(labeled | ~labeled.any())
-    # The functions share the weights. With times, nothing measures what the errors tell.
+    people = cohort.count(labeled | ~labeled.any())
+    imitator = Imitator(cells, rows, weights[base], cohort.people[base], rng)
+    copier = _Copier(imitator, given, likelihood, stated, common)
+
+    # The functions share the weights. They get half where nothing measures what the errors tell.
+    theirs = len(np.setdiff1d(cohort.people[own:][labeled[own:]], cohort.people[:own]))
+    new_task = model._predictor.new_task if theirs >= cells.min_rows and own else None
     parts = 1 + bool(new_task) + bool(model._competing)
-    each = _PEOPLE_PER_WEIGHT * max(parts, 2 if model._encoder.time else 1)
-    most = int(np.clip(people // each - 1, 0, _MOST_WEIGHTS))
-    values = [_values(function, given, likelihood.width) for function in functions]
-    imitator = Imitator(cells, rows, weights[base], rng)
-    found = imitator.dictionary(values[0], most)
-    chosen = found.select(values[0], most, cohort.people[base])
-    alone, levels = not (labeled[own:].any() or model._fitted), [f.intercepts for f in functions]
-    safe = limit(imitator, found.only(chosen), values, levels, likelihood, alone=alone)
-
-    def imitated(own: ScoreFunction, intercepts: Array) -> tuple[Likelihood, ScoreFunction]:
-        own = replace(own, intercepts=own.intercepts + intercepts)
-        fitted = _values(own, rows, likelihood.width)
-        return cells.relabeled(likelihood, common, own, fitted)
-
-    chosen = chosen[: safe.count]
-    stated, function = imitated(found.function(chosen, values[0]), levels[0])
-    predictor = Predictor(stated, ((1.0, function),))
-    if new_task:
-        other, new_task = imitated(
-            found.function(chosen, _values(new_task, given, likelihood.width)), new_task.intercepts
-        )
-        shift = getattr(other, "origin", 0) - getattr(stated, "origin", 0)
-        predictor = replace(
-            predictor, new_task=replace(new_task, intercepts=new_task.intercepts + shift)
-        )
-    count, competing = (len(chosen) + 1) * len(predictor.every_function), []
-    for hazard in model._competing[:1]:  # the target's, which then serves a new site too
-        found = imitator.dictionary(theirs := _values(hazard, given, 1), most)
-        chosen = found.select(theirs, most, cohort.people[base])
-        competing.append(imitated(found.function(chosen, theirs), hazard.intercepts)[1])
-        count += len(chosen) + 1
+    most = _most(people // max(parts, 2 * bool(model._encoder.time or not others)))
+    values, loss = copier.values(function), 1.0
+    found = imitator.dictionary(values, most)
+    chosen = found.select(values, most, imitator.people)
+    if others:
+        actual = Probes(np.arange(own)).seen_by(models, cohort, cohort.features)
+        folds = [(one.intercepts, copier.values(one), copier.values(one, actual)) for one in others]
+        alone = not (labeled[own:].any() or model._fitted)
+        size, loss = limit(imitator, len(chosen), folds, likelihood, alone=alone)
+        chosen = chosen[:size]
+    shared, copier.weights = found.function(chosen, values), len(chosen) + 1
+    first, tasks = copier.stated(shared, function), {}
+    if model._serves_all:
+        noise = model._posterior.noise[-1] if model._posterior else 1.0
+        for name, some in sites(model, cells).items():
+            site = model._predictor.tasks[name]
+            tasks[name] = copier.site(site, shared, function, found, np.isin(base, some), noise)
+        encoder = replace(encoder, tasks=tuple(tasks))
+    new_task = copier.copy(new_task, min(most, _most(theirs))) if new_task else None
+    # The target's competing hazard, or a survey's for a new site, serves every task.
+    competing = [copier.copy(one, most) for one in model._competing[:: -1 if tasks else 1][:1]]
+    predictor = Predictor(
+        stated, ((1.0, first),), (), tasks, new_task or first if encoder.task else None
+    )
     every = [*predictor.every_function, *competing]
     used = {t.place for f in every for t in f.terms if isinstance(t, External)}
     fitted = tuple(one if k in used else None for k, one in enumerate(checked)) * bool(used)
-    classes = tuple(model._classes[k] for k in common)
     disclosure = {
         "min_rows": cells.min_rows,
         "people": people,
         "grouped": cohort.tasks[0].groups is not None,
-        "weights": count,
+        "weights": copier.weights,
         "smallest": cells.support,
+        "loss": round(loss, 2),
     }
-    made = AveragedModel(
+    return AveragedModel(
         encoder,
         classes,
         scaler,
@@ -140,52 +132,101 @@ def release(
         _competing=tuple(competing),
         _positive=next((place for place, k in enumerate(common) if k == model._positive), None),
     )
-    return Release(made, safe.loss)
+
+
+def _most(people: int) -> int:
+    """The features that so many people allow, beside a level."""
+    return int(np.clip(people // _PEOPLE_PER_WEIGHT - 1, 0, _MOST_WEIGHTS))
+
+
+@dataclass(eq=False)
+class _Copier:
+    """Puts imitations of fitted functions under the `new` likelihood that may be named."""
+
+    imitator: Imitator
+    given: Rows  # the probes, as the fitted model sees them
+    old: Likelihood
+    new: Likelihood
+    common: Array  # the classes that may be named
+    weights: int = 0
+
+    def values(self, fitted: ScoreFunction, rows: Rows | None = None) -> Array:
+        plain = replace(fitted, intercepts=np.zeros(self.old.width))
+        return plain.predict(self.given if rows is None else rows)
+
+    def copy(self, fitted: ScoreFunction, most: int) -> ScoreFunction:
+        found = self.imitator.dictionary(values := self.values(fitted), most)
+        chosen = found.select(values, most, self.imitator.people)
+        self.weights += len(chosen) + 1
+        return self.stated(found.function(chosen, values), fitted)
+
+    def site(
+        self,
+        fitted: ScoreFunction,
+        shared: ScoreFunction,
+        usual: ScoreFunction,
+        found: Dictionary,
+        some: Mask,
+        noise: float,
+    ) -> ScoreFunction:
+        """A survey's task with `some` rows, beside the imitation `shared` of the `usual` function.
+        It keeps that one's thresholds or baseline hazard, and what it loses counts as noise."""
+        old, imitator, shape = self.old, self.imitator, fitted.intercepts - usual.intercepts
+        level = shape if old.width > 1 else shape.mean()
+        values = self.values(fitted, self.given[some]) + level
+        most = _most(len(np.unique(imitator.people[some])) // 2)
+        own, size = imitator.beside(shared, found, values, some, most)
+        self.weights += size
+        fitted = replace(fitted, intercepts=usual.intercepts + level)
+        if old.has_dispersion:
+            means = old.mean(
+                usual.intercepts + np.array([values, own.predict(imitator.rows[some])])
+            )
+            lost = np.mean((means[0] - means[1]) ** 2 / old.variance(means[0])) / noise
+            fitted = replace(fitted, dispersion=fitted.dispersion + lost)
+        return self.stated(replace(own, intercepts=own.intercepts - level), fitted, some)
+
+    def stated(
+        self, own: ScoreFunction, fitted: ScoreFunction, some: Mask | slice = slice(None)
+    ) -> ScoreFunction:
+        """From the imitation of a `fitted` function's values, at `some` rows."""
+        old, imitator = self.old, self.imitator
+        level, values = own.intercepts + fitted.intercepts, self.values(own, imitator.rows[some])
+
+        def overall(scores: Array) -> Array:
+            mean = np.average(old.mean(scores), axis=0, weights=imitator.weights[some])
+            return np.asarray(old.scores_of(mean[None])[0])
+
+        if old.kind not in ("regression", "survival"):  # under a link, less spread moves the mean
+            wanted = overall(fitted.predict(self.given[some]))
+            for _ in range(3):
+                level = level + (wanted - overall(level + values)).mean(0 if old.width == 1 else ())
+        own = replace(own, intercepts=level, dispersion=float(f"{fitted.dispersion:.2g}"))
+        return relabeled(own, values, old, self.new, self.common)
+
+
+def sites(model: AveragedModel, cells: Cells) -> dict[str, Array]:
+    """The cohort's rows of each task of a survey whose labels would pass the check on their own."""
+    found, cohort = {}, cells.cohort
+    ends = np.cumsum([len(task.features) for task in cohort.tasks])
+    for task, end in zip(cohort.tasks[1:], ends[1:], strict=True):
+        own = Cells(replace(cohort, tasks=(task,)), cells.min_rows)
+        with suppress(InputError):
+            check_labels(own, bool(model._classes))
+            if model._classes:  # each class has a level of its own, and grades share one
+                common = own.classes(np.zeros(len(model._classes), dtype=bool))
+                if model.kind != "ordinal" and len(common) < len(np.unique(task.labels)):
+                    continue
+            for sort, least in own.support.items():
+                cells.allows(sort, least)
+            found[task.name] = np.arange(end - len(task.features), end)
+    return found
 
 
 def _passed(source: FittedSource, cells: Cells) -> bool:
     """Whether a model among the sources passed a check that was at least as strict."""
     record = getattr(source.model, "_disclosure", None) or {}
     return bool(record.get("min_rows", 0) >= cells.min_rows)
-
-
-def _probes(
-    features: pd.DataFrame, schema: Sequence[Column], rng: np.random.Generator
-) -> tuple[Array, pd.DataFrame]:
-    """The places of all rows and of some copies, and their numbers, which in a copy are moved along
-    the line to another row. At the rows alone, a model shows what it learned by heart."""
-    count = len(features)
-    base = np.tile(np.arange(count), int(np.clip(_PROBES // count, 1, _MOST_COPIES)))
-    numbers = features[[one.name for one in schema if one.form in ("number", "vector")]]
-    X, steps = numbers.to_numpy(float), rng.uniform(-0.2, 0.5, (len(base), 1))
-    steps[:count] = 0
-    moves = np.nan_to_num(steps * (X[rng.integers(count, size=len(base))] - X[base]))
-    moved = np.clip(X[base] + moves, numbers.min().to_numpy(), numbers.max().to_numpy())
-    return base, pd.DataFrame(moved, columns=numbers.columns)
-
-
-def _rows_of(
-    models: Sequence[AveragedModel],
-    cohort: Cohort,
-    probes: pd.DataFrame,
-    base: Array,
-    moved: pd.DataFrame,
-) -> Rows:
-    """The probes as the fitted models see them. They share their encoder and their scaler."""
-    first = models[0]
-    encoded = replace(first._encoder.encode_as_new(probes), times=cohort.joined("times")[base])
-    rows, sources = first._scaler.transform(encoded), [m._fitted for m in models if m._fitted]
-    if not sources:
-        return rows
-    untouched = pd.concat([task.untouched for task in cohort.tasks]).take(base)
-    untouched = untouched.reset_index(drop=True).assign(**dict(moved.items()))
-    every = [next(filter(None, same), None) for same in zip(*sources, strict=True)]
-    likelihood = first._predictor.likelihood
-    return replace(rows, external=external_values(every, untouched, likelihood, first._classes))
-
-
-def _values(function: ScoreFunction, rows: Rows, width: int) -> Array:
-    return replace(function, intercepts=np.zeros(width)).predict(rows)
 
 
 def coarse_errors(

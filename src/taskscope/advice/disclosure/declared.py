@@ -1,4 +1,4 @@
-"""The fields of an advice that a shareable folder may show. All others stay out."""
+"""The fields of a result that a shareable folder may show. All others stay out."""
 
 from __future__ import annotations
 
@@ -13,15 +13,20 @@ from taskscope.advice.card.result import ModelCard
 from taskscope.advice.card.thresholds import apart, coarse_roc
 from taskscope.advice.decision.advice import Advice
 from taskscope.advice.decision.recommendation import recommend
-from taskscope.advice.disclosure.cells import Cells
-from taskscope.advice.disclosure.check import check_labels, coarse_errors, release
+from taskscope.advice.disclosure.cells import Cells, coarse
+from taskscope.advice.disclosure.check import check_labels, coarse_errors, release, sites
+from taskscope.advice.survey.result import Survey
+from taskscope.advice.survey.structure import with_structure
 from taskscope.core.blas import one_blas_thread
 from taskscope.core.checks import count
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.seeds import child
 from taskscope.core.verdicts import Interval
+from taskscope.data.remarks import counted
 from taskscope.model.model import AveragedModel, Model
+from taskscope.model.posterior import Promise
 from taskscope.model.storage.model_file import can_store
+from taskscope.model.summaries.statement import SHAREABLE
 
 _Result = TypeVar("_Result")
 _COSTLY = 1.05
@@ -41,8 +46,15 @@ _OPTIONS = """
     label task target kind exposure trials event event_value competing entry horizon row_weight
     frequency unlabeled group time ignore auxiliary metric confidence margin forecast
 """
+_SURVEY = "label metric confidence margin"
+_PAIRS = "gains low high chance reversed distances"
+_TASKS = "rows error alone advised gain low high"
 _KEYS = f"{_ADVICE} format warnings notes forecast card provenance"
 
+_TOLD = (
+    f"{SHAREABLE}: it holds nothing of fewer than {{}} people, and no message about the "
+    "data. The figures are those of the full model."
+)
 # No message is copied, since any may quote a cell or a row's number.
 _WARNINGS = {
     "conflict": "This source's labels follow another rule than the target's.",
@@ -63,26 +75,14 @@ def declared(advice: Advice, min_rows: int) -> tuple[Advice, dict[str, Any]]:
     if advice._evidence is None or (cohort := advice._evidence.cohort) is None:
         raise InputError("This advice has no rows to check. Ask for it again, and save that.")
     cells = Cells(cohort, count("min_rows", min_rows, low=2))
-    options = {k: v for k, v in advice.provenance["options"].items() if k in _OPTIONS.split()}
-    origin = {key: advice.provenance[key] for key in ("version", "seed")}
-    origin |= {"options": options, "inputs": {}}  # a hash would confirm a guess at one label
-    model, loss = _model(advice, cells, origin)
-    if same_classes := model._classes == advice.model._classes:  # else these could name a rare one
-        options |= {
-            k: v for k, v in advice.provenance["options"].items() if k in ("order", "positive")
-        }
+    model, loss = _model(advice, cells)
+    same_classes = model._classes == advice.model._classes
+    origin = _origin(advice.provenance, same_classes)
     small = [name for name, people in cohort.sizes.items() if people < min_rows]
-    told = (
-        f"This folder is shareable: it holds nothing of fewer than {min_rows} people, and no "
-        "message about the data. The figures are those of the full model."
-    )
-    cost = (
-        f"On held-out rows, the model saved here has {loss:.2f} times the full one's squared error."
-    )
+    cost = f"On held-out rows, the model saved here has {loss} times the full one's squared error."
     costly = (Notice("shareable", None, cost),) * (loss > _COSTLY)
-    told += f" {cost}" * (loss <= _COSTLY)
-    if small:
-        told += " Smaller sources are not listed."
+    told = _TOLD.format(min_rows) + f" {cost}" * (loss <= _COSTLY)
+    told += " Smaller sources are not listed." * bool(small)
     sources = advice.sources.drop(index=small)
     clusters = advice.clusters.filter(["sources", *_SOURCES.split()])
     if len(clusters):
@@ -90,7 +90,7 @@ def declared(advice: Advice, min_rows: int) -> tuple[Advice, dict[str, Any]]:
     shown = _only(
         advice,
         _ADVICE,
-        model=model,
+        model=replace(model, provenance=origin) if model is not advice.model else model,
         sources=sources.filter(_SOURCES.split()),
         clusters=clusters,
         mixture=advice.mixture.drop(small, errors="ignore"),
@@ -115,7 +115,64 @@ def declared(advice: Advice, min_rows: int) -> tuple[Advice, dict[str, Any]]:
     return shown, content | {"shift": None}
 
 
-def _model(advice: Advice, cells: Cells, origin: dict[str, Any]) -> tuple[Model, float]:
+def declared_survey(survey: Survey, min_rows: int) -> Survey:
+    """Of the tasks whose labels pass the check. The model takes any other for a new site."""
+    if survey._cohort is None or len(survey._cohort.tasks) < 2:
+        raise InputError("This survey has no rows to check. Run it again, and save that.")
+    cells, full = Cells(survey._cohort, count("min_rows", min_rows, low=2)), survey.model
+    if len(names := survey.tasks.index.intersection(list(sites(full, cells)), sort=False)) < 2:
+        raise InputError(
+            f"A shareable survey needs two tasks with {min_rows} people for each class or event, "
+            f"among the {len(cells.cohort.people):,} rows that are checked. Lower min_rows=, or "
+            "summarize all rows as one table."
+        )
+    origin = full.provenance or {}
+    with one_blas_thread():
+        model = release(full, (), cells, child(origin["seed"], "release"))
+    people = cells.cohort.count(slice(None))
+    model._errors = full._errors and coarse_errors(full._errors, people, min_rows, 1.0)
+    model._promise = _promise(full, model)
+    model.provenance = _origin(origin, model._classes == full._classes)
+    told = _TOLD.format(min_rows)
+    if fewer := len(survey.tasks) - len(names):
+        told += f" It leaves out {counted(fewer, 'task')}, which its model takes for new sites."
+    shown = _only(
+        survey,
+        _SURVEY,
+        **{key: getattr(survey, key).loc[list(names), list(names)] for key in _PAIRS.split()},
+        model=model,
+        tasks=survey.tasks.loc[names, _TASKS.split()],
+        validation=survey.validation.of_tasks(names, survey.confidence),
+        warnings=_reworded(one for one in survey.warnings if one.source in (None, *names)),
+        notes=(Notice("shareable", None, told),),
+    )
+    return with_structure(shown)
+
+
+def _promise(full: AveragedModel, model: AveragedModel) -> Promise | None:
+    """Each site's loss, raised as far as imitating has raised its noise; and no column's mean."""
+    if full._promise is None:
+        return None
+    places = [*map(full._encoder.tasks.index, model._encoder.tasks), -1]
+    own, more = full._promise.take(np.array(places)), np.ones(len(places))
+    for k, name in enumerate(model._encoder.tasks):
+        more[k] = model._predictor.tasks[name].dispersion / full._predictor.tasks[name].dispersion
+    highs = np.r_[
+        own.highs[:-1], max(coarse(own.highs[-1]), own.losses[-1])
+    ]  # may be a small site's
+    unknown = np.full((len(places), 2 * len(model._encoder.columns)), np.nan)
+    return Promise(own.metric, more * own.losses, more * highs, own.rows, unknown, unknown)
+
+
+def _origin(provenance: dict[str, Any], same_classes: bool) -> dict[str, Any]:
+    """A hash of the inputs would confirm a guess at one label, and `order` may name a rare one."""
+    names = _OPTIONS.split() + ["order", "positive"] * same_classes
+    options = {k: v for k, v in provenance["options"].items() if k in names}
+    return {k: provenance[k] for k in ("version", "seed")} | {"options": options, "inputs": {}}
+
+
+def _model(advice: Advice, cells: Cells) -> tuple[Model, float]:
+    """With its held-out squared error over the full one's, or NaN."""
     model, evidence = advice.model, advice._evidence
     assert evidence is not None
     if not (isinstance(model, AveragedModel) and can_store(model)):  # it is not saved
@@ -124,12 +181,12 @@ def _model(advice: Advice, cells: Cells, origin: dict[str, Any]) -> tuple[Model,
             cells.classes(np.zeros(len(model._classes), dtype=bool))
         return model, np.nan
     with one_blas_thread():
-        found = release(model, evidence.fold_models, cells, child(evidence.seed, "release"))
-    errors = replace(evidence.rows, table=None).errors() if evidence.rows else None
-    if errors:
+        model = release(model, evidence.fold_models, cells, child(evidence.seed, "release"))
+    loss = (model._disclosure or {})["loss"]
+    if errors := evidence.rows and replace(evidence.rows, table=None).errors():
         people = cells.cohort.count(slice(len(cells.cohort.labels)))
-        errors = coarse_errors(errors, people, cells.min_rows, found.loss)
-    return replace(found.model, _errors=errors, provenance=origin), found.loss
+        model._errors = coarse_errors(errors, people, cells.min_rows, loss)
+    return model, loss if evidence.fold_models else np.nan
 
 
 def _card(card: ModelCard, rows: int) -> ModelCard:
@@ -155,7 +212,7 @@ def _only(result: _Result, names: str, **given: Any) -> _Result:
 
 
 def _reworded(warnings: Iterable[Notice]) -> tuple[Notice, ...]:
-    other = "The full advice has the warning {!r}, whose text may quote the data."
+    other = "The full result has the warning {!r}, whose text may quote the data."
     found = (
         Notice(one.code, one.source, _WARNINGS.get(one.code, other.format(one.code)))
         for one in warnings

@@ -5,7 +5,7 @@ its penalty, once it has as many weights as rows. So the number of weights is li
 chosen by forward selection among
 
     linear    columns, levels, words, and the predictions of models that passed the check
-    smooth    Matern's kernel at the means of disjoint groups of people (microaggregation)
+    smooth    the eigenfunctions of Matern's kernel
     rules     the nodes of boosted trees, as 0/1 features (Friedman and Popescu, 2008)
 
 A feature is passed over if, with those before it, it would give one person a high leverage: the
@@ -21,20 +21,22 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from taskscope.advice.disclosure.cells import Cells, coarse, on_grid
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, Mask
 from taskscope.engine.basis import Basis, kernel_columns
 from taskscope.engine.booster import Booster
 from taskscope.engine.hyperparameters import default_kernel, learn_kernel
 from taskscope.engine.kernel import Columns, matern
 from taskscope.engine.laplace import Observed
 from taskscope.engine.likelihoods.normal import Normal
-from taskscope.engine.rows import Rows, dense
+from taskscope.engine.rows import Rows, dense, row_squares
+from taskscope.engine.sample import spaced
 from taskscope.engine.terms import External, Forest, ScoreFunction, Smooth, Term
 from taskscope.engine.trees import Trees
 
 MOST_LEVERAGE = 0.5
-_MOST_LINEAR, _MOST_CENTERS, _SMOOTH_COLUMNS, _ROUNDS = 600, 300, 16, 30
-_GRID = 1 / 16  # of centers and split points, in standard deviations
+_MOST_LINEAR, _CENTERS, _SMOOTH_COLUMNS, _ROWS_FOR_LENGTHS, _ROUNDS = 600, 200, 16, 300, 30
+_GRID = 1 / 16  # of split points, in standard deviations
+_FEW = 40  # features, for which the whole Gram matrix is not worth computing
 _LEAST_GAIN = 1e-5  # of the function's variance
 
 
@@ -53,21 +55,18 @@ class Dictionary:
         self.X = np.hstack([part.values for part in parts], dtype=float)
         self.center = self.weights @ self.X
         self.X -= self.center
-        rooted = self.X * np.sqrt(self.weights)[:, None]
-        self.gram = rooted.T @ rooted
+        self.rooted = self.X * np.sqrt(self.weights)[:, None]
         self.sizes = [part.values.shape[1] for part in parts]
 
     def select(self, values: Array, most: int, people: Array | None = None) -> list[int]:
         """For (rows, width) values, by a Cholesky factorization that pivots on the gain."""
         centered = values - self.weights @ values
-        pulls, left = self.X.T @ (self.weights[:, None] * centered), self.gram.diagonal().copy()
+        pulls, left = self.X.T @ (self.weights[:, None] * centered), row_squares(self.rooted.T)
+        gram = self.rooted.T @ self.rooted if most > _FEW else None
         floor, least = 1e-6 * left + 1e-14, _LEAST_GAIN * self.weights @ (centered**2).sum(axis=1)
         preference = np.repeat([part.preference for part in self.parts], self.sizes)
         root, axes = np.zeros((most, len(left))), np.zeros((most, len(values)))
-        chosen, leverage = (
-            list[int](),
-            np.bincount(people, self.weights) if people is not None else 0,
-        )
+        chosen, leverage = list[int](), 0 if people is None else np.bincount(people, self.weights)
         while len(chosen) < most and len(left):
             gains = preference * (pulls**2).sum(axis=1) / np.where(left > floor, left, np.inf)
             k, best = len(chosen), int(gains.argmax())
@@ -80,27 +79,35 @@ class Dictionary:
                 if raised.max() > MOST_LEVERAGE:
                     continue
                 leverage = raised
-            root[k] = (self.gram[best] - root[:k, best] @ root[:k]) / length
+            row = self.rooted[:, best] @ self.rooted if gram is None else gram[best]
+            root[k] = (row - root[:k, best] @ root[:k]) / length
             pulls -= np.outer(root[k], pulls[best] / length)
             left -= root[k] ** 2
             chosen.append(best)
         return chosen
 
-    def fit(self, chosen: list[int], values: Array) -> tuple[Array, Array]:
-        """The weights of the `chosen` features, and the fitted values."""
-        X, mean = self.X[:, chosen], self.weights @ values
-        root = np.linalg.cholesky(self.gram[np.ix_(chosen, chosen)]).T
-        pulls = X.T @ (self.weights[:, None] * (values - mean))
-        theta = solve_triangular(root, solve_triangular(root, pulls, trans="T"))
-        return theta, mean + X @ theta
+    def _solved(self, chosen: list[int], values: Array) -> tuple[Array, Array]:
+        """L with L L' the Gram matrix of the `chosen`, and the weights on X L^-T."""
+        root = np.linalg.cholesky(self.rooted[:, chosen].T @ self.rooted[:, chosen])
+        pulls = self.X[:, chosen].T @ (self.weights[:, None] * (values - self.weights @ values))
+        return root, solve_triangular(root, pulls, lower=True)
 
-    def only(self, chosen: list[int]) -> Dictionary:
-        """These features in this order, for `fit`."""
-        return Dictionary([Candidates(self.X[:, chosen], list)], self.weights)
+    def path(self, values: Array, most: int, rows: Array) -> Array:
+        """(1 + features, `rows`, width): the fitted values, as features are chosen one by one."""
+        chosen = self.select(values, most)
+        root, pulls = self._solved(chosen, values)
+        axes = solve_triangular(root, self.X[:, chosen][rows].T, lower=True)
+        steps = np.insert(axes[..., None] * pulls[:, None], 0, self.weights @ values, axis=0)
+        return np.asarray(steps.cumsum(axis=0))
+
+    def theta(self, chosen: list[int], values: Array) -> Array:
+        """The weights of all features."""
+        found = np.zeros((len(self.center), values.shape[1]))
+        found[chosen] = solve_triangular(*self._solved(chosen, values), lower=True, trans="T")
+        return found
 
     def function(self, chosen: list[int], values: Array) -> ScoreFunction:
-        theta = np.zeros((len(self.center), values.shape[1]))
-        theta[chosen] = self.fit(chosen, values)[0]
+        theta = self.theta(chosen, values)
         split = zip(self.parts, np.split(theta, np.cumsum(self.sizes)[:-1]), strict=True)
         terms = [term for part, own in split if own.any() for term in part.terms(own)]
         return ScoreFunction(self.weights @ values - self.center @ theta, tuple(terms))
@@ -113,8 +120,9 @@ class Imitator:
     cells: Cells
     rows: Rows
     weights: Array
+    people: Array
     rng: np.random.Generator
-    _smooth: list[Candidates] | None = None  # the first function's serve the others too
+    _smooth: Candidates | None = None  # the first function's serve the others too
 
     def dictionary(self, values: Array, most: int) -> Dictionary:
         """The features with which to imitate these (rows, width) values."""
@@ -123,7 +131,8 @@ class Imitator:
         plain = Dictionary(parts, weights)
         if not rows.table.shape[1] or cells.cohort.count(slice(None)) < 4 * cells.min_rows:
             return plain
-        left = values - plain.fit(plain.select(values, most // 2), values)[1]
+        left = values - plain.X @ plain.theta(plain.select(values, most // 2), values)
+        left -= plain.weights @ left
         if not left.var() > _LEAST_GAIN * values.var() > 0:
             return plain
         leaf = cells.min_rows * len(rows) // len(cells.cohort.people)
@@ -140,8 +149,22 @@ class Imitator:
         if self._smooth is None:
             used = np.bincount(np.concatenate(uses), minlength=rows.table.shape[1])
             leading = np.sort(np.argsort(-used, kind="stable")[:_SMOOTH_COLUMNS])
-            self._smooth = list(_smooth(cells, rows, leading, values, self.rng))
-        return Dictionary([*parts, *self._smooth], weights)
+            self._smooth = _smooth(rows, leading, values, self.rng)
+        return Dictionary([*parts, self._smooth], weights)
+
+    def beside(
+        self, shared: ScoreFunction, known: Dictionary, values: Array, some: Mask, most: int
+    ) -> tuple[ScoreFunction, int]:
+        """For one task's `values` at `some` rows: the `shared` function with another level, factor
+        and slopes, and the number of those weights."""
+        usual, linear = shared.predict(self.rows[some]), known.parts[0]
+        factor = Candidates(usual - shared.intercepts, lambda own: shared.mapped(own).terms, 10)
+        found = Dictionary(
+            [factor, replace(linear, values=linear.values[some])], self.weights[some]
+        )
+        chosen = found.select(values - usual, most, self.people[some])
+        own = found.function(chosen, values - usual)
+        return ScoreFunction.total([(1.0, shared), (1.0, own)]), len(chosen) + 1
 
 
 def _linear(rows: Rows, values: Array, weights: Array) -> Candidates:
@@ -167,42 +190,18 @@ def _external(rows: Rows) -> Iterator[Candidates]:
         yield Candidates(values, lambda own, place=place: [External(own, place)], 10)  # type: ignore[misc]
 
 
-def _smooth(
-    cells: Cells, rows: Rows, leading: Array, values: Array, rng: np.random.Generator
-) -> Iterator[Candidates]:
-    """A center has only the `leading` columns: a mean of many would tell whose it is."""
-    members, X = cells.cohort.members, rows.table[:, leading]
-    own = slice(members.shape[1])
-    noisy = values[own] + 0.1 * values.std() * rng.normal(
-        size=values[own].shape
-    )  # or it is singular
-    lengths = learn_kernel(Columns.plain(X[own]), noisy, rng).scales
-    points = members @ X[own] / members.sum(axis=1)[:, None]
-    size = max(cells.min_rows, -(-len(points) // _MOST_CENTERS))
-    groups = list(_groups(points * lengths, np.arange(len(points)), size))
-    centers = np.zeros((len(groups), rows.table.shape[1]))
-    centers[:, leading] = on_grid(np.array([points[own].mean(axis=0) for own in groups]), _GRID)
-    for factor in (1, 3):
-        scales = np.zeros(centers.shape[1])
-        scales[leading] = coarse(factor * lengths)
-
-        def terms(own: Array, scales: Array = scales) -> Sequence[Term]:
-            used = own.any(axis=1)
-            cells.allows("centers", np.array(list(map(len, groups)))[used])
-            return [Smooth(own[used], "table", centers[used] * scales, scales)]
-
-        yield Candidates(matern(X * scales[leading], (centers * scales)[:, leading]), terms)
-
-
-def _groups(points: Array, places: Array, size: int) -> Iterator[Array]:
-    """Disjoint groups of at least `size` near points, by halving along the principal axis."""
-    if len(places) < 2 * size:
-        yield places
-        return
-    own = points[places] - points[places].mean(axis=0)
-    order = places[np.argsort(own @ np.linalg.eigh(own.T @ own)[1][:, -1], kind="stable")]
-    for half in np.split(order, [len(places) // size // 2 * size]):
-        yield from _groups(points, half, size)
+def _smooth(rows: Rows, leading: Array, values: Array, rng: np.random.Generator) -> Candidates:
+    """Of all functions of so few weights, the kernel's leading eigenfunctions lose least on average
+    (Zhu and others, 1998). They are Nystrom's, on centers that are random numbers and no one's."""
+    X, some = rows.table[:, leading], spaced(len(rows), _ROWS_FOR_LENGTHS)
+    noisy = rng.normal(values[some], 0.1 * values.std())  # or the kernel is singular
+    scales, centers = np.zeros(rows.table.shape[1]), np.zeros((_CENTERS, rows.table.shape[1]))
+    scales[leading] = coarse(learn_kernel(Columns.plain(X[some]), noisy, rng).scales)
+    centers[:, leading] = rng.normal(size=(_CENTERS, len(leading))) * scales[leading]
+    spectrum, axes = np.linalg.eigh(matern(centers, centers))
+    axes = axes[:, spectrum > 1e-6 * spectrum[-1]]
+    found = matern(X * scales[leading], centers[:, leading]) @ axes
+    return Candidates(found, lambda own: [Smooth(axes @ own, "table", centers, scales)], 2)
 
 
 def _rules(cells: Cells, rows: Rows, trees: Trees) -> Candidates:

@@ -1,79 +1,77 @@
 """How closely a model may be imitated before its errors tell who is among its rows.
 
-Choosing features can overfit more than their number says. So it is measured, by imitating the
-folds' models too, and comparing each row's error when it is fitted and when it is held out.
+Choosing features can overfit more than their number says. So it is measured: the folds' models are
+imitated too, and each row's errors are compared where it was fitted and where it was held out.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import isotonic_regression
 
-from taskscope.advice.disclosure.imitation import Dictionary, Imitator
+from taskscope.advice.disclosure.imitation import Imitator
 from taskscope.core.arrays import Array
 from taskscope.engine.likelihoods import Likelihood
 
-_MOST_AUC = 0.56  # which leaves room below 0.6 for chance
+# The AUC is measured to about 0.02, so a sharp limit would now and then discard a good model. Each
+# 0.01 above the first of these must save a tenth of the loss, and the second is never passed.
+_FREE_AUC, _MOST_AUC = 0.55, 0.58
 _ROWS_TESTED = 300  # folds are imitated until they hold so many
-
-
-@dataclass(frozen=True, eq=False)
-class Limited:
-    count: int  # of the features, from the first
-    loss: float  # the held-out squared error over the fitted model's; NaN without folds
+# A weight must save this share of what a weight on pure noise would cost. Those that save less are
+# much shrunk, so they predict little, and tell as much as any other to whoever undoes that.
+_PRICE = 0.25
 
 
 def limit(
     imitator: Imitator,
-    chosen: Dictionary,
-    values: Sequence[Array],
-    intercepts: Sequence[Array],
+    most: int,
+    folds: Sequence[tuple[Array, Array, Array]],
     likelihood: Likelihood,
     *,
     alone: bool,
-) -> Limited:
-    """`values` and `intercepts` are of the model and then of each fold's. A model
-    of one table `alone` must beat a constant."""
-    cohort, most = imitator.cells.cohort, len(chosen.center)
-    if len(values) == 1:
-        return Limited(most, np.nan)
-    folds = cohort.folds
-    used = 1 + int(np.searchsorted(np.bincount(folds[folds >= 0]).cumsum()[:-1], _ROWS_TESTED))
-    tested = np.flatnonzero((folds >= 0) & (folds < used))
-    labels, known = cohort.labels[tested], likelihood.known(cohort.labels[tested])
-    paths = []
-    for own in values[1 : 1 + used]:
-        every = imitator.dictionary(own, most)
-        paths.append(every.only(every.select(own, most)))
+) -> tuple[int, float]:
+    """The number of features, and the held-out squared error with them over the fitted model's.
 
-    def errors(scores: Array) -> Array:
-        squares = (likelihood.responses(labels) - likelihood.mean(scores)) ** 2
-        return np.asarray((squares if known is None else known * squares).sum(axis=1))
+    Each fold's model gives its intercepts, its values at the probes, and those at the target's rows
+    with nothing withheld. The model of one table `alone` must beat a constant.
+    """
+    cohort = imitator.cells.cohort
+    sizes = np.bincount(cohort.folds[cohort.folds >= 0])
+    folds = folds[: max(1 + int(np.searchsorted(sizes.cumsum()[:-1], _ROWS_TESTED)), 2)]
+    tested = np.flatnonzero((cohort.folds >= 0) & (cohort.folds < len(folds)))
+    labels, held_out = cohort.labels[tested], cohort.folds[tested] == np.c_[: len(folds)]
+    counts, found = np.unique(np.r_[0, np.ceil(most * 0.85 ** np.arange(40))]).astype(int), []
+    for intercepts, values, actual in folds:
+        path = imitator.dictionary(values, most).path(values, most, tested)
+        every = [*path[counts.clip(max=len(path) - 1)], values[tested], actual[tested]]
+        found.append([likelihood.mean(intercepts + one) for one in every])
+    means: Array = np.swapaxes(found, 0, 1)
+    known = likelihood.known(labels)
 
-    def held_out(fitted: Sequence[Array]) -> Array:
-        scores = [level + own[tested] for level, own in zip(intercepts[1:], fitted, strict=False)]
-        return errors(np.array(scores)[folds[tested], range(len(tested))])
+    def errors(truth: Array) -> Array:
+        """By count and then for the two fitted functions, by fold, and by row."""
+        return np.asarray(((means - truth) ** 2 * (1 if known is None else known)).sum(axis=3))
 
-    def imitation(path: Dictionary, count: int, own: Array) -> Array:
-        return path.fit(list(range(len(path.center)))[:count], own)[1]
-
-    full = held_out(values[1:]).sum() or 1
-
-    def attempt(count: int) -> tuple[Limited, float]:
-        pairs = zip(paths, values[1:], strict=False)
-        others = held_out([imitation(path, count, own) for path, own in pairs])
-        members = errors(intercepts[0] + imitation(chosen, count, values[0])[tested])
-        return Limited(count, float(others.sum() / full)), _auc(members, others)
-
-    best, auc = attempt(most)
+    squares, apart = errors(likelihood.responses(labels)), errors(means[-2])
+    full = squares[-1, held_out].sum() or 1
+    losses, distances = (one[:-2, held_out].sum(axis=1) / full for one in (squares, apart))
+    # The best of many columns fits noise in all folds alike, so that no fold shows it. As in Birge
+    # and Massart's penalty, the price grows with the logarithm of the columns, once they
+    # outnumber the people.
+    people = cohort.count(slice(None))
+    price = (_PRICE + 2 * np.log(max(imitator.rows.transformed.shape[1] / people, 1))) / people
+    # The labels say what a count loses, and so does the distance from the posterior mean.
+    costs = (losses + distances) / 2 + price * counts
     # Folds that run forwards hold out later rows, whose errors differ for other reasons.
-    while auc > _MOST_AUC and best.count and cohort.tasks[0].times is None:
-        best, auc = attempt(int(0.8 * best.count))
-    constant = attempt(0)[0]  # weights that predict nothing would only tell of the rows
-    return constant if alone and constant.loss <= best.loss else best
+    if cohort.tasks[0].times is None:
+        aucs = isotonic_regression([_auc(one[~held_out], one[held_out]) for one in squares[:-2]]).x
+        costs += 10 * np.maximum(aucs - _FREE_AUC, 0)
+        costs[(aucs > _MOST_AUC) & (counts > 0)] = np.inf
+    best = 0 if alone and losses[0] <= losses[costs.argmin()] else costs.argmin()
+    return int(counts[best]), float(losses[best])
 
 
 def _auc(members: Array, others: Array) -> float:

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 
+from taskscope.advice.disclosure.cohort import Cohort
 from taskscope.advice.survey.validation import Validation
 from taskscope.core.arrays import Array
 from taskscope.core.errors import Notice
@@ -60,7 +62,7 @@ class Survey:
     metric: str
     confidence: float
     margin: float
-    groups: tuple[tuple[str, ...], ...]
+    groups: tuple[tuple[str, ...], ...] = ()
     gains: pd.DataFrame = field(repr=False)
     low: pd.DataFrame = field(repr=False)
     high: pd.DataFrame = field(repr=False)
@@ -70,10 +72,11 @@ class Survey:
     distances: pd.DataFrame = field(repr=False)
     model: AveragedModel = field(repr=False)
     validation: Validation = field(repr=False)
-    tree: Array = field(repr=False)
-    explained_stress: float = field(repr=False)
+    tree: Array = field(default_factory=lambda: np.zeros((0, 4)), repr=False)
+    explained_stress: float = field(default=np.nan, repr=False)
     warnings: tuple[Notice, ...]
     notes: tuple[Notice, ...] = field(repr=False)
+    _cohort: Cohort | None = field(default=None, repr=False)
 
     @property
     def helps(self) -> pd.DataFrame:
@@ -89,9 +92,10 @@ class Survey:
 
     def to_dict(self, *, matrices: bool = True) -> dict[str, Any]:
         """All but the model. Matrices are lists of rows, in the order of `tasks`."""
+        apart = (*_MATRICES, "model", "_cohort")
         content = {
             "format": SURVEY_FORMAT,
-            **{name: own for name, own in vars(self).items() if name not in (*_MATRICES, "model")},
+            **{name: own for name, own in vars(self).items() if name not in apart},
             **{name: getattr(self, name).to_numpy() for name in _MATRICES if matrices},
             "tasks": self.tasks.reset_index(names="name").to_dict("records"),
             "validation": self.validation.reset_index().to_dict("records"),
@@ -100,9 +104,11 @@ class Survey:
         }
         return dict(plain(content))
 
-    def save(self, folder: str | os.PathLike[str]) -> Path:
+    def save(
+        self, folder: str | os.PathLike[str], *, shareable: bool = False, min_rows: int = 10
+    ) -> Path:
         """Write `survey.json`, `report.html` and the model into `folder`, all or none. For over 200
-        tasks the JSON has no matrices."""
+        tasks the JSON has no matrices. The options are those of `Advice.save`."""
         from taskscope.advice.folder import save_survey
 
-        return save_survey(self, folder)
+        return save_survey(self, folder, shareable=shareable, min_rows=min_rows)

@@ -3,18 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 from scipy.special import stdtrit
 
+from taskscope.advice.survey.result import Survey
 from taskscope.core.arrays import Array, Mask
+from taskscope.geometry.embedding import inpca
 
 # Two halves keep to themselves if they gain less than this share across of what they gain within.
 _ACROSS_SHARE = 0.5
 _SIZABLE_SHARE = 0.1  # of a branch's tasks; among fewer, a low gain across may be chance
 _MOST_ORDERED = 500  # the optimal order of leaves costs their cube
+
+
+def with_structure(result: Survey) -> Survey:
+    """`result` with its tree and groups, and each task's best source and place on the map. A gain
+    that comes from reversing a source counts as a loss here."""
+    tree, embedding = grow_tree(result.distances.to_numpy()), inpca(result.distances.to_numpy(), 2)
+    gains, helps, names = result.gains.to_numpy(), result.helps.to_numpy(), result.tasks.index
+    as_given = np.where(result.reversed.to_numpy(), -abs(gains), gains)
+    likely = helps | (result.chance.to_numpy() > result.confidence) & (as_given > 0)
+    groups = cut_tree(tree, as_given, likely, result.margin)
+    numbers = {member: number for number, group in enumerate(groups, 1) for member in group}
+    best = np.nan_to_num(as_given).argmax(axis=1)
+    best_gain = as_given[np.arange(len(names)), best]
+    tasks = result.tasks.assign(
+        group=[numbers[k] for k in range(len(names))],
+        best_source=names[best].where(best_gain > result.margin),
+        best_gain=np.where(best_gain > result.margin, best_gain, np.nan),
+        helped_by=helps.sum(axis=1),
+        helps=helps.sum(axis=0),
+        x=embedding.coordinates[:, 0],
+        y=embedding.coordinates[:, 1],
+    )
+    named, stress = tuple(tuple(names[one]) for one in groups), embedding.explained_stress[-1]
+    return replace(result, tasks=tasks, groups=named, tree=tree, explained_stress=float(stress))
 
 
 def likeness(predictions: Sequence[Array | None], comparable: Sequence[bool]) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -12,11 +11,12 @@ import pandas as pd
 
 from taskscope.advice.card.provenance import provenance, task_hashes
 from taskscope.advice.diagnostics.outcomes import beyond_follow_up, positive_note
+from taskscope.advice.disclosure.cohort import Cohort
 from taskscope.advice.survey.inputs import Family, read_families
 from taskscope.advice.survey.modeling import survey_model
 from taskscope.advice.survey.pairs import Judged, Site, Together
 from taskscope.advice.survey.result import Survey
-from taskscope.advice.survey.structure import cut_tree, grow_tree
+from taskscope.advice.survey.structure import with_structure
 from taskscope.advice.survey.validation import validate
 from taskscope.advice.uncertainty import shared_directions
 from taskscope.core.arrays import Array, Mask
@@ -30,7 +30,6 @@ from taskscope.data.tasks.loading import MIN_TARGET_ROWS
 from taskscope.data.tasks.request import TaskOptions
 from taskscope.engine.likelihoods.metrics import Metric, choose_metric
 from taskscope.engine.terms import ScoreFunction
-from taskscope.geometry.embedding import inpca
 
 # These compare a source's labels with those of one target, which a survey does not have.
 _ONE_SIDED = ("label_codes", "labels_partly_shared", "labels_unrelated", "one_class")
@@ -98,14 +97,11 @@ def survey(
     def frame(values: Array) -> pd.DataFrame:
         return pd.DataFrame(values, pd.Index(names, name="target"), pd.Index(names, name="source"))
 
-    distances = matrices.distances()
-    embedding = inpca(distances, 2)
     result = Survey(
         label=first.label,
         metric=" and ".join(dict.fromkeys(matrices.metrics)),
         confidence=confidence,
         margin=margin,
-        groups=(),
         gains=frame(matrices.gains[..., 0]),
         low=frame(matrices.gains[..., 1]),
         high=frame(matrices.gains[..., 2]),
@@ -114,13 +110,12 @@ def survey(
         tasks=tasks[["rows", "error", *_OVERALL[3:], *_OVERALL[:3]]],
         model=model,
         validation=validation,
-        distances=frame(distances),
-        tree=grow_tree(distances),
-        explained_stress=float(embedding.explained_stress[-1]),
+        distances=frame(matrices.distances()),
         warnings=(*matrices.warnings(families), *_shared(first.warnings), *beyond_follow_up(first)),
         notes=(*_shared(first.notes), *positive_note(first)),
+        _cohort=Cohort.of(together.problem, (), np.isin(together.names, model._encoder.tasks)),
     )
-    return _with_groups(result, embedding.coordinates)
+    return with_structure(result)
 
 
 def _natural_order(name: str) -> list[Any]:
@@ -221,25 +216,3 @@ class _Matrices:
             )
             found.append(Notice("reversed", worst, message))
         return found
-
-
-def _with_groups(result: Survey, coordinates: Array) -> Survey:
-    """`result` with its groups, and each task's best source and (tasks, 2) `coordinates`. A gain
-    that comes from reversing a source counts as a loss here."""
-    gains, helps, names = result.gains.to_numpy(), result.helps.to_numpy(), result.tasks.index
-    as_given = np.where(result.reversed.to_numpy(), -abs(gains), gains)
-    likely = helps | (result.chance.to_numpy() > result.confidence) & (as_given > 0)
-    groups = cut_tree(result.tree, as_given, likely, result.margin)
-    numbers = {member: number for number, group in enumerate(groups, 1) for member in group}
-    best = np.nan_to_num(as_given).argmax(axis=1)
-    best_gain = as_given[np.arange(len(names)), best]
-    tasks = result.tasks.assign(
-        group=[numbers[k] for k in range(len(names))],
-        best_source=names[best].where(best_gain > result.margin),
-        best_gain=np.where(best_gain > result.margin, best_gain, np.nan),
-        helped_by=helps.sum(axis=1),
-        helps=helps.sum(axis=0),
-        x=coordinates[:, 0],
-        y=coordinates[:, 1],
-    )
-    return replace(result, tasks=tasks, groups=tuple(tuple(names[group]) for group in groups))

@@ -21,7 +21,8 @@ from taskscope.core.arrays import Array
 from taskscope.engine.likelihoods.concordance import concordance
 
 _FEWEST_ROWS, _DRAWS, _MOST_RANKED = 5, 100, 3000
-_SCALES = {"auc": expit, "concordance": expit, "observed_over_expected": np.exp}
+_SCALES = dict.fromkeys(["auc", "concordance"], (expit, logit))
+_SCALES |= {"observed_over_expected": (np.exp, np.log)}
 _SUMMARY = ["tasks", "mean", "low", "high", "tau", "new_low", "new_high"]
 
 
@@ -39,6 +40,14 @@ class Validation(pd.DataFrame):  # type: ignore[misc]
     _metadata = ["summary"]  # noqa: RUF012
     summary: pd.DataFrame
 
+    def of_tasks(self, names: pd.Index, confidence: float) -> Validation:
+        """Pooled anew, since the summary of all would tell of the others."""
+        table = pd.DataFrame(self).loc[self.index.isin(names, "task"), ["value", "error"]]
+        for metric, (_, link) in _SCALES.items():
+            own = table.index.isin([metric], "metric")
+            table.loc[own, "value"] = link(table.loc[own, "value"])
+        return _pooled(table, confidence)
+
 
 def validate(
     sites: Mapping[str, HeldOutRows], confidence: float, rng: np.random.Generator
@@ -53,10 +62,14 @@ def validate(
     index = pd.MultiIndex.from_tuples(list(found), names=["task", "metric"])
     table = pd.DataFrame(list(found.values()), index, ["value", "error"])
     table[~(np.isfinite(table).all(axis=1) & (table["error"] > 0))] = np.nan
+    return _pooled(table, confidence)
+
+
+def _pooled(table: pd.DataFrame, confidence: float) -> Validation:
     reach, summary = ndtri((1 + confidence) / 2) * table["error"], {}
     table = table.assign(low=table["value"] - reach, high=table["value"] + reach)
     for metric, own in table.groupby("metric", sort=False):
-        scale, known = _SCALES.get(metric, np.positive), own.dropna()
+        scale, known = _SCALES.get(metric, [np.positive])[0], own.dropna()
         pooled = meta_analysis(known["value"].to_numpy(), known["error"].to_numpy(), confidence)
         with np.errstate(over="ignore"):
             summary[metric] = [len(known), *scale(pooled[:3]), pooled[3], *scale(pooled[4:])]

@@ -74,6 +74,8 @@ def advise(
         if weights is not None and out.resolve().is_relative_to(weights.resolve()):
             clash = f"{weights} cannot be both a folder and the weights' file."
             raise InputError(f"{clash} Rename one.")
+    elif shareable:
+        raise InputError("Only a folder can be shareable. Name one with out=.")
     if source_label:
         options["source_label"] = dict(pair.split("=", 1) for pair in source_label)
     advice = ts.advise(data, list(sources) or None, **options)
@@ -82,14 +84,24 @@ def advise(
         advice.save(out, shareable=shareable, min_rows=min_rows)
     if weights is not None:
         write_atomically(weights, csv_parts(pd.DataFrame({"sample_weight": advice.sample_weight})))
-    hand_over(advice, out, json, weights)
+    hand_over(advice, out, json, weights, shareable=shareable)
 
 
-def hand_over(advice: Any, out: Path | None, json: bool, weights: Path | None = None) -> None:
+def hand_over(
+    advice: Any,
+    out: Path | None,
+    json: bool,
+    weights: Path | None = None,
+    *,
+    shareable: bool = False,
+) -> None:
     """Print the advice, and say where its files are."""
     from taskscope.report.pages.advice.advice import summary
 
-    emit(advice, None, json, summary=summary(advice, warnings=False), notes=advice.notes)
+    saved = out / "advice.json" if out and shareable else None
+    emit(
+        advice, None, json, summary=summary(advice, warnings=False), notes=advice.notes, saved=saved
+    )
     if weights is not None:
         tell(f"Wrote {weights}")
     if out is not None:

@@ -45,14 +45,14 @@ def summarize(
     options = o.passed_on(locals(), "source")
     import taskscope as ts
     from taskscope.model.storage.model_file import MODEL_FILE, is_model
-    from taskscope.model.summaries.statement import holdings, to_sign
+    from taskscope.model.summaries.statement import saved_page, to_sign
     from taskscope.model.summaries.summary import SUFFIX, is_summary
 
     check_out(out, source, suffixes=[SUFFIX])
     if is_model(saved := source / MODEL_FILE if source.is_dir() else source):
         if out or json:
             raise InputError(f"{source} is a saved model, and no table. Leave out out= and json=.")
-        show(to_sign(saved, f"A saved model.\n\n{holdings(ts.load_model(saved))}"))
+        show(saved_page(ts.load_model(saved), saved, whole=source.is_dir()))
         return
     if is_summary(source):
         summary = ts.load_summary(source)
@@ -63,7 +63,7 @@ def summarize(
     if out is not None:
         summary.save(out)
     file = source if is_summary(source) else out
-    page = to_sign(file, repr(summary)) if file else repr(summary)
+    page = to_sign([file], repr(summary)) if file else repr(summary)
     emit(summary, None, json, summary=page, notes=summary.notes)
     if out is not None:
         tell(f"Wrote {out}")

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from taskscope.data.remarks import counted
+from taskscope.engine.rows import dense
 from taskscope.engine.terms import Forest, Smooth
 from taskscope.model.model import AveragedModel
 
@@ -19,12 +20,17 @@ _GROUPS = {
     "events": "an interval's events",
     "levels": "a level",
     "words": "a word or part of one",
-    "centers": "a center",
     "leaves": "a leaf",
 }
 _UNCHECKED = (
     "IT HAS NOT PASSED THE DISCLOSURE CHECK, and may reveal single rows. Write it again, as a "
     "summary or with shareable=True, before you hand it on."
+)
+SHAREABLE = "This folder is shareable"  # begins a note in a report or JSON that passed the check
+_REPORTS = ("advice.json", "survey.json", "report.html")
+_CHECKED = (
+    "Beside it, {} hold the tasks' names, sizes, gains and scores, the names of columns and the "
+    "kinds of warning, but no message about the data. Read the report before you sign."
 )
 _LIMITS = (
     "It is not differentially private: someone who holds nearly all of the rows with their labels, "
@@ -48,15 +54,31 @@ def holdings(model: AveragedModel) -> str:
     return _wrapped([*lines, "", f"The model has {fitted}. {_LIMITS}"])
 
 
-def to_sign(path: Path, described: str) -> str:
-    """The description of a file, with its fingerprint and the lines for a signature."""
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    head = f"File:    {path.name} ({path.stat().st_size:,} bytes)\nSHA-256: {digest}"
+def saved_page(model: AveragedModel, path: Path, *, whole: bool) -> str:
+    """The page to sign for the model at `path`, or for its `whole` folder."""
+    beside = sorted(set(path.parent.iterdir()) - {path}) if whole else []
+    checked = [
+        one for one in beside if one.name in _REPORTS and SHAREABLE.encode() in one.read_bytes()
+    ]
+    lines = [_CHECKED.format(_names(one.name for one in checked))] * bool(checked)
+    if others := [one.name for one in beside if one not in checked]:
+        lines.append(f"DO NOT HAND ON {_names(others)}: they have not passed the disclosure check.")
+    described = "\n\n".join(
+        ["A saved model.", holdings(model), *(_wrapped([one]) for one in lines)]
+    )
+    return to_sign([path, *checked], described)
+
+
+def to_sign(paths: Sequence[Path], described: str) -> str:
+    """The description of some files, with their fingerprints and the lines for a signature."""
+    head = ""
+    for path in paths:
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()
+        head += f"File:    {path.name} ({path.stat().st_size:,} bytes)\nSHA-256: {digest}\n"
     blanks = "   ".join(
         f"{word} {'_' * n}" for word, n in [("Name", 20), ("Date", 10), ("Signature", 20)]
     )
-    return f"{head}\n\n{described}\n\nApproved for release to {'_' * 52}\n\n{blanks}"
+    return f"{head}\n{described}\n\nApproved for release to {'_' * 52}\n\n{blanks}"
 
 
 def _items(model: AveragedModel) -> Iterator[str]:
@@ -81,11 +103,13 @@ def _items(model: AveragedModel) -> Iterator[str]:
         yield f"the names of tasks: {_names(encoder.tasks)}"
     if given := encoder.conventions.get("given"):
         yield f"the options for reading that were given: {given}"
-    centers = sum(len(term.weights) for term in terms if isinstance(term, Smooth))
+    smooth = [dense(term.centers) for term in terms if isinstance(term, Smooth)]
+    centers = len({row.tobytes() for own in smooth for row in own})
+    sort = "random point" if "min_rows" in (model._disclosure or {}) else "center"
     grown = {term.trees for term in terms if isinstance(term, Forest)}
     leaves = sum(int((t.children[:, 0] == t.children[:, 1]).sum()) for t in grown)
     yield (
-        f"a model: slopes, a smooth function on {counted(centers, 'center')}, and "
+        f"a model: slopes, a smooth function on {counted(centers, sort)}, and "
         f"{counted(sum(len(t.roots) for t in grown), 'tree')} with {leaves:,} leaves in all"
     )
     yield "the usual size of its errors"

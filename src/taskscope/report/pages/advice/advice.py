@@ -60,6 +60,7 @@ def overview(advice: Advice) -> Page:
         f"{count(advice.rows, 'labeled row')} in the target",
         f"{count(len(advice.sources), 'source')} with {source_rows}",
         f"{words.level(advice)} intervals",
+        *(note.code for note in advice.notes if note.code == "shareable"),
     ]
     tone: Tone = "good" if advice.confirmed and advice.gain[1] > 0 else "neutral"
     page = Page(f"What helps predict “{label}” for {target}?", advice.recommendation, facts, tone)

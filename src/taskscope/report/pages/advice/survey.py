@@ -32,6 +32,7 @@ def page(result: Survey) -> Page:
     """The table by site, the validation, the groups, the matrix of gains, the map and the tree."""
     size, rows = len(result.tasks), count(int(result.tasks["rows"].sum()), "row")
     facts = [rows, f"predicting {result.label}", f"metric {result.metric}"]
+    facts += [note.code for note in result.notes if note.code == "shareable"]
     page = Page(f"Survey of {count(size, 'task')}", _lead(result), facts)
     _sites(page.section("Each site"), result)
     page.section().warnings(result.warnings)
