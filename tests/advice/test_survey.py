@@ -87,6 +87,28 @@ def test_a_person_in_two_tasks_is_held_out_of_both():
     assert survey(tables, label="y", group="person").gains.loc["a", "b"] < 0.2
 
 
+def test_people_in_every_task_take_one_fit_and_give_the_gains_of_advise(monkeypatch):
+    rng, analyze, calls = np.random.default_rng(0), pairs.analyze, []
+    X = rng.normal(size=(80, 8))
+    people = pd.DataFrame(X).add_prefix("x").assign(person=range(80))
+    level = X.sum(axis=1) / 2 + rng.normal(size=80)  # each person's own part is in every task
+    tables = {
+        name: people.assign(y=rng.normal(level, 0.3)).sample(50, random_state=k)
+        for k, name in enumerate("abc")
+    }
+    monkeypatch.setattr(pairs, "analyze", lambda *a, **k: calls.append(1) or analyze(*a, **k))
+    own = ts.advise(tables["a"], {k: tables[k] for k in "bc"}, label="y", group="person")
+    for how in ({"group": "person"}, {"ignore": "person"}):
+        found = survey(tables, label="y", **how)
+        assert found.tasks.loc["a", "advised"] == pytest.approx(
+            own.scores.loc["advised", "value"], rel=0.12
+        )
+        assert found.gains.loc["a", ["b", "c"]].tolist() == pytest.approx(
+            own.sources["gain"].tolist(), abs=0.07
+        )
+    assert len(calls) == 2
+
+
 @pytest.mark.xfail(reason="advise itself gives small a gain of only 0.09 from large")
 def test_tasks_with_their_own_classes_are_compared_among_themselves():
     def named(table, *classes):

@@ -4,28 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import scipy.sparse
+from scipy.sparse.csgraph import connected_components
 
 from taskscope.advice.analysis import analyze
 from taskscope.advice.card.rows import HeldOutRows
 from taskscope.advice.decision.engine import judge, responses
 from taskscope.advice.diagnostics.labels import find_reversed
-from taskscope.advice.preparation.leakage import fingerprints, label_leaks, screen
+from taskscope.advice.preparation.leakage import Screening, fingerprints, label_leaks, screen
 from taskscope.advice.preparation.problem import prepare
 from taskscope.advice.survey.left_out import held_out, prior_root, with_each
 from taskscope.advice.survey.structure import likeness
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError, Notice
-from taskscope.core.seeds import child
+from taskscope.core.seeds import child, generator
 from taskscope.data.encoding import Encoded
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.engine.fitting import Fitted, fit_target
 from taskscope.engine.folds import Fold, make_folds
 from taskscope.engine.laplace import product
 from taskscope.engine.likelihoods.metrics import Metric
+from taskscope.engine.prior import Prior
 from taskscope.engine.rows import Rows
 from taskscope.engine.sample import Sample, spaced
 from taskscope.engine.sources import Sources
@@ -33,7 +35,7 @@ from taskscope.engine.subsets import Pieces, reliance, subset_scores
 from taskscope.engine.terms import ScoreFunction
 
 _PROBE_ROWS = 2000
-_ROWS_FOR_OWN_LENGTHS, _ROWS_IN_FOLD = 200, 100
+_ROWS_FOR_OWN_LENGTHS, _ROWS_IN_FOLD, _FOLDS = 200, 100, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +79,53 @@ class Together:
         self.main: Sources = self.prior.main
         # The tasks with the first one's sort of label, and each one's place among them.
         self.members = self.prior.places[: len(self.main.tasks.spans)].tolist()
-        self.may_overlap = _share_rows(list(self.encoded))
+        prints = _fingerprints(self.encoded)
+        holds = _holders(prints)
+        may_overlap = (holds @ holds.T).toarray() > 0
+        self.screenings = [self._screen(k, own) for k, own in enumerate(may_overlap)]
+        self.tied, self.person_folds, self.blind = self._people(prints)
+
+    def _screen(self, place: int, may_overlap: Mask) -> Screening:
+        suspects = [k for k in np.flatnonzero(may_overlap).tolist() if k != place]
+        sources = tuple(self.every[k] for k in suspects)
+        tasks = replace(self.tasks, target=self.every[place], sources=sources)
+        encoded = [self.encoded[k] for k in (place, *suspects)]
+        return screen(tasks, encoded, self.problem.encoder.columns)
+
+    def _people(self, prints: list[Array]) -> tuple[Mask, Array, list[Prior]]:
+        """Which tasks have a person who is in another too; a fold for the person of each of the
+        main tasks' rows; and the prior without each fold, which then serves all those tasks."""
+        ends = np.cumsum([0, *map(len, prints)])
+        rows = [np.arange(*pair) for pair in pairwise(ends)]
+        alike = [
+            p if _overlapping(s) else None for p, s in zip(prints, self.screenings, strict=True)
+        ]
+        links = scipy.sparse.eye_array(ends[-1], format="csr")
+        for keys in (alike, [task.groups for task in self.every]):
+            if known := [
+                (own, key) for own, key in zip(rows, keys, strict=True) if key is not None
+            ]:
+                at, key = map(np.concatenate, zip(*known, strict=True))
+                _, first, codes = np.unique(key, return_index=True, return_inverse=True)
+                links += scipy.sparse.csr_array(
+                    (np.ones(len(at)), (at, at[first[codes]])), links.shape
+                )
+        count, people = connected_components(links, directed=False)
+        holds = _holders([people[own] for own in rows])
+        tied = np.asarray(holds @ (holds.sum(axis=0) > 1) > 0)
+        used = np.concatenate([rows[k][self.problem.used[1 + k]] for k in self.members])
+        folds = generator(child(self.seed, "people")).permutation(count)[people[used]] % _FOLDS
+        if not tied[self.members].any() or self.prior.foreign:
+            return tied, folds, []
+        seed = child(self.seed, "trees")
+        return tied, folds, [self.prior.given(folds != k, (), seed) for k in range(_FOLDS)]
+
+    def _parts(self, member: int) -> list[tuple[Array, Prior]]:
+        """A task's rows, each with a prior that has not seen its person in any other task."""
+        folds = self.person_folds[self.main.tasks.spans[member]]
+        if not (self.blind and self.tied[self.members[member]]):
+            return [(np.arange(len(folds)), self.prior)]
+        return [(np.flatnonzero(folds == k), self.blind[k]) for k in np.unique(folds)]
 
     def likeness(self) -> Array:
         """How alike the tasks' own functions are, on a few rows of every task."""
@@ -102,12 +150,7 @@ class Together:
     ) -> tuple[Site, Judged | None]:
         """A task's part of the model and, given a metric, a confidence and a margin, its gains."""
         task, used = self.every[place], self.problem.used[1 + place]
-        suspects = [k for k in np.flatnonzero(self.may_overlap[place]).tolist() if k != place]
-        screening = screen(
-            replace(self.tasks, target=task, sources=tuple(self.every[k] for k in suspects)),
-            [self.encoded[k] for k in (place, *suspects)],
-            self.problem.encoder.columns,
-        )
+        screening = self.screenings[place]
         groups = None if screening.groups[0] is None else screening.groups[0][used]
         sample, member = (
             replace(self.problem.tables[place], groups=groups),
@@ -125,10 +168,13 @@ class Together:
         )
         if judging is None:
             return site, None
-        shared = tuple(str(one.source) for one in screening.warnings if one.code == "overlap")
+        shared, copied = (
+            _overlapping(screening),
+            any(own.mean() < 0.5 for own in screening.kept[1:]),
+        )
         gains, turned = np.full((len(self.every), 4), np.nan), np.zeros(len(self.every), bool)
         others = self.members
-        if shared or self._linked[place] or task.times is not None or self.prior.foreign:
+        if copied or task.times is not None or self.prior.foreign:
             others = [k for k in range(len(self.every)) if k != place]
             try:
                 task, fitted, scores, turned[others] = self._refit(place, others)
@@ -168,9 +214,14 @@ class Together:
         """The task given the others, its scores as a new task, and why it has no folds, if so."""
         main, prior, obstacle = self.main, self.prior.excluding(member), ""
         design, every = prior.at(sample.rows), np.arange(len(sample))
+        unseen = None if main.unseen is None else main.unseen[main.tasks.spans[member]].copy()
+        for own, blind in self._parts(member):
+            if blind is not self.prior:
+                design.functions[:, own] = blind.excluding(member).at(sample.rows[own]).functions
+                if unseen is not None and blind.main and blind.main.trees:
+                    unseen[own] = blind.main.trees.predict(sample.rows[own])
         as_new = prior.offset + np.tensordot(prior.shares, design.functions[: len(prior.shares)], 1)
-        if main.unseen is not None and prior.main:  # each row gets the trees that did not see it
-            unseen = main.unseen[main.tasks.spans[member]]
+        if unseen is not None and prior.main:  # each row gets the trees that did not see it
             design.functions[0] += main.share * (unseen - design.functions[0])
             prior = replace(prior, main=replace(prior.main, trees=main.trees, share=main.share))
             vars(prior)["noise"] = self.prior.noise
@@ -192,7 +243,10 @@ class Together:
         whether that task is reversed."""
         main, fit, relations = self.main, fitted.final, self.main.tasks.relations
         X, width = main.tasks.features[main.tasks.spans[member]], self.likelihood.width
-        singles = product(X, self._singles).reshape(len(X), -1, width).swapaxes(0, 1)
+        singles = np.zeros((len(self.members), len(X), width))
+        for own, blind in self._parts(member):
+            weights = (blind.main or main).singles.swapaxes(0, 1).reshape(X.shape[1], -1)
+            singles[:, own] = product(X[own], weights).reshape(len(own), -1, width).swapaxes(0, 1)
         together = relations.cluster == relations.cluster[member]
         recoding = relations.recoding.swapaxes(1, 2) @ relations.recoding[member]
         singles = np.where(together[:, None, None], singles @ recoding, singles)
@@ -221,24 +275,20 @@ class Together:
         task = analysis.problem.tasks.target.take(analysis.problem.used[0])
         return task, fitted, scores, find_reversed(analysis)
 
-    @cached_property
-    def _singles(self) -> Array:
-        """(features, tasks x width)."""
-        return np.hstack(list(self.main.singles))
 
-    @cached_property
-    def _linked(self) -> Mask:
-        """Whether each task has a person who is in another too."""
-        people = [np.unique([] if task.groups is None else task.groups) for task in self.every]
-        every, counts = np.unique(np.concatenate(people), return_counts=True)
-        return np.array([(counts[np.searchsorted(every, own)] > 1).any() for own in people])
+def _overlapping(screening: Screening) -> tuple[str, ...]:
+    return tuple(str(one.source) for one in screening.warnings if one.code == "overlap")
 
 
-def _share_rows(encoded: list[Encoded]) -> Mask:
-    """Which pairs of tasks have a row that is alike in the columns that every task has."""
+def _fingerprints(encoded: Sequence[Encoded]) -> list[Array]:
+    """Of the columns that every task has."""
     present = np.all([~np.isnan(rows.dense).all(axis=0) for rows in encoded], axis=0)
-    prints = [np.unique(fingerprints(rows, present)) for rows in encoded]
-    owners = np.repeat(np.arange(len(prints)), [len(found) for found in prints])
-    codes = np.unique(np.concatenate(prints), return_inverse=True)[1]
-    holds = scipy.sparse.csr_array((np.ones(len(codes)), (owners, codes)))
-    return np.asarray((holds @ holds.T).toarray() > 0)
+    return [fingerprints(rows, present) for rows in encoded]
+
+
+def _holders(keys: list[Array]) -> scipy.sparse.csr_array:
+    """(tasks, distinct keys): 1 where a task has one."""
+    keys = [np.unique(own) for own in keys]
+    owners = np.repeat(np.arange(len(keys)), list(map(len, keys)))
+    codes = np.unique(np.concatenate(keys), return_inverse=True)[1]
+    return scipy.sparse.csr_array((np.ones(len(codes)), (owners, codes)))

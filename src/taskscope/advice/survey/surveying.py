@@ -69,8 +69,8 @@ def survey(
     task
         The column that names the tasks.
     group, time, ignore, metric, confidence, margin, seed, jobs, scheduler, **options
-        As for `advise`. With `time`, or with groups that several tasks share, sources must be
-        fitted anew for each target and fold, which is much slower.
+        As for `advise`. With `time`, sources must be fitted anew for each target and fold, which
+        is much slower.
     """
     given = {name: value for name, value in locals().items() if name not in _NOT_OPTIONS}
     check_settings(confidence=confidence, margin=margin, seed=seed, jobs=jobs)
