@@ -58,6 +58,14 @@ def test_the_expected_gain_is_that_of_simulated_labels():
     assert found.gain > found.random_gain
 
 
+def test_a_long_choice_starts_with_the_rows_of_a_short_one():
+    rng = np.random.default_rng(0)
+    X, ones = rng.normal(size=(400, 8)), np.ones(400)
+    belief, weights = Belief(X @ X.T, ones, ones, ones, X[:, :1]), rng.uniform(size=400)
+    short, long = (select(belief, weights, count, 0, rng).rows for count in (200, 250))
+    assert list(long[:200]) == list(short)
+
+
 @pytest.mark.parametrize("labeled", [0, 3, 40])
 @pytest.mark.parametrize("sources", [0, 2])
 @pytest.mark.parametrize("kind", KINDS)

@@ -33,16 +33,14 @@ class Trees:
                 total[some] = self.value[self.leaves(X[some])].sum(axis=1)
             return total
         columns, cuts, masks, values, outputs = self._masks
-        bins = [
-            np.searchsorted(own, X[:, column]) for column, own in zip(columns, cuts, strict=True)
-        ]
-        starts = np.arange(0, len(values), 32)
+        bins = [own.searchsorted(x) for own, x in zip(cuts, X.T[columns], strict=True)]
+        starts = np.arange(0, len(values), 32) - 1
         for some in slices(len(X), max(_PAIRS_AT_ONCE // len(self.roots), 1)):
-            left = masks[0][bins[0][some]]
+            left = masks[0].take(bins[0][some], axis=0)
             for table, own in zip(masks[1:], bins[1:], strict=True):
-                left &= table[own[some]]
+                left &= table.take(own[some], axis=0)
             left ^= left - 1  # ones up to the first leaf that is left
-            total[some] = values.take(starts + np.bitwise_count(left) - 1) @ outputs
+            total[some] = values.take(starts + np.bitwise_count(left)) @ outputs
         return total
 
     def leaves(self, X: Array) -> Array:

@@ -59,8 +59,10 @@ class Ordinal(Sequential):
     def derivatives(self, labels: Array, scores: Array) -> Derivatives:
         """With p = expit(score_k): the gradient [y > k] - p and the curvature p (1 - p), both 0
         where y < k."""
-        reached, passing = _reached(labels), expit(scores)
-        return Derivatives(labels - reached * passing, reached * passing * (1 - passing))
+        passing = 1 / (1 + np.exp(-np.maximum(scores, -700)))  # SciPy's takes twice as long
+        failing = 1 - passing
+        passing[..., 1:] *= labels[:, :-1]
+        return Derivatives(labels - passing, passing * failing)
 
     def baseline(self, labels: Array) -> Array:
         """Those of equally likely grades."""

@@ -7,10 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from taskscope.core.arrays import Array
+from taskscope.engine.basis import pivoted_root
 from taskscope.engine.kernel import matern
+from taskscope.engine.laplace import root_of, solve_root
 from taskscope.planning.labeling.belief import Belief
 from taskscope.theory.design.greedy import Design, choose
 
+_FEW = 200  # choices, which take less time than that root
 _RANDOM_SETS = 5  # whose mean gain stands for that of random rows
 
 
@@ -25,9 +28,11 @@ def select(
     belief: Belief, weights: Array, count: int, random: int, rng: np.random.Generator
 ) -> Selection:
     """`count` rows, `random` of them drawn, to lower the mean loss under the rows' `weights`."""
-    weighted = np.sqrt(weights * belief.sensitivity)[:, None]
     guarded = belief.covariance + _miscalibration(belief)
-    design = Design(guarded.__getitem__, guarded.diagonal(), weighted * guarded, belief.noise)
+    cross = np.sqrt(weights * belief.sensitivity)[:, None] * guarded
+    # Gains depend only on cross' cross, whose root has far fewer rows for each choice to read.
+    cross = pivoted_root(cross.T @ cross)[0] if count > _FEW else cross
+    design = Design(guarded.__getitem__, guarded.diagonal(), cross, belief.noise)
     # The random rows are drawn first, so that they are a fair sample and the others complete them.
     drawn = rng.permutation(len(weights))[:random]
     for row in drawn:
@@ -41,9 +46,9 @@ def select(
 
 def _gain(belief: Belief, weights: Array, rows: Array) -> float:
     """Labels at the rows S lower row i's variance by C_iS (C_SS + diag(noise_S))^-1 C_Si."""
-    cross = belief.covariance[rows]
-    joint = cross[:, rows] + np.diag(belief.noise[rows])
-    lowered = (cross * np.linalg.solve(joint, cross)).sum(axis=0)
+    scale = belief.noise[rows] ** -0.5
+    cross = scale[:, None] * belief.covariance[rows]
+    lowered = (solve_root(root_of(cross[:, rows] * scale), cross) ** 2).sum(axis=0)
     today = belief.irreducible + belief.sensitivity * belief.covariance.diagonal()
     return float(weights @ (belief.sensitivity * lowered) / (weights @ today))
 
