@@ -3,16 +3,20 @@
     python -m benchmarks                    the list
     python -m benchmarks NAME --help        what one measures, and its arguments
     python -m benchmarks NAME [ARGUMENT ...]
+    python -m benchmarks --write NAME [ARGUMENT ...]
 
-docs/figures.md has each one's results.
+docs/figures.md has each one's results. With --write, each Markdown table that the benchmark prints
+replaces the table with the same header row there and in the README.
 """
 
 import ast
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
+PAGES = [HERE.parent / "docs" / "figures.md", HERE.parent / "README.md"]
 # By the start of their names. All others are about `advise` and its model.
 SUBJECTS = {
     "Reading": ("reading", "text"),
@@ -43,10 +47,23 @@ def listing(known: dict[str, str]) -> str:
     return "\n\n".join([__doc__.strip(), *map("\n".join, lines.values())])
 
 
+def write(arguments: list[str]) -> None:
+    from benchmarks.tables import TABLE, rewrite
+
+    run = subprocess.run([sys.executable, "-m", "benchmarks", *arguments], stdout=subprocess.PIPE)
+    print(printed := run.stdout.decode(), end="")
+    if run.returncode or not TABLE.search(printed):
+        sys.exit("Nothing was written: the benchmark failed, or printed no Markdown table.")
+    if unplaced := rewrite(PAGES, printed):
+        sys.exit("\n".join(["Put each of these header rows on a page, once:", *unplaced]))
+
+
 if __name__ == "__main__":
     known, (name, *arguments) = benchmarks(), sys.argv[1:] or ["--help"]
     if name in ("--help", "-h"):
         print(listing(known))
+    elif name == "--write":
+        write(arguments)
     elif name not in known:
         sys.exit(f"There is no benchmark {name!r}. `python -m benchmarks` lists them.")
     elif arguments in (["--help"], ["-h"]):

@@ -21,7 +21,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks.yardstick.cases import Case, _rng
 from benchmarks.yardstick.families import FAMILIES, Family, simulate
-from benchmarks.yardstick.natural import decisions, measure, sound_cases
+from benchmarks.yardstick.natural import FEWEST_TEST_ROWS, claims, sound_cases
 from benchmarks.yardstick.score import advise_on
 
 SIZES = (6, 10, 30, 100)
@@ -31,12 +31,12 @@ CODES = ("reversed", "units", "offset", "outlier", "missing_code", "no_signal", 
 def coverage(folder: str, *sizes: str, **options) -> None:
     cases = sound_cases(folder, sizes=tuple(map(int, sizes)) or SIZES)
     cases = [case for case in cases if case.kind == "regression" or not options]
-    rows, sources = measure(cases, follow=False, **options)
-    found = {
-        size: decisions(part, sources[sources["size"] == size]) | {"cases": part["gain"].count()}
-        for size, part in rows.groupby("size", sort=False)
-    }
-    print(pd.DataFrame(found | {"all": decisions(rows, sources)}).round(3).to_string())
+    found = pd.concat(
+        claims(case, advise_on(case, **options), **options).assign(size=case.key.split("/")[-2])
+        for case in cases
+        if len(case.test) >= FEWEST_TEST_ROWS
+    )
+    print(found.groupby(["of", "size"])["covered"].agg(["size", "mean"]).round(3).to_string())
 
 
 def estimator(folder: str, *sizes: str) -> None:

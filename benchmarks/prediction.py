@@ -15,6 +15,7 @@ import lightgbm
 import pandas as pd
 
 from benchmarks import scale
+from benchmarks.tables import ratio, show
 from benchmarks.yardstick.score import advise_on, suite
 
 ROWS = 100_000
@@ -51,7 +52,7 @@ def main(folder: str, *problems: str) -> None:
     data = scale.table(20_000, 10)
     X = data.drop(columns=["y", "site"])
     found = {"simulated": compare(scale.advise(data).model, X, data["y"], X)}
-    for case in suite(folder, problems):
+    for case in suite(folder, problems, (100,)):
         if case.problem not in found and case.test.shape[1] < 200:  # wider ones take a gigabyte
             # LightGBM refuses some characters in names.
             plain = {name: re.sub(r"\W", "_", name) for name in case.test}
@@ -59,8 +60,10 @@ def main(folder: str, *problems: str) -> None:
             X, y = train.drop(columns=["label", "task"]), train["label"]
             model = advise_on(replace(case, train=train)).model
             found[case.problem] = compare(model, X, y, test[X.columns])
-    table = pd.DataFrame(found).T
-    print(pd.concat([table, table.median().to_frame("median").T]).round(2).to_string())
+    print((table := pd.DataFrame(found).T).round(2).to_string(), end="\n\n")
+    ratios = table[["one row, ratio", "ratio"]].set_axis(["One row", "100,000 rows"], axis=1)
+    summary = ratios.agg(["median", "min", "max"]).set_axis(["Median table", "Best", "Worst"])
+    show(summary.T.map(ratio), "CPU time of `predict` over LightGBM's")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Time and memory of `advise` as rows, sources, columns and the target grow.
 
-python -m benchmarks.scale [million] [curved] [growth] [shapes] [classes] [groups] [start]
+python -m benchmarks.scale [million] [slow] [growth] [shapes] [classes] [groups] [start]
                            [predict] [stream]
 
 Each measurement has a process of its own. Memory is the rise of its peak over what it held with
@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 import taskscope as ts
+from benchmarks.tables import show
 
 
 def task_rows(name, rows, width, rng, sound=True):
@@ -92,16 +93,45 @@ def report(title, work, *arguments):
     return cost
 
 
+def show_costs(costs, corner, columns):
+    formats = {"CPU seconds": "{:.1f}", "MB": "{:,.0f}", "Squared error": "{:.2f}"}
+    found = pd.DataFrame(costs).T.rename(columns={"error": "Squared error"})
+    show(pd.DataFrame({name: found[name].map(formats[name].format) for name in columns}), corner)
+
+
 def million():
-    ours = report("1,000,000 x 50 in 100 sources", on_frame, 1_000_000, 100)
-    theirs = report("LightGBM on the pooled rows", lightgbm_on_frame, 1_000_000, 100)
-    print(f"  time over LightGBM's: {ours['seconds'] / theirs['seconds']:.2f}")
+    lines = {
+        "One sound source of 200,000 rows": (on_frame, 200_000, 1),
+        "A default LightGBM on the 200,000": (lightgbm_on_frame, 200_000, 1),
+        "1,000,000 rows in 100 sources, a quarter unsound": (on_frame, 1_000_000, 100),
+        "A default LightGBM on the million": (lightgbm_on_frame, 1_000_000, 100),
+    }
+    costs = {title: report(title, *line) for title, line in lines.items()}
+    show_costs(costs, "Input", ["CPU seconds", "MB", "Squared error"])
 
 
-def curved():
-    ours = report("one sound source of 200,000 rows", on_frame, 200_000, 1)
-    theirs = report("LightGBM on the pooled rows", lightgbm_on_frame, 200_000, 1)
-    print(f"  error over LightGBM's: {ours['error'] / theirs['error']:.3f}")
+def on_grades(count, graded):
+    data = table(4000, 4, 10)
+    data["y"] = pd.qcut(data["y"], count, labels=False)
+    kind = {"order": list(range(count))} if graded else {"kind": "regression"}
+    return measure(lambda: ts.advise(data, label="y", task="site", target="target", **kind))[1]
+
+
+def on_pool():
+    data = table(4000, 4, 10, 200_100)
+    data.loc[100:200_099, "y"] = np.nan
+    question = {"label": "y", "task": "site", "target": "target", "count": 1000}
+    return measure(lambda: ts.choose_labels(data, **question))[1]
+
+
+def slow():
+    lines = {
+        "738 values as numbers": (on_grades, 738, False),
+        "The same as grades": (on_grades, 738, True),
+        "Choosing 1,000 of 200,000 rows to label": (on_pool,),
+    }
+    costs = {title: report(title, *line) for title, line in lines.items()}
+    show_costs(costs, "With 100 labels and 4,000 source rows", ["CPU seconds", "MB"])
 
 
 def on_classes(count):
@@ -206,7 +236,7 @@ def stream():
 
 
 if __name__ == "__main__":
-    every = million, curved, growth, shapes, classes, groups, start, predict, stream
+    every = million, slow, growth, shapes, classes, groups, start, predict, stream
     parts = {part.__name__: part for part in every}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
-from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
+from sklearn.linear_model import LogisticRegression, RidgeCV
 
 from benchmarks.yardstick.baselines import STRATEGIES, WIDE, _predict, encode
 from benchmarks.yardstick.cases import Case, loss
@@ -39,36 +39,12 @@ def rival_losses(case: Case) -> dict[str, float]:
         forest = ExtraTreesClassifier(100, min_samples_leaf=3, random_state=0)
         linear = LogisticRegression(C=0.3, max_iter=300)
         others = [m.fit(x, y).predict_proba(new) for m in (linear, forest)]
-    boosted = _catboost(case, y, classes is not None)
+    boosted = catboost_prediction(case, y, classes is not None)
     blend = np.mean([boosted, *others], axis=0)
     return losses | {"catboost": loss(case, boosted, classes), "blend": loss(case, blend, classes)}
 
 
-def own_learners(case: Case, weights: np.ndarray) -> dict[str, float]:
-    """Test losses of two ordinary learners, fitted with these row weights and a column per task."""
-    x, new = encode(case)
-    kept, tasks = weights > 0, case.train["task"].to_numpy(str)
-    names = np.unique(tasks[kept])
-    x = np.c_[x, 3 * (tasks[:, None] == names)][kept]
-    new = np.c_[new, 3 * np.tile(names == case.target, (len(new), 1))]
-    forest = {"n_estimators": 60, "min_samples_leaf": 3, "random_state": 0}
-    if case.kind == "regression":
-        y = case.train["label"].to_numpy(float)[kept]
-        learners = Ridge(10.0), ExtraTreesRegressor(max_features=0.33, **forest)
-    else:
-        y = case.train["label"].to_numpy(str)[kept]
-        learners = LogisticRegression(C=0.1, max_iter=300), ExtraTreesClassifier(**forest)
-    losses = {}
-    for name, learner in zip(("own_linear", "own_forest"), learners, strict=True):
-        learner.fit(x, y, sample_weight=weights[kept])
-        if case.kind == "regression":
-            losses[name] = loss(case, learner.predict(new))
-        else:
-            losses[name] = loss(case, learner.predict_proba(new), learner.classes_)
-    return losses
-
-
-def _catboost(case: Case, y: np.ndarray, has_classes: bool) -> np.ndarray:
+def catboost_prediction(case: Case, y: np.ndarray, has_classes: bool) -> np.ndarray:
     from catboost import CatBoostClassifier, CatBoostRegressor
 
     train = case.train.drop(columns="label")

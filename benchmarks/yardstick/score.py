@@ -38,16 +38,18 @@ def suite(
             yield from cases(entry["name"], entry["kind"], table, sizes)
 
 
-def stored(name: str, all_cases: list[Case], losses: Callable[[Case], dict]) -> pd.DataFrame:
-    """The `losses` of each case, computing only those that results/NAME.csv lacks."""
-    path = RESULTS / f"{name}.csv"
+def stored(
+    name: str, all_cases: list[Case], losses: Callable[[Case], dict], folder: Path = RESULTS
+) -> pd.DataFrame:
+    """The `losses` of each case, computing only those that the folder's NAME.csv lacks."""
+    path = folder / f"{name}.csv"
     rows = (
         {row["key"]: row for row in pd.read_csv(path).to_dict("records")} if path.exists() else {}
     )
     for case in all_cases:
         if case.key not in rows:
             rows[case.key] = {"key": case.key, "problem": case.problem, **losses(case)}
-            RESULTS.mkdir(exist_ok=True)
+            folder.mkdir(exist_ok=True)
             pd.DataFrame(rows.values()).to_csv(path, index=False, float_format="%.6g")
     return pd.DataFrame(rows[case.key] for case in all_cases)
 
