@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,11 @@ QUESTION = ["--task", "site", "--target", "Biscoe-2009", "--label", "bill_depth_
 def run(*arguments):
     command = [Path(sys.executable).with_name("taskscope"), *arguments]
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+@cache
+def advice_from_csv():
+    return run("advise", TABLE, *QUESTION)
 
 
 def draw_map():
@@ -40,7 +46,7 @@ def main_job():
 
 
 def core():
-    assert "helps" in run("advise", TABLE, *QUESTION)
+    assert "Use all 3 sources" in advice_from_csv()
     main_job()
     assert len(run("predict", "taskscope-demo", "taskscope-demo/new-hours.csv").splitlines()) == 401
     run("survey", TABLE, "--task", "site", "--label", "bill_depth_mm", "--out", "survey.html")
@@ -52,24 +58,30 @@ def core():
 
 def formats():
     pd.read_csv(TABLE).to_stata("penguins.dta", write_index=False)
-    assert "helps" in run("advise", "penguins.dta", *QUESTION)
+    assert run("advise", "penguins.dta", *QUESTION) == advice_from_csv()
 
 
 def sql():
     pd.read_csv(TABLE).to_sql("penguins", "sqlite:///birds.db", index=False)
-    assert "helps" in run("advise", "penguins", "--database", "sqlite:///birds.db", *QUESTION)
+    assert (
+        run("advise", "penguins", "--database", "sqlite:///birds.db", *QUESTION)
+        == advice_from_csv()
+    )
 
 
 def parquet():
     pd.read_csv(TABLE).to_parquet("penguins.parquet")
-    assert "helps" in run("advise", "penguins.parquet", *QUESTION)
+    assert run("advise", "penguins.parquet", *QUESTION) == advice_from_csv()
 
 
 def cluster():
     from distributed import LocalCluster
 
     with LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None) as workers:
-        assert "helps" in run("advise", TABLE, *QUESTION, "--scheduler", workers.scheduler_address)
+        assert (
+            run("advise", TABLE, *QUESTION, "--scheduler", workers.scheduler_address)
+            == advice_from_csv()
+        )
 
 
 def fast():
@@ -100,6 +112,6 @@ def embeddings():
 
 if __name__ == "__main__":
     assert "site-packages" in ts.__file__, "this is the checkout, not the wheel"
-    run("demo")
+    assert "helps" in run("demo")
     for extra in sys.argv[1:]:
         globals()[extra]()
