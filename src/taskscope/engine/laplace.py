@@ -223,11 +223,8 @@ def fit_intercepts(
         if likelihood.is_conjugate:
             return np.asarray(step)
         if likelihood.has_dispersion and likelihood.link == "log":  # exact; zeros stay finite
-            return np.asarray(
-                np.log(
-                    np.maximum(1 + step, 0.5 / (np.bincount(tasks, minlength=count)[:, None] + 1))
-                )
-            )
+            least = 0.5 / (np.bincount(tasks, minlength=count)[:, None] + 1)
+            return np.asarray(np.log(np.maximum(1 + step, least)))
         found += step.clip(-1, 1)
         if np.abs(step).max() < 1e-3:
             break

@@ -14,8 +14,9 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+from scipy.linalg import lapack
 
-from taskscope.core.arrays import Array, Mask
+from taskscope.core.arrays import Array, Mask, slices
 from taskscope.core.seeds import Seed, generator
 from taskscope.engine.basis import RANK, Basis, kernel_columns, leading_axes
 from taskscope.engine.booster import Booster, blend, can_boost
@@ -76,50 +77,49 @@ class Posterior:
         self.shared = np.sqrt(kernel.shared[tasks.basis.parts])
         self.own = np.outer(relations.unit**2, kernel.own[tasks.basis.parts])
         self.own[:, 0], groups = tasks.levels, tasks.sample.groups
-        self.blocks, self.roots, self.whitened = [], [], []
+        self.blocks, self.roots = [], []
         for t, span in enumerate(tasks.spans):
             group = None if groups is None else groups[span], kernel.group * relations.unit[t] ** 2
             block = Block(tasks.features[span], sites.precision[span], *group, tasks.beyond[t])
             scaled = block.root * np.sqrt(self.own[t])
             self.blocks.append(block)
             self.roots.append(root_of(scaled @ scaled.T))
-            self.whitened.append(solve_root(self.roots[-1], block.root))
-        self.members = [
-            np.flatnonzero(relations.cluster == c) for c in np.unique(relations.cluster)
-        ]
-        self.precisions = []
-        for members in self.members:
-            R = np.concatenate([relations.loading[t] * self.whitened[t] for t in members])
-            R *= self.shared
-            self.precisions.append(root_of(R.T @ R))
+        self.members, self.precisions = [], []
+        for cluster in np.unique(relations.cluster):
+            members, gram = np.flatnonzero(relations.cluster == cluster), 0.0
+            self.members.append(members)
+            for some in slices(len(members), 8):
+                R = np.concatenate([relations.loading[t] * self.whitened(t) for t in members[some]])
+                gram += R.T @ R
+            self.precisions.append(root_of(gram * np.outer(self.shared, self.shared)))
+
+    def whitened(self, t: int) -> Array:
+        """L^-1 R of a task. It is not kept, since that of many large tasks takes much memory."""
+        return solve_root(self.roots[t], self.blocks[t].root)
 
     def observations(self, values: Array) -> list[Array]:
-        """L^-1 c of each task."""
-        parts = zip(self.blocks, self.roots, self.tasks.spans, strict=True)
-        return [solve_root(L, b.project(b.whiten(values[s]), labels=True)) for b, L, s in parts]
+        """c of each task."""
+        parts = zip(self.blocks, self.tasks.spans, strict=True)
+        return [b.project(b.whiten(values[s]), labels=True) for b, s in parts]
 
     def weights(self, values: Array) -> tuple[Array, Array]:
         """The means of each cluster's w and of each task's v: (..., features, width)."""
-        relations, seen = self.tasks.relations, self.observations(values)
+        relations = self.tasks.relations
+        seen = list(zip(self.blocks, self.roots, self.observations(values), strict=True))
         b, recoding = relations.loading[:, None, None], relations.recoding
-        pulls = np.array([R.T @ c for R, c in zip(self.whitened, seen, strict=True)])
+        pulls = np.array([block.root.T @ _solved(L, c) for block, L, c in seen])
         pulls = self.shared[:, None] * (b * pulls @ recoding.swapaxes(1, 2))
-        w = self.shared[:, None] * np.array(
-            [
-                _solved(L, pulls[members].sum(axis=0))
-                for L, members in zip(self.precisions, self.members, strict=True)
-            ]
-        )
+        summed = [pulls[members].sum(axis=0) for members in self.members]
+        w = self.shared[:, None] * np.array(list(map(_solved, self.precisions, summed)))
         expected = b * w[relations.cluster] @ recoding
-        rest = [R.T @ (c - R @ e) for R, c, e in zip(self.whitened, seen, expected, strict=True)]
+        rest = [k.root.T @ _solved(L, c - k.root @ expected[t]) for t, (k, L, c) in enumerate(seen)]
         return w, self.own[:, :, None] * np.array(rest)
 
     def totals(self, w: Array, v: Array) -> Array:
         """Each task's weights."""
         relations = self.tasks.relations
-        return np.asarray(
-            relations.loading[:, None, None] * w[relations.cluster] @ relations.recoding + v
-        )
+        scaled = relations.loading[:, None, None] * w[relations.cluster]
+        return np.asarray(scaled @ relations.recoding + v)
 
     def values(self, theta: Array) -> Array:
         """Of each row, under its task's weights."""
@@ -167,9 +167,8 @@ class Sources:
         noise, sites = self.tasks.basis.kernel.noise, self.sites
         if not self.tasks.sample.likelihood.has_dispersion:
             return 1.0
-        return noise * max(
-            float(np.mean(sites.precision * (sites.values - self.values)[:, 0] ** 2)), 1
-        )
+        misfit = np.mean(sites.precision * (sites.values - self.values)[:, 0] ** 2)
+        return noise * max(float(misfit), 1)
 
     def given(self, allowed: Mask) -> Sources:
         """The process alone, with the same kernel and relations, and without the other rows."""
@@ -203,8 +202,8 @@ class Sources:
         """(tasks, features, width): the mean of w given one task's block, as it is labeled."""
         posterior, found = self.posterior, []
         units = self.tasks.relations.unit[:, None] * posterior.shared
-        for R, c, scale in zip(posterior.whitened, self._observations, units, strict=True):
-            R = R * scale
+        for t, (c, scale) in enumerate(zip(self._observations, units, strict=True)):
+            R = posterior.whitened(t) * scale
             found.append(scale[:, None] * (R.T @ _solved(root_of(R @ R.T), c)))
         return np.array(found)
 
@@ -212,28 +211,25 @@ class Sources:
     def removed(self) -> Array:
         """The same given the blocks of all other tasks of its cluster."""
         posterior, relations, found = self.posterior, self.tasks.relations, []
-        for t, (R, c) in enumerate(zip(posterior.whitened, self._observations, strict=True)):
+        for t, c in enumerate(self._observations):
             w, L = self.shared[relations.cluster[t]], posterior.precisions[relations.cluster[t]]
-            R = relations.loading[t] * R
+            R = relations.loading[t] * posterior.whitened(t)
             half = solve_root(L, (R * posterior.shared).T)
-            pull = half @ _solved(
-                root_of(-half.T @ half + 1e-9 * np.eye(len(R))), c @ relations.recoding[t].T - R @ w
-            )
-            alone = len(posterior.members[relations.cluster[t]]) == 1
-            found.append(
-                0 * w
-                if alone
-                else w - posterior.shared[:, None] * solve_root(L, pull, transposed=True)
-            )
+            rest = c @ relations.recoding[t].T - R @ w
+            pull = half @ _solved(root_of(-half.T @ half + 1e-9 * np.eye(len(R))), rest)
+            without = w - posterior.shared[:, None] * solve_root(L, pull, transposed=True)
+            found.append(without if len(posterior.members[relations.cluster[t]]) > 1 else 0 * w)
         return np.array(found)
 
     @cached_property
     def _observations(self) -> list[Array]:
-        return self.posterior.observations(self.sites.values)
+        """L^-1 c of each task."""
+        posterior = self.posterior
+        return list(map(solve_root, posterior.roots, posterior.observations(self.sites.values)))
 
 
 def _solved(root: Array, values: Array) -> Array:
-    return solve_root(root, solve_root(root, values), transposed=True)
+    return np.asarray(lapack.dpotrs(root, values, lower=True)[0]) if values.size else values
 
 
 def fit_sources(
@@ -340,17 +336,14 @@ class Summing:
 
     def __call__(self, sample: Sample, reserved: Array) -> tuple[Sums, Reserve]:
         X = self.basis.features(kernel_columns(sample.rows), single=True)
-        observed = Observed.of(
-            replace(sample, weights=sample.weights / self.noise), self.intercepts
-        )
+        sample = replace(sample, weights=sample.weights / self.noise)
+        observed = Observed.of(sample, self.intercepts)
         sites = observed.sites(product(X, self.theta))
         kept = observed[reserved].shifted(product(X[reserved], self.own))
         cross = product(X.T, sites.precision[:, None] * sites.values)
         X *= np.sqrt(sites.precision).astype(X.dtype)[:, None]
-        reserve = Reserve(
-            sample.rows.for_trees[reserved], kept, np.full(len(reserved), self.loading)
-        )
-        return Sums(gram_of(X), cross), reserve
+        loadings = np.full(len(reserved), self.loading)
+        return Sums(gram_of(X), cross), Reserve(sample.rows.for_trees[reserved], kept, loadings)
 
 
 def with_trees(

@@ -256,7 +256,7 @@ def stacked_posterior(
     scale = np.sqrt((kernel.shared + kernel.own)[main.tasks.basis.parts])
     blocks = blocks if kept is None else [blocks[t] for t in kept]
     R, c = (np.concatenate(one) for one in zip(*blocks, strict=True))
-    R = R * scale
+    R *= scale
     root = root_of(R.T @ R)
     return scale[:, None] * solve_root(root, solve_root(root, R.T @ c), transposed=True), (
         root,
