@@ -108,8 +108,7 @@ def test_with_nothing_of_use_the_model_is_the_target_alone_and_says_so():
     assert "falls back" in useless.recommendation
     assert useless.scores.loc["advised"].equals(useless.scores.loc["alone"])
     alone = squared_error(ts.advise(TARGET, [], label="y").model, UNSEEN)
-    if abs((ratio := squared_error(useless.model, UNSEEN) / alone) - 1) > 0.02:
-        pytest.xfail(f"The source's rows move the scales, and so the loss: {ratio:.3f} of alone.")
+    assert squared_error(useless.model, UNSEEN) == pytest.approx(alone, rel=0.02)
 
 
 def test_a_reversed_source_is_never_pooled_but_the_model_turns_it_round():
@@ -229,9 +228,7 @@ def test_a_source_with_labels_of_another_sort_shows_which_features_matter():
     assert np.isnan(advice.sources.loc["words", "pooled_gain"])
     alone = ts.advise(target, [], label="y").model
     above_the_noise = [squared_error(model, unseen) - 1 for model in (advice.model, alone)]
-    assert above_the_noise[0] < above_the_noise[1]
-    if above_the_noise[0] >= 0.5 * above_the_noise[1]:
-        pytest.xfail("The source's smooth term takes what its linear one should.")
+    assert above_the_noise[0] < 0.5 * above_the_noise[1]
 
 
 @pytest.mark.parametrize(

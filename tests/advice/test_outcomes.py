@@ -160,13 +160,15 @@ def test_the_command_line_gives_the_same_model_and_a_report(kind, tmp_path, caps
 
 @each_kind
 @pytest.mark.parametrize("keyword", ["group", "time"])
-def test_groups_and_times_work_for_every_kind(kind, keyword, request):
-    if (kind, keyword) == ("share", "time"):
-        request.applymarker(pytest.mark.xfail(reason="4% worse than alone on its 36 later rows"))
+def test_groups_and_times_work_for_every_kind(kind, keyword):
     own, other = (outcome(kind, rows, rows) for rows in (60, 200))
     own, other = own.assign(key=100 + np.arange(60) // 2), other.assign(key=np.arange(200) // 2)
-    advice = ts.advise(own, [other], label="y", **WITH_SHARES[kind], **{keyword: "key"})
-    assert advice.scores.loc["advised", "value"] < advice.scores.loc["alone", "value"]
+    options = {"label": "y", keyword: "key", **WITH_SHARES[kind]}
+    new = outcome(kind, 3000, 9).assign(key=130 if keyword == "time" else 200 + np.arange(3000))
+    advised, alone = (
+        ts.evaluate(ts.advise(own, given, **options).model, new).promise for given in ([other], [])
+    )
+    assert advised.loc["found", "value"] < alone.loc["found", "value"]
 
 
 @each_kind

@@ -5,9 +5,11 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.cross_decomposition import PLSRegression
+from sklearn.model_selection import GridSearchCV
 
 import taskscope as ts
-from tests.advice.made import codes, four_columns, squared_error
+from tests.advice.made import codes, four_columns, spectra, squared_error
 
 
 def test_rows_given_twice_predict_as_well_as_once():
@@ -123,6 +125,20 @@ def test_house_sales_of_cities_of_all_sizes_are_fitted(city):
     advice = ts.advise(sales, task="city", target=city, label="sales", time="when", kind="count")
     own = sales[sales["city"] == city]
     assert advice.model.predict(own).sum() == pytest.approx(own["sales"].sum(), rel=0.15)
+
+
+def test_spectra_are_fitted_as_well_as_by_partial_least_squares():
+    errors = np.zeros(2)
+    for seed in range(6):
+        target, source, new = (part.drop(columns="water") for part in spectra(seed))
+        both, grid = pd.concat([target, source]), {"n_components": range(2, 17, 2)}
+        rival = GridSearchCV(PLSRegression(), grid, scoring="neg_mean_squared_error")
+        rival.fit(both.drop(columns="y"), both["y"])
+        errors += [
+            squared_error(ts.advise(target, [source], label="y").model, new),
+            -rival.score(new.drop(columns="y"), new["y"]),
+        ]
+    assert errors[0] < 1.05 * errors[1]
 
 
 def test_each_row_is_predicted_for_its_own_task():

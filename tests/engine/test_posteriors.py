@@ -174,8 +174,9 @@ def test_the_average_is_the_dense_mixture_of_conjugate_models(rows, group, noise
 def test_the_kernels_gradient_is_that_of_finite_differences():
     rng, n = np.random.default_rng(0), 40
     X, z, precision = rng.normal(size=(n, 3)), rng.normal(size=n), rng.uniform(0.5, 2, n)
-    task, people = rng.integers(3, size=n), rng.integers(15, size=n)
-    b = np.array([1, -0.8, 1.2])[task]
+    task, people = np.sort(rng.integers(3, size=n)), rng.integers(15, size=n)
+    loadings = np.array([1, -0.8, 1.2])
+    b = loadings[task]
     related, same, person = np.outer(b, b), 1.0 * (task[:, None] == task), people[:, None] == people
 
     def cost(logs):
@@ -187,6 +188,8 @@ def test_the_kernels_gradient_is_that_of_finite_differences():
 
     logs = rng.normal(-0.7, 0.4, 14)
     expected = [(cost(logs + step) - cost(logs - step)) / 2e-5 for step in 1e-5 * np.eye(14)]
-    masks, parameters = (related, same, person), np.split(np.exp(logs), [8, 11])
-    found = _gradient(Columns.plain(X), z[:, None], precision, 1, masks, *parameters)
-    assert_allclose(np.concatenate(found), expected, atol=2e-3)  # it works in single precision
+    runs = np.bincount(task), np.outer(loadings, loadings), people
+    found = _gradient(
+        Columns.plain(X), z[:, None], precision, *runs, *np.split(np.exp(logs), [8, 11])
+    )
+    assert_allclose(found, expected, atol=2e-3)  # it works in single precision

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -134,10 +134,18 @@ def analyze(
         def fit(places: list[int]) -> Sources:
             own = [tables[k] for k in places]
             wanted = float(target.responses.var()) if places is main and len(target) >= 5 else 0.0
-            found = fit_sources(own, child(seed, "sources"), cover=problem.probe, wanted=wanted)
+            indexed = bool(folds) and all(fold.allows_all for fold in folds)
+            find = partial(
+                fit_sources,
+                own,
+                child(seed, "sources"),
+                cover=problem.probe,
+                wanted=wanted,
+                indexed=indexed,
+            )
             if whole and problem.tasks.remainders and places is main:
-                return streamed(found, places)
-            return with_trees(found, child(seed, "trees"), every_bag=every_bag)
+                return streamed(find(), places)  # which frees each posterior for the next
+            return with_trees(find(), child(seed, "trees"), every_bag=every_bag)
 
         main = [k for k, one in enumerate(tables) if one.comparable and len(one)]
         main = main if main and _varies([tables[k] for k in main]) else []

@@ -23,6 +23,7 @@ from taskscope.engine.terms import Levels, Linear, ScoreFunction, Smooth, Term
 CENTERS = 400  # twice as many lost nothing on real tables, and took twice as long
 RANK = 300  # of a subspace
 MIN_ROWS = 3  # behind a center, unless more are asked for
+_UNSEEN = 0.15  # of the variance of the mean of a center's rows
 _WIDE = 200
 _ROWS_AT_ONCE = 2048
 _ROWS_IN_DOUBLE = 20_000  # more are held in single precision
@@ -31,7 +32,7 @@ _ROWS_IN_DOUBLE = 20_000  # more are held in single precision
 def kernel_columns(rows: Rows) -> Columns:
     """The linear term also gets the skewed columns as they are, since a rule may be linear in
     them, and a 0/1 column for each of many levels. N-grams and levels share their slopes."""
-    layout, parts = rows.layout, [rows.transformed]
+    layout, parts = rows.layout, [rows.view(_linear(rows.layout))]
     apart = int(len(layout.ties) <= _WIDE)  # more columns are too many for a length each
     own = apart * layout.ties
     first = own.max(initial=-1) + 1
@@ -46,6 +47,11 @@ def kernel_columns(rows: Rows) -> Columns:
         ties.append(np.full(count, first + 1 + len(layout.skewed) + k))
     linear = beside(*parts) if len(parts) > 1 else parts[0]
     return Columns(linear, rows.view(_points(layout)), np.concatenate(ties), own)
+
+
+def _linear(layout: Layout) -> View:
+    """Many skewed columns are counts, whose proportions say more than their total."""
+    return "normalized" if len(layout.skewed) > max(_WIDE, len(layout.ties) / 2) else "transformed"
 
 
 def _points(layout: Layout) -> View:
@@ -68,21 +74,29 @@ class Basis:
         rng: np.random.Generator,
         *,
         centers: int = CENTERS,
+        precision: float = 1e12,
         rank: int = RANK,
         min_rows: int = MIN_ROWS,
         pulls: Array | None = None,
         cover: Array | None = None,
     ) -> Basis:
-        """For these rows. The centers also `cover` further points, and a subspace also holds the
-        linear fits to (rows, k) `pulls`."""
+        """For these rows, whose sites have this total `precision`. The centers also `cover` further
+        points, and a subspace also holds the linear fits to (rows, k) `pulls`."""
         span, mixing = _subspace(columns.linear * kernel.slopes, rank, pulls, rng)
         points = columns.points[spaced(len(columns), 10 * centers)]
         if cover is not None:
             points = np.concatenate([points, cover[spaced(len(cover), 2 * centers)]])
-        found = _centers(points * kernel.scales, centers, min_rows, rng)
-        root, kept = pivoted_root(
-            matern(found, found), 1e-6 if len(columns) <= _ROWS_IN_DOUBLE else 1e-4
+        found = _centers(kernel.points(points), centers, min_rows, rng)
+        # A center is left out if the others miss less there than its own rows could show.
+        # That only saves time, so few centers are all kept.
+        signal = (kernel.shared[2] + kernel.own[2]) * precision / max(len(found), 1) / kernel.noise
+        least = 1e-6 if len(columns) <= _ROWS_IN_DOUBLE else 1e-4
+        tolerance = float(
+            np.clip(
+                _UNSEEN / (signal + 1e-300), least, max(0.03 * (len(found) / CENTERS) ** 2, least)
+            )
         )
+        root, kept = pivoted_root(matern(found, found), tolerance)
         whitening = lapack.dtrtri(root[:, kept])[0] if len(kept) else root[:, kept]
         return Basis(kernel, span, mixing, found[kept], whitening)
 
@@ -103,7 +117,7 @@ class Basis:
             if self.span is not None:
                 X = dense(X @ self.span.T) @ self.mixing
             found[some, 1:cut] = dense(X)
-            points = (columns.points[some] * self.kernel.scales).astype(found.dtype)
+            points = self.kernel.points(columns.points[some]).astype(found.dtype)
             found[some, cut:] = matern(points, centers) @ whitening
         return found
 
@@ -119,10 +133,16 @@ class Basis:
         standard = np.zeros_like(main)
         standard[layout.skewed] = skewed
         terms: tuple[Term, ...] = (
-            Linear(main, "transformed"),
+            Linear(main, _linear(layout)),
             Linear(standard, "standard"),
             *(Levels(table, place) for place, table in enumerate(levels)),
-            Smooth(self.whitening @ theta[cut:], _points(layout), self.centers, self.kernel.scales),
+            Smooth(
+                self.whitening @ theta[cut:],
+                _points(layout),
+                self.centers,
+                self.kernel.scales,
+                self.kernel.index,
+            ),
         )
         return ScoreFunction(theta[0], tuple(term for term in terms if term.weights.any()))
 

@@ -21,7 +21,8 @@ from taskscope.engine.trees import Trees
 
 _FEWEST_ROWS = 100  # below, trees never earned a share
 _MOST_OUTPUTS = 5  # each class takes a tree in every round, and with more the process was as good
-_MOST_ROUNDS, _PATIENCE = 300, 15
+_MOST_ROUNDS, _PATIENCE = 250, 6  # beyond one and a half times the best round
+_RATE = 0.17
 _LEAF = 5  # the fewest rows
 
 
@@ -46,7 +47,6 @@ class Booster:
 
         self._settings: dict[str, Any] = {
             "objective": "none",
-            "learning_rate": 0.12,
             "num_leaves": 20 if len(X) < 20_000 else 32,
             "min_data_in_leaf": max(leaf, _LEAF),
             "lambda_l2": 3,
@@ -67,9 +67,10 @@ class Booster:
         tested: Array,
         rounds: int | None = None,
         loadings: Array | None = None,
+        haste: float = 1.0,
     ) -> Grown:
         """Trees g for the scores `offset + loadings * g`, from the `used` rows. They grow for so
-        many `rounds`, or until the `tested` rows gain no more."""
+        many `rounds`, or until the `tested` rows gain no more. `haste` multiplies the steps."""
         import lightgbm
 
         likelihood, shape = observed.likelihood, (len(used), observed.likelihood.width)
@@ -97,8 +98,9 @@ class Booster:
             return (-weights / unit * slope).squeeze(), (weights * b * bend).squeeze()
 
         self._settings["seed"] += 1
-        model = lightgbm.Booster(self._settings | {"num_class": shape[1]}, self._data)
-        while done <= (rounds or min(best[1] + _PATIENCE, _MOST_ROUNDS)):
+        own = {"num_class": shape[1], "learning_rate": _RATE * haste}
+        model = lightgbm.Booster(self._settings | own, self._data)
+        while done <= (rounds or min(1.5 * best[1] + _PATIENCE, _MOST_ROUNDS)):
             if model.update(fobj=objective):  # no split is left
                 break
             done += 1
@@ -118,15 +120,13 @@ def blend(
     counted = np.ones((1, len(some))) if counted is None else counted[:, some]
     observed, shares = observed[some], generator(0).dirichlet(prior, 256)
     scores = observed.offset + np.tensordot(shares, np.array(members)[:, some], 1)
-    logs = observed.likelihood.log_density(observed.labels, scores)
-    weights = counted * observed.weights
-    # A few large errors must not decide: their tails are longer than the likelihood's.
-    if observed.likelihood.has_dispersion:
-        logs = -0.4 / 2 * counted.sum(axis=1) * np.log(np.abs(logs @ weights.T) + 1e-300)
-    elif observed.likelihood.kind == "classification":
-        logs = np.logaddexp(logs, np.log(0.02)) @ weights.T
+    likelihood, weights = observed.likelihood, counted * observed.weights
+    if likelihood.kind == "classification":  # one row that is sure and wrong must not decide
+        logs = -likelihood.deviance(observed.labels, likelihood.mean(scores)) @ weights.T
     else:
-        logs = logs @ weights.T
+        logs = likelihood.log_density(observed.labels, scores) @ weights.T
+    if likelihood.has_dispersion or likelihood.kind == "classification":  # of unknown scale
+        logs = -counted.sum(axis=1) / 2 * np.log(np.abs(logs) + 1e-300)
     chances = np.exp(logs - logs.max(axis=0))
     return np.asarray((chances / chances.sum(axis=0)).T @ shares)
 

@@ -6,7 +6,7 @@ its rows join each model by their held-out values, and so does the model of the 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -33,6 +33,7 @@ _ALONE = np.array(
     [[0.15, 0.15, 25], [1, 1, 25], [6, 6, 10], [1, 0.1, 15], [0.1, 1, 15], [1, 10, 7], [30, 30, 3]]
 )
 _ROWS_FOR_ONE_KERNEL = 3000  # so many cannot be overfitted by a length for each column
+_FAR, _ROWS_FOR_TAILS = 2.5, 8
 _NO_FUNCTIONS = np.zeros((1, 0))
 
 
@@ -66,21 +67,19 @@ def condition(
 ) -> Conditioned:
     """Laplace's method, with the chances of the `choices` renewed in every round."""
     (covariances, stories), likelihood = choices, sample.likelihood
-    log_prior, rows = stories.log_prior.copy(), float(sample.weights.sum())
+    rows = float(sample.weights.sum())
 
     def factorize(sites: Sites) -> Average:
         given = Conditioner(
             design.features, sites.precision, covariances, rows, sample.groups, group
         )
-        found = Average(
-            given, design.functions[None], replace(stories, log_prior=log_prior), sites.values
-        )
-        log_prior[np.setdiff1d(range(len(log_prior)), found.live)] = -np.inf
-        return found
+        return Average(given, design.functions[None], stories, sites.values)
 
     own = fit_intercepts(observed)[0]
     start = observed.shifted(own).start() + (own if likelihood.width > 1 else own.mean())
     average, sites = laplace(observed, start, factorize, 3)
+    if likelihood.is_conjugate and len(sample) > _ROWS_FOR_TAILS:
+        average = _with_long_tails(average, sites, factorize)
     if likelihood.intercepts > likelihood.width and len(sample):
         observed, values = with_shapes(observed, average, sites, shape_spread)
         average, sites = laplace(observed, values, factorize, 2)
@@ -89,6 +88,30 @@ def condition(
         unseen = replace(observed, offset=found.scores(design))
         found = replace(found, offset=found.offset + fit_intercepts(unseen, spread=0.3)[0])
     return found
+
+
+def _with_long_tails(
+    plain: Average, sites: Sites, factorize: Callable[[Sites], Average]
+) -> Average:
+    """A few wild rows must not choose the covariance. So its chances come from a fit in which a row
+    that the others miss by over `_FAR` standard errors has a noise to match, as under Student's
+    likelihood. The mean then weighs all rows as given, since a long tail is part of it."""
+    average, z, precision = plain, sites.values, sites.precision
+    for _ in range(2):
+        kept = 1 - average.leverages()
+        errors = (z - average.smooth(z))[:, 0] / kept
+        squares = errors**2 / (1 / sites.precision + (1 / kept - 1) / precision)
+        limit = _FAR**2 * np.quantile(squares, 0.8) / 1.64 + 1e-300  # as of normal errors
+        if squares.max() < 1.4 * limit:
+            break
+        precision = sites.precision * limit / np.maximum(squares, limit)
+        average = factorize(Sites(z, precision))
+    if average is plain:
+        return plain
+    logs = np.full(plain.stories.log_prior.shape, -np.inf)
+    logs[average.live] = np.log(average.chances[:, 0] + 1e-300)
+    stories = replace(plain.stories, log_prior=logs)
+    return Average(plain.given, plain.functions, stories, z, settled=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -284,7 +307,7 @@ def fit_target(
     if booster and len(tested) == len(target):  # more trees, on what the advised process leaves
         left = observed.shifted(advised[np.argsort(tested)])
         members = [advised + _boost(booster, [left] * len(fits), folds, True, trees[1])]
-    second, advised = blended([advised, alone, *members], [3.0, 0.2, 0.6])
+    second, advised = blended([advised, alone, *members], [3.0, 0.2, 1.0])
     return Fitted(
         target, tuple(folds), fits, tuple(designs), alone, advised, (first, second), trees
     )

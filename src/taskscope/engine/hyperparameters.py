@@ -12,6 +12,8 @@ logarithms of all parameters have Student's prior.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.linalg import lapack
 
@@ -23,6 +25,7 @@ from taskscope.engine.rows import Matrix, dense, row_squares
 _START = np.array([0.3, 0.2, 0.4, 0.05, 0.02, 0.03, 0.37, 0.2])
 _NOISE = 6
 _FEW_ROWS = 350
+_COLLINEAR = 20  # times the values' variance: a linear amplitude that only small directions need
 
 
 def default_kernel(columns: Columns, variance: float = 1.0, precision: float = 1.0) -> Kernel:
@@ -41,11 +44,15 @@ def learn_kernel(
     loadings: Array | None = None,
     clusters: Array | None = None,
     groups: Array | None = None,
+    indexed: bool = False,
 ) -> Kernel:
     """The kernel of (rows, outputs) `values`. Several outputs are taken to sum to 0.
 
     `loadings` and `clusters` are by task, and all else by row. Each step costs
     O(block^3 + block^2 columns).
+
+    The signal of a spectrum lies in directions too small for any length to show. If `indexed`, the
+    best linear fit is then one more coordinate, so that the rule can bend along it.
     """
     n, degrees = len(values), max(values.shape[1] - 1, 1)
     precision = np.ones(n) if precision is None else precision
@@ -60,23 +67,29 @@ def learn_kernel(
     variance = float(precision @ ((Z - levels[tasks]) ** 2).sum(axis=1) / n / degrees) or 1.0
     Z = Z / np.sqrt(variance)
 
-    start = np.log(_START)
-    start[3] = np.log(_START[3] + (levels[tasks] ** 2).mean() / variance / 2)
-    (slopes, scales), ties = _units(columns), (columns.linear_ties, columns.point_ties)
+    start = _START.copy()
+    start[3] += (levels[tasks] ** 2).mean() / variance / 2
+    slopes, scales = _units(columns)
     some = np.linspace(0, n - 1, min(n, 150)).astype(int)
-    linear, left = _linear_fit(
-        columns.linear[some] * slopes, (Z - levels[tasks] / np.sqrt(variance))[some]
-    )
-    if linear > 3:  # columns that are nearly collinear, as in a spectrum, need large slopes
-        start[[1, 2, 5, _NOISE]] = np.log([linear, left / 2, left / 20, left / 2])
+    centered = Z - levels[tasks] / np.sqrt(variance)
+    linear, left = _linear_fit(columns.linear[some] * slopes, centered[some])
+    # The search starts from the best linear fit, since its few steps would not reach that.
+    start[[1, 2, 5, _NOISE]] = max(linear, 0.1), left / 4, left / 20, 3 * left / 4
     if len(np.unique(tasks)) == 1:
-        start[3:6] = -np.inf
+        start[3:6] = 0
     if groups is None or len(np.unique(groups)) == n:
-        start[7], groups = -np.inf, None
-    free = np.isfinite(start)
-    cuts = np.cumsum([8, ties[0].max(initial=-1) + 1])
-    # Offsets from the start: the amplitudes, then the slopes' and the scales' ties.
-    theta = np.zeros(cuts[1] + ties[1].max(initial=-1) + 1)
+        start[7], groups = 0, None
+    index = None
+    if indexed and degrees == 1 and linear > _COLLINEAR and len(scales):
+        signed = centered * (loadings * (clusters == 0))[tasks, None]
+        index, held_out = _index(columns.points, signed, left / linear / scales[0] ** 2)
+        points, ties = np.c_[columns.points, held_out], columns.point_ties
+        columns = replace(columns, points=points, point_ties=np.r_[ties, ties.max() + 1])
+        scales = np.r_[scales, 0.5]
+    # Logarithms over the start: of the amplitudes, then of the slopes' and the scales' ties.
+    ties, start = np.r_[:8, 8 + columns.linear_ties], np.r_[start, slopes, scales]
+    cut, ties = len(ties), np.r_[ties, ties.max() + 1 + columns.point_ties]
+    theta = np.zeros(ties.max() + 1)
     is_amplitude = np.arange(len(theta)) < 8
     spreads = np.where(is_amplitude, 2.0, 0.7)
 
@@ -85,28 +98,27 @@ def learn_kernel(
         return np.asarray(4 * theta / (3 * spreads**2 + theta**2))
 
     def unpack() -> tuple[Array, Array, Array]:
-        v, linear, smooth = np.split(np.exp(theta), cuts)
-        return v * np.exp(start), slopes * linear[ties[0]], scales * smooth[ties[1]]
+        found = start * np.exp(theta)[ties]
+        return found[:8], found[8:cut], found[cut:]
 
     first, second = np.zeros_like(theta), np.zeros_like(theta)
     members = [np.flatnonzero(tasks == t) for t in np.unique(tasks)]
     # Few rows say little of the lengths. A strong rule, which leaves little noise, gets more steps.
-    block, steps, more, strong = (150, 20, 45, 0.08) if n <= _FEW_ROWS else (280, 40, 90, 0.45)
+    block, steps, more, strong = (150, 20, 45, 0.08) if n <= _FEW_ROWS else (220, 40, 90, 0.45)
     step = 0
     while (step := step + 1) <= steps:
-        if step == steps * 2 // 3 and n > 60 and start[_NOISE] + theta[_NOISE] < np.log(strong):
+        if step == steps * 2 // 3 and n > 60 and unpack()[0][_NOISE] < strong:
             steps = more
-        rows = _draw_block(members, groups, block, rng) if n > block else np.arange(n)
-        t = tasks[rows]
-        related = np.outer(loadings[t], loadings[t]) * (clusters[t][:, None] == clusters[t])
-        person = None if groups is None else groups[rows, None] == groups[rows]
-        masks = related.astype(np.float32), (t[:, None] == t).astype(np.float32), person
-        found = _gradient(columns[rows], Z[rows], precision[rows], degrees, masks, *unpack())
+        if step == 1 or n > block:
+            parts = _draw_block(members, groups, block, rng) if n > block else members
+            rows, t = np.concatenate(parts), tasks[[part[0] for part in parts]]
+            related = np.outer(loadings[t], loadings[t]) * (clusters[t][:, None] == clusters[t])
+            given = columns[rows], Z[rows], precision[rows], np.array(list(map(len, parts)))
+        found = _gradient(*given, related, None if groups is None else groups[rows], *unpack())
         if found is None:  # rounding has spoiled the covariance, which more noise mends
             theta[_NOISE] += 1
             continue
-        tied = [np.bincount(tie, part) for tie, part in zip(ties, found[1:], strict=True)]
-        gradient = np.concatenate([found[0] * free, *tied]) * n / len(rows) + pull()
+        gradient = np.bincount(ties, found) * n / len(rows) + pull()
         first += 0.2 * (gradient - first)
         second += 0.05 * (gradient**2 - second)
         rate = (0.25 * (1 - step / steps) + 0.01) * np.where(is_amplitude, 1.5, 1)
@@ -115,12 +127,13 @@ def learn_kernel(
     v = v * variance
     return Kernel(
         slopes,
-        scales,
+        scales if index is None else scales[:-1],
         v[:3],
         v[3:6],
         float(v[_NOISE] * typical),
         float(v[7]),
         float(pull()[8:] @ theta[8:]),
+        None if index is None else index * scales[-1],
     )
 
 
@@ -143,9 +156,19 @@ def _linear_fit(X: Matrix, Z: Array) -> tuple[float, float]:
     return float(noise[best] * np.geomspace(0.1, 1e7, 25)[best]), float(noise[best])
 
 
+def _index(X: Array, z: Array, penalty: float) -> tuple[Array, Array]:
+    """The slopes of a ridge fit whose values have the variance 1, and its leave-one-out values."""
+    x = X - X.mean(axis=0)
+    pulled = np.linalg.solve(x.T @ x + penalty * np.eye(x.shape[1]), x.T).T
+    slopes, leverage = pulled.T @ z, (pulled * x).sum(axis=1, keepdims=True)
+    values = x @ slopes
+    size = values.std() + 1e-9
+    return slopes / size, (values - leverage * z) / (1 - leverage) / size
+
+
 def _draw_block(
     members: list[Array], groups: Array | None, block: int, rng: np.random.Generator
-) -> Array:
+) -> list[Array]:
     """Several rows each of several tasks, since both tell how tasks differ. Groups stay whole."""
     sizes = np.array([len(rows) for rows in members])
     each, parts, left = max(block // 4, block // len(members)), [], block
@@ -158,51 +181,58 @@ def _draw_block(
             parts.append(rows[np.argsort(order)[: min(each, left)]])
         if not (left := left - len(parts[-1])):
             break
-    return np.concatenate(parts)
+    return parts
 
 
 def _gradient(
     columns: Columns,
     Z: Array,
     precision: Array,
-    degrees: int,
-    masks: tuple[Array, Array, Array | None],
+    sizes: Array,
+    related: Array,
+    groups: Array | None,
     v: Array,
     slopes: Array,
     scales: Array,
-) -> tuple[Array, Array, Array] | None:
+) -> Array | None:
     """Of minus the log evidence, in the logarithms of the amplitudes v, the slopes and the scales.
 
-    The smooth term is computed in single precision, and the linear one is not: the signal of a
-    spectrum lies in its last digits.
+    The rows are in runs of these `sizes`, one for each task, and `related` is [same cluster] b b'.
+    Single precision is faster, and serves unless the noise lies in the last digits.
     """
-    related, same, person = masks
     X, points = columns.linear * slopes, (columns.points * scales).astype(np.float32)
+    size = v[1] * row_squares(X).mean() + v[[0, 2, 3]].sum()
+    dtype = np.dtype(np.float32 if size * precision.max() < 1e3 * v[_NOISE] else float)
+    X, masks = X.astype(dtype), np.array([related, np.eye(len(sizes))])
+    amplitudes = np.tensordot(v[:6].reshape(2, 3).T, masks, 1).astype(dtype)
+    K, on_linear, on_smooth = amplitudes.repeat(sizes, axis=2).repeat(sizes, axis=1)
     linear, r = dense(X @ X.T), distances(points, points)
-    decay, a = np.exp(-r), v.astype(np.float32)
-    smooth = (1 + r) * decay
-    on_linear, on_smooth = a[1] * related + a[4] * same, a[2] * related + a[5] * same
-    K = on_linear * linear
-    K += on_smooth * smooth + a[0] * related + a[3] * same
-    if person is not None:
-        K += v[7] * person
-    K[np.diag_indices_from(K)] += v[_NOISE] / precision + 1e-5 * v[2]
-    root, failed = lapack.dpotrf(K.T, lower=True, overwrite_a=True)
+    decay = np.exp(-r)
+    smooth = decay + r * decay
+    K += on_linear * linear
+    K += on_smooth * smooth
+    if groups is not None:
+        K += v[7] * (groups[:, None] == groups)
+    K.flat[:: len(K) + 1] += v[_NOISE] / precision + 1e-5 * v[2]
+    factorize, invert = lapack.get_lapack_funcs(("potrf", "potri"), dtype=dtype)
+    root, failed = factorize(K.T, lower=True, overwrite_a=True)
     if failed:
         return None
-    solved, half = lapack.dpotrs(root, Z, lower=True)[0], lapack.dpotri(root, True, True)[0]
+    half = invert(root, lower=True, overwrite_c=True)[0]
     M = half + half.T
-    M[np.diag_indices_from(M)] /= 2
-    M *= degrees / 2
-    M -= solved @ (solved.T / 2)
+    M.flat[:: len(M) + 1] /= 2
+    degrees = max(Z.shape[1] - 1, 1)
+    solved = M @ (Z / np.sqrt(degrees)).astype(dtype)
+    M -= np.dot(solved, solved.T)  # and the factor d / 2 comes last
 
-    M32 = M.astype(np.float32)
-    terms = (M32, (M * linear).astype(np.float32), M32 * smooth)
-    amplitudes = [np.vdot(mask, term) for mask in (related, same) for term in terms]
-    amplitudes += [M.diagonal() @ (1 / precision), 0 if person is None else M[person].sum()]
-    pulls = (M32 * on_smooth) * decay  # minus twice the gradient in r^2
-    return (
-        v * np.array(amplitudes),
-        2 * np.asarray((X * ((M * on_linear) @ X)).sum(axis=0)).ravel(),
-        2 * ((points * (pulls @ points)).sum(axis=0) - pulls.sum(axis=0) @ points**2),
+    runs = np.eye(len(sizes), dtype=dtype).repeat(sizes, axis=1)
+    sums = np.array([runs @ term @ runs.T for term in (M, M * linear, M * smooth)])
+    person = 0 if groups is None else M[groups[:, None] == groups].sum()
+    on_amplitudes = [*np.einsum("mst,kst->mk", masks, sums).flat, M.diagonal() @ (1 / precision)]
+    pulls = M * on_smooth * decay  # minus twice the gradient in r^2
+    parts = (
+        v * np.array([*on_amplitudes, person]) / 2,
+        np.asarray((X * ((M * on_linear) @ X)).sum(axis=0)).ravel(),
+        (points * (pulls @ points)).sum(axis=0) - pulls.sum(axis=0) @ points**2,
     )
+    return np.asarray(degrees * np.concatenate(parts))

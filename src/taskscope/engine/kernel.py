@@ -49,6 +49,12 @@ class Kernel:
     noise: float  # the dispersion: a normal label's variance
     group: float = 0.0  # the variance of a person's own effect u
     fitted: float = 0.0  # the effective number of lengths and slopes that were learned
+    index: Array | None = None  # (columns, 1): a further coordinate of a point, with its scale
+
+    def points(self, points: Array) -> Array:
+        """In units of the lengths."""
+        scaled = points * self.scales
+        return scaled if self.index is None else np.hstack([points @ self.index, scaled])
 
     def linked(self) -> Kernel:
         """For a likelihood without a dispersion, from the kernel of its first sites.
@@ -57,8 +63,8 @@ class Kernel:
         by the share of the variance that is left. The power and the floor did best on real tables.
         """
         factor = max(self.noise, 0.2) ** -1.5
-        scaled = factor * self.shared, factor * self.own, 1.0, factor * self.group
-        return Kernel(self.slopes, self.scales, *scaled, self.fitted)
+        shared, own, group = factor * self.shared, factor * self.own, factor * self.group
+        return replace(self, shared=shared, own=own, noise=1.0, group=group)
 
     def dispersed(self, ratio: float, precision: float) -> Kernel:
         """For a quasi-likelihood, from the kernel of first sites of this mean `precision`.
@@ -72,7 +78,7 @@ class Kernel:
     def between(self, a: Columns, b: Columns, amplitudes: Array) -> Array:
         """(len(a), len(b)): the covariance with these three amplitudes."""
         linear = dense((a.linear * self.slopes**2) @ b.linear.T)
-        smooth = matern(a.points * self.scales, b.points * self.scales)
+        smooth = matern(self.points(a.points), self.points(b.points))
         return np.asarray(amplitudes[0] + amplitudes[1] * linear + amplitudes[2] * smooth)
 
 

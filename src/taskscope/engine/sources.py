@@ -42,6 +42,9 @@ from taskscope.engine.trees import Trees
 
 SHAPE_SPREAD = 0.3  # of a task's single intercepts around the others', for grades and hazards
 _BAGS, _ROWS_FOR_ONE_BAG = 4, 20_000
+_HASTE = (
+    1.5  # of the later bags: their mean bears more fitting than the first, which set the rounds
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,9 +241,11 @@ def fit_sources(
     *,
     cover: Rows | None = None,
     wanted: float = 0.0,
+    indexed: bool = False,
 ) -> Sources:
     """Learn the relations and the kernel, and find the posterior. The centers also `cover` the
-    target's rows, and the variance of its labels is `wanted`."""
+    target's rows, and the variance of its labels is `wanted`. An `indexed` kernel has
+    seen too much of the labels for any of these rows to be held out later."""
     rng, sample = generator(seed), Sample.stack(samples)
     likelihood, columns = sample.likelihood, kernel_columns(sample.rows)
     ends = np.cumsum([0, *map(len, samples)]).tolist()
@@ -285,6 +290,7 @@ def fit_sources(
         loadings=relations.loading / relations.unit,
         clusters=relations.cluster,
         groups=None if sample.groups is None else sample.groups[used],
+        indexed=indexed,
     )
     kernel, pulls = kernel.dispersed(ratio, sites.precision.mean()), None
     if columns.linear.shape[1] > RANK:
@@ -296,6 +302,7 @@ def fit_sources(
         columns,
         rng,
         pulls=pulls,
+        precision=sites.precision.sum(),
         cover=None if cover is None else kernel_columns(cover).points,
     )
     found = Sources.of(tasks := related(basis), start)
@@ -363,7 +370,8 @@ def with_trees(
     tasks, rng = found.tasks, generator(seed)
     sample, b = tasks.sample, tasks.relations.following[tasks.owners]
     rows = np.flatnonzero(b * (sample.weights > 1e-9))
-    if not can_boost(sample, len(rows)) or (like and not like.trees):
+    grown_on = len(rows) - len(rows) // _BAGS
+    if not (grown_on and like.trees if like else can_boost(sample, grown_on)):
         return found
     units = np.arange(len(b)) if sample.groups is None else sample.groups
     units = np.unique(units, return_inverse=True)[1]
@@ -389,11 +397,12 @@ def with_trees(
     else:
         grown = [booster.grow(observed, bags != 0, test, None, b)]
         ends = [b[test, None] * one for one in (smooth[test] - center, grown[0].values)]
-        share = float(blend(observed[test], ends, [1.2, 0.8])[0, 1])
+        share = float(blend(observed[test], ends, [1.5, 0.5])[0, 1])
         if share < 0.1 or not grown[0].rounds:  # not worth the time to grow and to evaluate
             return found
         others = range(1, _BAGS if every_bag or len(b) < _ROWS_FOR_ONE_BAG else 1)
-        grown += [booster.grow(observed, bags != k, test[:0], grown[0].rounds, b) for k in others]
+        rounds = grown[0].rounds
+        grown += [booster.grow(observed, bags != k, test[:0], rounds, b, _HASTE) for k in others]
     forest = Forest(np.eye(len(center)), Trees.mean([one.trees for one in grown]))
     unseen = np.tile(center, (len(sample), 1)) if every_bag else None
     for k, one in enumerate(grown):

@@ -26,6 +26,7 @@ from scipy.special import gammaln
 
 from taskscope.core.arrays import Array
 from taskscope.engine.laplace import Block, product, root_of, solve_root
+from taskscope.engine.rows import row_squares
 
 _NEGLIGIBLE = 1e-3  # a covariance's chance
 
@@ -105,11 +106,18 @@ class Conditioner:
 class Average:
     """The chances of all pairs given the sites' `values`, and the mean under those chances.
 
-    `functions` is (batch, functions, rows, width).
+    `functions` is (batch, functions, rows, width). If the chances are `settled`, they are those of
+    the prior.
     """
 
     def __init__(
-        self, given: Conditioner, functions: Array, stories: Stories, values: Array
+        self,
+        given: Conditioner,
+        functions: Array,
+        stories: Stories,
+        values: Array,
+        *,
+        settled: bool = False,
     ) -> None:
         self.given, self.functions, self.stories, self._values = given, functions, stories, values
         (batch, count, n, width), block = functions.shape, given.block
@@ -166,6 +174,7 @@ class Average:
             fit = freedom * np.log(freedom * noise / usual) - nu * np.log(nu)
             fit += 2 * (gammaln(nu / 2) - gammaln(freedom / 2))
         logs = stories.log_prior[live, None] - (fit + volume + np.linalg.slogdet(matrix)[1]) / 2
+        logs = stories.log_prior[live, None] if settled else logs
         chances = np.exp(logs - logs.max(axis=(0, 2), keepdims=True))
         kept = chances.max(axis=(1, 2)) > _NEGLIGIBLE
         chances = chances[kept] / chances[kept].sum(axis=(0, 2), keepdims=True)
@@ -247,6 +256,15 @@ class Average:
         spectrum, axes = np.linalg.eigh(R @ R.T)
         roots, R = np.sqrt(1 + np.abs(spectrum)), axes.T @ R
         return np.asarray(X - (X @ R.T / (roots * (1 + roots))) @ R)
+
+    def leverages(self) -> Array:
+        """How far each row's posterior mean follows its own site, under that normal prior."""
+        R = self.given.block.whiten(self.prior_root(self.given.features, self.functions[0]))
+        if len(R) > R.shape[1]:
+            found = row_squares(solve_root(root_of(R.T @ R), R.T).T)
+        else:
+            found = 1 - row_squares(solve_root(root_of(R @ R.T), np.eye(len(R))).T)
+        return np.minimum(found, 1 - 1e-9)
 
     def smooth(self, values: Array) -> Array:
         found = self.solve(values).values(self.given.features, self.functions)[0]

@@ -176,7 +176,7 @@ class Surrogate:
 def _learned(seen: Columns, losses: Array, rng: np.random.Generator) -> Kernel:
     """The engine's kernel, with its noise and its size brought to the top of the posterior.
 
-    The engine's search starts from noisy labels, and stops short of runs that are nearly exact.
+    The engine's search takes few steps, and stops short of runs that are nearly exact.
     For a given ratio of noise, the best size is y' K^-1 y / runs.
     """
     kernel = learn_kernel(seen, losses[:, None], rng)
@@ -186,4 +186,5 @@ def _learned(seen: Columns, losses: Array, rng: np.random.Generator) -> Kernel:
     # The last term is a standard normal prior, which keeps a few runs from ruling out noise.
     best = (len(losses) * np.log(sizes) + np.log(variances).sum(axis=1) + _LOG_NOISES**2).argmin()
     noise = float(kernel.noise * np.exp(_LOG_NOISES[best]) * sizes[best])
+    noise = max(noise, 1e-4 * losses.var())  # or rounding spoils the variances of exact runs
     return replace(kernel, shared=kernel.shared * sizes[best], noise=noise)
