@@ -106,9 +106,7 @@ def test_chances_and_intervals_hold_against_refitting():
     assert found["truth"].between(found["low"], found["high"]).mean() >= 0.9
     assert found["covered"].mean() >= 0.9
     skill = 1 - ((found["chance"] - helped) ** 2).mean() / helped.var(ddof=0)
-    assert skill > 0
-    if skill <= 0.3:
-        pytest.xfail(f"The Brier skill of `chance` is {skill:.2f}, and should be over 0.3.")
+    assert skill > 0.3
 
 
 def test_pooled_is_what_stacking_the_tables_gives():

@@ -109,7 +109,6 @@ def test_people_in_every_task_take_one_fit_and_give_the_gains_of_advise(monkeypa
     assert len(calls) == 2
 
 
-@pytest.mark.xfail(reason="advise itself gives small a gain of only 0.09 from large")
 def test_tasks_with_their_own_classes_are_compared_among_themselves():
     def named(table, *classes):
         return table.assign(y=np.where(table["y"] > 0, *classes))

@@ -1,14 +1,16 @@
 """The same posterior with some sources' blocks kept or removed, at the target's held-out rows.
 
 Refitting the lengths and the trees for every subset A would cost a whole fit each. So the process
-is solved exactly for the function f_A that A's blocks give, and what all sources add beyond their
-process is shared out by A's share s_A of the rows that the target relies on:
+is solved exactly for the function f_A that A's blocks give. That still has the lengths of all
+sources, and on real tables it is about as far from a refit as a learning curve in A's rows is, so
+each counts for half:
 
-    scores(A) = alone + (process(f_A) - process(0)) + sqrt(s_A) rest,
-    rest      = (advised - alone) - (process(f_all) - process(0)).
+    scores(A) = alone + added(A) / 2 + s_A (advised - alone - added(all) / 2),
+    added(A)  = process(f_A) - process(0).
 
-No source gives the model alone, and all give the advised one. The root is the usual pace of a
-learning curve.
+A step s toward the advised model gives 1 - (1 - s)^2 of its gain, and that is set to
+log(1 + m_A / n) / log(1 + m / n), for n target rows, m source rows, and A's share m_A of those that
+the target relies on. No source gives the model alone, and all give the advised one.
 """
 
 from __future__ import annotations
@@ -121,13 +123,22 @@ def subset_scores(
         joined = fit.designs(fitted.target.rows[test], design[test])[1]
         values = _process(fit, functions[:, fit.train], Design(joined.features, functions[:, test]))
         values = values[:-1] - values[-1]
-        rest = advised[inside] - alone[inside] - values[-1]
         sets = np.r_[prior.places, count + prior.places, 2 * count + np.arange(first)]
-        found[np.ix_(sets, inside)] = (
-            alone[inside] + values[:-1] + np.sqrt(np.abs(share))[:, None, None] * rest
-        )
+        found[np.ix_(sets, inside)] = between(fit, alone[inside], advised[inside], values, share)
     found = found.reshape(len(found), *alone.shape)
     return found[:count], found[count : 2 * count], found[2 * count :]
+
+
+def between(fit: Fit, alone: Array, advised: Array, process: Array, shares: Array) -> Array:
+    """The scores of subsets with these `shares`, from what their `process` adds, and last all's."""
+    prior = fit.prior
+    rows = sum(one.rows for one in prior.known) + sum(
+        len(one.tasks.sample) for one in (prior.main, *prior.foreign) if one
+    )
+    ratio = rows / max(len(fit.train), 1) + 1e-9
+    gain = np.log1p(shares.clip(0, 1) * ratio) / np.log1p(ratio)
+    rest = advised - alone - process[-1] / 2
+    return np.asarray(alone + process[:-1] / 2 + (1 - np.sqrt(1 - gain))[:, None, None] * rest)
 
 
 def _process(fit: Fit, known: Array, new: Design) -> Array:

@@ -1,8 +1,14 @@
 """From what the posterior claims of a gain to what is to be expected, since no model is true.
 
-The true z = -log(1 - gain) is taken to follow a split Student distribution around a blend of the
-claim and what the held-out labels show. Its half away from 0 is wider: the worse of two models
-is often worse than it seems, and the better one is seldom much worse.
+The true z = -log(1 - gain) is taken to follow a split Student distribution around the claim for the
+last fit, moved a little toward what the held-out labels show. Its two halves have other causes.
+
+- A model that seems better is in fact worse only if its own error exceeds its distance from the
+  other. So the scale toward 0 is small if either that error or the claim's is.
+- The worse of two models is often worse than it seems, by the luck of its few rows.
+- Where the labels contradict the claim by more than chance, the interval reaches toward them.
+
+A model with only some of the sources is approximate, and most so halfway from none to all.
 """
 
 from __future__ import annotations
@@ -25,6 +31,9 @@ class Claims:
     error: Array
     shown: Array
     shown_error: Array
+    best: Array  # the value of the posterior mean itself
+    final: float | Array  # the last fit's value over that of the folds
+    leverage: float | Array  # the share of the advised model's loss that is its own error
     rows: float | Array
 
 
@@ -32,26 +41,36 @@ class Claims:
 class Calibration:
     """The defaults were fitted to true gains by `python -m benchmarks gains`."""
 
-    slope: float = 0.7
-    trust: float = 0.55  # in the labels, where they are more precise than the claim
-    bias: float = 0.32
-    # The scales toward 0 and away from it, for each unit of the claim's error and of its value.
-    inner: float = 0.51
-    inner_relative: float = 0.15
-    outer: float = 1.29
-    outer_relative: float = 0.21
-    floor: float = 1.23  # of the outer scale, over the rows
+    final: float = 0.67
+    trust: float = 0.16  # in the labels, where they are more precise than the claim
+    # The scales toward 0 and away from it, for a unit of each cause.
+    inner_leverage: float = 0.42
+    inner_error: float = 8.6
+    inner_value: float = 0.11
+    inner_gap: float = 0.33
+    outer_error: float = 0.9
+    outer_value: float = 0.15
+    outer_gap: float = 0.83
+    outer_rows: float = 1.55
 
     def gains(self, claims: Claims, confidence: float, margin: float) -> Array:
-        z, error = claims.value, claims.error
-        up = expit(2 * z / (error + 1e-300))
-        share = error**2 / (error**2 + claims.shown_error**2 + 1e-300)
-        center = self.slope * z + self.trust * share * (claims.shown - z)
-        center += self.bias * error * (2 * up - 1)
-        inner = np.hypot(self.inner * error, self.inner_relative * z)
-        outer = np.hypot(self.outer * error, self.outer_relative * z)
-        outer = np.hypot(outer, self.floor / claims.rows)
+        z, error = claims.value * (1 + self.final * (claims.final - 1)), claims.error + 1e-100
+        share = error**2 / (error**2 + claims.shown_error**2)
+        center = z + self.trust * share * (claims.shown - claims.value)
+        gap = np.sqrt(claims.value.clip(0) * (claims.best - claims.value).clip(0))
+        own = self.inner_leverage * claims.leverage + 1e-100
+        least = 1 / np.hypot(1 / own, 1 / (self.inner_error * error))
+        # A gain of which the posterior and the labels are each sure by themselves keeps its sign.
+        sure = (claims.value > 2 * error) & (claims.shown > 2.5 * claims.shown_error)
+        least = np.where(sure, np.minimum(least, np.abs(center) / 5), least)
+        inner = np.hypot(least, np.hypot(self.inner_value * z, self.inner_gap * gap))
+        outer = np.hypot(self.outer_error * error, self.outer_rows / claims.rows)
+        outer = np.hypot(outer, np.hypot(self.outer_value * z, self.outer_gap * gap))
+        up = expit(4 * z / error)
         below, above = outer + up * (inner - outer), inner + up * (outer - inner)
+        beyond = np.maximum(np.abs(claims.shown - z) - 2 * claims.shown_error, 0) / 2
+        below = np.hypot(below, beyond * (claims.shown < z))
+        above = np.hypot(above, beyond * (claims.shown > z))
         return split_student(center, (below, above), _FREEDOM, confidence, margin)
 
 

@@ -14,12 +14,15 @@ import numpy as np
 from taskscope.core.arrays import Array
 from taskscope.core.seeds import Seed, child, generator
 from taskscope.engine.fitting import Fitted
+from taskscope.engine.kernel import distances
 from taskscope.engine.likelihoods.metrics import Scenarios
-from taskscope.engine.sample import Sample
+from taskscope.engine.rows import Rows
+from taskscope.engine.sample import Sample, spaced
 from taskscope.engine.subsets import mean_draws
 
 DRAWS = 400
 _FEWEST_DRAWS, _MOST_SHARES = 100, 6_000_000
+_STAND_INS, _CANDIDATES = 300, 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +94,8 @@ def posterior_draws(fitted: Fitted, some: Array, seed: Seed) -> PosteriorDraws:
         )
         errors -= np.minimum(variance, 1)[:, None] / 2  # so that the means are centered
     means = likelihood.mean(scores + errors)
+    if not likelihood.has_dispersion:  # Laplace's draws are too wide to say where the mean lies
+        means = (means + best - means.mean(axis=0)).clip(0, 1)
     uncertain = np.average(((means - best) ** 2).sum(axis=2).mean(axis=0), weights=weights)
     noise = (
         fitted.final.advised.noise
@@ -115,3 +120,33 @@ def posterior_draws(fitted: Fitted, some: Array, seed: Seed) -> PosteriorDraws:
         expected=replace(Scenarios.certain(expected, float(total), weights), deviance_ratio=ratio),
         leverage=leverage,
     )
+
+
+def final_factor(fitted: Fitted, others: Rows | None) -> float:
+    """The last fit's gain over that of the folds, as far as `others` can stand in for new rows.
+
+    A gain is the distance between the two models, which needs no label. So it is measured again at
+    the rows nearest to the target's, which count less if they are further off than its own.
+    """
+    target, mean = fitted.target, fitted.target.likelihood.mean
+    if (
+        not others
+        or target.times is not None
+        or (target.rows.external is None) != (others.external is None)
+    ):
+        return 1.0
+    own, others = (
+        target.rows[spaced(len(target), _STAND_INS)],
+        others[spaced(len(others), _CANDIDATES)],
+    )
+    away = distances(own.transformed, others.transformed)
+    within = distances(own.transformed, own.transformed) + np.diag(np.full(len(own), np.inf))
+    usual = np.median(away[:, spaced(len(others), len(own))].min(axis=1))
+    nearness = min((np.median(within.min(axis=1)) + 1e-9) / (usual + 1e-9), 1) ** 2
+    count = min(_STAND_INS // len(own), len(others))
+    rows = others[np.argpartition(away, count - 1, axis=1)[:, :count].ravel()]
+    pairs = [[one.predict(rows) for one in fitted.functions()], [fitted.alone, fitted.advised]]
+    last, held = (((mean(a) - mean(b)) ** 2).sum(axis=1).mean() for a, b in pairs)
+    loss = ((mean(fitted.advised) - target.responses[fitted.tested]) ** 2).sum(axis=1).mean()
+    last, held = np.log1p(np.array([last, held]) / (loss + 1e-300)) + 0.002
+    return float(1 + nearness * (min(last / held, 4) - 1))

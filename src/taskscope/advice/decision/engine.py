@@ -11,7 +11,7 @@ import numpy as np
 from taskscope.advice.analysis import Analysis
 from taskscope.advice.decision.calibration import Calibration
 from taskscope.advice.decision.curves import LearningCurve
-from taskscope.advice.decision.draws import label_draws, posterior_draws
+from taskscope.advice.decision.draws import final_factor, label_draws, posterior_draws
 from taskscope.advice.decision.gains import GainEstimator
 from taskscope.advice.decision.held_out import ClusterPredictions, HeldOutPredictions
 from taskscope.core.arrays import Array, Mask
@@ -30,18 +30,16 @@ _CELLS_JUDGED = 2_000_000
 
 
 def judge(
-    fitted: Fitted, metric: Metric, confidence: float, seed: Seed, some: Array | None = None
+    fitted: Fitted, metric: Metric, confidence: float, seed: Seed, some: Array, others: Rows | None
 ) -> GainEstimator:
-    """Of predictions for the held-out rows, or for `some` places among them."""
-    some = np.arange(len(fitted.tested)) if some is None else some
+    """Of predictions at `some` places of the held-out rows. `others` may stand in for new rows."""
     folds = np.repeat(np.arange(len(fitted.folds)), [len(fold.test) for fold in fitted.folds])
     metric, alone = (
         metric.by_fold(np.bincount(folds[some]).tolist()),
         responses(fitted, fitted.alone[some]),
     )
-    return GainEstimator(
-        metric, posterior_draws(fitted, some, seed), alone, confidence, Calibration()
-    )
+    draws, final = posterior_draws(fitted, some, seed), final_factor(fitted, others)
+    return GainEstimator(metric, draws, alone, confidence, Calibration(), final)
 
 
 def responses(fitted: Fitted, scores: Array) -> Array:
@@ -64,16 +62,16 @@ def engine_predictions(
     )
     room = _CELLS_JUDGED // (len(WEIGHTS) * (count + 1) * likelihood.outputs)
     some = spaced(len(fitted.tested), int(np.clip(room, 300, 5000)))
-    gains, advised = (
-        judge(fitted, metric, confidence, seed, some),
-        responses(fitted, fitted.advised[some]),
-    )
+    main = analysis.prior.main
+    others = analysis.problem.unlabeled or (main.tasks.sample.rows if main else None)
+    gains = judge(fitted, metric, confidence, seed, some, others)
+    advised = responses(fitted, fitted.advised[some])
     with_each, without_each, clusters = (
         responses(fitted, one) for one in subset_scores(fitted, analysis.pieces, count, some)
     )
     members = agreeing(analysis)
     expected = gains.gains(np.concatenate([with_each, clusters, advised[None]]))[:, 0]
-    kept = _worth_keeping(analysis, expected, members)
+    kept = _worth_keeping(analysis, expected, members, reversed_)
     # The model of exactly the kept sources is the advised one, and so has its gain.
     with_each[kept & (kept.sum() == 1)] = advised
     clusters[[0 < kept[list(own)].sum() == kept.sum() for own in members]] = advised
@@ -170,7 +168,9 @@ def agreeing(analysis: Analysis) -> list[tuple[int, ...]]:
     ]
 
 
-def _worth_keeping(analysis: Analysis, expected: Array, members: list[tuple[int, ...]]) -> Mask:
+def _worth_keeping(
+    analysis: Analysis, expected: Array, members: list[tuple[int, ...]], reversed_: Mask
+) -> Mask:
     """The sources that are expected to gain, alone or in their cluster, or that the advised model
     relies on most. `expected` is the gain of each source, of each cluster, and of all."""
     count, prior = len(analysis.problem.names), analysis.prior
@@ -181,6 +181,7 @@ def _worth_keeping(analysis: Analysis, expected: Array, members: list[tuple[int,
         kept[list(own)] |= gain > 0
     places, shares, sizes = reliance(analysis.fitted.final)
     kept[prior.places[places < 0]] = False  # its labels cannot be predicted
+    kept[reversed_ & (prior.width > 1)] = False  # only two classes can be turned round
     if not kept.any():
         relied = np.r_[sizes, 0][places] * shares
         kept[prior.places[relied >= relied.max() / 2]] = True

@@ -30,6 +30,8 @@ class GainEstimator:
     alone: Array
     confidence: float
     calibration: Calibration | None = None  # None takes the draws at their word
+    # For our own model, whose subsets are approximate: the last fit's gain over that of the folds.
+    final: float | None = None
 
     def relative_loss(self, predictions: Array) -> Array:
         """Expected loss over that of the target alone, for predictions of any leading shape."""
@@ -56,25 +58,24 @@ class GainEstimator:
 
     def claims(self, predictions: Array, over: Array) -> Claims:
         """What the draws and what the labels say of each z."""
-        labels, both = self.labels, np.concatenate([predictions, over])
+        labels = self.labels
 
-        def ratios(scenarios: Scenarios) -> Array:
-            losses = self.metric.losses(both, scenarios)
-            logs = np.log(
-                np.maximum(losses, 0)
-                + self._floor()
-                + 1e-6 * np.abs(losses[-1:]).sum() / losses.shape[1]
-            )
-            return np.asarray(logs[len(predictions) :] - logs[: len(predictions)])
+        def ratios(scenarios: Scenarios, models: Array = predictions) -> Array:
+            losses = np.maximum(self.metric.losses(np.concatenate([models, over]), scenarios), 0)
+            logs = np.log(losses + self._floor() + 1e-6 * losses[-1:].sum() / losses.shape[1])
+            return np.asarray(logs[len(models) :] - logs[: len(models)])
 
         # The Bayesian bootstrap's variance is too small by this.
         widening = np.sqrt((labels.groups + 1) / (labels.groups - 1))
         shown = ratios(labels.observed)[:, 0], widening * ratios(labels.resampled).std(axis=1)
         if not labels.is_modeled:
-            return Claims(*shown, *shown, labels.groups)
-        return Claims(
-            ratios(labels.expected)[:, 0], ratios(labels.draws).std(axis=1), *shown, labels.groups
-        )
+            return Claims(*shown, *shown, shown[0], 1.0, labels.leverage, labels.groups)
+        value, error = ratios(labels.expected)[:, 0], ratios(labels.draws).std(axis=1)
+        # Only what is compared with the target alone is a model of some of the sources.
+        best, final = value, 1.0
+        if self.final is not None and np.array_equal(over, self.alone[None]):
+            best, final = ratios(labels.expected, labels.expected.means)[:, 0], self.final
+        return Claims(value, error, *shown, best, final, labels.leverage, labels.groups)
 
     def scores(self, predictions: Array) -> Array:
         """(predictors, 3): the metric on the labels as they are, with low and high."""

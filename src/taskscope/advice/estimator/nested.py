@@ -82,7 +82,8 @@ def estimator_predictions(
     advised = [learner.fit(fold.train, fold.allowed, np.zeros(count)) for fold in folds]
     alone = np.concatenate(list(map(respond, advised, folds)))
     joint = held_out([weights] * len(folds))
-    gains = replace(judge(analysis.fitted, metric, confidence, seed), alone=alone)
+    gains = judge(analysis.fitted, metric, confidence, seed, np.arange(len(alone)), None)
+    gains = replace(gains, alone=alone, final=None)
 
     def varied(k: int) -> Array:
         options = [np.where(each == k, weight, weights) for weight in WEIGHTS]

@@ -31,7 +31,7 @@ from taskscope.engine.prior import Prior
 from taskscope.engine.rows import Rows
 from taskscope.engine.sample import Sample, spaced
 from taskscope.engine.sources import Sources
-from taskscope.engine.subsets import Pieces, reliance, subset_scores
+from taskscope.engine.subsets import Pieces, between, reliance, subset_scores
 from taskscope.engine.terms import ScoreFunction
 
 _PROBE_ROWS = 2000
@@ -188,7 +188,11 @@ class Together:
         if obstacle:
             return site, Judged(gains, turned, np.full(5, np.nan), obstacle=obstacle)
         (metric, confidence, margin), some = judging, spaced(len(fitted.tested), _PROBE_ROWS)
-        estimator = judge(fitted, metric, confidence, self.seed, some)
+        owners = self.main.tasks.owners
+        rows = np.flatnonzero(owners != member)[:: len(owners) // _PROBE_ROWS + 1]
+        estimator = judge(
+            fitted, metric, confidence, self.seed, some, self.main.tasks.sample.rows[rows]
+        )
         models = responses(fitted, np.concatenate([scores, fitted.advised[None, some]]))
         found = estimator.gains(models, margin=margin)
         gains[others] = found[:-1]
@@ -260,9 +264,8 @@ class Together:
         values, factors = with_each(fit, functions, [fold.test for fold in fitted.folds])
         values, alone = values[:, fitted.tested[some]], fitted.alone[some]
         shares = np.r_[sizes, 0][places] * shares / (1 + 1e-9 - together * shares[member])
-        rest = fitted.advised[some] - alone - values[-1]
         turned = together & (np.trace(recoding, axis1=1, axis2=2) < width)
-        scores = alone + values[:-1] + np.sqrt(shares.clip(0, 1))[:, None, None] * rest
+        scores = between(fit, alone, fitted.advised[some], values, shares)
         return scores, (turned != (factors[:-1] < 0)) & (np.abs(factors[:-1]) > 0.5)
 
     def _refit(self, place: int, others: list[int]) -> tuple[Task, Fitted, Array, Mask]:
