@@ -41,6 +41,9 @@ def draw(ratios: pd.DataFrame) -> None:
     for shift, name, marker in zip((0.16, 0, -0.16), ratios, "s^o", strict=True):
         axes.plot(ratios[name], places + shift, marker, label=name)
     axes.set_yticks(places, ratios.index)
+    axes.set_xscale("log")
+    axes.set_xticks([0.125, 0.25, 0.5, 1, 2], ["1/8", "1/4", "1/2", "1", "2"])
+    axes.minorticks_off()
     axes.axvline(1, color="gray", zorder=0)
     axes.grid(axis="y", alpha=0.3)
     axes.set_xlabel("taskscope's loss over the rival's; left of the line, taskscope is better")
@@ -78,8 +81,8 @@ def main() -> None:
         "The same, median table": ratios.median().map(ratio),
         "The same, worst table": ratios.max().map(ratio),
         "Tables that we win": (ratios < 1).sum().map(f"{{}} of {len(ratios)}".format),
-        "Our CPU time over the rival's": {
-            words: f"{seconds['seconds'].sum() / seconds[f'{name}_seconds'].sum():.2g}"
+        "Our CPU time over the rival's, median table": {
+            words: f"{(seconds['seconds'] / seconds[f'{name}_seconds']).median():.2g}"
             for name, words in RIVALS.items()
         },
     }
