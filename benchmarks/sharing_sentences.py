@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import taskscope as ts
-from taskscope.theory.teacher.student import Student, as_batch
+from taskscope.theory.teacher.simulator import Student, as_batch
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 TRAIN, VALIDATION, ROWS, COMPONENTS, WIDTH = 2000, 500, 3700, 100, 64

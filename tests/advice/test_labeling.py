@@ -11,7 +11,7 @@ from sklearn.linear_model import LinearRegression
 import taskscope as ts
 from taskscope.data.columns.reading import read_table
 from taskscope.engine.likelihoods import Bernoulli, Categorical, Gamma, Normal, Ordinal, Poisson
-from taskscope.planning.labeling.belief import Belief, local_terms
+from taskscope.planning.labeling.pool import Belief, local_terms
 from taskscope.planning.labeling.selection import select
 from tests.advice.made import OUTCOMES, SLOPES, outcome, table
 

@@ -1,6 +1,6 @@
 import pytest
 
-from taskscope.cli.flags import as_flags
+from taskscope.cli.output import as_flags
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import taskscope as ts
 from taskscope.data.encoding import pretrained
-from taskscope.data.encoding.cache import EmbeddingCache, cache_folder
+from taskscope.data.encoding.pretrained import EmbeddingCache, cache_folder
 from taskscope.data.formats.images import open_image
 from taskscope.data.tasks.loading import load_tasks
 

@@ -23,7 +23,7 @@ from torch import nn
 
 import taskscope as ts
 from taskscope.cli.app import main
-from taskscope.data.encoding.cache import EmbeddingCache
+from taskscope.data.encoding.pretrained import EmbeddingCache
 from taskscope.neural.training.loop import train
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

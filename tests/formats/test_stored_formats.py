@@ -12,7 +12,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import taskscope as ts
-from taskscope.data.encoding.cache import EmbeddingCache
+from taskscope.data.encoding.pretrained import EmbeddingCache
 from taskscope.report import html
 from tests.formats import recipes
 from tests.formats.recipes import FIXTURES

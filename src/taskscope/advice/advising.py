@@ -22,8 +22,13 @@ from taskscope.advice.decision.unconfirmed import (
 )
 from taskscope.advice.diagnostics.columns import column_warnings
 from taskscope.advice.diagnostics.fitted import fitted_notes
-from taskscope.advice.diagnostics.labels import few_labels, find_reversed, label_warnings
-from taskscope.advice.diagnostics.outcomes import beyond_follow_up, positive_note
+from taskscope.advice.diagnostics.labels import (
+    beyond_follow_up,
+    few_labels,
+    find_reversed,
+    label_warnings,
+    positive_note,
+)
 from taskscope.advice.diagnostics.shift import find_shift
 from taskscope.advice.disclosure.cohort import Cohort
 from taskscope.advice.estimator.fitting import check_estimator, check_suits_estimator
@@ -194,7 +199,7 @@ def _advise(
     if fitted.folds:
         if estimator is None:
             held_out = engine_predictions(analysis, reversed_, metric, confidence, seed)
-            alone = not held_out.uses_sources
+            alone = not held_out.kept.any()
             means = responses(fitted, analysis.held_out_scores(alone=alone))
             model, *fold_models = (
                 analysis.model(k, alone=alone) for k in range(-1, len(fitted.folds))
@@ -231,11 +236,9 @@ def _advise(
         model._posterior = target_posterior(analysis, alone=alone)
     shift, shifted, nearest = find_shift(problem)
     return build_advice(
-        Advice,
         decision,
         names=[tasks.target.name, *problem.names],
         sizes=analysis.sizes,
-        margin=margin,
         label=tasks.label,
         kind=tasks.target.kind,
         model=model,

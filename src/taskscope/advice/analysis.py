@@ -17,7 +17,8 @@ from taskscope.core.seeds import Seed, child
 from taskscope.engine.fitting import Fitted, fit_target
 from taskscope.engine.folds import Fold, make_folds
 from taskscope.engine.prior import Known, Prior
-from taskscope.engine.sample import Sample
+from taskscope.engine.rows import Rows
+from taskscope.engine.sample import Sample, spaced
 from taskscope.engine.sources import Sources, Summing, fit_sources, with_trees
 from taskscope.engine.subsets import Pieces
 from taskscope.engine.terms import External, Predictor
@@ -66,6 +67,14 @@ class Analysis:
         if problem is None:
             return None
         return analyze(problem, self.seed, validate=False, folds=self.fitted.folds)
+
+    def typical_rows(self, count: int) -> Rows:
+        """The target's rows, filled up with the sources', since its own are too well known."""
+        rows = self.problem.probe
+        if self.prior.main and not self.problem.fitted:
+            theirs = self.prior.main.tasks.sample.rows
+            rows = Rows.stack([rows, theirs[spaced(len(theirs), max(count - len(rows), 0))]])
+        return rows[spaced(len(rows), count)]
 
     def held_out_scores(self, *, alone: bool) -> Array:
         """Of the held-out rows, those of any competing hazard included."""

@@ -217,11 +217,9 @@ def _judged(
     table = pd.DataFrame(np.nan, ["promised", "found"], ["value", "low", "high"])
     if promise is None or len(covered) < FEWEST_ROWS:
         return table, None
-    metric, rows, (tasks, codes) = (
-        METRICS[promise.metric],
-        rows.take(covered),
-        np.unique(owners, return_inverse=True),
-    )
+    metric = METRICS[promise.metric]
+    rows = rows.take(covered)
+    tasks, codes = np.unique(owners, return_inverse=True)
     promise, shares = promise.take(tasks), np.bincount(codes, rows.weights) / rows.weights.sum()
     promised, found = shares @ promise.losses, loss_interval(rows, metric)
     reach = np.linalg.norm(shares * (promise.highs - promise.losses))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -42,15 +43,7 @@ def save_advice(
             "guard the rows."
         )
     advice, content = declared(advice, min_rows) if shareable else (advice, advice.to_dict())
-    files: dict[str, bytes | str] = {
-        _REPORT_FILE: display(advice, "html"),
-        _ADVICE_FILE: json.dumps(content, indent=2, allow_nan=False) + "\n",
-        MODEL_FILE: model_bytes(advice.model, network=bool(network)),
-    }
-    if network:
-        files[NETWORK_FILE] = network
-    write_together(Path(folder), files)
-    return Path(folder)
+    return _write(Path(folder), advice, _ADVICE_FILE, content, network)
 
 
 def save_survey(
@@ -59,13 +52,19 @@ def save_survey(
     check_folder(folder, survey=True)
     survey = declared_survey(survey, min_rows) if shareable else survey
     content = survey.to_dict(matrices=len(survey.tasks) <= _MOST_IN_MATRICES)
+    return _write(Path(folder), survey, _SURVEY_FILE, content)
+
+
+def _write(
+    folder: Path, result: Advice | Survey, name: str, content: object, network: bytes = b""
+) -> Path:
     files: dict[str, bytes | str] = {
-        _REPORT_FILE: display(survey, "html"),
-        _SURVEY_FILE: json.dumps(content, indent=2, allow_nan=False) + "\n",
-        MODEL_FILE: model_bytes(survey.model),
+        _REPORT_FILE: display(result, "html"),
+        name: json.dumps(content, indent=2, allow_nan=False) + "\n",
+        MODEL_FILE: model_bytes(result.model, network=bool(network)),
     }
-    write_together(Path(folder), files)
-    return Path(folder)
+    write_together(folder, files | ({NETWORK_FILE: network} if network else {}))
+    return folder
 
 
 def check_folder(
@@ -118,20 +117,18 @@ def _has_keys(path: Path, keys: set[str]) -> bool:
         return False
 
 
+def _start(path: Path, size: int) -> bytes:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(size)
+    return b""
+
+
 def _is_report(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            return b'name="generator" content="taskscope' in file.read(2000)
-    except OSError:
-        return False
+    return b'name="generator" content="taskscope' in _start(path, 2000)
 
 
 def _is_network(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            ours = b'"__metadata__":{"taskscope"' in file.read(100)
-    except OSError:
-        return False
+    ours = b'"__metadata__":{"taskscope"' in _start(path, 100)
     return ours and _is_advice(path.with_name(_ADVICE_FILE))
 
 

@@ -57,7 +57,6 @@ def make_forecast(
     decision: Decision, held_out: HeldOutPredictions, target: Sample, *, own_estimator: bool
 ) -> Forecast:
     """Both models fall toward the same noise, and the advised one starts closer to it."""
-    assert held_out.curve is not None
     metric, leverage = held_out.gains.metric, held_out.gains.labels.leverage
     gain = max(decision.gain.value, 0)
     advised = _ODDS * leverage / (1 + (_ODDS - 1) * leverage)

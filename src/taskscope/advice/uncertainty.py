@@ -27,11 +27,8 @@ def target_posterior(analysis: Analysis, *, alone: bool) -> Posterior:
     """Of the last fit. With the prior's root X at rows like the target's and the posterior
     covariance C of its weights, the directions are C X' U / sqrt(s), where X C X' = U s U'."""
     problem, fit = analysis.problem, analysis.fitted.final
-    alone, prior, rows = alone or fit.single is None, fit.prior, problem.probe
-    if prior.main and not problem.fitted:  # the target's own rows are better known than new ones
-        theirs = prior.main.tasks.sample.rows
-        rows = Rows.stack([rows, theirs[spaced(len(theirs), max(_PROBE_ROWS - len(rows), 0))]])
-    rows, own = rows[spaced(len(rows), _PROBE_ROWS)], fit.alone if alone else fit.advised
+    alone, prior = alone or fit.single is None, fit.prior
+    rows, own = analysis.typical_rows(_PROBE_ROWS), fit.alone if alone else fit.advised
     design, average = fit.designs(rows, prior.at(rows))[not alone], own.average
     X = average.prior_root(design.features, design.functions)
     R = average.given.block.whiten(average.prior_root(average.given.features, average.functions[0]))

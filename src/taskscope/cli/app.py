@@ -16,8 +16,7 @@ from cyclopts import App, CycloptsError, Group, Parameter
 
 from taskscope import __version__
 from taskscope.cli import commands
-from taskscope.cli.flags import as_flags
-from taskscope.cli.output import tell
+from taskscope.cli.output import as_flags, tell
 from taskscope.core.errors import InputError
 
 # The same jobs as in the README. Any other command is a research method.

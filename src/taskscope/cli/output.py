@@ -11,14 +11,15 @@ This module imports nothing heavy, so commands may import it at the top.
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from json import dumps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from taskscope.cli.flags import as_flags
+from taskscope.cli import options as o
 from taskscope.core.atomic import check_replaceable, write_atomically
 from taskscope.core.errors import InputError, Notice, explained
 from taskscope.core.plain import plain
@@ -30,6 +31,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SUFFIXES = (".html", ".json", ".csv")
+_GROUPS = o.ColumnFlags, o.GainFlags, o.LabelFlags, o.DataFlags
+_KEYWORDS = (
+    *("by", "scores", "classes", "threshold", "bins", "intersections", "measures"),
+    *("label", "target", "min_rows", "auxiliary", "effect", "adjust", "control"),
+    *("agents", "reading_cost", "within", "calls", "spins", "count", "random_share"),
+    *(field.name for flags in _GROUPS for field in fields(flags)),
+)
+# Quoted text is the user's and is matched only to be passed over, as is a path like task=a/b.csv.
+_MENTION = re.compile(
+    r"""(?<!\w)'[^']*'|"[^"]*"|"""
+    rf"""(?<![^\s(])({"|".join(_KEYWORDS)})=(?![^\s'"]*(?:/|\.[a-z]))(?=([.,]?[\w'"-])?)"""
+)
 
 
 def check_out(out: Path | None, *inputs: Path | None, suffixes: Sequence[str] = _SUFFIXES) -> None:
@@ -106,3 +119,13 @@ def warn(warnings: Sequence[Notice], *, kind: str = "warning") -> None:
 
 def _json_text(result: Any) -> str:
     return dumps(plain(result.to_dict()), indent=2, allow_nan=False)
+
+
+def as_flags(message: str) -> str:
+    """Turn `date_order='dmy'` into `--date-order 'dmy'`."""
+
+    def respell(found: re.Match[str]) -> str:
+        keyword, value = found.groups()
+        return "--" + keyword.replace("_", "-") + " " * bool(value) if keyword else found[0]
+
+    return _MENTION.sub(respell, message).replace(" unlabeled=True", " --unlabeled")

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from taskscope.core.seeds import Seed
+
 Array = NDArray[Any]
 Mask = NDArray[np.bool_]
 
@@ -21,7 +23,7 @@ def tensor_array(tensor: Any) -> Array:
     return np.asarray((tensor.float() if is_half else tensor).numpy())
 
 
-def deal(people: Array | None, strata: Array, count: int, seed: int) -> Array:
+def deal(people: Array | None, strata: Array, count: int, seed: Seed) -> Array:
     """A fold for each row. People stay whole, and each stratum is spread evenly."""
     people = np.arange(len(strata)) if people is None else people
     _, first, codes = np.unique(people, return_index=True, return_inverse=True)

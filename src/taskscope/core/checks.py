@@ -80,11 +80,9 @@ def entries(name: str, value: Any, tasks: int) -> list[Any]:
     return items
 
 
-def per_task(
-    name: str, value: Any, tasks: int, *, low: float = 0.0, high: float = math.inf
-) -> Array:
+def per_task(name: str, value: Any, tasks: int, *, high: float = math.inf) -> Array:
     """One number per task."""
-    return np.array([number(name, one, low=low, high=high) for one in entries(name, value, tasks)])
+    return np.array([number(name, one, low=0, high=high) for one in entries(name, value, tasks)])
 
 
 def among(make: Callable[..., T], arguments: Mapping[str, Any], **others: Any) -> T:

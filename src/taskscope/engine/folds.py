@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from taskscope.core.arrays import Array, Mask
+from taskscope.core.arrays import Array, Mask, deal
 from taskscope.core.errors import InputError
 from taskscope.core.seeds import Seed
 from taskscope.engine.sample import Sample
@@ -63,10 +63,7 @@ def _usable(groups: Array | None, times: Array | None, held: Array, start: float
 
 def _random_blocks(target: Sample, groups: Array, count: int, seed: Seed) -> list[Array]:
     """Deal shuffled groups into blocks, class by class, so that rare classes spread evenly."""
-    _, first, codes = np.unique(groups, return_index=True, return_inverse=True)
-    order = np.random.default_rng(seed).permutation(len(first))
-    order = order[np.argsort(target.likelihood.strata(target.labels)[first[order]], kind="stable")]
-    block = (np.argsort(order) % count)[codes]
+    block = deal(groups, target.likelihood.strata(target.labels), count, seed)
     return [np.flatnonzero(block == k) for k in np.unique(block)]
 
 

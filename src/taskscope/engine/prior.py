@@ -119,9 +119,8 @@ class Prior:
             rotation,
             components,
         )
-        if (
-            known and len(shares) > 2 and len(probe) > 2
-        ):  # one that the others contradict is doubted
+        # One that the others contradict is doubted.
+        if known and len(shares) > 2 and len(probe) > 2:
             values = found.at(probe).functions[: len(shares)]
             values = (values - values.mean(axis=1, keepdims=True)).reshape(len(shares), -1)
             values /= np.linalg.norm(values, axis=1)[:, None] + 1e-300
@@ -267,9 +266,8 @@ class Prior:
         if self.known and len(leads) > 1:  # models cannot be refitted together, only averaged
             leads = [(0.8, shares), *((0.2 * chance, lead) for chance, lead in leads)]
         doubt, turned = 1.0, 0.0
-        if (
-            self.main and not single
-        ):  # the more sources agree, the likelier it is that one more does
+        # The more sources agree, the likelier it is that one more does.
+        if self.main and not single:
             relations = self.main.tasks.relations
             doubt = (4 + (relations.cluster > 0).sum()) / (3 + len(relations.cluster))
             turned = relations.recoded[relations.cluster == 0].mean() ** 3 * 4
@@ -311,10 +309,8 @@ def _turned(main: Sources) -> tuple[Array, Array]:
     # A single task cannot show how tasks differ, and several that agree cannot show it is nothing.
     # Collinear columns need a prior far wider than f turns out to be, and a task differs by less.
     X = tasks.features[spaced(len(tasks.features), 500)]
-    found, expected = (
-        product(X, main.shared[0]).var(axis=0).mean() + main.noise,
-        X.var(axis=0) @ shared,
-    )
+    found = product(X, main.shared[0]).var(axis=0).mean() + main.noise
+    expected = X.var(axis=0) @ shared
     narrowing = min(3 * found / (expected + 1e-300), 1)
     own = own + shared * narrowing * (0.06 if len(tasks.spans) == 1 else 0.01)
     root = solve_root(main.posterior.precisions[0], np.diag(np.sqrt(shared / own)))

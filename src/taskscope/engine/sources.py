@@ -42,9 +42,8 @@ from taskscope.engine.trees import Trees
 
 SHAPE_SPREAD = 0.3  # of a task's single intercepts around the others', for grades and hazards
 _BAGS, _ROWS_FOR_ONE_BAG = 4, 20_000
-_HASTE = (
-    1.5  # of the later bags: their mean bears more fitting than the first, which set the rounds
-)
+# Of the later bags: their mean bears more fitting than the first, which set the rounds.
+_HASTE = 1.5
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,10 +50,8 @@ class Pieces:
         """The tables of other labels get zeros, since their factors depend on the fit."""
         single = change = leads = own = np.zeros((0, len(rows), width := prior.width))
         if main := prior.main:
-            X, cluster = (
-                main.tasks.basis.features(kernel_columns(rows)),
-                main.tasks.relations.cluster,
-            )
+            X = main.tasks.basis.features(kernel_columns(rows))
+            cluster = main.tasks.relations.cluster
             weights = main.singles, main.removed - main.shared[cluster], main.shared[prior.leads]
             totals = main.posterior.totals(main.shared, main.own)
             single, change, leads, own = (_values(X, one) for one in (*weights, totals))
@@ -228,11 +226,8 @@ def pools(fitted: Fitted, count: int, some: Array, seed: Seed) -> tuple[list[Poo
             reduced, trees = product(X, axes), 0 * product(X, mean)
             if main.trees:  # what the trees add holds as far as the rows follow them
                 following = main.tasks.relations.following[main.tasks.owners].clip(-1, 1).mean()
-                trees = (
-                    following
-                    * main.share
-                    * (main.trees.predict(target.rows) - product(X, main.shared[0]))
-                )
+                added = main.trees.predict(target.rows) - product(X, main.shared[0])
+                trees = following * main.share * added
         # A model alone has an offset of its own, and the sources' functions lie beside theirs.
         apart = fit.advised.offset - fit.prior.offset
         apart = apart if fit.prior.width > 1 else apart.mean()
@@ -269,10 +264,8 @@ def stacked_posterior(
     R, c = (np.concatenate(one) for one in zip(*blocks, strict=True))
     R *= scale
     root = root_of(R.T @ R)
-    return scale[:, None] * solve_root(root, solve_root(root, R.T @ c), transposed=True), (
-        root,
-        scale,
-    )
+    mean = scale[:, None] * solve_root(root, solve_root(root, R.T @ c), transposed=True)
+    return mean, (root, scale)
 
 
 def _raw_blocks(main: Sources) -> list[tuple[Array, Array]]:

@@ -17,7 +17,7 @@ import numpy as np
 
 from taskscope.core.arrays import Array
 from taskscope.core.blas import blas_threads
-from taskscope.core.jit import jit
+from taskscope.core.extras import jit
 from taskscope.geometry import lanes
 from taskscope.geometry.lanes import LANES
 from taskscope.geometry.overlaps import Models, sample_blocks

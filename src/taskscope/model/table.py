@@ -39,10 +39,8 @@ def prediction_table(
         responses = model._responses(rows)
         found = {"prediction": model._decide(responses)}
         if confidence is not None:
-            ends, suffixes = (
-                model._interval(rows, confidence, of),
-                [f"_{c}" for c in model._classes],
-            )
+            ends = model._interval(rows, confidence, of)
+            suffixes = [f"_{c}" for c in model._classes]
             if ends.ndim == 2:
                 suffixes = [""] if model._about is None else [suffixes[model._about]]
             names = [f"{end}{suffix}" for suffix in suffixes for end in ("low", "high")]

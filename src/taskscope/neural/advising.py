@@ -15,8 +15,8 @@ from scipy.special import ndtri
 
 from taskscope.advice.card.building import CardEvidence
 from taskscope.advice.card.provenance import provenance
+from taskscope.advice.decision.building import recommend
 from taskscope.advice.decision.curves import LearningCurve
-from taskscope.advice.decision.recommendation import recommend
 from taskscope.advice.decision.tables import CLUSTER_COLUMNS, SOURCE_COLUMNS, labels_needed
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.checks import among, count

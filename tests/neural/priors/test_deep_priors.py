@@ -15,12 +15,13 @@ import taskscope as ts
 from taskscope.neural import deep_reference_prior
 from taskscope.neural.priors import objective
 from taskscope.neural.priors.objective import (
+    Averaged,
+    Ensemble,
     Objective,
     label_entropy,
     mutual_information,
     particle_entropy,
 )
-from taskscope.neural.priors.particles import Averaged, Ensemble
 from taskscope.neural.training.context import seeded
 
 SMALL = {"particles": 2, "batch_size": 8, "unlabeled_batch_size": 32}

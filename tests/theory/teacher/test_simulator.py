@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from taskscope import InputError
 from taskscope.theory import simulate_benefit
-from taskscope.theory.teacher.student import Student, as_batch
+from taskscope.theory.teacher.simulator import Student, as_batch
 
 # (relatedness, source signal, target rows): mean and standard error, for linear and for ReLU.
 REFERENCE = {

@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from taskscope.advice.card.calibration import calibration_table, reliability_table, residual_table
-from taskscope.advice.card.effects import MOST_CURVES, effect_table
+from taskscope.advice.card.calibration import (
+    calibration_table,
+    reliability_table,
+    residual_table,
+    risk_group_table,
+    survival_reliability,
+)
+from taskscope.advice.card.effects import MOST_CURVES, effect_table, importance_table
 from taskscope.advice.card.formula import linear_formula
-from taskscope.advice.card.importance import importance_table
 from taskscope.advice.card.inputs import Inputs
 from taskscope.advice.card.metrics import COLUMNS, metric_table
 from taskscope.advice.card.result import ModelCard
-from taskscope.advice.card.risk_groups import risk_group_table, survival_reliability
 from taskscope.advice.card.rows import HeldOutRows
 from taskscope.advice.card.thresholds import roc_table, threshold_table
 from taskscope.advice.decision.advice import Advice

@@ -1,22 +1,21 @@
-"""The one place where `Advice` is made."""
+"""The one place where `Advice` is made, with its one sentence on what to do."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from taskscope.advice.decision.advice import Advice
 from taskscope.advice.decision.held_out import HeldOutPredictions
-from taskscope.advice.decision.recommendation import recommend
 from taskscope.advice.decision.tables import cluster_table, source_table, worth
 from taskscope.core.arrays import Array, Mask
-from taskscope.core.verdicts import Interval
+from taskscope.core.verdicts import Interval, spoken
 
-A = TypeVar("A", bound=Advice)
+_NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -35,36 +34,19 @@ class Decision:
     confirmed: bool = True
 
 
-def build_advice(
-    result: type[A],
-    evidence: HeldOutPredictions | Decision,
-    *,
-    names: Sequence[str],
-    sizes: Array,
-    margin: float,
-    comparable: Mask | None = None,
-    reversed_: Mask | None = None,
-    **fields: Any,
-) -> A:
-    """`names` and `sizes` start with the target. `fields` are those of `result` that the evidence
-    does not decide: `label`, `kind`, `model`, `sample_weight`, `warnings` and `notes`."""
-    if isinstance(evidence, HeldOutPredictions):
-        none = np.zeros(len(names) - 1, dtype=bool)
-        masks = (
-            ~none if comparable is None else comparable,
-            none if reversed_ is None else reversed_,
-        )
-        evidence = decide(evidence, names[1:], sizes, *masks, margin)
+def build_advice(evidence: Decision, names: Sequence[str], sizes: Array, **fields: Any) -> Advice:
+    """`names` and `sizes` start with the target. `fields` are those that the evidence does not
+    decide: `label`, `kind`, `model`, `sample_weight`, `warnings` and `notes`."""
     sources, clusters = evidence.sources, evidence.clusters
     amounts = sizes * np.r_[1.0, sources["weight"]]
     if not amounts.any():  # no label, and no source with rows
         amounts[0] = 1
-    return result(
+    return Advice(
         recommendation=recommend(names[0], sources, evidence.gain, confirmed=evidence.confirmed),
         target=names[0],
         metric=evidence.metric,
         confidence=evidence.confidence,
-        margin=margin,
+        margin=evidence.margin,
         rows=int(sizes[0]),
         sources=sources,
         clusters=clusters.set_axis(pd.RangeIndex(1, len(clusters) + 1, name="cluster")),
@@ -92,27 +74,59 @@ def decide(
     """`names` are the sources', and `sizes` start with the target."""
     gains = held_out.gains
     sources = source_table(held_out, names, sizes, comparable, reversed_, margin)
-    gain = Interval(
-        *gains.gains(held_out.advised[None], held_out.without_any[None])[0, :3].tolist()
-    )
-    unpooled = gains.alone if held_out.unpooled is None else held_out.unpooled
-    curves = gains.relative_loss(held_out.pooled_each) / gains.relative_loss(unpooled)
+    gain = Interval(*gains.gains(held_out.advised[None])[0, :3].tolist())
+    curves = gains.relative_loss(held_out.pooled_each) / gains.relative_loss(held_out.unpooled)
     # Each curve ends at the source's `pooled_gain`, which is calibrated.
     ends = (1 - sources["pooled_gain"].to_numpy()) / np.maximum(curves[:, -1], 1e-100)
     curves = curves * ends[:, None] ** held_out.grid
-    scores = held_out.scores
-    if scores is None:
-        scores = gains.scores(np.array([gains.alone, held_out.concatenated, held_out.advised]))
     return Decision(
         metric=gains.metric.name,
         confidence=gains.confidence,
         margin=margin,
         sources=sources,
         clusters=cluster_table(held_out, sources, margin),
-        scores=scores,
+        scores=held_out.scores,
         gain=gain,
-        worth=float(worth(held_out, np.array([gain.value]), int(sizes[0]))[0]),
+        worth=float(worth(held_out.curve, np.array([gain.value]), int(sizes[0]))[0]),
         curves=pd.DataFrame(
             np.where(comparable[:, None], curves, np.nan), sources.index, held_out.grid
         ),
     )
+
+
+def recommend(target: str, sources: pd.DataFrame, gain: Interval, *, confirmed: bool = True) -> str:
+    """Which of `sources` to use, adapt or drop, and the advised model's `gain` if `confirmed`."""
+    target = spoken(target)
+    if sources.empty:
+        return f"There are no sources, so the model uses {target} alone."
+    ranked = sources.sort_values("gain", ascending=False, kind="stable")
+    use, adapt, drop = (ranked.index[ranked["action"] == name] for name in ("use", "adapt", "drop"))
+    if len(drop) == len(sources) and confirmed:
+        which = _names(drop) if len(drop) <= 2 else f"all {len(drop):,} sources"
+        return f"Drop {which}: no gain is expected, so the model falls back to {target} alone."
+    steps = []
+    if len(use):
+        steps.append(
+            f"use {f'all {len(use):,} sources' if len(use) == len(sources) > 2 else _names(use)}"
+        )
+    if len(adapt):
+        steps.append(f"keep {_names(adapt)} without pooling")
+    if len(drop):
+        steps.append(f"drop {_names(drop)}")
+    todo = "; ".join(steps)
+    if not confirmed:
+        result = f"this rests on the sources, as {target} has too few labels to confirm it"
+    elif gain.value < 0.005:
+        result = "expect next to no gain"
+    else:
+        sure = "" if gain.low > 0 else ", though it may be none"
+        share = f"{gain.value:.{int(gain.value < 0.0995)}%}"  # rounded as the report rounds it
+        result = f"expect {share} less error than from {target} alone{sure}"
+    return f"{todo[0].upper()}{todo[1:]}: {result}."
+
+
+def _names(names: Sequence[str]) -> str:
+    shown = list(names)
+    if len(shown) > _NAMES_SHOWN:
+        shown[_NAMES_SHOWN - 1 :] = [f"{len(shown) - _NAMES_SHOWN + 1:,} other sources"]
+    return shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} and {shown[-1]}"

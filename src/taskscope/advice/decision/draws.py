@@ -81,11 +81,9 @@ def posterior_draws(fitted: Fitted, some: Array, seed: Seed) -> PosteriorDraws:
     likelihood, Y, paired = sample.likelihood, sample.responses, label_draws(sample, seed)
     count = int(np.clip(_MOST_SHARES / 3 // Y.size, 20, _FEWEST_DRAWS)) // 2 * 2
     errors, variance = mean_draws(fitted, some, count, child(seed, "draws"))
-    weights, shares, best = (
-        sample.response_weights,
-        paired.resampled.shares[:count],
-        likelihood.mean(scores),
-    )
+    weights = sample.response_weights
+    shares = paired.resampled.shares[:count]
+    best = likelihood.mean(scores)
     if likelihood.link == "log" and likelihood.has_dispersion:
         errors = (
             errors
@@ -135,10 +133,8 @@ def final_factor(fitted: Fitted, others: Rows | None) -> float:
         or (target.rows.external is None) != (others.external is None)
     ):
         return 1.0
-    own, others = (
-        target.rows[spaced(len(target), _STAND_INS)],
-        others[spaced(len(others), _CANDIDATES)],
-    )
+    own = target.rows[spaced(len(target), _STAND_INS)]
+    others = others[spaced(len(others), _CANDIDATES)]
     away = distances(own.transformed, others.transformed)
     within = distances(own.transformed, own.transformed) + np.diag(np.full(len(own), np.inf))
     usual = np.median(away[:, spaced(len(others), len(own))].min(axis=1))

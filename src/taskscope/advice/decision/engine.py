@@ -34,10 +34,8 @@ def judge(
 ) -> GainEstimator:
     """Of predictions at `some` places of the held-out rows. `others` may stand in for new rows."""
     folds = np.repeat(np.arange(len(fitted.folds)), [len(fold.test) for fold in fitted.folds])
-    metric, alone = (
-        metric.by_fold(np.bincount(folds[some]).tolist()),
-        responses(fitted, fitted.alone[some]),
-    )
+    metric = metric.by_fold(np.bincount(folds[some]).tolist())
+    alone = responses(fitted, fitted.alone[some])
     draws, final = posterior_draws(fitted, some, seed), final_factor(fitted, others)
     return GainEstimator(metric, draws, alone, confidence, Calibration(), final)
 
@@ -55,11 +53,9 @@ def engine_predictions(
     A source gets the largest weight that is about as good as its best when pooled by itself. The
     weights of several sources are then capped together by the same rule.
     """
-    fitted, count, likelihood = (
-        analysis.fitted,
-        len(analysis.problem.names),
-        analysis.problem.likelihood,
-    )
+    fitted = analysis.fitted
+    count = len(analysis.problem.names)
+    likelihood = analysis.problem.likelihood
     room = _CELLS_JUDGED // (len(WEIGHTS) * (count + 1) * likelihood.outputs)
     some = spaced(len(fitted.tested), int(np.clip(room, 300, 5000)))
     main = analysis.prior.main
@@ -81,10 +77,8 @@ def engine_predictions(
         return responses(fitted, np.concatenate([scores(pool) for pool in folds], axis=-2))
 
     none = np.zeros(count)
-    unpooled, pooled_each = (
-        pooled(lambda p: p.scores(none)),
-        pooled(lambda p: p.varied(none, WEIGHTS)),
-    )
+    unpooled = pooled(lambda p: p.scores(none))
+    pooled_each = pooled(lambda p: p.varied(none, WEIGHTS))
     base, poolable = gains.relative_loss(unpooled), poolable_tables(analysis)
     weights = (kept & poolable & ~reversed_) * WEIGHTS[
         _largest_as_good(gains.relative_loss(pooled_each) / base)
@@ -106,10 +100,7 @@ def engine_predictions(
     return HeldOutPredictions(
         gains=gains,
         advised=advised,
-        concatenated=models[1, some],
         with_each=with_each,
-        without_any=gains.alone,
-        alone_with=~kept,
         grid=WEIGHTS,
         pooled_each=pooled_each,
         unpooled=unpooled,
@@ -117,7 +108,7 @@ def engine_predictions(
         joint=advised,
         without_each=without_each,
         weight_losses=np.where(poolable[:, None] | (WEIGHTS == 0), varied, np.inf),
-        adapted=kept,
+        kept=kept,
         clusters=tuple(
             ClusterPredictions(
                 own, model, pooled(partial(Pool.scores, weights=1.0 * np.isin(range(count), own)))
@@ -135,11 +126,7 @@ def engine_predictions(
 def learning_curve(analysis: Analysis) -> LearningCurve:
     """With the spectrum of the target's prior, on its rows and those that stand in for more."""
     problem, final = analysis.problem, analysis.fitted.final
-    rows = problem.probe
-    if final.prior.main and not problem.fitted:
-        theirs = final.prior.main.tasks.sample.rows
-        rows = Rows.stack([rows, theirs[spaced(len(theirs), max(200 - len(rows), 0))]])
-    rows = rows[spaced(len(rows), 200)]
+    rows = analysis.typical_rows(200)
     design = final.designs(rows, final.prior.at(rows))[1]
     root = final.advised.average.prior_root(design.features, design.functions)
     root -= root.mean(axis=0)

@@ -32,12 +32,11 @@ def source_table(
 ) -> pd.DataFrame:
     """`sizes` are the rows of the target and then of each source."""
     estimator, target_rows, weights = held_out.gains, int(sizes[0]), held_out.weights
-    gains = estimator.gains(held_out.with_each, held_out.without_any[None], margin)
-    unpooled = held_out.gains.alone if held_out.unpooled is None else held_out.unpooled
-    pooled = estimator.gains(held_out.pooled_each[:, -1], unpooled[None])[:, :3]
+    gains = estimator.gains(held_out.with_each, margin=margin)
+    pooled = estimator.gains(held_out.pooled_each[:, -1], held_out.unpooled[None])[:, :3]
     pooled[~comparable] = np.nan
-    kept = (weights > 0) | (False if held_out.adapted is None else held_out.adapted)
-    gains[held_out.alone_with] = _at_most_nil(gains[held_out.alone_with])
+    kept = held_out.kept
+    gains[~kept] = _at_most_nil(gains[~kept])
     joint = np.broadcast_to(held_out.joint, held_out.without_each.shape)
     added = np.where(kept[:, None], estimator.gains(joint, held_out.without_each)[:, :3], 0.0)
     words = [
@@ -61,7 +60,7 @@ def source_table(
         "weight_high": np.maximum((as_good * grid).max(axis=1), weights)
         * (comparable & ~reversed_),
         **dict(zip(("added_gain", "added_low", "added_high"), added.T, strict=True)),
-        "worth": worth(held_out, gains[:, 0], target_rows),
+        "worth": worth(held_out.curve, gains[:, 0], target_rows),
         "labels_needed": np.where(verdicts == "unclear", needed, np.nan),
         "action": pd.array(actions, dtype="str"),
     }
@@ -78,21 +77,19 @@ def cluster_table(
 ) -> pd.DataFrame:
     """A row for each cluster of agreeing sources: its members, size, gain, chance and verdict."""
     rows, estimator = [], held_out.gains
-    unpooled = estimator.alone if held_out.unpooled is None else held_out.unpooled
     for cluster in held_out.clusters:
         members = sources.iloc[list(cluster.members)]
-        gain = estimator.gains(cluster.model[None], held_out.without_any[None], margin)[0]
+        gain = estimator.gains(cluster.model[None], margin=margin)[0]
         kept = bool((members["action"] != "drop").any())
         gain = gain if kept else _at_most_nil(gain)
-        pooled = Interval(*estimator.gains(cluster.pooled[None], unpooled[None])[0, :3])
+        pooled = Interval(*estimator.gains(cluster.pooled[None], held_out.unpooled[None])[0, :3])
         said = decide(Interval(*gain[:3]), pooled, members["weight"].max(), kept, margin=margin)[1]
         rows.append([tuple(members.index), members["rows"].sum(), *gain, said])
     return pd.DataFrame(rows, columns=CLUSTER_COLUMNS)
 
 
-def worth(held_out: HeldOutPredictions, gains: Array, target_rows: int) -> Array:
+def worth(curve: LearningCurve, gains: Array, target_rows: int) -> Array:
     """The further target labels that would gain as much."""
-    curve = held_out.curve or LearningCurve.typical(float(gains.max(initial=0)))
     return _rounded(target_rows * (curve.multiple_for(gains, 1 + _MOST_WORTH) - 1))
 
 

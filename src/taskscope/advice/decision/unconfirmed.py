@@ -35,11 +35,9 @@ def site_losses(analysis: Analysis, metric: Metric, seed: Seed) -> Array:
     main, count, rng = analysis.prior.main, len(analysis.problem.names), generator(seed)
     if main is None:
         return np.zeros((3 + count, 0))
-    tasks, labels, likelihood = (
-        main.tasks,
-        len(analysis.problem.target),
-        analysis.problem.likelihood,
-    )
+    tasks = main.tasks
+    labels = len(analysis.problem.target)
+    likelihood = analysis.problem.likelihood
     relations, places = tasks.relations, analysis.prior.places[: len(tasks.spans)]
     offset, found = analysis.prior.offset, []
     sites = np.flatnonzero((relations.cluster == 0) & ~relations.recoded)
@@ -100,10 +98,8 @@ def decide_unconfirmed(
         return np.maximum(1 - found[[0, 2, 1]], 0) if metric.is_share else found
 
     prior, sizes = analysis.prior, analysis.sizes[1:]
-    index, kept = (
-        pd.Index(analysis.problem.names, name="source", dtype="str"),
-        np.zeros(len(sizes), bool),
-    )
+    index = pd.Index(analysis.problem.names, name="source", dtype="str")
+    kept = np.zeros(len(sizes), bool)
     tables = len(prior.main.tasks.spans) if prior.main else 0
     followed = prior.shares >= 0.3 * prior.shares.max(initial=0)
     if prior.main:

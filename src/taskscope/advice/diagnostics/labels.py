@@ -1,4 +1,7 @@
-"""How a source's labels differ from the target's: reversed, shifted or meaningless."""
+"""How a source's labels differ from the target's: reversed, shifted or meaningless.
+
+Also which class the card is about, and whether the horizon lies past the follow-up.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ from taskscope.advice.analysis import Analysis
 from taskscope.advice.preparation.problem import Problem
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice, listing
+from taskscope.data.tasks import TaskSet
 from taskscope.engine.laplace import Observed, fit_intercepts
 from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.relations import ROWS_TO_EXPECT_SIGNAL, best_recoding
@@ -154,3 +158,25 @@ def _differing(problem: Problem, target: Sample, residuals: Array) -> list[str]:
         axis = X[:, best] / lengths[best]
         X, residuals = X - np.outer(axis, axis @ X), residuals - np.outer(axis, axis @ residuals)
     return named
+
+
+def positive_note(tasks: TaskSet) -> list[Notice]:
+    if tasks.positive is None:
+        return []
+    message = (
+        f"Recall, precision and effects are about finding {tasks.classes[tasks.positive]!r} in "
+        f"{tasks.label!r}; positive= names another class."
+    )
+    return [Notice("positive", None, message)]
+
+
+def beyond_follow_up(tasks: TaskSet) -> list[Notice]:
+    target = tasks.target
+    if tasks.horizon is None or not 0 < target.labels.max(initial=0) < tasks.horizon:
+        return []
+    message = (
+        f"No row of {target.name} was followed up to the horizon {tasks.horizon:g}. Past its "
+        "follow-up, curves are extrapolated or taken from the sources, and the scores cannot judge "
+        "them. Give an earlier horizon=."
+    )
+    return [Notice("extrapolated", target.name, message)]

@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 
 from taskscope.advice.disclosure.cells import Cells, relabeled
-from taskscope.advice.disclosure.imitation import Dictionary, Imitator
+from taskscope.advice.disclosure.imitation import Dictionary, Imitator, Probes
 from taskscope.advice.disclosure.membership import limit
-from taskscope.advice.disclosure.probes import Probes
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError
 from taskscope.core.seeds import Seed, generator

@@ -12,7 +12,7 @@ import pandas as pd
 from taskscope.advice.card.result import ModelCard
 from taskscope.advice.card.thresholds import apart, coarse_roc
 from taskscope.advice.decision.advice import Advice
-from taskscope.advice.decision.recommendation import recommend
+from taskscope.advice.decision.building import recommend
 from taskscope.advice.disclosure.cells import Cells, coarse
 from taskscope.advice.disclosure.check import check_labels, coarse_errors, release, sites
 from taskscope.advice.survey.result import Survey
@@ -157,9 +157,8 @@ def _promise(full: AveragedModel, model: AveragedModel) -> Promise | None:
     own, more = full._promise.take(np.array(places)), np.ones(len(places))
     for k, name in enumerate(model._encoder.tasks):
         more[k] = model._predictor.tasks[name].dispersion / full._predictor.tasks[name].dispersion
-    highs = np.r_[
-        own.highs[:-1], max(coarse(own.highs[-1]), own.losses[-1])
-    ]  # may be a small site's
+    # The new site's may be a small site's.
+    highs = np.r_[own.highs[:-1], max(coarse(own.highs[-1]), own.losses[-1])]
     unknown = np.full((len(places), 2 * len(model._encoder.columns)), np.nan)
     return Promise(own.metric, more * own.losses, more * highs, own.rows, unknown, unknown)
 

@@ -144,10 +144,8 @@ class _Scale(NamedTuple):
         for at, masses in zip(weights, target.posterior(own, level, np.c_[weights]), strict=True):
             value, low, high = self.of_cells(target.edges, masses)
             if target.size:  # no event leaves a rate of 0 possible, and no failure one of 1
-                low, high = (
-                    low * (alone.value > 0),
-                    high if alone.value < self.family.ceiling else 1,
-                )
+                low = low * (alone.value > 0)
+                high = high if alone.value < self.family.ceiling else 1
             found.append(Interval(value, low, high) if at < 1 and (own or level) else alone)
         return found
 

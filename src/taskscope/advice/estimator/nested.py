@@ -103,13 +103,14 @@ def estimator_predictions(
         advised = [learner.fit(f.train, f.allowed, w) for f, w in zip(folds, inner, strict=True)]
     weight_losses = gains.relative_loss(variations)
     weight_losses[weights == 0, 1:] = np.inf
+    stacked = held_out([np.ones(count)] * len(folds), offsets=False)
+    means = np.concatenate(list(map(respond, advised, folds))) if used else alone
     found = HeldOutPredictions(
         gains=gains,
-        advised=np.concatenate(list(map(respond, advised, folds))) if used else alone,
-        concatenated=held_out([np.ones(count)] * len(folds), offsets=False),
+        advised=means,
         with_each=np.concatenate(with_each, axis=1),
-        without_any=alone,
-        alone_with=weights == 0,
+        unpooled=alone,
+        kept=weights > 0,
         grid=WEIGHTS,
         pooled_each=np.concatenate([table[:, :, rows] for table, rows in outer], axis=2),
         weights=weights,
@@ -117,6 +118,7 @@ def estimator_predictions(
         without_each=variations[:, 0],
         weight_losses=weight_losses,
         clusters=tuple(together(members) for members in agreeing(analysis) if len(members) > 1),
+        scores=gains.scores(np.array([alone, stacked, means])),
         curve=learning_curve(analysis),
     )
     allowed = [np.ones(len(source), dtype=bool) for source in problem.tables]

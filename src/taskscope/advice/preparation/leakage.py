@@ -195,10 +195,8 @@ def _copies(values: Array, labels: Array, numeric: bool) -> bool:
 def _repeats(target: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -> Array:
     """A code for each row, shared by rows too alike to be so by chance."""
     every = np.ones(len(columns), dtype=bool)
-    prints, (rarity, label_rarity) = (
-        fingerprints(rows, every),
-        _rarity(rows, target, every, columns),
-    )
+    prints = fingerprints(rows, every)
+    rarity, label_rarity = _rarity(rows, target, every, columns)
     if not _distinctive(rarity, rows, len(prints) ** 2):
         if not _distinctive(rarity + label_rarity, rows, len(prints) ** 2):
             return np.arange(len(prints))

@@ -46,11 +46,9 @@ def with_each(fit: Fit, functions: Array, blocks: Iterable[Array]) -> tuple[Arra
     The sites are factor * function + the rest, averaged over `_STORIES` and `_UNEXPLAINED` by their
     evidence. All functions share each factorization.
     """
-    (count, n, width), block, noise = (
-        functions.shape,
-        fit.advised.average.given.block,
-        fit.advised.noise,
-    )
+    count, n, width = functions.shape
+    block = fit.advised.average.given.block
+    noise = fit.advised.noise
     own, whole = (prior_root(one) for one in (fit.advised, fit.alone))
     V = np.concatenate([functions, [np.zeros((n, width)), fit.advised.sites.values]])
     V = (V - V.mean(axis=1, keepdims=True)).swapaxes(0, 1).reshape(n, -1)

@@ -152,10 +152,8 @@ class Together:
         task, used = self.every[place], self.problem.used[1 + place]
         screening = self.screenings[place]
         groups = None if screening.groups[0] is None else screening.groups[0][used]
-        sample, member = (
-            replace(self.problem.tables[place], groups=groups),
-            self.members.index(place),
-        )
+        sample = replace(self.problem.tables[place], groups=groups)
+        member = self.members.index(place)
         fitted, as_new, obstacle = self._fit(member, sample)
         task, final = task if used.all() else task.take(used), fitted.final.advised
         other = self._competing_scores(member, sample)
@@ -168,10 +166,8 @@ class Together:
         )
         if judging is None:
             return site, None
-        shared, copied = (
-            _overlapping(screening),
-            any(own.mean() < 0.5 for own in screening.kept[1:]),
-        )
+        shared = _overlapping(screening)
+        copied = any(own.mean() < 0.5 for own in screening.kept[1:])
         gains, turned = np.full((len(self.every), 4), np.nan), np.zeros(len(self.every), bool)
         others = self.members
         if copied or task.times is not None or self.prior.foreign:
@@ -257,10 +253,8 @@ class Together:
         (places, shares, sizes), count = reliance(fit), len(fit.prior.shares)
         factors = fit.advised.solution.factors[0, :count]
         total = np.tensordot(sizes * np.sign(factors), fitted.designs[-1].functions[:count], 1)
-        functions, some = (
-            np.concatenate([singles, [total]]),
-            spaced(len(fitted.tested), _PROBE_ROWS),
-        )
+        functions = np.concatenate([singles, [total]])
+        some = spaced(len(fitted.tested), _PROBE_ROWS)
         values, factors = with_each(fit, functions, [fold.test for fold in fitted.folds])
         values, alone = values[:, fitted.tested[some]], fitted.alone[some]
         shares = np.r_[sizes, 0][places] * shares / (1 + 1e-9 - together * shares[member])

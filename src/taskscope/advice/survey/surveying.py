@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.advice.card.provenance import provenance, task_hashes
-from taskscope.advice.diagnostics.outcomes import beyond_follow_up, positive_note
+from taskscope.advice.diagnostics.labels import beyond_follow_up, positive_note
 from taskscope.advice.disclosure.cohort import Cohort
 from taskscope.advice.survey.inputs import Family, read_families
 from taskscope.advice.survey.modeling import survey_model

@@ -11,8 +11,7 @@ import numpy as np
 from taskscope.core.arrays import Array, Mask
 from taskscope.data.values.cells import are_flags
 from taskscope.data.values.dates import numbered_day, parse_dates
-from taskscope.data.values.measurements import parse_pairs, split_open_ends
-from taskscope.data.values.numbers import parse_numbers
+from taskscope.data.values.numbers import parse_numbers, parse_pairs, split_open_ends
 
 Look = Literal["number", "flag", "date", "words", "empty"]
 FEW_VALUES = 10  # up to this many, values can serve as categories, and lose only their order

@@ -30,8 +30,14 @@ from taskscope.data.values.cells import (
     split_cells,
     value_key,
 )
-from taskscope.data.values.measurements import beyond, parse_pairs, split_open_ends
-from taskscope.data.values.numbers import Numbers, decimal_marks, parse_numbers
+from taskscope.data.values.numbers import (
+    Numbers,
+    beyond,
+    decimal_marks,
+    parse_numbers,
+    parse_pairs,
+    split_open_ends,
+)
 
 _SAMPLE = 200
 _LETTER_CODE = re.compile(r"[A-Z]{2,5}")

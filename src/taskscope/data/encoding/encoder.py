@@ -265,10 +265,8 @@ class Encoder:
             elif form not in (*NUMERIC_FORMS, "category"):
                 raise ValueError(f"column {name!r} has the unknown form {form!r}")
             encoder = models[name].name if name in models else None
-            strays, codes = (
-                tuple(entry.get("strays", ())),
-                tuple(map(float, entry.get("codes", ()))),
-            )
+            strays = tuple(entry.get("strays", ()))
+            codes = tuple(map(float, entry.get("codes", ())))
             schema.append(Column(name, form, strays, encoder, bool(entry.get("numbered")), codes))
         entries = sorted(meta["columns"], key=lambda entry: sort_key(entry["name"]))
         categories = {one["name"]: one for one in entries if one["form"] == "category"}

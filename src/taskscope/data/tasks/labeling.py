@@ -15,9 +15,8 @@ from taskscope.data.names import distinct_names
 from taskscope.data.remarks import counted
 from taskscope.data.tasks import labels as reading
 from taskscope.data.tasks.events import read_follow_up
-from taskscope.data.tasks.grades import as_grades, find_grades
 from taskscope.data.tasks.inputs import Input
-from taskscope.data.tasks.kinds import guess_kind, suggest_kind
+from taskscope.data.tasks.kinds import as_grades, find_grades, guess_kind, suggest_kind
 from taskscope.data.tasks.labels import Given, LabelReader, Labels
 from taskscope.data.tasks.missing import find_label_codes, without_codes
 from taskscope.data.tasks.outcomes import check_range

@@ -30,10 +30,5 @@ def concordance(times: Array, events: Mask, predicted: Array, weights: Array) ->
         )
         agreeing += (weights[first] * (end - (lower + higher) / 2)).sum(axis=0)
         pairs += (weights[first] * (end - start)).sum(axis=0)
-    return np.asarray(
-        np.where(
-            pairs > 1e-12 * np.abs(weights).sum(axis=0) ** 2,
-            agreeing / np.maximum(pairs, 1e-300),
-            0.5,
-        )
-    )
+    comparable = pairs > 1e-12 * np.abs(weights).sum(axis=0) ** 2
+    return np.where(comparable, agreeing / np.maximum(pairs, 1e-300), 0.5)

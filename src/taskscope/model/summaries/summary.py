@@ -15,11 +15,7 @@ from taskscope.data.remarks import counted
 from taskscope.data.tasks import Kind
 from taskscope.model.model import AveragedModel
 from taskscope.model.storage.model_file import DAMAGE, archive_bytes, read_archive
-from taskscope.model.storage.schema import (
-    Document,
-    read_model,
-    write_model,
-)
+from taskscope.model.storage.schema import Document, read_model, write_model
 from taskscope.model.summaries.statement import holdings
 
 SUMMARY_FORMAT = 2

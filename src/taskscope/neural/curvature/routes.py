@@ -101,10 +101,8 @@ def by_factors(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> 
     epsilon = torch.finfo(problem.dtype).eps
     bases, blocks = [], []
     for pair in factors.values():
-        (left, outward), (right, inward) = (
-            kronecker.eigenbasis(pair.gradients),
-            kronecker.eigenbasis(pair.inputs),
-        )
+        left, outward = kronecker.eigenbasis(pair.gradients)
+        right, inward = kronecker.eigenbasis(pair.inputs)
         bases.append((outward, inward))
         sides = (without_rounding(side.cpu().numpy(), epsilon) for side in (left, right))
         blocks.append(np.outer(*sides))

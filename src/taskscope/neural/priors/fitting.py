@@ -17,15 +17,17 @@ from taskscope.core.checks import choice, count, generator, number
 from taskscope.core.errors import InputError, Notice, notices
 from taskscope.neural.priors.objective import (
     STEPS_PER_EPOCH,
+    Averaged,
+    Ensemble,
     Objective,
     Parts,
     View,
     default_views,
     draws,
+    make_particles,
     mutual_information,
     swapped,
 )
-from taskscope.neural.priors.particles import Averaged, Ensemble, make_particles
 from taskscope.neural.training.batches import Drawn, fingerprints
 from taskscope.neural.training.context import Device, File, seeded
 from taskscope.neural.training.features import PROBE_ROWS, Probe

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from taskscope.core.checks import among, choice, count, number
 from taskscope.core.errors import InputError, suggest
-from taskscope.neural.sharing.alignment import align_sources, check_alignable
+from taskscope.neural.sharing.network import align_sources, check_alignable
 from taskscope.neural.training.batches import Data, is_array
 from taskscope.neural.training.context import Device, resolve_device
 from taskscope.neural.training.heads import MultiHead, Part, SideBySideBatches, Trunk, summed_loss

@@ -1,4 +1,4 @@
-"""The target's unlabeled rows, encoded with its labeled rows and its sources."""
+"""The target's unlabeled rows, and the posterior of its function as one Gaussian over them."""
 
 from __future__ import annotations
 
@@ -14,9 +14,79 @@ from taskscope.core.arrays import Array
 from taskscope.core.errors import Notice
 from taskscope.core.seeds import Seed
 from taskscope.data.tasks import Task, TaskSet
+from taskscope.engine.fitting import Fitted
+from taskscope.engine.laplace import root_of, solve_root
+from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.sample import Sample
 from taskscope.model.external import FittedSource
-from taskscope.planning.labeling.belief import Belief, make_belief
+
+# A model of few labels is too sure of itself, and a row that it is sure of would never be chosen.
+# So its predictions are moved this share of the way to their mean.
+_HEDGE = 0.3
+_STEP = 1e-3  # of a function value, for numerical derivatives
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    """At each row, the expected loss is `irreducible + sensitivity * variance`."""
+
+    covariance: Array  # (rows, rows), of the function values
+    noise: Array  # the variance with which a label measures its row's function value
+    sensitivity: Array
+    irreducible: Array
+    predictions: Array  # (rows, outputs), of today's model
+
+
+def make_belief(fitted: Fitted, pool: Sample, measured: int, uncensored: float) -> Belief:
+    """About the rows of `pool` after the first `measured`, which have labels of no use yet. A label
+    shows the `uncensored` share of what it could."""
+    fit, likelihood = fitted.final, pool.likelihood
+    design = fit.designs(pool.rows, fit.prior.at(pool.rows))[1]
+    means = likelihood.bound(likelihood.mean(fit.advised.scores(design)))
+    hedged = (1 - _HEDGE) * means + _HEDGE * means.mean(axis=0)
+    information, sensitivity = local_terms(likelihood, likelihood.scores_of(hedged))
+    precision, dispersion = likelihood.precision(pool.labels), fit.advised.noise
+    information = uncensored * precision * information / dispersion
+    root = fit.advised.average.posterior_root(design.features, design.functions) * dispersion**0.5
+    if measured:
+        seen = root[:measured] * np.sqrt(information[:measured, None])
+        root = solve_root(root_of(seen.T @ seen), root[measured:].T).T
+    return Belief(
+        root @ root.T,
+        1 / information[measured:],
+        (precision * sensitivity)[measured:],
+        dispersion * _noise_loss(likelihood, hedged)[measured:],
+        means[measured:],
+    )
+
+
+def local_terms(likelihood: Likelihood, scores: Array) -> tuple[Array, Array]:
+    """For each row, at unit dispersion: Fisher's information on one function value, and the loss
+    per unit of variance in all of them.
+
+    With J the slopes of the expected responses and V = N N' their covariance, the information is
+    J' V^+ J. The loss is the likelihood's deviance, to which its default metric is proportional.
+    """
+    means = likelihood.mean(scores)
+    steps = _STEP * np.broadcast_to(
+        np.eye(likelihood.width), (likelihood.width, likelihood.intercepts)
+    )
+    moved = likelihood.mean(scores + steps[:, None])  # (width, rows, outputs)
+    slopes = (moved - means).transpose(1, 2, 0) / _STEP
+    roots = likelihood.noise(means, np.eye(likelihood.outputs)[:, None])  # each column of N
+    whitened = np.linalg.pinv(roots.transpose(1, 2, 0), 1e-6) @ slopes
+    information = (whitened**2).sum(axis=(1, 2)) / likelihood.degrees
+    return (
+        np.maximum(information, 1e-9 * information.mean() + 1e-100),
+        likelihood.deviance(means, moved).sum(axis=0) / _STEP**2,
+    )
+
+
+def _noise_loss(likelihood: Likelihood, means: Array) -> Array:
+    """A deviance is expected to equal the dispersion, and a squared error the variance."""
+    if likelihood.has_dispersion:
+        return np.ones(len(means))
+    return np.asarray(likelihood.variance(means).sum(axis=1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -15,15 +15,13 @@ from taskscope.core.arrays import Array, Mask
 from taskscope.core.atomic import check_replaceable, write_atomically
 from taskscope.core.display import display
 from taskscope.core.errors import InputError, Notice
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.data.columns.reading import read_table
 from taskscope.data.columns.table import Table
 
-CHOICE_FORMAT = 1
-
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Choice:
+class Choice(Result):
     """The rows to label next.
 
     Attributes
@@ -70,10 +68,6 @@ class Choice:
         check_replaceable(Path(path), inputs=[Path(self._table.origin)])
         table = self.table(all_rows=all_rows).convert_dtypes().reset_index(names="")
         return write_atomically(path, display(table, "csv"))
-
-    def to_dict(self) -> dict[str, Any]:
-        """The attributes as plain data."""
-        return {"format": CHOICE_FORMAT, **plain(self)}
 
     def __repr__(self) -> str:
         return display(self, "text")

@@ -10,7 +10,7 @@ from taskscope.core.arrays import Array
 from taskscope.engine.basis import pivoted_root
 from taskscope.engine.kernel import matern
 from taskscope.engine.laplace import root_of, solve_root
-from taskscope.planning.labeling.belief import Belief
+from taskscope.planning.labeling.pool import Belief
 from taskscope.theory.design.greedy import Design, choose
 
 _FEW = 200  # choices, which take less time than that root

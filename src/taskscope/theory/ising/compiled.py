@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from taskscope.core.arrays import Array, Mask
-from taskscope.core.jit import jit
+from taskscope.core.extras import jit
 
 Csr = tuple[Array, Array, Array]  # where each row starts, the columns, the values
 

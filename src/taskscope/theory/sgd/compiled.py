@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.jit import jit
+from taskscope.core.extras import jit
 
 
 @jit

@@ -22,8 +22,7 @@ from taskscope.core.parallel import run_jobs
 from taskscope.core.plain import Result
 from taskscope.core.progress import track
 from taskscope.theory.teacher.aligned import AlignedDynamics, aligned_dynamics, finite_alignment
-from taskscope.theory.teacher.simulator import simulate_benefit
-from taskscope.theory.teacher.student import signal_for, train_online
+from taskscope.theory.teacher.simulator import signal_for, simulate_benefit, train_online
 from taskscope.theory.teacher.teachers import Activation, make_teachers
 
 _STRIDE = 5  # every fifth point of an axis is simulated

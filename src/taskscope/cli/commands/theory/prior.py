@@ -58,7 +58,7 @@ def prior(
     else:
         if tosses is not None or given_tosses:
             raise InputError("Tosses describe a coin. Give either those or a table, not both.")
-        from taskscope.cli.likelihoods import read_likelihood
+        from taskscope.cli.arrays import read_likelihood
 
         second = read_likelihood(likelihood, o.keywords(reading))
         first = None if given is None else read_likelihood(given, o.keywords(reading))

@@ -12,6 +12,8 @@ _HOMES = {
     "advisor": "model.storage.upgrades.pickles",
     "data.ngrams": "data.encoding.ngrams",
     "data.pretrained": "data.encoding.pretrained",
+    "neural.priors.particles": "neural.priors.objective",
+    "neural.sharing.alignment": "neural.sharing.network",
     "subgroups.distributions": "subgroups.auditing.distributions",
     "subgroups.location_scale": "subgroups.harmonizing.location_scale",
     "subgroups.result": "subgroups.auditing.result",

@@ -7,8 +7,15 @@ import numpy as np
 from taskscope.report.charts import INK, PALETTE, Axes, Figure
 from taskscope.report.numbers import MISSING, count, number
 from taskscope.report.page import Page, as_text
-from taskscope.report.pages.theory.sgd import at_step, method, with_error
-from taskscope.report.pages.theory.sgd_charts import BARS, draw_dots, draw_line, finish_errors
+from taskscope.report.pages.theory.sgd import (
+    BARS,
+    at_step,
+    draw_dots,
+    draw_line,
+    finish_errors,
+    method,
+    with_error,
+)
 from taskscope.theory.sgd.curve import SGDCurve
 from taskscope.theory.sgd.sweep import SGDSweep, describe, label
 
@@ -35,10 +42,8 @@ def page(sweep: SGDSweep) -> Page:
         page.section("Best and final error").panels(caption, _draw_profile, sweep)
 
     simulated = any(curve.simulation for _, curve in solved)
-    header, rows = (
-        [*names, "best step", "best error", "final error", *["simulated"] * simulated],
-        [],
-    )
+    header = [*names, "best step", "best error", "final error", *["simulated"] * simulated]
+    rows = []
     for point, curve in points:
         row = list(map(label, point.values()))
         if curve:

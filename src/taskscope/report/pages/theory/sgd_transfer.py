@@ -3,8 +3,7 @@
 from taskscope.report.charts import GUIDE, PALETTE, Axes, Figure
 from taskscope.report.numbers import count, gain, number
 from taskscope.report.page import Page
-from taskscope.report.pages.theory.sgd import facts, method, with_error
-from taskscope.report.pages.theory.sgd_charts import draw_line, finish_errors
+from taskscope.report.pages.theory.sgd import draw_line, facts, finish_errors, method, with_error
 from taskscope.theory.sgd.curve import SGDCurve
 from taskscope.theory.sgd.sweep import SGDTransfer
 

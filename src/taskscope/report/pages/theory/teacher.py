@@ -117,10 +117,8 @@ def _finite(page: Page, study: TeacherStudy) -> None:
     scale, rows = Scale(min(ends.min(), 0), max(ends.max(), 0)), Rows()
     for one, (low, high) in zip(study.cells, ends, strict=True):
         error = f"({one.standard_error:.3f})" + "*" * (one.unfinished > 0.5)
-        tone, says = (
-            tone_of(low - _TOO_SMALL, high + _TOO_SMALL),
-            Noted(_signed(one.benefit), error),
-        )
+        tone = tone_of(low - _TOO_SMALL, high + _TOO_SMALL)
+        says = Noted(_signed(one.benefit), error)
         setting = "{:.3g}, {:.3g}".format(*one.label_fidelity), "{}, {}".format(*one.rows)
         benefits = _signed(one.ideal), scale.whisker(one.benefit, low, high, tone, says)
         rows.append([f"{one.relatedness:.1f}", *setting, *benefits, gain(one.accuracy_benefit)])
