@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from taskscope.engine.rows import Layout, Rows
+
 SLOPES = np.array([1.0, -0.8, 0.6, 0.5, -0.5, 0.4, 0.4, -0.3, 0.3, 0.2])
 
 
@@ -101,3 +103,8 @@ def spectra(seed):
     meats = meats.drop_duplicates(channels).sample(frac=1, random_state=seed)
     meats = meats[[*channels, "fat", "water"]].rename(columns={"fat": "y"})
     return meats[:30], meats[30:135], meats[135:]
+
+
+def plain_rows(X):
+    """For columns that are standardized already."""
+    return Rows(X, X, Layout(np.arange(X.shape[1])), np.zeros((len(X), 0), dtype=np.int32))

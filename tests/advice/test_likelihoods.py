@@ -12,17 +12,16 @@ from taskscope.engine.likelihoods import choose_likelihood
 from taskscope.engine.likelihoods.metrics import METRICS, Scenarios
 from taskscope.engine.likelihoods.survival import Histories
 from taskscope.engine.prior import Design
-from taskscope.engine.rows import Rows
 from taskscope.engine.sample import Sample
 from taskscope.engine.target import Covariances, Stories
-from tests.advice.made import GRADES, SLOPES, WITH_SHARES, outcome, table
+from tests.advice.made import GRADES, SLOPES, WITH_SHARES, outcome, plain_rows, table
 
 FEATURES = [f"x{k}" for k in range(5)]
 
 
 def sample_of(frame, weights=1.0, **keywords):
     tasks = load_tasks(frame, label="y", **keywords)
-    likelihood, rows = choose_likelihood(tasks), Rows.plain(frame[FEATURES].to_numpy())
+    likelihood, rows = choose_likelihood(tasks), plain_rows(frame[FEATURES].to_numpy())
     return Sample(rows, likelihood.labels(tasks.target), likelihood, weights * np.ones(len(frame)))
 
 
@@ -64,11 +63,9 @@ def test_numbers_fit_as_statsmodels_does(case):
     likelihood = sample.likelihood
     means = likelihood.mean(scores)
     assert_allclose(likelihood.prediction(means) * frame.get("years", 1), theirs.mu, rtol=3e-3)
-    assert_allclose(
-        likelihood.dispersion(sample.labels, means, weights),
-        theirs.pearson_chi2 / weights.sum(),
-        rtol=1e-2,
-    )
+    squares = (sample.responses - means) ** 2 / likelihood.variance(means)
+    pearson = weights * likelihood.precision(sample.labels) @ squares[:, 0]
+    assert_allclose(pearson, theirs.pearson_chi2, rtol=1e-2)
 
 
 def test_successes_fit_as_statsmodels_does():

@@ -16,10 +16,10 @@ from taskscope.engine.kernel import Columns, Kernel
 from taskscope.engine.laplace import Sums
 from taskscope.engine.likelihoods.normal import Normal
 from taskscope.engine.relations import Relations
-from taskscope.engine.rows import Rows
 from taskscope.engine.sample import Sample
 from taskscope.engine.sources import Sources, Tasks
 from taskscope.engine.target import Average, Conditioner, Covariances, Stories
+from tests.advice.made import plain_rows
 
 
 def matern(a, b):
@@ -47,7 +47,7 @@ def made_tasks(grouped):
     )
     labels = np.sin(2 * X[:, :1]) + X[:, 1:2] + rng.normal(size=(n, 1))
     people = np.repeat(100 * np.arange(5), sizes) + rng.integers(12, size=n) if grouped else None
-    sample = Sample(Rows.plain(X), labels, Normal(0.0), rng.uniform(0.5, 2, n), groups=people)
+    sample = Sample(plain_rows(X), labels, Normal(0.0), rng.uniform(0.5, 2, n), groups=people)
     spans, features = list(map(slice, ends, ends[1:])), basis.features(Columns.plain(X))
     intercepts, levels = rng.normal(size=(5, 1)), rng.uniform(0.1, 1, 5)
     return Tasks(sample, spans, basis, features, relations, intercepts, levels, [None] * 5)

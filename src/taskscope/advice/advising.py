@@ -41,10 +41,10 @@ from taskscope.advice.preparation.remainders import sampling_notes
 from taskscope.advice.uncertainty import target_posterior
 from taskscope.core.arrays import Array
 from taskscope.core.blas import one_blas_thread
+from taskscope.core.checks import among, check_settings
 from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.seeds import child
-from taskscope.core.settings import check_settings
 from taskscope.data.tasks.loading import MIN_TARGET_ROWS, Request, align_tasks
 from taskscope.data.tasks.request import TaskOptions
 from taskscope.data.tasks.streaming import load_sampled
@@ -145,19 +145,8 @@ def advise(
         hint = f" Did you mean label={target!r}?" if task is None and target is not None else ""
         raise InputError(f"Name the column to predict with label=.{hint}")
     check_settings(confidence=confidence, margin=margin, seed=seed, jobs=jobs)
-    request = Request.of(
-        label=label,
-        task=task,
-        target=target,
-        group=group,
-        time=time,
-        ignore=ignore,
-        auxiliary=auxiliary,
-        source_label=source_label,
-        unlabeled=unlabeled,
-        fewest_labels=0 if estimator is None else MIN_TARGET_ROWS,
-        **options,
-    )
+    fewest = 0 if estimator is None else MIN_TARGET_ROWS
+    request = among(Request.of, given, fewest_labels=fewest, **options)
     origin = provenance(seed, given | options)
     sources, fitted, request = split_sources(sources, request)
     if estimator is None:

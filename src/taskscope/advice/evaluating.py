@@ -20,11 +20,11 @@ from taskscope.advice.card.result import ModelCard
 from taskscope.advice.card.rows import HeldOutRows
 from taskscope.core.arrays import Array
 from taskscope.core.blas import one_blas_thread
+from taskscope.core.checks import check_settings
 from taskscope.core.display import display
 from taskscope.core.errors import InputError, Notice, listing
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.core.seeds import generator
-from taskscope.core.settings import check_settings
 from taskscope.data.encoding import EncodedColumn
 from taskscope.data.options import ReadOptions
 from taskscope.data.remarks import WARNING_CODES, counted
@@ -36,7 +36,6 @@ from taskscope.model.model import AveragedModel, Model
 from taskscope.model.posterior import FEWEST_ROWS, Promise, row_hashes
 from taskscope.model.storage.model_file import load_model
 
-EVALUATION_FORMAT = 1
 _ASSUMED_ROWS = 30  # behind a model that does not say
 _SHIFTED, _FALSE_SHIFTS = 0.25, 0.01  # in standard deviations; and the chance, over all columns
 _NO_PROMISE = (
@@ -46,7 +45,7 @@ _NO_PROMISE = (
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Evaluation:
+class Evaluation(Result):
     """How a model does on newly labeled rows.
 
     Attributes
@@ -65,6 +64,7 @@ class Evaluation:
     """
 
     _page: ClassVar[str] = "advice.evaluation"
+    _left_out = ("model",)
 
     label: str
     kind: Kind
@@ -88,10 +88,8 @@ class Evaluation:
         return self.card.calibration
 
     def to_dict(self) -> dict[str, Any]:
-        content = {"format": EVALUATION_FORMAT, **vars(self), "card": self.card.to_dict()}
-        del content["model"]
-        tables = {name: content[name].to_dict("index") for name in ("promise", "shift")}
-        return dict(plain(content | tables))
+        tables = {"promise": self.promise.to_dict("index"), "shift": self.shift.to_dict("index")}
+        return self._plain(card=self.card.to_dict(), **tables)
 
     def __repr__(self) -> str:
         return display(self, "text")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -10,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from taskscope.advice.decision.building import Decision
-from taskscope.advice.decision.held_out import HeldOutPredictions
+from taskscope.advice.decision.tables import HeldOutPredictions
 from taskscope.core.arrays import Array
-from taskscope.core.errors import Notice
+from taskscope.core.errors import Notice, notices
 from taskscope.core.plain import plain
 from taskscope.engine.sample import Sample
 
@@ -70,11 +69,8 @@ def make_forecast(
     for name, kept, start in (("alone", alone, today / (1 - gain)), ("advised", advised, today)):
         kept = kept ** (metric.power or 1)
         losses = start[:, None] * kept[[0, 2, 1]]
-        values = (
-            np.maximum(1 - losses[[0, 2, 1]], 0)
-            if metric.is_share
-            else np.minimum(losses, metric.most)
-        )
+        shares = np.maximum(1 - losses[[0, 2, 1]], 0)
+        values = shares if metric.is_share else np.minimum(losses, metric.most)
         for end, value, change in zip(("", "_low", "_high"), values, 1 - kept, strict=True):
             columns |= {name + end: value, f"{name}_change{end}": change}
     return Forecast(
@@ -82,51 +78,35 @@ def make_forecast(
         confidence=decision.confidence,
         margin=decision.margin,
         target=pd.DataFrame(columns, pd.Index(_MULTIPLES, name="multiple")),
-        caveats=tuple(
-            Notice(code, None, text)
-            for code, text in _caveats(target, decision.metric, own_estimator)
-        ),
+        caveats=_caveats(target, decision.metric, own_estimator),
     )
 
 
-def _caveats(target: Sample, metric: str, own_estimator: bool) -> Iterator[tuple[str, str]]:
+def _caveats(target: Sample, metric: str, own_estimator: bool) -> tuple[Notice, ...]:
     counts, has_classes = target.responses.sum(axis=0), target.likelihood.kind == "classification"
-    if len(target) < _FEW_ROWS:
-        yield (
-            "few_rows",
-            f"{len(target)} labeled rows say little about today's error, and the forecast inherits "
-            "that. The changes are surer than the levels.",
-        )
-    if has_classes and counts[counts > 0].min() < _FEW_OF_A_CLASS:
-        yield (
-            "rare_class",
-            f"The rarest class has {counts[counts > 0].min():.0f} of the target's rows, so its "
-            "share and what can be learned about it are both uncertain.",
-        )
-    if metric != "mse":
-        subject = "classes" if has_classes else "absolute error" if metric == "mae" else metric
-        yield (
-            "not_squared_error",
-            f"The curve is that of the squared error of numbers. For {subject} it is a guide.",
-        )
-    if own_estimator:
-        yield (
-            "own_estimator",
-            "The forecast starts from your estimator's scores, but follows the learning curve of "
-            "our model. Yours may learn faster or level off sooner.",
-        )
+    rarest = counts[counts > 0].min() if has_classes else np.inf
+    subject = "classes" if has_classes else "absolute error" if metric == "mae" else metric
     grouped = target.groups is not None and len(np.unique(target.groups)) < len(target)
-    if grouped or target.times is not None:
-        yield (
-            "dependent_rows",
-            "The curve takes rows to be independent, and these share groups or follow in time. "
-            "More rows of the same people or the same period will bring less than forecast.",
-        )
     parts = [target.rows.table] if has_classes else [target.rows.table, target.responses]
     squares = [np.sort(((one - one.mean(axis=0)) ** 2).sum(axis=1)) for one in parts]
-    if any(one[len(one) - len(one) // 20 :].sum() > _HEAVY_SHARE * one.sum() for one in squares):
-        yield (
-            "heavy_tails",
-            "A few extreme rows dominate the target's features or labels. The curve assumes none "
-            "does, so the real error may be higher and less steady.",
-        )
+    heavy = [one[len(one) - len(one) // 20 :].sum() > _HEAVY_SHARE * one.sum() for one in squares]
+    texts = {
+        "few_rows": len(target) < _FEW_ROWS
+        and f"{len(target)} labeled rows say little about today's error, and the forecast inherits "
+        "that. The changes are surer than the levels.",
+        "rare_class": rarest < _FEW_OF_A_CLASS
+        and f"The rarest class has {rarest:.0f} of the target's rows, so its share and what can be "
+        "learned about it are both uncertain.",
+        "not_squared_error": metric != "mse"
+        and f"The curve is that of the squared error of numbers. For {subject} it is a guide.",
+        "own_estimator": own_estimator
+        and "The forecast starts from your estimator's scores, but follows the learning curve of "
+        "our model. Yours may learn faster or level off sooner.",
+        "dependent_rows": (grouped or target.times is not None)
+        and "The curve takes rows to be independent, and these share groups or follow in time. "
+        "More rows of the same people or the same period will bring less than forecast.",
+        "heavy_tails": any(heavy)
+        and "A few extreme rows dominate the target's features or labels. The curve assumes none "
+        "does, so the real error may be higher and less steady.",
+    }
+    return notices(texts)

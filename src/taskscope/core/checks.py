@@ -1,10 +1,11 @@
-"""Checks of plain arguments. Each returns the value in one form, or names the mistake."""
+"""Checks of plain arguments. Each names the mistake, and most return the value in one form."""
 
 from __future__ import annotations
 
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
@@ -89,3 +90,15 @@ def among(make: Callable[..., T], arguments: Mapping[str, Any], **others: Any) -
     """Call `make` with those of a function's `locals()` that it takes, and with `others`."""
     names = inspect.signature(make).parameters.keys() & arguments.keys()
     return make(**{name: arguments[name] for name in names} | others)
+
+
+def check_settings(*, confidence: Any, seed: Any, jobs: Any, margin: Any = 0.0) -> None:
+    """Refuse, before any long work, a setting of a judging function that is out of range."""
+    if not (isinstance(confidence, Real) and 0.5 <= float(confidence) < 1):
+        raise InputError(f"confidence={confidence!r} must be from 0.5 to below 1, such as 0.95.")
+    if not (isinstance(margin, Real) and 0 <= float(margin) < 1):
+        raise InputError(f"margin={margin!r} must be a share from 0 to below 1, such as 0.01.")
+    if not (isinstance(seed, Integral) and 0 <= int(seed) < 2**32):
+        raise InputError(f"seed={seed!r} must be a whole number from 0 to {2**32 - 1}.")
+    if jobs is not None and not (isinstance(jobs, Integral) and jobs != 0):
+        raise InputError(f"jobs={jobs!r} must be a number of workers, or -1 for every core.")

@@ -91,11 +91,8 @@ class Basis:
         # That only saves time, so few centers are all kept.
         signal = (kernel.shared[2] + kernel.own[2]) * precision / max(len(found), 1) / kernel.noise
         least = 1e-6 if len(columns) <= _ROWS_IN_DOUBLE else 1e-4
-        tolerance = float(
-            np.clip(
-                _UNSEEN / (signal + 1e-300), least, max(0.03 * (len(found) / CENTERS) ** 2, least)
-            )
-        )
+        most = max(0.03 * (len(found) / CENTERS) ** 2, least)
+        tolerance = float(np.clip(_UNSEEN / (signal + 1e-300), least, most))
         root, kept = pivoted_root(matern(found, found), tolerance)
         whitening = lapack.dtrtri(root[:, kept])[0] if len(kept) else root[:, kept]
         return Basis(kernel, span, mixing, found[kept], whitening)

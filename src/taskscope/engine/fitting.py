@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -267,9 +267,10 @@ def fit_target(
     fits, scores = zip(
         *run_jobs(fit, range(len(trains)), "Fitting the target", jobs=jobs, local=True), strict=True
     )
+    fitted = partial(Fitted, target, tuple(folds), fits, tuple(designs))
     if not folds:
         none, shares = np.zeros((0, target.likelihood.intercepts)), np.eye(3)[:1]
-        return Fitted(target, (), fits, tuple(designs), none, none, (shares, shares), ([], []))
+        return fitted(none, none, (shares, shares), ([], []))
     alone, advised = (np.concatenate(one) for one in zip(*scores[:-1], strict=True))
     tested = np.concatenate([fold.test for fold in folds])
     owners = np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
@@ -289,28 +290,19 @@ def fit_target(
             target.rows.for_trees, int(generator(child(seed, "trees")).integers(2**30))
         )
         levels = [fit.alone.offset for fit in fits]
-        values = _boost(
-            booster,
-            [observed.shifted(one) for one in levels],
-            folds,
-            target.times is None,
-            trees[0],
-        )
+        starts = [observed.shifted(one) for one in levels]
+        values = _boost(booster, starts, folds, target.times is None, trees[0])
         trees[0][:] = [
             replace(one, intercepts=level) for one, level in zip(trees[0], levels, strict=True)
         ]
         first, alone = blended([alone, values + np.array(levels)[owners]], [1.2, 0.6])
     if fits[-1].single is None:
-        return Fitted(
-            target, tuple(folds), fits, tuple(designs), alone, alone, (first, first), trees
-        )
+        return fitted(alone, alone, (first, first), trees)
     if booster and len(tested) == len(target):  # more trees, on what the advised process leaves
         left = observed.shifted(advised[np.argsort(tested)])
         members = [advised + _boost(booster, [left] * len(fits), folds, True, trees[1])]
     second, advised = blended([advised, alone, *members], [3.0, 0.2, 1.0])
-    return Fitted(
-        target, tuple(folds), fits, tuple(designs), alone, advised, (first, second), trees
-    )
+    return fitted(alone, advised, (first, second), trees)
 
 
 def _boost(

@@ -67,11 +67,6 @@ class Rows:
     codes: Array  # (rows, categories of many levels); -1 for a level that is not known
     external: Array | None = None  # (rows, fitted sources, width): their function values
 
-    @staticmethod
-    def plain(X: Array) -> Rows:
-        """For columns that are standardized already."""
-        return Rows(X, X, Layout(np.arange(X.shape[1])), np.zeros((len(X), 0), dtype=np.int32))
-
     def __len__(self) -> int:
         return len(self.codes)
 

@@ -77,9 +77,8 @@ def reliance(fit: Fit) -> tuple[Array, Array, Array]:
         relations = prior.main.tasks.relations
         rows = np.bincount(prior.main.tasks.owners) * relations.loading**2 / relations.noise + 1e-9
         shares = rows / np.bincount(relations.cluster, rows)[relations.cluster]
-        places = (relations.cluster[:, None] == prior.leads) @ np.arange(
-            1, len(prior.leads) + 1
-        ) - 1
+        follows = relations.cluster[:, None] == prior.leads
+        places = follows @ np.arange(1, len(prior.leads) + 1) - 1
     outer = len(prior.known) + len(prior.foreign)
     sizes = np.abs(solution.factors[0, : len(prior.shares)]) * (prior.shares > 0)
     start, spread = len(prior.rotation), np.sqrt(fit.advised.noise)

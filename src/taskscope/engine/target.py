@@ -182,9 +182,8 @@ class Average:
         self.live, self.chances = live[kept], chances
         self.noise = (chances * noise[kept]).sum(axis=(0, 2))
         self._means, self._expected, self._h = means[:, :-1], expected, h[kept]
-        self._solved = solved[kept][..., :-1].reshape(kept.sum(), len(inside), *means.shape)[
-            ..., :-1, :
-        ]
+        by_function = solved[kept][..., :-1].reshape(kept.sum(), len(inside), *means.shape)
+        self._solved = by_function[..., :-1, :]
         self._ones, self._flat = solved[kept][..., -1], flat[kept][:, :, :-1]
         self._tau, self.covariance = tau[kept], covariance[kept]
         self._prior_pulls = (A[kept][..., :-1, :-1] @ stories.mean[..., None])[..., 0]
@@ -214,9 +213,8 @@ class Average:
         levels = self._expected + shrink * (e - factors @ self._flat)
         factors, levels = ((self.chances[..., None] * one).sum(axis=2) for one in (factors, levels))
         # What each covariance leaves to theta, times its chance.
-        rest = (solved + self._ones[..., None] * mean)[:, :, None] * self.chances.sum(2)[
-            :, None, :, None
-        ]
+        chances = self.chances.sum(2)[:, None, :, None]
+        rest = (solved + self._ones[..., None] * mean)[:, :, None] * chances
         rest -= self._ones[..., None, None] * levels[:, None]
         rest -= np.einsum("crbjk,cbj->crbk", self._solved, factors)
         rest = rest.reshape(*solved.shape[:2], batch * width)

@@ -19,9 +19,8 @@ from taskscope.advice.decision.building import recommend
 from taskscope.advice.decision.curves import LearningCurve
 from taskscope.advice.decision.tables import CLUSTER_COLUMNS, SOURCE_COLUMNS, labels_needed
 from taskscope.core.arrays import Array, Mask
-from taskscope.core.checks import among, count
+from taskscope.core.checks import among, check_settings, count
 from taskscope.core.errors import InputError, Notice, listing, notices
-from taskscope.core.settings import check_settings
 from taskscope.core.verdicts import Interval, decide, verdict
 from taskscope.neural.mixtures.heads import HeadRuns
 from taskscope.neural.mixtures.result import MixtureAdvice
@@ -149,13 +148,8 @@ def advise(
     whole = {"loss": loss, "tokenizer": tokenizer, "validation": validation}
     budget = None if runs is None else count("runs", runs, low=FEWEST_RUNS)
     if model is not None:
-        headed: dict[str, Any] = {
-            "trunk": trunk,
-            "project": project or None,
-            "align": align,
-            "kind": kind,
-        }
-        headed |= {"metric": metric, "folds": None if folds == _FOLDS else folds}
+        headed: dict[str, Any] = {"trunk": trunk, "project": project or None, "align": align}
+        headed |= {"kind": kind, "metric": metric, "folds": None if folds == _FOLDS else folds}
         _refuse("is for a trunk with a head per task, and model= shares the whole network", headed)
         made: Runs = MixtureRuns(
             named_tasks(target, sources, name), model, training, group, **whole

@@ -16,13 +16,11 @@ from taskscope.advice.card.calibration import (
     risk_group_table,
     survival_reliability,
 )
-from taskscope.advice.card.effects import MOST_CURVES, effect_table, importance_table
+from taskscope.advice.card.effects import MOST_CURVES, Inputs, effect_table, importance_table
 from taskscope.advice.card.formula import linear_formula
-from taskscope.advice.card.inputs import Inputs
-from taskscope.advice.card.metrics import COLUMNS, metric_table
+from taskscope.advice.card.metrics import COLUMNS, metric_table, roc_table, threshold_table
 from taskscope.advice.card.result import ModelCard
 from taskscope.advice.card.rows import HeldOutRows
-from taskscope.advice.card.thresholds import roc_table, threshold_table
 from taskscope.advice.decision.advice import Advice
 from taskscope.advice.disclosure.cohort import Cohort
 from taskscope.advice.preparation.problem import Problem, row_weights

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from taskscope.advice.card.inputs import Inputs
+from taskscope.advice.card.effects import Inputs
 from taskscope.advice.card.result import Formula
 from taskscope.core.arrays import Array
 from taskscope.core.seeds import Seed, generator

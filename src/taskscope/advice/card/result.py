@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from taskscope.advice.card.thresholds import coarse_roc
+from taskscope.advice.card.metrics import coarse_roc
 from taskscope.core.errors import Notice
 from taskscope.core.plain import plain
 

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.advice.decision.advice import Advice
-from taskscope.advice.decision.held_out import HeldOutPredictions
-from taskscope.advice.decision.tables import cluster_table, source_table, worth
+from taskscope.advice.decision.tables import HeldOutPredictions, cluster_table, source_table, worth
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.verdicts import Interval, spoken
 

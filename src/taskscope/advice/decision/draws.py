@@ -85,21 +85,15 @@ def posterior_draws(fitted: Fitted, some: Array, seed: Seed) -> PosteriorDraws:
     shares = paired.resampled.shares[:count]
     best = likelihood.mean(scores)
     if likelihood.link == "log" and likelihood.has_dispersion:
-        errors = (
-            errors
-            * np.minimum(variance + 1e-300, 1)[:, None] ** 0.5
-            / (variance[:, None] + 1e-300) ** 0.5
-        )
+        safe = variance[:, None] + 1e-300
+        errors = errors * np.minimum(safe, 1) ** 0.5 / safe**0.5
         errors -= np.minimum(variance, 1)[:, None] / 2  # so that the means are centered
     means = likelihood.mean(scores + errors)
     if not likelihood.has_dispersion:  # Laplace's draws are too wide to say where the mean lies
         means = (means + best - means.mean(axis=0)).clip(0, 1)
     uncertain = np.average(((means - best) ** 2).sum(axis=2).mean(axis=0), weights=weights)
-    noise = (
-        fitted.final.advised.noise
-        * likelihood.variance(best).sum(axis=1)
-        / likelihood.precision(sample.labels)
-    )
+    variances = likelihood.variance(best).sum(axis=1)
+    noise = fitted.final.advised.noise * variances / likelihood.precision(sample.labels)
     leverage = float(uncertain / (uncertain + np.average(noise, weights=weights) + 1e-300))
     squares, ratio = ((Y - best) ** 2).sum(axis=1), 0.0
     if likelihood.has_dispersion:

@@ -13,7 +13,7 @@ from taskscope.advice.decision.calibration import Calibration
 from taskscope.advice.decision.curves import LearningCurve
 from taskscope.advice.decision.draws import final_factor, label_draws, posterior_draws
 from taskscope.advice.decision.gains import GainEstimator
-from taskscope.advice.decision.held_out import ClusterPredictions, HeldOutPredictions
+from taskscope.advice.decision.tables import ClusterPredictions, HeldOutPredictions
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.seeds import Seed, child
 from taskscope.engine.fitting import Fitted

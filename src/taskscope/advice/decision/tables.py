@@ -1,14 +1,15 @@
-"""The advice's tables, and gains restated as numbers of target labels."""
+"""From the held-out predictions of our engine or an estimator to the advice's tables."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from taskscope.advice.decision.curves import LearningCurve
-from taskscope.advice.decision.held_out import HeldOutPredictions
+from taskscope.advice.decision.gains import GainEstimator
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.verdicts import Interval, decide
 
@@ -20,6 +21,33 @@ SOURCE_COLUMNS = [
 CLUSTER_COLUMNS = ["sources", "rows", "gain", "low", "high", "chance", "verdict"]
 _MOST_WORTH = 20  # times the target's rows: a learning curve reaches no further
 _MOST_NEEDED = 1000  # times the target's rows
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterPredictions:
+    members: tuple[int, ...]
+    model: Array  # of the target and these sources
+    pooled: Array  # all of them at full weight
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class HeldOutPredictions:
+    """Predictions are (rows, outputs) on the held-out target rows, after any leading axes."""
+
+    gains: GainEstimator
+    advised: Array
+    with_each: Array  # (sources,): the model of the target and one source
+    grid: Array  # weights, from 0 to 1
+    pooled_each: Array  # (sources, grid): the target pooled with one source
+    weights: Array
+    joint: Array  # all sources together
+    without_each: Array  # (sources,): the same, less one
+    weight_losses: Array  # (sources, grid): relative loss as one source's weight is varied
+    kept: Mask  # the sources that the model draws on, whatever their weight
+    clusters: tuple[ClusterPredictions, ...]
+    unpooled: Array  # what `pooled_each` is at weight 0
+    scores: Array  # those of `Decision`, on all held-out rows
+    curve: LearningCurve
 
 
 def source_table(

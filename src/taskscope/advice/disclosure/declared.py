@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from taskscope.advice.card.metrics import apart, coarse_roc
 from taskscope.advice.card.result import ModelCard
-from taskscope.advice.card.thresholds import apart, coarse_roc
 from taskscope.advice.decision.advice import Advice
 from taskscope.advice.decision.building import recommend
 from taskscope.advice.disclosure.cells import Cells, coarse

@@ -15,11 +15,12 @@ import pandas as pd
 from taskscope.advice.estimate.borrowing import ROBUST_WEIGHTS, Prior, Sources, Target, interval
 from taskscope.advice.estimate.findings import BINOMIAL, NORMAL, POISSON, Finding, Study
 from taskscope.advice.estimate.reading import Studies, read_studies
-from taskscope.advice.estimate.result import Estimate, Interval
+from taskscope.advice.estimate.result import Estimate
 from taskscope.advice.estimate.studies import fit_studies
 from taskscope.core import checks
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
+from taskscope.core.verdicts import Interval
 from taskscope.data.names import loose
 from taskscope.data.options import as_names, settle
 from taskscope.data.remarks import WARNING_CODES

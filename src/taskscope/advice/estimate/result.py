@@ -4,25 +4,18 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import pandas as pd
 
 from taskscope.core.display import display
 from taskscope.core.errors import Notice
-from taskscope.core.plain import plain
-
-ESTIMATE_FORMAT = 1
-
-
-class Interval(NamedTuple):
-    value: float
-    low: float
-    high: float
+from taskscope.core.plain import Result
+from taskscope.core.verdicts import Interval
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Estimate:
+class Estimate(Result):
     """A mean, a rate or an effect for the target, with what its sources add.
 
     Attributes
@@ -85,13 +78,10 @@ class Estimate:
 
     def to_dict(self) -> dict[str, Any]:
         """Every field as plain data, with a list of records for each frame."""
-        content: dict[str, Any] = {"format": ESTIMATE_FORMAT}
-        for name, value in vars(self).items():
-            if isinstance(value, pd.DataFrame):
-                value = value.reset_index().to_dict("records")
-            content[name] = value._asdict() if isinstance(value, Interval) else value
-        del content["_controls"]
-        return dict(plain(content))
+        frames = {name: vars(self)[name] for name in ("sources", "sensitivity", "coverage")}
+        records = {name: one.reset_index().to_dict("records") for name, one in frames.items()}
+        intervals = {"alone": self.alone, "prior": self.prior}
+        return self._plain(**records, **{k: one and one._asdict() for k, one in intervals.items()})
 
     def __repr__(self) -> str:
         return display(self, "text")

@@ -15,7 +15,7 @@ import numpy as np
 from taskscope.advice.analysis import Analysis
 from taskscope.advice.decision.draws import bootstrap_draws
 from taskscope.advice.decision.engine import agreeing, judge, learning_curve, responses
-from taskscope.advice.decision.held_out import ClusterPredictions, HeldOutPredictions
+from taskscope.advice.decision.tables import ClusterPredictions, HeldOutPredictions
 from taskscope.advice.diagnostics.labels import find_reversed
 from taskscope.advice.estimator.fitting import EstimatorModel, Fitted, WeightedEstimator
 from taskscope.core.arrays import Array

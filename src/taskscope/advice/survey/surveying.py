@@ -21,11 +21,11 @@ from taskscope.advice.survey.validation import validate
 from taskscope.advice.uncertainty import shared_directions
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.blas import one_blas_thread
+from taskscope.core.checks import check_settings
 from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.core.parallel import run_jobs
 from taskscope.core.seeds import child, generator
-from taskscope.core.settings import check_settings
 from taskscope.data.tasks.loading import MIN_TARGET_ROWS
 from taskscope.data.tasks.request import TaskOptions
 from taskscope.engine.likelihoods.metrics import Metric, choose_metric

@@ -19,7 +19,6 @@ from taskscope.data.remarks import WARNING_CODES, counted
 from taskscope.data.tasks import labeling
 from taskscope.data.tasks.events import COMPETING, EVENT
 from taskscope.data.tasks.features import Part, read_features, read_numeric, untouched_features
-from taskscope.data.tasks.frequencies import is_cross_table, read_frequencies, repeated
 from taskscope.data.tasks.inputs import Input
 from taskscope.data.tasks.labeling import Coding
 from taskscope.data.tasks.labels import Given, Labels
@@ -27,7 +26,13 @@ from taskscope.data.tasks.missing import with_codes
 from taskscope.data.tasks.outcomes import Outcomes, read_outcomes, usable_rows
 from taskscope.data.tasks.request import COLUMN_OPTIONS, MIN_TARGET_ROWS, Request
 from taskscope.data.tasks.schema import infer_schema
-from taskscope.data.tasks.structure import read_groups, read_times
+from taskscope.data.tasks.structure import (
+    is_cross_table,
+    read_frequencies,
+    read_groups,
+    read_times,
+    repeated,
+)
 from taskscope.data.tasks.taskset import NUMERIC_FORMS, Column, Task, TaskSet
 
 __all__ = ["MIN_TARGET_ROWS", "Plan", "Request", "align_tasks", "load_tasks", "plan_tasks"]

@@ -1,13 +1,20 @@
-"""The columns that say whose a row is and when it was taken."""
+"""The columns that say whose a row is, when it was taken, and how many equal rows it stands for."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from taskscope.core.arrays import Array
 from taskscope.data.columns.table import Table
+from taskscope.data.tasks.outcomes import read_amounts
+from taskscope.data.tasks.taskset import Task
+
+MOST_ROWS = 50_000  # of one task; a larger total is scaled down, which only widens intervals
 
 
 def read_groups(tables: Sequence[Table], group: str) -> Array:
@@ -49,3 +56,38 @@ def times_in(table: Table, name: str, dated: bool) -> Array:
         )
         raise table.refusal(name, np.flatnonzero(table.cells(name).holds(strays)), rule)
     return np.where(np.isfinite(values), values, np.nan)
+
+
+def read_frequencies(tables: Sequence[Table], name: str) -> Array:
+    """A whole number for every input row. Each row of a table without the column counts once."""
+    if not any(table.find(name) for table in tables):
+        tables[0].require(name, "to take the frequencies from")
+    parts = []
+    for table in tables:
+        own = table.find(name)
+        parts.append(read_amounts(table, own, "frequencies") if own else np.ones(len(table.frame)))
+        if own and (wrong := np.flatnonzero(parts[-1] != np.round(parts[-1]))).size:
+            rule = "a frequency is a whole number of rows. For other weights use row_weight="
+            raise table.refusal(own, wrong, rule)
+    return np.concatenate(parts)
+
+
+def is_cross_table(task: Task) -> bool:
+    """Whether its weights can only be counts: they are whole, and its rows are most of the
+    combinations of a few values, each once. Single people would have repeated each other."""
+    weights = task.weights
+    if weights is None or len(weights) < 8 or (weights % 1).any() or not np.ptp(weights):
+        return False
+    cells = pd.concat([task.features, pd.Series(task.labels, name=0)], axis=1)
+    combinations = math.prod(cells.nunique(dropna=False).tolist())
+    return combinations <= 2 * len(cells) and not cells.duplicated().any()
+
+
+def repeated(task: Task, counts: Array) -> Task:
+    """The rows that the task's rows stand for."""
+    counts = counts * min(MOST_ROWS / max(counts.sum(), 1), 1)
+    copies = np.ceil(counts).astype(int)
+    if (copies != counts).any():
+        weights = counts / np.maximum(copies, 1)
+        task = replace(task, weights=weights if task.weights is None else weights * task.weights)
+    return task.take(np.repeat(np.arange(len(copies)), copies))

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.engine.likelihoods.base import Likelihood
-from taskscope.engine.likelihoods.bernoulli import Bernoulli
-from taskscope.engine.likelihoods.categorical import Categorical
+from taskscope.engine.likelihoods.categorical import Bernoulli, Categorical
 from taskscope.engine.likelihoods.log_link import Gamma, Poisson, Tweedie
 from taskscope.engine.likelihoods.normal import Normal
 from taskscope.engine.likelihoods.ordinal import Ordinal

@@ -13,6 +13,7 @@ from taskscope.core.arrays import Array
 from taskscope.data.tasks import Kind, Task, TaskSet
 
 Link = Literal["identity", "log", "logit"]
+_LEAST_CHANCE = 1e-4
 
 
 class Derivatives(NamedTuple):
@@ -137,16 +138,6 @@ class Likelihood(ABC):
         """Standard normals, transformed to the responses' covariance at unit dispersion."""
         return np.asarray(normals * np.sqrt(self.variance(means)))
 
-    def dispersion(self, labels: Array, means: Array, weights: Array) -> Array:
-        """Pearson's estimate from (..., rows, outputs) expected responses; 1 where it is known."""
-        if not self.has_dispersion:
-            return np.ones(means.shape[:-2])
-        responses = self.responses(labels)
-        squares = ((responses - means) ** 2 / self.variance(means))[..., 0] * self.precision(labels)
-        # Labels without noise must not divide by zero.
-        least = 1e-12 * responses.var() / self.variance(np.abs(responses).mean(axis=0) + 1e-30)[0]
-        return np.asarray(np.maximum(squares @ weights / weights.sum(), least + 1e-100))
-
     def from_estimator(self, predictions: Array) -> Array:
         """Responses, from an estimator's (rows, 1) numbers or (rows, classes) probabilities."""
         return predictions
@@ -164,3 +155,25 @@ class Likelihood(ABC):
         gap = float(np.diff(self.prediction(np.array([ours, theirs])))[0])
         size = np.format_float_positional(abs(gap), 3, fractional=False, trim="-")
         return f"has labels {size} {'higher' if gap > 0 else 'lower'} on average"
+
+
+@dataclass(frozen=True, eq=False)
+class Sequential(Likelihood):
+    """Responses say which thresholds a label passes. One function value moves all of the scores,
+    and the intercepts give them their shape."""
+
+    link = "logit"
+
+    def variance(self, means: Array) -> Array:
+        """S (1 - S), for the chance S of passing a threshold."""
+        return np.asarray(means * (1 - means))
+
+    def noise(self, means: Array, normals: Array) -> Array:
+        """Greenwood's construction of the covariance S_k (1 - S_j) for j <= k."""
+        means = self.restore(means)
+        steps = np.diff(1 / means, axis=-1, prepend=1.0)
+        return np.asarray(means * (np.sqrt(steps) * normals).cumsum(axis=-1))
+
+    def restore(self, values: Array) -> Array:
+        """The running minimum over the thresholds, kept away from 0 and 1."""
+        return np.minimum.accumulate(np.clip(values, _LEAST_CHANCE, 1 - _LEAST_CHANCE), axis=-1)

@@ -11,9 +11,8 @@ from scipy.special import expit, logit
 
 from taskscope.core.arrays import Array
 from taskscope.data.tasks import Task, TaskSet
-from taskscope.engine.likelihoods.base import Derivatives
-from taskscope.engine.likelihoods.bernoulli import bernoulli_log_density
-from taskscope.engine.likelihoods.sequential import Sequential
+from taskscope.engine.likelihoods.base import Derivatives, Sequential
+from taskscope.engine.likelihoods.categorical import bernoulli_log_density
 
 
 @dataclass(frozen=True, eq=False)

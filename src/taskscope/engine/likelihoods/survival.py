@@ -16,9 +16,8 @@ import numpy as np
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError, Notice
 from taskscope.data.tasks import Task, TaskSet
-from taskscope.engine.likelihoods.base import Derivatives
+from taskscope.engine.likelihoods.base import Derivatives, Sequential
 from taskscope.engine.likelihoods.concordance import concordance
-from taskscope.engine.likelihoods.sequential import Sequential
 
 _TIMES = 16  # at which curves are scored
 _EVENTS_PER_INTERVAL, _MOST_INTERVALS = 20, 8

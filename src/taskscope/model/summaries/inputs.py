@@ -79,11 +79,8 @@ def _informed(request: Request, fitted: Sequence[FittedSource]) -> Request:
     for source in ours:
         own, wanted = (_SORTS.get(str(one), "numbers") for one in (source.model.kind, kind))
         if own != wanted or (kind == "survival" and request.event is None):
-            remedy = (
-                "Name the column of events with event="
-                if own == wanted
-                else "Check label= and kind="
-            )
+            events = "Name the column of events with event="
+            remedy = events if own == wanted else "Check label= and kind="
             other = "" if own == wanted else f", but the labels here are {wanted}"
             raise InputError(f"{source.name!r} predicts {own}{other}. {remedy}.")
     stated: list[Any] = [getattr(source.model, "classes_", ()) for source in (*ours, *fitted)]

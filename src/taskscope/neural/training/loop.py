@@ -57,7 +57,6 @@ class Progress:
     model: nn.Module
     optimizer: Optimizer
     history: History
-    loss: float  # of the step or the epoch that has just ended
 
 
 Callback = Callable[[Progress], bool | None]
@@ -156,8 +155,8 @@ def train(
                 on_resume(run.history)
     history = run.history
 
-    def stops(callback: Callback | None, value: float) -> bool:
-        shown = Progress(model=model, optimizer=run.optimizer, history=history, loss=value)
+    def stops(callback: Callback | None) -> bool:
+        shown = Progress(model=model, optimizer=run.optimizer, history=history)
         return callback is not None and bool(callback(shown))
 
     def every_step() -> Generator[None]:
@@ -167,7 +166,7 @@ def train(
             with context.seeded(seed, len(history.train_loss), device=place):
                 for value in run.epoch(schedule):
                     losses.append(value)
-                    history.stopped_early = stops(on_step, value)
+                    history.stopped_early = stops(on_step)
                     yield
                     if history.stopped_early:
                         break
@@ -175,7 +174,7 @@ def train(
                 history.train_loss.append(sum(losses) / len(losses))
                 if score is not None:
                     history.stopped_early |= run.validate(score) >= (patience or math.inf)
-                history.stopped_early |= stops(on_epoch, history.train_loss[-1])
+                history.stopped_early |= stops(on_epoch)
             if checkpoint is not None:
                 file.write(**run.state())
 

@@ -16,7 +16,7 @@ from taskscope.core.plain import Result
 from taskscope.data.columns.reading import read_table
 from taskscope.data.options import ReadOptions, as_names
 from taskscope.planning.exploration.sites import Belief, area_of, as_sites, column
-from taskscope.theory.design.fields import Estimates, FieldPosterior
+from taskscope.theory.design.fields import Estimates
 from taskscope.theory.design.greedy import Design
 from taskscope.theory.design.routes import MOST_STOPS, Agent, plan_routes
 
@@ -78,7 +78,7 @@ class Plan(Result):
 
     def map(self, readings: Readings = None) -> pd.DataFrame:
         """A row for each site: `value`, `low` and `high`, or `class` and each `p_CLASS`."""
-        posteriors = self._posteriors(readings)
+        posteriors = self._belief.posteriors(self._known(readings))
         if None in posteriors:
             return pd.DataFrame(self._columns(posteriors[None].values()))
         shares = pd.DataFrame({label: one.values().mean for label, one in posteriors.items()})
@@ -113,9 +113,6 @@ class Plan(Result):
     def _known(self, readings: Readings) -> dict[int, Any]:
         new = {} if readings is None else self._belief.sites.checked_readings(readings)
         return self.readings | new
-
-    def _posteriors(self, readings: Readings) -> dict[str | None, FieldPosterior]:
-        return self._belief.posteriors(self._known(readings))
 
     def _columns(self, found: Estimates) -> dict[str, Array]:
         low, high = found.interval(self.confidence)

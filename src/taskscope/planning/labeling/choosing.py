@@ -12,9 +12,9 @@ import numpy as np
 from taskscope.core import checks
 from taskscope.core.arrays import Array
 from taskscope.core.blas import one_blas_thread
+from taskscope.core.checks import check_settings
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.seeds import child, generator
-from taskscope.core.settings import check_settings
 from taskscope.data.columns.table import Table
 from taskscope.data.remarks import counted
 from taskscope.data.tasks import Task, TaskSet

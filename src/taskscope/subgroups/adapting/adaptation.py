@@ -10,10 +10,9 @@ import numpy as np
 
 from taskscope.advice.advising import advise
 from taskscope.advice.decision.advice import Advice
-from taskscope.core.checks import choice
+from taskscope.core.checks import check_settings, choice
 from taskscope.core.errors import InputError, suggest
 from taskscope.core.plain import Result
-from taskscope.core.settings import check_settings
 from taskscope.core.verdicts import Interval
 from taskscope.data.names import distinct_names, match_names
 from taskscope.data.options import DataOptions, settle

@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 
 from taskscope.advice.preparation.leakage import label_leaks
-from taskscope.core.checks import choice, count
+from taskscope.core.checks import check_settings, choice, count
 from taskscope.core.errors import InputError, Notice, suggest
-from taskscope.core.settings import check_settings
 from taskscope.data.encoding import Encoder
 from taskscope.data.options import DataOptions, as_names, settle
 from taskscope.data.remarks import WARNING_CODES

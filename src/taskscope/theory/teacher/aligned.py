@@ -18,7 +18,7 @@ from taskscope.core.arrays import Array
 from taskscope.core.checks import count, number, numbers, per_task
 from taskscope.core.errors import InputError
 from taskscope.core.plain import Result
-from taskscope.theory.teacher.layers import checked_times, descend
+from taskscope.theory.teacher.flow import checked_times, descend
 from taskscope.theory.teacher.softmax import softmax
 
 

@@ -33,13 +33,8 @@ def _from_format_2(old: Document) -> Document:
         node: Document, weights: Any, link: str = "identity", floor: Any = None
     ) -> Document:
         trees.append(node)
-        return {
-            "kind": "trees",
-            "weights": weights,
-            "trees": len(trees) - 1,
-            "link": link,
-            "floor": floor,
-        }
+        place = len(trees) - 1
+        return {"kind": "trees", "weights": weights, "trees": place, "link": link, "floor": floor}
 
     def terms(function: Document) -> Iterator[Document]:
         for expert in function["experts"]:

@@ -6,7 +6,7 @@ from taskscope.advice.evaluating import Evaluation
 from taskscope.report.cells import Badge, Rows
 from taskscope.report.numbers import count, number, span
 from taskscope.report.page import Page, as_text
-from taskscope.report.pages.advice import card, card_charts
+from taskscope.report.pages.advice import card
 from taskscope.report.pages.advice.advice_words import score_scale
 from taskscope.report.terminal import shorten
 
@@ -24,7 +24,7 @@ def page(result: Evaluation) -> Page:
     page.warnings(result.warnings)
     caption = "Beneath each value is its interval. The trivial model is the new rows' own mean."
     card.metrics(page.section("Scores"), result.card, caption)
-    card_charts.checks(page, result, result.card)
+    card.checks(page, result, result.card)
     rows: Rows = []
     for one in result.shift.head(_MOST_COLUMNS).itertuples():
         flag = Badge("shifted", "caution") if one.shifted else ""
