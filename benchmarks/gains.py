@@ -7,7 +7,7 @@ gives the claim for all sources and for one. A true gain is that over a call wit
 200 test rows or more, and is covered within its own standard error. Simulated sites that differ
 are added, since real sources nearly always gain. The fit minimizes the absolute error plus the
 interval score (Gneiting and Raftery, 2007), each in units of the claim's error, plus the Brier
-score of the chance. Truths count as covered too easily, so the score is that of 96% intervals.
+score of the chance; the overall gain counts twice. Truths count as covered too easily, so the score is that of 96% intervals.
 """
 
 from __future__ import annotations
@@ -99,7 +99,7 @@ def fit(rows: pd.DataFrame) -> Calibration:
         gain, low, high = logs(said)
         misses = np.maximum(low - most, 0) + np.maximum(least - high, 0)
         errors = (np.abs(gain - true) + 0.02 * (high - low) + misses) / unit
-        return np.mean(errors + 2 * (chance - helped) ** 2)
+        return np.average(errors + 2 * (chance - helped) ** 2, weights=1 + (rows["of"] == "all"))
 
     found = minimize(score, astuple(Calibration()), method="L-BFGS-B", options={"eps": 1e-3})
     return Calibration(*np.abs(found.x).round(2).tolist())
