@@ -73,7 +73,7 @@ def measure(case: Case) -> list[dict]:
     held, alone = advising.engine_predictions(*spy.call_args.args), losses_with()
     k = _rng(case.key).integers(len(advice.sources))
     claims = held.gains.claims(np.array([held.advised, held.with_each[k]]), held.gains.alone[None])
-    rows = pd.DataFrame(vars(claims)).assign(of=["all", "one"], **known)
+    rows = pd.DataFrame(vars(claims) | {"best": claims.best[0]}).assign(of=["all", "one"], **known)
     for row, own in enumerate([losses, losses_with(advice.sources.index[k])]):
         ratio = own.mean() / alone.mean()
         error = (own - ratio * alone).std() / alone.mean() / np.sqrt(len(own))
