@@ -39,7 +39,7 @@ class Claims:
 
 @dataclass(frozen=True)
 class Calibration:
-    """The defaults were fitted to true gains by `python -m benchmarks gains`."""
+    """The defaults were fitted to true gains, as `python -m benchmarks gains` does it."""
 
     final: float = 0.67
     trust: float = 0.16  # in the labels, where they are more precise than the claim

@@ -121,11 +121,7 @@ def final_factor(fitted: Fitted, others: Rows | None) -> float:
     the rows nearest to the target's, which count less if they are further off than its own.
     """
     target, mean = fitted.target, fitted.target.likelihood.mean
-    if (
-        not others
-        or target.times is not None
-        or (target.rows.external is None) != (others.external is None)
-    ):
+    if not others or (target.rows.external is None) != (others.external is None):
         return 1.0
     own = target.rows[spaced(len(target), _STAND_INS)]
     others = others[spaced(len(others), _CANDIDATES)]

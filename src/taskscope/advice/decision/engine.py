@@ -37,7 +37,8 @@ def judge(
     metric = metric.by_fold(np.bincount(folds[some]).tolist())
     alone = responses(fitted, fitted.alone[some])
     draws, final = posterior_draws(fitted, some, seed), final_factor(fitted, others)
-    return GainEstimator(metric, draws, alone, confidence, Calibration(), final)
+    shaped = fitted.target.likelihood.intercepts > fitted.target.likelihood.width
+    return GainEstimator(metric, draws, alone, confidence, Calibration(), final, shaped)
 
 
 def responses(fitted: Fitted, scores: Array) -> Array:

@@ -32,6 +32,8 @@ class GainEstimator:
     calibration: Calibration | None = None  # None takes the draws at their word
     # For our own model, whose subsets are approximate: the last fit's gain over that of the folds.
     final: float | None = None
+    # Whether the draws lack a part of the model's error: a user's learner's, or the baseline's.
+    partial: bool = False
 
     def relative_loss(self, predictions: Array) -> Array:
         """Expected loss over that of the target alone, for predictions of any leading shape."""
@@ -75,7 +77,8 @@ class GainEstimator:
         best, final = value, 1.0
         if self.final is not None and np.array_equal(over, self.alone[None]):
             best, final = ratios(labels.expected, labels.expected.means)[:, 0], self.final
-        return Claims(value, error, *shown, best, final, labels.leverage, labels.groups)
+        leverage = labels.leverage + self.partial * error
+        return Claims(value, error, *shown, best, final, leverage, labels.groups)
 
     def scores(self, predictions: Array) -> Array:
         """(predictors, 3): the metric on the labels as they are, with low and high."""

@@ -83,7 +83,7 @@ def estimator_predictions(
     alone = np.concatenate(list(map(respond, advised, folds)))
     joint = held_out([weights] * len(folds))
     gains = judge(analysis.fitted, metric, confidence, seed, np.arange(len(alone)), None)
-    gains = replace(gains, alone=alone, final=None)
+    gains = replace(gains, alone=alone, final=None, partial=True)
 
     def varied(k: int) -> Array:
         options = [np.where(each == k, weight, weights) for weight in WEIGHTS]
