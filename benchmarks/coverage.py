@@ -3,8 +3,8 @@
     python -m benchmarks --write coverage
 
 Each draw is a target of 60 rows and three sources of 200, whose slopes differ a little. The true
-gain is over a call without sources, on 3,000 new rows. The calibration's constants saw none of these
-cases.
+gain is over a call without sources, on 3,000 new rows. The calibration's constants saw none of
+these cases.
 """
 
 from multiprocessing import Pool

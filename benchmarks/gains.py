@@ -7,7 +7,8 @@ gives the claim for all sources and for one. A true gain is that over a call wit
 200 test rows or more, and is covered within its own standard error. Simulated sites that differ
 are added, since real sources nearly always gain. The fit minimizes the absolute error plus the
 interval score (Gneiting and Raftery, 2007), each in units of the claim's error, plus the Brier
-score of the chance; the overall gain counts twice. Truths count as covered too easily, so the score is that of 96% intervals.
+score of the chance; the overall gain counts twice. Truths count as covered too easily, so the
+score is that of 96% intervals.
 """
 
 from __future__ import annotations
