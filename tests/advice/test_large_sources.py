@@ -13,7 +13,7 @@ from taskscope.data.formats import files, parquet
 from taskscope.data.tasks import sampling, streaming
 from taskscope.data.tasks.loading import load_tasks
 from taskscope.engine.laplace import Block, Sums
-from taskscope.engine.sources import Summing
+from taskscope.engine.summing import Summing
 from tests.advice.made import SLOPES, shuffled, squared_error, table
 
 ROLES = {"label": "y", "task": "site", "target": "bern"}

@@ -14,13 +14,15 @@ from taskscope.core.arrays import Array
 from taskscope.core.errors import Notice
 from taskscope.core.parallel import run_jobs
 from taskscope.core.seeds import Seed, child
+from taskscope.engine.bagging import with_trees
 from taskscope.engine.fitting import Fitted, fit_target
 from taskscope.engine.folds import Fold, make_folds
 from taskscope.engine.prior import Known, Prior
 from taskscope.engine.rows import Rows
 from taskscope.engine.sample import Sample, spaced
-from taskscope.engine.sources import Sources, Summing, fit_sources, with_trees
+from taskscope.engine.sources import Sources, fit_sources
 from taskscope.engine.subsets import Pieces
+from taskscope.engine.summing import Summing
 from taskscope.engine.terms import External, Predictor
 from taskscope.model.model import AveragedModel
 
@@ -126,6 +128,7 @@ def analyze(
     """Without `validate`, no row of the target is held out but by the given `folds`."""
     target, tables = problem.target, problem.tables
     folds = make_folds(target, tables, seed=child(seed, "folds")) if validate else folds
+    indexed = bool(folds) and all(fold.allows_all for fold in folds)  # no source row is held out
     streams, warnings = [StreamedRows() for _ in tables], list[Notice]()
 
     def streamed(main: Sources, places: list[int]) -> Sources:
@@ -143,7 +146,6 @@ def analyze(
         def fit(places: list[int]) -> Sources:
             own = [tables[k] for k in places]
             wanted = float(target.responses.var()) if places is main and len(target) >= 5 else 0.0
-            indexed = bool(folds) and all(fold.allows_all for fold in folds)
             find = partial(
                 fit_sources,
                 own,

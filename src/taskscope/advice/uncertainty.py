@@ -11,7 +11,7 @@ from taskscope.advice.analysis import Analysis
 from taskscope.core.arrays import Array
 from taskscope.engine.basis import leading_axes
 from taskscope.engine.fitting import Fit
-from taskscope.engine.laplace import root_of, solve_root
+from taskscope.engine.laplace import root_of, solve_both, solve_root
 from taskscope.engine.rows import Rows
 from taskscope.engine.sample import spaced
 from taskscope.engine.sources import Sources
@@ -34,7 +34,7 @@ def target_posterior(analysis: Analysis, *, alone: bool) -> Posterior:
     R = average.given.block.whiten(average.prior_root(average.given.features, average.functions[0]))
     if len(R) > R.shape[1]:
         L = root_of(R.T @ R)
-        pulled = solve_root(L, solve_root(L, X.T), transposed=True)
+        pulled = solve_both(L, X.T)
     else:
         half = solve_root(root_of(R @ R.T), R)
         pulled = X.T - half.T @ (half @ X.T)

@@ -329,3 +329,8 @@ def solve_root(root: Array, values: Array, *, transposed: bool = False) -> Array
     if not (len(root) and values.size):
         return values
     return np.asarray(lapack.dtrtrs(root, values, lower=True, trans=int(transposed))[0])
+
+
+def solve_both(root: Array, values: Array) -> Array:
+    """(L L')^-1 values."""
+    return np.asarray(lapack.dpotrs(root, values, lower=True)[0]) if values.size else values

@@ -16,12 +16,13 @@ import numpy as np
 
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.seeds import Seed
+from taskscope.engine.bagging import with_trees
 from taskscope.engine.basis import kernel_columns
 from taskscope.engine.laplace import product, solve_root
 from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.rows import Rows
 from taskscope.engine.sample import spaced
-from taskscope.engine.sources import Sources, with_trees
+from taskscope.engine.sources import Sources
 from taskscope.engine.target import Covariances, Stories
 from taskscope.engine.terms import External, ScoreFunction
 

@@ -14,12 +14,10 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from scipy.linalg import lapack
 
 from taskscope.core.arrays import Array, Mask, slices
 from taskscope.core.seeds import Seed, generator
 from taskscope.engine.basis import RANK, Basis, kernel_columns, leading_axes
-from taskscope.engine.booster import Booster, blend, can_boost
 from taskscope.engine.hyperparameters import default_kernel, learn_kernel
 from taskscope.engine.laplace import (
     Block,
@@ -28,22 +26,18 @@ from taskscope.engine.laplace import (
     Sums,
     fit_intercepts,
     fit_shapes,
-    gram_of,
     laplace,
     product,
     root_of,
+    solve_both,
     solve_root,
 )
 from taskscope.engine.relations import Relations, relate
 from taskscope.engine.rows import Rows
 from taskscope.engine.sample import Sample, spaced
-from taskscope.engine.terms import Forest, ScoreFunction
-from taskscope.engine.trees import Trees
+from taskscope.engine.terms import ScoreFunction
 
 SHAPE_SPREAD = 0.3  # of a task's single intercepts around the others', for grades and hazards
-_BAGS, _ROWS_FOR_ONE_BAG = 4, 20_000
-# Of the later bags: their mean bears more fitting than the first, which set the rounds.
-_HASTE = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,12 +103,14 @@ class Posterior:
         relations = self.tasks.relations
         seen = list(zip(self.blocks, self.roots, self.observations(values), strict=True))
         b, recoding = relations.loading[:, None, None], relations.recoding
-        pulls = np.array([block.root.T @ _solved(L, c) for block, L, c in seen])
+        pulls = np.array([block.root.T @ solve_both(L, c) for block, L, c in seen])
         pulls = self.shared[:, None] * (b * pulls @ recoding.swapaxes(1, 2))
         summed = [pulls[members].sum(axis=0) for members in self.members]
-        w = self.shared[:, None] * np.array(list(map(_solved, self.precisions, summed)))
+        w = self.shared[:, None] * np.array(list(map(solve_both, self.precisions, summed)))
         expected = b * w[relations.cluster] @ recoding
-        rest = [k.root.T @ _solved(L, c - k.root @ expected[t]) for t, (k, L, c) in enumerate(seen)]
+        rest = [
+            k.root.T @ solve_both(L, c - k.root @ expected[t]) for t, (k, L, c) in enumerate(seen)
+        ]
         return w, self.own[:, :, None] * np.array(rest)
 
     def totals(self, w: Array, v: Array) -> Array:
@@ -206,7 +202,7 @@ class Sources:
         units = self.tasks.relations.unit[:, None] * posterior.shared
         for t, (c, scale) in enumerate(zip(self._observations, units, strict=True)):
             R = posterior.whitened(t) * scale
-            found.append(scale[:, None] * (R.T @ _solved(root_of(R @ R.T), c)))
+            found.append(scale[:, None] * (R.T @ solve_both(root_of(R @ R.T), c)))
         return np.array(found)
 
     @cached_property
@@ -218,7 +214,7 @@ class Sources:
             R = relations.loading[t] * posterior.whitened(t)
             half = solve_root(L, (R * posterior.shared).T)
             rest = c @ relations.recoding[t].T - R @ w
-            pull = half @ _solved(root_of(-half.T @ half + 1e-9 * np.eye(len(R))), rest)
+            pull = half @ solve_both(root_of(-half.T @ half + 1e-9 * np.eye(len(R))), rest)
             without = w - posterior.shared[:, None] * solve_root(L, pull, transposed=True)
             found.append(without if len(posterior.members[relations.cluster[t]]) > 1 else 0 * w)
         return np.array(found)
@@ -228,10 +224,6 @@ class Sources:
         """L^-1 c of each task."""
         posterior = self.posterior
         return list(map(solve_root, posterior.roots, posterior.observations(self.sites.values)))
-
-
-def _solved(root: Array, values: Array) -> Array:
-    return np.asarray(lapack.dpotrs(root, values, lower=True)[0]) if values.size else values
 
 
 def fit_sources(
@@ -311,101 +303,3 @@ def fit_sources(
     common = intercepts.mean(axis=0) + common[0]
     shapes = fit_shapes(Observed.of(sample, common), found.values, SHAPE_SPREAD, owners)
     return Sources.of(replace(tasks, intercepts=common + shapes), found.values, 2)
-
-
-@dataclass(frozen=True, eq=False)
-class Reserve:
-    """Further rows for the trees, with each one's scores but for the shared function."""
-
-    X: Array
-    observed: Observed
-    loadings: Array
-
-
-@dataclass(frozen=True, eq=False)
-class Summing:
-    """Reduces further rows of one task to sums, at the mode that its first rows gave."""
-
-    basis: Basis
-    theta: Array
-    own: Array
-    intercepts: Array
-    noise: float
-    loading: float
-
-    @staticmethod
-    def each(found: Sources) -> list[Summing]:
-        tasks, totals = found.tasks, found.posterior.totals(found.shared, found.own)
-        noises = tasks.basis.kernel.noise * tasks.relations.noise
-        parts = totals, found.own, tasks.intercepts, noises, tasks.relations.following
-        return [Summing(tasks.basis, *own) for own in zip(*parts, strict=True)]
-
-    def __call__(self, sample: Sample, reserved: Array) -> tuple[Sums, Reserve]:
-        X = self.basis.features(kernel_columns(sample.rows), single=True)
-        sample = replace(sample, weights=sample.weights / self.noise)
-        observed = Observed.of(sample, self.intercepts)
-        sites = observed.sites(product(X, self.theta))
-        kept = observed[reserved].shifted(product(X[reserved], self.own))
-        cross = product(X.T, sites.precision[:, None] * sites.values)
-        X *= np.sqrt(sites.precision).astype(X.dtype)[:, None]
-        loadings = np.full(len(reserved), self.loading)
-        return Sums(gram_of(X), cross), Reserve(sample.rows.for_trees[reserved], kept, loadings)
-
-
-def with_trees(
-    found: Sources,
-    seed: Seed,
-    *,
-    reserve: Sequence[Reserve] = (),
-    like: Sources | None = None,
-    every_bag: bool = False,
-) -> Sources:
-    """Boost the first cluster's function afresh, beside each task's own deviation.
-
-    The trees' share is fitted on a quarter of the rows, which both they and the process hold out.
-    The other quarters then take turns. With `like`, share and rounds are taken from there.
-    With `every_bag` they do so however many the rows are, and give the values `unseen`.
-    """
-    tasks, rng = found.tasks, generator(seed)
-    sample, b = tasks.sample, tasks.relations.following[tasks.owners]
-    rows = np.flatnonzero(b * (sample.weights > 1e-9))
-    grown_on = len(rows) - len(rows) // _BAGS
-    if not (grown_on and like.trees if like else can_boost(sample, grown_on)):
-        return found
-    units = np.arange(len(b)) if sample.groups is None else sample.groups
-    units = np.unique(units, return_inverse=True)[1]
-    bags = (rng.permutation(units.max() + 1) % _BAGS)[units]
-    test = np.flatnonzero(bags[rows] == 0)
-    if not like and not 0 < len(test) < len(rows):
-        return found
-    blind = found if like else found.given(bags != 0)
-    smooth = product(tasks.features, blind.shared[0])[rows]
-    center = np.average(smooth, axis=0, weights=found.sites.precision[rows])
-    observed = tasks.observed.shifted(blind.posterior.values(blind.own))[rows]
-    parts = [Reserve(sample.rows.for_trees[rows], observed, b[rows]), *reserve]
-    b = np.concatenate([part.loadings for part in parts])
-    joined = (
-        np.concatenate([getattr(p.observed, k) for p in parts])
-        for k in ("labels", "weights", "offset")
-    )
-    observed = Observed(sample.likelihood, *joined).shifted(b[:, None] * center)
-    booster = Booster(np.concatenate([part.X for part in parts]), int(rng.integers(2**30)))
-    quarters, bags = bags, np.r_[bags[rows], np.full(len(b) - len(rows), -1)]
-    if like:
-        grown, share = [booster.grow(observed, b != 0, test[:0], like.rounds, b)], like.share
-    else:
-        grown = [booster.grow(observed, bags != 0, test, None, b)]
-        ends = [b[test, None] * one for one in (smooth[test] - center, grown[0].values)]
-        share = float(blend(observed[test], ends, [1.5, 0.5])[0, 1])
-        if share < 0.1 or not grown[0].rounds:  # not worth the time to grow and to evaluate
-            return found
-        others = range(1, _BAGS if every_bag or len(b) < _ROWS_FOR_ONE_BAG else 1)
-        rounds = grown[0].rounds
-        grown += [booster.grow(observed, bags != k, test[:0], rounds, b, _HASTE) for k in others]
-    forest = Forest(np.eye(len(center)), Trees.mean([one.trees for one in grown]))
-    unseen = np.tile(center, (len(sample), 1)) if every_bag else None
-    for k, one in enumerate(grown):
-        if unseen is not None:
-            unseen[quarters == k] += one.trees.predict(sample.rows.for_trees[quarters == k])
-    trees = ScoreFunction(center, (forest,))
-    return replace(found, trees=trees, share=share, rounds=grown[0].rounds, unseen=unseen)

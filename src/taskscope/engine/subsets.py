@@ -24,7 +24,7 @@ from taskscope.core.arrays import Array, slices
 from taskscope.core.seeds import Seed, generator
 from taskscope.engine.basis import kernel_columns, leading_axes
 from taskscope.engine.fitting import Fit, Fitted
-from taskscope.engine.laplace import product, root_of, solve_root
+from taskscope.engine.laplace import product, root_of, solve_both, solve_root
 from taskscope.engine.prior import Design, Prior
 from taskscope.engine.rows import Rows
 from taskscope.engine.sample import spaced
@@ -263,7 +263,7 @@ def stacked_posterior(
     R, c = (np.concatenate(one) for one in zip(*blocks, strict=True))
     R *= scale
     root = root_of(R.T @ R)
-    mean = scale[:, None] * solve_root(root, solve_root(root, R.T @ c), transposed=True)
+    mean = scale[:, None] * solve_both(root, R.T @ c)
     return mean, (root, scale)
 
 

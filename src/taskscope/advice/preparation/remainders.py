@@ -18,10 +18,11 @@ from taskscope.data.encoding import Encoded, Encoder
 from taskscope.data.remarks import counted
 from taskscope.data.tasks import Remainder
 from taskscope.data.tasks.sampling import drawn
+from taskscope.engine.bagging import Reserve
 from taskscope.engine.laplace import Sums
 from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.sample import Sample
-from taskscope.engine.sources import Reserve, Summing
+from taskscope.engine.summing import Summing
 from taskscope.model.scaling import Scaler
 
 _ROWS_AT_ONCE = 25_000
