@@ -9,7 +9,7 @@ import taskscope as ts
 from taskscope.report.numbers import compact, number
 from taskscope.report.pages.advice.advice import summary
 from taskscope.report.pages.advice.advice_words import action_badge, gain_range
-from taskscope.report.writing import html
+from taskscope.report.writing import html, rendered
 from tests.cli.tables import sites
 from tests.report import made_up_advice as made_up
 from tests.report.browser import open_page
@@ -219,7 +219,7 @@ def test_the_summary_opens_with_the_recommendation_and_is_the_repr():
     assert lines[0] == advice.recommendation
     assert "leeds 300 use 0.5 >99% +22% +14% to +30% helps" in " ".join(repr(advice).split())
     assert lines[-1] == "warning: The labels of 'york' run the wrong way."
-    assert "warning" not in summary(advice, warnings=False)
+    assert "warning" not in rendered(advice, "text", warnings=False)
 
 
 def test_the_summary_stays_short_and_free_of_control_codes():

@@ -87,7 +87,7 @@ def emit(
     if json:
         show(saved.read_text().rstrip() if saved else _json_text(result))
     else:
-        show(summary or rendered(result, "text"))
+        show(summary or rendered(result, "text", warnings=False))
     warn(getattr(result, "warnings", ()) if warnings is None else warnings)
     warn(notes, kind="note")
     if out is not None:

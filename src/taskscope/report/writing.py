@@ -16,7 +16,7 @@ from taskscope.core.errors import InputError
 from taskscope.report.cells import text_of
 from taskscope.report.page import Page
 from taskscope.report.spreadsheet import csv_text
-from taskscope.report.terminal import attributed, printable
+from taskscope.report.terminal import attributed, notices, printable
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -32,13 +32,14 @@ def html(result: object) -> str:
     return rendered(result, "html")
 
 
-def rendered(result: object, form: Form) -> str:
-    """`result` in that form, by its module of `pages`."""
+def rendered(result: object, form: Form, *, warnings: bool = True) -> str:
+    """`result` in that form, by its module of `pages`. Text ends with its `warnings`."""
     if form == "csv":
         return csv_text(result)
     module = page_module(result)
     if form == "text":
-        return str(getattr(module, "summary", module.page)(result))
+        lines = "\n".join(notices(getattr(result, "warnings", ()) if warnings else ()))
+        return f"{getattr(module, 'summary', module.page)(result)}\n\n{lines}".rstrip("\n")
     if form == "notebook":
         return render(module.overview(result), fragment=True)
     return render(module.page(result))

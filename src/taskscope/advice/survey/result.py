@@ -13,6 +13,7 @@ import pandas as pd
 from taskscope.advice.disclosure.cohort import Cohort
 from taskscope.advice.survey.validation import Validation
 from taskscope.core.arrays import Array
+from taskscope.core.display import display
 from taskscope.core.errors import Notice
 from taskscope.core.plain import plain
 from taskscope.model.model import AveragedModel
@@ -22,7 +23,7 @@ _UNLIKE = 0.7  # a distance: so unlike a source can only show which columns matt
 _MATRICES = ("gains", "low", "high", "chance", "reversed", "distances")
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Survey:
     """One model for every task, and what each task gains from every other. Each matrix has a row
     per target and a column per source, in the order of `tasks`.
@@ -63,20 +64,20 @@ class Survey:
     confidence: float
     margin: float
     groups: tuple[tuple[str, ...], ...] = ()
-    gains: pd.DataFrame = field(repr=False)
-    low: pd.DataFrame = field(repr=False)
-    high: pd.DataFrame = field(repr=False)
-    chance: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
-    reversed: pd.DataFrame = field(repr=False)
-    tasks: pd.DataFrame = field(repr=False)
-    distances: pd.DataFrame = field(repr=False)
-    model: AveragedModel = field(repr=False)
-    validation: Validation = field(repr=False)
-    tree: Array = field(default_factory=lambda: np.zeros((0, 4)), repr=False)
-    explained_stress: float = field(default=np.nan, repr=False)
+    gains: pd.DataFrame
+    low: pd.DataFrame
+    high: pd.DataFrame
+    chance: pd.DataFrame = field(default_factory=pd.DataFrame)
+    reversed: pd.DataFrame
+    tasks: pd.DataFrame
+    distances: pd.DataFrame
+    model: AveragedModel
+    validation: Validation
+    tree: Array = field(default_factory=lambda: np.zeros((0, 4)))
+    explained_stress: float = np.nan
     warnings: tuple[Notice, ...]
-    notes: tuple[Notice, ...] = field(repr=False)
-    _cohort: Cohort | None = field(default=None, repr=False)
+    notes: tuple[Notice, ...]
+    _cohort: Cohort | None = None
 
     @property
     def helps(self) -> pd.DataFrame:
@@ -112,3 +113,6 @@ class Survey:
         from taskscope.advice.folder import save_survey
 
         return save_survey(self, folder, shareable=shareable, min_rows=min_rows)
+
+    def __repr__(self) -> str:
+        return display(self, "text")

@@ -96,12 +96,8 @@ def hand_over(
     shareable: bool = False,
 ) -> None:
     """Print the advice, and say where its files are."""
-    from taskscope.report.pages.advice.advice import summary
-
     saved = out / "advice.json" if out and shareable else None
-    emit(
-        advice, None, json, summary=summary(advice, warnings=False), notes=advice.notes, saved=saved
-    )
+    emit(advice, None, json, notes=advice.notes, saved=saved)
     if weights is not None:
         tell(f"Wrote {weights}")
     if out is not None:

@@ -72,7 +72,7 @@ def mixture(
     if ask:
         search.ask(ask)
     plan = search.advise(confidence=confidence, margin=margin)
-    emit(plan, out, json, warnings=unfinished, notes=notes)
+    emit(plan, out, json, warnings=(*plan.warnings, *unfinished), notes=notes)
 
 
 def _numbers(entries: Sequence[str], plain: Collection[str]) -> dict[str, float]:

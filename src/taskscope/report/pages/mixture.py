@@ -7,7 +7,7 @@ from taskscope.report.cells import VERDICT_TONES, Cell, Noted, Rows, Scale, verd
 from taskscope.report.charts import MUTED, Axes
 from taskscope.report.numbers import count, number, percent, span
 from taskscope.report.page import Page
-from taskscope.report.terminal import notices, shorten, wrap
+from taskscope.report.terminal import shorten, wrap
 
 _MEANING = (
     "A corpus's gain is the fall in loss from having it at its share, or if it is left out at an "
@@ -46,7 +46,6 @@ def page(plan: MixturePlan) -> Page:
         header = ["corpus", *(f"next {place + 1}" for place in range(len(plan.proposals)))]
         rows = [[name, *map(percent, plan.proposals[name])] for name in corpora.index]
         page.section("What to try next").table(header, rows, printed=True)
-    page.print(*notices(plan.warnings))
     return page
 
 

@@ -15,7 +15,7 @@ from taskscope.report.page import Page
 from taskscope.report.pages.advice import advice_sources as sources
 from taskscope.report.pages.advice import advice_words as words
 from taskscope.report.pages.advice import card, forecast
-from taskscope.report.terminal import notices, shorten, some_names, table, wrap
+from taskscope.report.terminal import shorten, some_names, table, wrap
 
 _MOST_SOURCES, _MOST_SHIFTS = 8, 6
 # The metrics that are easiest to picture, in order. All but the shares have the label's units.
@@ -72,7 +72,7 @@ def overview(advice: Advice) -> Page:
     return page
 
 
-def summary(advice: Advice, *, warnings: bool = True) -> str:
+def summary(advice: Advice) -> str:
     """The first screen as text."""
     page = Page("", advice.recommendation)
     page.print(*(wrap("{}: {} ({})".format(*figure)) for figure in _key_figures(advice)))
@@ -82,7 +82,6 @@ def summary(advice: Advice, *, warnings: bool = True) -> str:
         page.print(
             forecast.summary(advice.forecast, words.score_scale(advice.metric, advice.model))
         )
-    page.print(*notices(advice.warnings if warnings else ()))
     return str(page)
 
 

@@ -16,7 +16,7 @@ from taskscope.report.pages.advice.advice_words import score_scale
 from taskscope.report.pages.advice.card import named
 from taskscope.report.terminal import shorten, wrap
 
-_MOST_UNFOLDED, _MOST_IN_TERMINAL, _MOST_NAMED = 30, 20, 8
+_MOST_UNFOLDED, _MOST_IN_TERMINAL, _MOST_NAMED = 30, 10, 8
 _TOGETHER = (
     "Groups are branches of the tree whose two halves gain from each other. The mean gain is that "
     "from one other member; gains from several sources do not add up."
@@ -119,8 +119,9 @@ def _sites(page: Page, result: Survey) -> None:
     page.table(header, rows[:_MOST_UNFOLDED], caption)
     page.folded(count(len(rest), "more task")).table(header, rest)
     more = len(rows) - _MOST_IN_TERMINAL
-    brief = as_text([*header[:3], Noted("gain", "interval")], rows[:_MOST_IN_TERMINAL])
-    page.print(brief, f"... and {count(more, 'more task')} in the report." * (more > 0))
+    largest = sorted(np.argsort(-tasks["rows"].to_numpy(), kind="stable")[:_MOST_IN_TERMINAL])
+    brief = as_text([*header[:3], Noted("gain", "interval")], [rows[k] for k in largest])
+    page.print(brief, f"... and {count(more, 'smaller task')} in the report." * (more > 0))
 
 
 def _validation(page: Page, result: Survey) -> None:

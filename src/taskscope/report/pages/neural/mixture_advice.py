@@ -10,7 +10,7 @@ from taskscope.report.numbers import MISSING, chance_text, count, gain, number, 
 from taskscope.report.page import Page, as_text
 from taskscope.report.pages.advice import advice_words as words
 from taskscope.report.pages.advice import card
-from taskscope.report.terminal import notices, shorten, wrap
+from taskscope.report.terminal import shorten, wrap
 
 _MOST_SOURCES = 12
 _METHOD = (
@@ -80,7 +80,6 @@ def overview(advice: MixtureAdvice) -> Page:
     losses = ", ".join(f"{name} {number(loss)}" for name, loss in advice.scores["value"].items())
     trained = f"The advised model was trained for {count(advice.steps, 'step')}."
     page.print(wrap(f"{words.capitalized(held_out)}: {losses}. {trained} {meaning}"))
-    page.print(*notices(advice.warnings))
     return page
 
 
