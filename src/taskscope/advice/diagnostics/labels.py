@@ -40,7 +40,8 @@ def find_reversed(analysis: Analysis, k: int = -1) -> Mask:
         factors = factors[reliance(fit)[0][: len(relations.cluster)]]
         factors = np.where(relations.cluster, 0, factors)
         turned = relations.recoded if likelihood.width > 1 else relations.recoded != (factors < 0)
-        found[prior.places[: len(factors)]] = turned & (np.abs(factors) > 0.3)
+        sure = relations.loading > 0.5 * relations.unit  # doubt of the sign shrinks a loading
+        found[prior.places[: len(factors)]] = turned & sure & (np.abs(factors) > 0.3)
     rows = fit.train[spaced(len(fit.train), 2000)]
     if not target[rows].varies:
         return found
@@ -52,7 +53,7 @@ def find_reversed(analysis: Analysis, k: int = -1) -> Mask:
         moved, codings = len(recoding) - recoding.trace(), math.lgamma(likelihood.width + 1)
         odds = len(Y) * likelihood.degrees * (recoded**2 - max(as_given, 0) ** 2) / 2 - codings
         rescued = recoded > 0 and as_given < recoded * (0.85 if moved <= 3 else 0.2)
-        found[place] |= odds > _SURE and rescued
+        found[place] |= odds > _SURE and rescued and not 0 < analysis.sizes[1 + place] < _FEW_ROWS
     return found
 
 

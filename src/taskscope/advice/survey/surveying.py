@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, Unpack
 
 import numpy as np
@@ -208,11 +209,11 @@ class _Matrices:
         for name, sources in self.overlaps.items():
             message = f"{name} shares rows with {listing(sources)}. They earn no credit for those."
             found.append(Notice("overlap", name, message))
-        if turned := [self.names[k] for k in np.flatnonzero(self.reversed.any(axis=0))]:
-            worst = self.names[self.reversed.sum(axis=0).argmax()]
-            message = (
-                f"The labels of {listing(turned)} run the other way than some other task's, most "
-                f"often those of {worst}. Such a pair's gain comes from reversing the source."
-            )
-            found.append(Notice("reversed", worst, message))
+        # Against one reversed task all others are reversed too, and a small one may be by chance.
+        lows = self.gains[..., 1]
+        agreeing = ((self.likeness > 0.5) & np.isfinite(lows) & ~self.reversed).sum(axis=0)
+        odd = (self.reversed.sum(axis=0) > agreeing) & (self.reversed & (lows > 0)).any(axis=0)
+        for name in compress(self.names, odd):
+            message = f"The labels of {name} run the other way than other tasks'. Check its coding."
+            found.append(Notice("reversed", name, message))
         return found
