@@ -14,10 +14,12 @@ from sklearn.metrics import roc_auc_score
 from statsmodels.stats.meta_analysis import combine_effects
 
 import taskscope as ts
+from taskscope.advice.card.rows import HeldOutRows
 from taskscope.advice.survey import left_out
-from taskscope.advice.survey.validation import meta_analysis
+from taskscope.advice.survey.validation import meta_analysis, validate
+from taskscope.engine.folds import Fold
 from taskscope.engine.laplace import Block
-from tests.advice.made import OUTCOMES, SLOPES, outcome, squared_error, table
+from tests.advice.made import OUTCOMES, SLOPES, codes, outcome, squared_error, table
 
 LEVELS = dict(zip("abcdefghij", np.linspace(-1.5, 1.5, 10), strict=True))
 
@@ -245,3 +247,53 @@ def test_the_command_writes_a_folder_that_predicts(run_cli, tmp_path):
     assert_allclose(np.array(found, float), survey_for("numbers").model.predict(data), atol=1e-4)
     with pytest.raises(ts.InputError, match="belongs to the model beside it"):
         ts.advise(table(9, 0), label="y").save(tmp_path / "sites")
+
+
+def test_sites_of_one_or_two_rows_do_not_silence_the_alarm():
+    small = sites("numbers", 2, 50, dict.fromkeys("xyz", 0.0))[1:]
+    model = ts.survey(pd.concat([sites("numbers", 40, 0), small]), label="y", task="site").model
+    new = sites("numbers", 15, 100, LEVELS | dict.fromkeys("xyz", 0.0))
+    assert ts.evaluate(model, new).within_promise
+    assert ts.evaluate(model, new.assign(y=new["y"] + 1.5)).within_promise is False
+
+
+def test_observed_over_expected_is_1_for_the_true_risks_of_many_small_sites():
+    rng, likelihood = np.random.default_rng(0), survey_for("two").model._predictor.likelihood
+    found = {}
+    for name, size in enumerate(rng.integers(8, 30, 300)):
+        risks, every = expit(rng.normal(-0.5, 0.8, size)), np.arange(size)
+        y = 1 * (rng.random(size) < risks)
+        own = {"labels": y, "encoded": np.eye(2)[y], "classes": (0, 1)}
+        folds = [Fold(every, every, ())]
+        found[name] = HeldOutRows.of(likelihood, folds, np.c_[1 - risks, risks], **own)
+    pooled = validate(found, 0.95, rng).summary.loc["observed_over_expected"]
+    assert pooled["low"] < 1 < pooled["high"]
+
+
+def test_a_long_exposure_is_no_discrimination():
+    rows = sites("count", 60, 0, dict.fromkeys("abc", 0.0))
+    rng = np.random.default_rng(0)
+    years = np.exp(rng.uniform(1, 6, len(rows)))
+    rows = rows.assign(years=years, y=rng.poisson(years))
+    summary = ts.survey(rows, label="y", task="site", exposure="years").validation.summary
+    assert summary.loc["concordance", "mean"] == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_frequency_table_of_four_cells_a_site_is_surveyed_and_printed():
+    cells = pd.MultiIndex.from_product([list("abc"), [0, 1], [0, 1]], names=["site", "x", "y"])
+    rows = cells.to_frame(index=False).assign(n=[30, 10, 10, 30] * 3)
+    found = ts.survey(rows, label="y", task="site", frequency="n")
+    assert found.tasks["rows"].tolist() == [80] * 3
+    assert_allclose(found.model.predict_proba(rows[1:3])[:, 1], [0.25, 0.75], atol=0.04)
+    assert repr(found).startswith("Borrowing from the other tasks")
+    assert "warning: The model has learned 240 rows" in repr(ts.evaluate(found.model, rows))
+    assert found.model.predict_interval(rows[:0], of="mean").shape == (0, 2)
+    assert ts.evaluate(found.model, rows[rows["y"] == 0]).metrics.loc["auc"].isna().all()
+
+
+def test_a_small_site_of_doubtful_sign_is_not_called_reversed():
+    rows = pd.concat(
+        [table(20, 200 + k, slopes=0.3 * SLOPES[:5], classes=2).assign(site=k) for k in range(40)]
+    )
+    assert "reversed" not in codes(ts.advise(rows, label="y", task="site", target=0))
+    assert "reversed" not in codes(ts.survey(rows, label="y", task="site"))

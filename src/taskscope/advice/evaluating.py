@@ -35,6 +35,7 @@ from taskscope.model.labeled import read_labeled
 from taskscope.model.model import AveragedModel, Model
 from taskscope.model.posterior import FEWEST_ROWS, Promise, row_hashes
 from taskscope.model.storage.model_file import load_model
+from taskscope.model.updating import repeats
 
 _ASSUMED_ROWS = 30  # behind a model that does not say
 _SHIFTED, _FALSE_SHIFTS = 0.25, 0.01  # in standard deviations; and the chance, over all columns
@@ -157,9 +158,8 @@ def evaluate(
         )
         warnings.append(Notice("shifted_columns", None, message))
     if isinstance(model, AveragedModel) and model._posterior:
-        seen = model._posterior.seen
-        known = int(np.isin(row_hashes(new.encoded, task, new.names.tolist()), seen).sum())
-        if known and len(np.unique(seen)) > 0.98 * len(seen):
+        hashes = row_hashes(new.encoded, task, new.names.tolist())
+        if known := int(repeats(model._posterior, hashes, []).sum()):
             message = (
                 f"The model has learned {counted(known, 'row')} of these, so its scores are too "
                 "good."
@@ -218,18 +218,23 @@ def _judged(
     metric = METRICS[promise.metric]
     rows = rows.take(covered)
     tasks, codes = np.unique(owners, return_inverse=True)
-    promise, shares = promise.take(tasks), np.bincount(codes, rows.weights) / rows.weights.sum()
+    # With too few rows of its own, a task has the promise of a new one, from the other tasks.
+    promise = promise.take(np.where(promise.rows[tasks] < FEWEST_ROWS, -1, tasks))
+    shares = np.bincount(codes, rows.weights) / rows.weights.sum()
+    behind = np.where(promise.rows < FEWEST_ROWS, 1e12, promise.rows)
+    count, losses = 1 / (shares**2 / behind).sum(), np.maximum(promise.losses, promise.highs / 100)
+    # The tasks' errors add on the logarithm: else the long tail of one small task hides any rise.
+    logs = np.log((promise.highs + 1e-300) / (losses + 1e-300)) / stdtrit(behind - 1, 0.975)
+    error = np.linalg.norm(shares * losses * logs) / (shares @ losses + 1e-300)
     promised, found = shares @ promise.losses, loss_interval(rows, metric)
-    reach = np.linalg.norm(shares * (promise.highs - promise.losses))
+    reach = shares @ losses * np.exp(stdtrit(count - 1, 0.975) * error) - promised
     values = np.array([[promised, np.nan, promised + reach], found])
     table[:] = 1 - values[:, [0, 2, 1]] if metric.is_share else values
     if np.isnan(reach) or (metric.name == "auc" and not np.ptp(rows.labels)):
         return table, None
     if found[0] - promised <= np.hypot(found[0] - found[1], reach):
         return table, True
-    # With too few rows of its own, a task has its promise from the other tasks.
-    behind = np.where(promise.rows < FEWEST_ROWS, 1e12, promise.rows)
-    return table, bool(promised >= _luckiest(rows, metric, 1 / (shares**2 / behind).sum()))
+    return table, bool(promised >= _luckiest(rows, metric, count))
 
 
 def _luckiest(rows: HeldOutRows, metric: Metric, count: float) -> float:

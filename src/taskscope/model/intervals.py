@@ -6,6 +6,7 @@ labels whose score is under that quantile of the held-out scores (cross-conforma
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -117,10 +118,11 @@ def mean_interval(
         steps = np.random.default_rng(0).standard_normal((500, width))
         steps = np.vstack([steps, -steps]) / steps.std(axis=0)
     found = []
-    for some in slices(len(scores), 1_000_000 // (len(steps) * scores.shape[1]) + 1):
+    for some in slices(len(scores) or 1, 1_000_000 // (len(steps) * scores.shape[1]) + 1):
         drawn = scores[some, None] + deviations[some, None, None] * steps
         flat = np.c_[drawn.reshape(-1, scores.shape[1]), fixed[some].repeat(len(steps), axis=0)]
-        values = outputs(flat).reshape(*drawn.shape[:2], -1)  # the `fixed` scores have no error
+        values = outputs(flat)  # the `fixed` scores have no error
+        values = values.reshape(*drawn.shape[:2], math.prod(values.shape[1:]))
         found.append(np.quantile(values, levels if width > 1 else [0, 1], axis=1))
     return np.moveaxis(np.concatenate(found, axis=1), 0, 2)
 

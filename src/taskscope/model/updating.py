@@ -72,7 +72,7 @@ def updated(
     if model._serves_all and (new.names == "").any():
         raise InputError(f"Some rows have no value in {model._encoder.task!r}. Name their task.")
     hashes = row_hashes(new.encoded, new.task, new.names.tolist())
-    again = _repeats(posterior, hashes, notices)
+    again = repeats(posterior, hashes, notices)
     if again.all():
         raise InputError("The model has already learned all of these rows. Give it new ones.")
     new, hashes = new.take(np.flatnonzero(~again)), hashes[~again]
@@ -153,7 +153,7 @@ def _condition(
     return step, smoother.root, float(chdtrc(freedom, (step**2).sum() / unit))
 
 
-def _repeats(posterior: Posterior, hashes: Array, notices: list[Notice]) -> Mask:
+def repeats(posterior: Posterior, hashes: Array, notices: list[Notice]) -> Mask:
     """The rows that were learned before. In a table of few distinct rows, new ones match old ones
     by chance, as often as those match each other (Good and Turing). There only a whole batch
     counts, or more matches than chance explains."""

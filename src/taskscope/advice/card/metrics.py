@@ -47,6 +47,7 @@ def metric_table(rows: HeldOutRows, confidence: float, seed: Seed) -> pd.DataFra
     if likelihood.kind == "classification":
         log_loss = replace(METRICS["log_loss"], losses=_log_loss)
         score(rows.resampled(seed), both, METRICS["auc"], own, log_loss, METRICS["accuracy"])
+        found["auc"] *= 1 if np.ptp(rows.labels) else np.nan
         # `advice.scores` sums over both of two classes, and scikit-learn scores one.
         found["brier"] /= 2 if len(rows.classes) == 2 else 1
     elif likelihood.kind == "survival":

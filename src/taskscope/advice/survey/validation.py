@@ -21,6 +21,7 @@ from taskscope.core.arrays import Array
 from taskscope.engine.likelihoods.concordance import concordance
 
 _FEWEST_ROWS, _DRAWS, _MOST_RANKED = 5, 100, 3000
+_USUAL_ROWS = 30  # with 50 simulated sites of 8 to 60 rows, 0 left a bias of +5% and 200 one of -3%
 _SCALES = dict.fromkeys(["auc", "concordance"], (expit, logit))
 _SCALES |= {"observed_over_expected": (np.exp, np.log)}
 _SUMMARY = ["tasks", "mean", "low", "high", "tau", "new_low", "new_high"]
@@ -62,6 +63,12 @@ def validate(
     index = pd.MultiIndex.from_tuples(list(found), names=["task", "metric"])
     table = pd.DataFrame(list(found.values()), index, ["value", "error"])
     table[~(np.isfinite(table).all(axis=1) & (table["error"] > 0))] = np.nan
+    # A small site with more events by chance also shows a smaller error, which would raise the
+    # mean ratio. So each variance moves toward the usual one for its rows.
+    if nonnegative:
+        ratios, n = np.s_[index[2::3], "error"], np.array([one.effective for one in sites.values()])
+        own = n * table.loc[ratios] ** 2
+        table.loc[ratios] = np.sqrt((own + _USUAL_ROWS * own.mean() / n) / (n + _USUAL_ROWS))
     return _pooled(table, confidence)
 
 
@@ -136,7 +143,9 @@ def _ranking(rows: HeldOutRows, rng: np.random.Generator) -> Array:
         present = np.unique(labels)
         pairs = [(labels == c, means[:, c]) for c in present[1 if len(rows.classes) == 2 else 0 :]]
     else:
-        pairs = [(labels, means.sum(axis=1) if rows.classes else rows.predictions[some])]
+        # Rates are ranked, since knowing who was exposed for longer is no skill.
+        labels, rates = labels / rows.exposure[some], (rows.predictions / rows.exposure)[some]
+        pairs = [(labels, means.sum(axis=1) if rows.classes else rates)]
     comparable = int(
         (len(labels) - np.searchsorted(np.sort(labels), labels[events], "right")).sum()
     )

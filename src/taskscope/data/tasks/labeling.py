@@ -21,6 +21,7 @@ from taskscope.data.tasks.labels import Given, LabelReader, Labels
 from taskscope.data.tasks.missing import find_label_codes, without_codes
 from taskscope.data.tasks.outcomes import check_range
 from taskscope.data.tasks.request import MIN_TARGET_ROWS, Request
+from taskscope.data.tasks.structure import read_frequencies
 from taskscope.data.tasks.taskset import Kind
 from taskscope.data.values.cells import FLAGS, spell, value_key
 
@@ -79,6 +80,9 @@ def decide_coding(target: Given, sources: Sequence[Given], request: Request) -> 
             "target. Map the sources instead."
         )
     count = int(target.present.sum())
+    if request.frequency and target.table.find(request.frequency):
+        counts = read_frequencies([target.table], request.frequency)[target.rows]
+        count = max(count, int(counts[target.present].sum()))
     if count < request.fewest_labels:
         raise _too_few(target, f"at least {request.fewest_labels} are needed")
     if count:
