@@ -35,7 +35,7 @@ def can_be_target(task: Task) -> bool:
 
 def read_families(data: Any, *, options: TaskOptions, **roles: Any) -> Iterator[Family]:
     """One family, unless tasks have different sets of labels. `roles` go to `load_tasks`."""
-    load, candidates = _loader(data, options, roles)
+    load, candidates = _loader(data, options, roles | {"every_class": True})
     tasks = _first_that_loads(load, candidates)
     if not tasks.sources:
         raise InputError(

@@ -36,6 +36,10 @@ from taskscope.engine.terms import ScoreFunction
 
 _PROBE_ROWS = 2000
 _ROWS_FOR_OWN_LENGTHS, _ROWS_IN_FOLD, _FOLDS = 200, 100, 5
+_FEW_TASKS = 8  # so many can be fitted on every fold, as `advise` does it, in about twice its time
+_FLATTERED = (
+    0.85  # lengths from all of 40 rows took held-out losses to 0.86 to 0.98 on linear rules
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +88,8 @@ class Together:
         may_overlap = (holds @ holds.T).toarray() > 0
         self.screenings = [self._screen(k, own) for k, own in enumerate(may_overlap)]
         self.tied, self.person_folds, self.blind = self._people(prints)
+        small = np.median([len(table) for table in problem.tables]) < _ROWS_FOR_OWN_LENGTHS
+        self.quick = not (small and len(self.members) > _FEW_TASKS and self._lengths_matter())
 
     def _screen(self, place: int, may_overlap: Mask) -> Screening:
         suspects = [k for k in np.flatnonzero(may_overlap).tolist() if k != place]
@@ -154,7 +160,7 @@ class Together:
         groups = None if screening.groups[0] is None else screening.groups[0][used]
         sample = replace(self.problem.tables[place], groups=groups)
         member = self.members.index(place)
-        fitted, as_new, obstacle = self._fit(member, sample)
+        fitted, as_new, obstacle = self._fit(member, sample, self.quick)
         task, final = task if used.all() else task.take(used), fitted.final.advised
         other = self._competing_scores(member, sample)
         site = Site(
@@ -210,7 +216,18 @@ class Together:
             return np.zeros((len(sample), 0))
         return self.competing.prior.excluding(member).new_task().predict(sample.rows)
 
-    def _fit(self, member: int, sample: Sample) -> tuple[Fitted, Array, str]:
+    def _lengths_matter(self) -> bool:
+        """Whether a few tasks alone do better with lengths of their own than flattery explains.
+        With equal lengths they would then seem to gain what they can learn by themselves."""
+        ratios = []
+        for member in spaced(len(self.members), 6).tolist():
+            sample = self.problem.tables[self.members[member]]
+            fits = [self._fit(member, sample, quick)[0] for quick in (False, True)]
+            misses = [sample.responses[one.tested] - responses(one, one.alone) for one in fits]
+            ratios.append(np.mean(misses[0] ** 2) / (np.mean(misses[1] ** 2) + 1e-300))
+        return bool(np.median(ratios) < _FLATTERED)
+
+    def _fit(self, member: int, sample: Sample, quick: bool) -> tuple[Fitted, Array, str]:
         """The task given the others, its scores as a new task, and why it has no folds, if so."""
         main, prior, obstacle = self.main, self.prior.excluding(member), ""
         design, every = prior.at(sample.rows), np.arange(len(sample))
@@ -231,8 +248,11 @@ class Together:
             folds = make_folds(replace(sample, times=None), (), seed=seed, count=count)
         except InputError as error:
             folds, obstacle = [Fold(every, every, ())], str(error)
-        quick = len(sample) < _ROWS_FOR_OWN_LENGTHS
-        fitted = fit_target(sample, [], [prior], [design], self.seed, quick=quick)
+        small = len(sample) < _ROWS_FOR_OWN_LENGTHS
+        if small and len(self.members) <= _FEW_TASKS and not obstacle:
+            each = len(folds) + 1
+            return fit_target(sample, folds, [prior] * each, [design] * each, self.seed), as_new, ""
+        fitted = fit_target(sample, [], [prior], [design], self.seed, quick=small and quick)
         fitted, fit = replace(fitted, folds=tuple(folds)), fitted.final
         blocks = every[:, None] if obstacle else [fold.test for fold in folds]
         alone, advised = (held_out(one, blocks)[fitted.tested] for one in (fit.alone, fit.advised))

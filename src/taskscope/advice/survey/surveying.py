@@ -210,9 +210,9 @@ class _Matrices:
             message = f"{name} shares rows with {listing(sources)}. They earn no credit for those."
             found.append(Notice("overlap", name, message))
         # Against one reversed task all others are reversed too, and a small one may be by chance.
-        lows = self.gains[..., 1]
-        agreeing = ((self.likeness > 0.5) & np.isfinite(lows) & ~self.reversed).sum(axis=0)
-        odd = (self.reversed.sum(axis=0) > agreeing) & (self.reversed & (lows > 0)).any(axis=0)
+        chances = self.gains[..., 3]
+        agreeing = ((self.likeness > 0.5) & np.isfinite(chances) & ~self.reversed).sum(axis=0)
+        odd = (self.reversed.sum(axis=0) > agreeing) & (self.reversed & (chances > 0.9)).any(axis=0)
         for name in compress(self.names, odd):
             message = f"The labels of {name} run the other way than other tasks'. Check its coding."
             found.append(Notice("reversed", name, message))

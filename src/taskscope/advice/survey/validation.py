@@ -21,9 +21,10 @@ from taskscope.core.arrays import Array
 from taskscope.engine.likelihoods.concordance import concordance
 
 _FEWEST_ROWS, _DRAWS, _MOST_RANKED = 5, 100, 3000
-_USUAL_ROWS = 30  # with 50 simulated sites of 8 to 60 rows, 0 left a bias of +5% and 200 one of -3%
+_USUAL_EVENTS = 30  # with so many, a site's own variance counts as much as the usual one
 _SCALES = dict.fromkeys(["auc", "concordance"], (expit, logit))
-_SCALES |= {"observed_over_expected": (np.exp, np.log)}
+_RATIO = "observed_over_expected"
+_SCALES |= {_RATIO: (np.exp, np.log)}
 _SUMMARY = ["tasks", "mean", "low", "high", "tau", "new_low", "new_high"]
 
 
@@ -46,7 +47,8 @@ class Validation(pd.DataFrame):  # type: ignore[misc]
         table = pd.DataFrame(self).loc[self.index.isin(names, "task"), ["value", "error"]]
         for metric, (_, link) in _SCALES.items():
             own = table.index.isin([metric], "metric")
-            table.loc[own, "value"] = link(table.loc[own, "value"])
+            with np.errstate(divide="ignore"):
+                table.loc[own, "value"] = link(table.loc[own, "value"])
         return _pooled(table, confidence)
 
 
@@ -62,14 +64,36 @@ def validate(
     }
     index = pd.MultiIndex.from_tuples(list(found), names=["task", "metric"])
     table = pd.DataFrame(list(found.values()), index, ["value", "error"])
-    table[~(np.isfinite(table).all(axis=1) & (table["error"] > 0))] = np.nan
-    # A small site with more events by chance also shows a smaller error, which would raise the
-    # mean ratio. So each variance moves toward the usual one for its rows.
     if nonnegative:
-        ratios, n = np.s_[index[2::3], "error"], np.array([one.effective for one in sites.values()])
-        own = n * table.loc[ratios] ** 2
-        table.loc[ratios] = np.sqrt((own + _USUAL_ROWS * own.mean() / n) / (n + _USUAL_ROWS))
+        own, sizes = index.isin([_RATIO], "metric"), [one.effective for one in sites.values()]
+        table[own] = _logarithms(table[own]["value"], table[own]["error"], np.array(sizes))
+    table[~((table["value"] < np.inf) & table["error"].between(0, np.inf, "neither"))] = np.nan
     return _pooled(table, confidence)
+
+
+def _logarithms(ratios: pd.Series, errors: pd.Series, rows: Array) -> Array:
+    """With their errors. A small site with more events by chance also shows a smaller error, which
+    would raise the mean. So each variance moves toward the usual one for its rows."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        usual = (rows * errors**2).mean() / np.square(ratios.mean()) / rows
+        own = np.where(ratios > 0, (errors / ratios) ** 2, usual)
+        variances = (own + _USUAL_EVENTS * usual**2) / (1 + _USUAL_EVENTS * usual)
+        return np.asarray(np.c_[np.log(ratios), np.sqrt(variances)])
+
+
+def _linearized(logs: Array, errors: Array) -> Array:
+    """The logarithm of a ratio of few events is too low by half its variance, and of none infinite.
+    Where that is a quarter of the mean's error, it gives way to its tangent at the site's shrunk
+    value, as in penalized quasi-likelihood (Breslow and Clayton, 1993)."""
+    ratios, variances, count = np.exp(logs), errors**2, len(logs)
+    if count < 2 or (ratios.all() and np.median(variances) / 2 < logs.std() / count**0.5 / 4):
+        return logs
+    at = np.log((ratios + variances * ratios.mean() + 1e-9) / (1 + variances))
+    for _ in range(10):
+        values = at + ratios / np.exp(at) - 1
+        mean, tau = meta_analysis(values, errors, 0.95)[[0, 3]]
+        at = mean + tau**2 / (tau**2 + variances) * (values - mean)
+    return values
 
 
 def _pooled(table: pd.DataFrame, confidence: float) -> Validation:
@@ -77,7 +101,11 @@ def _pooled(table: pd.DataFrame, confidence: float) -> Validation:
     table = table.assign(low=table["value"] - reach, high=table["value"] + reach)
     for metric, own in table.groupby("metric", sort=False):
         scale, known = _SCALES.get(metric, [np.positive])[0], own.dropna()
-        pooled = meta_analysis(known["value"].to_numpy(), known["error"].to_numpy(), confidence)
+        values, errors = known[["value", "error"]].to_numpy().T
+        values = _linearized(values, errors) if metric == _RATIO else values
+        pooled = meta_analysis(values, errors, confidence)
+        none = own.index[own["value"] == -np.inf]  # these end where Poisson's score interval does
+        table.loc[none, "high"] = pooled[0] + 2 * np.log(reach[none])
         with np.errstate(over="ignore"):
             summary[metric] = [len(known), *scale(pooled[:3]), pooled[3], *scale(pooled[4:])]
             table.loc[own.index, ["value", "low", "high"]] = scale(own[["value", "low", "high"]])
@@ -112,9 +140,9 @@ def meta_analysis(values: Array, errors: Array, confidence: float) -> Array:
 
 
 def _estimates(rows: HeldOutRows, nonnegative: bool, rng: np.random.Generator) -> dict[str, Array]:
-    """Each metric and its standard error, on the scale that is pooled."""
+    """Each metric and its standard error, all but the ratio on the scale that is pooled."""
     ranked = "auc" if rows.likelihood.kind == "classification" else "concordance"
-    ratio = "observed_over_expected" if nonnegative else "observed_less_expected"
+    ratio = _RATIO if nonnegative else "observed_less_expected"
     if rows.groups.max() + 1 < _FEWEST_ROWS:
         return dict.fromkeys([ranked, "slope", ratio], np.full(2, np.nan))
     observed, expected = (rows.weights * one for one in observed_and_expected(rows))
@@ -122,9 +150,9 @@ def _estimates(rows: HeldOutRows, nonnegative: bool, rng: np.random.Generator) -
         shares = rows.weights / rows.weights.sum()
         gaps = (observed - expected) / rows.weights.sum()
         level = [gaps.sum(), rows.error_of_sum(gaps - shares * gaps.sum())]
-    elif observed.sum() > 0 and expected.sum() > 0:
-        influence = observed / observed.sum() - expected / expected.sum()
-        level = [np.log(observed.sum() / expected.sum()), rows.error_of_sum(influence)]
+    elif expected.sum() > 0:
+        value = observed.sum() / expected.sum()
+        level = [value, rows.error_of_sum(observed - value * expected) / expected.sum()]
     else:
         level = [np.nan, np.nan]
     slope = recalibrated(rows, slope=True)

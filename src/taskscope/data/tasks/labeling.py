@@ -103,6 +103,9 @@ def decide_coding(target: Given, sources: Sequence[Given], request: Request) -> 
     classes: dict[str, Any] = {}
     if kind == "ordinal":
         classes = find_grades(first, sources, request.order)
+    elif kind == "classification" and first is target and request.every_class:
+        others = [_mapped(source, maps, set(reading.target_classes(target))) for source in sources]
+        classes = reading.shared_classes(target, target, others)
     elif kind == "classification" and first is target:
         classes = reading.target_classes(target)
     elif kind == "classification":

@@ -76,6 +76,7 @@ class Request:
     order: tuple[Any, ...] = ()
     unlabeled: bool = False
     fewest_labels: int = MIN_TARGET_ROWS
+    every_class: bool = False  # whether the model also predicts classes that only sources have
     # The classes that the sources which are fitted models predict. None if there is no such source.
     fitted_classes: tuple[Any, ...] | None = None
     untouched_sources: bool = True  # whether sources keep their values as given, for an estimator
@@ -93,6 +94,7 @@ class Request:
         source_label: Mapping[Any, str] | None = None,
         unlabeled: bool = False,
         fewest_labels: int = MIN_TARGET_ROWS,
+        every_class: bool = False,
         **options: Unpack[TaskOptions],
     ) -> Request:
         """Check the keywords of `advise` that concern the tables.
@@ -129,6 +131,7 @@ class Request:
             order=() if given["order"] is None else _order(given["order"], settings),
             unlabeled=bool(unlabeled),
             fewest_labels=0 if unlabeled else fewest_labels,
+            every_class=every_class,
         )
 
     @property

@@ -53,7 +53,7 @@ def page(result: Survey) -> Page:
     if result.validation["value"].notna().any():
         _validation(page.section("At a site that the model never saw"), result)
     page.section("Train together").table(["", "Mean gain", "Tasks"], _groups(result), _TOGETHER)
-    groups = _groups(result, _MOST_NAMED)
+    groups = _groups(result, _MOST_NAMED) * (len(result.groups) < size)
     page.print(*(wrap(f"{a}{b and f' (mean gain {b})'}: {names}") for a, b, names in groups))
 
     side = max(min(3.2 + 0.45 * size, 7.6), 1.5 + 0.1 * size * (size <= MOST_LEAVES))
@@ -90,7 +90,7 @@ def _lead(result: Survey) -> str:
     text = (
         f"Borrowing from the other tasks saves the median task {percent(tasks['gain'].median())} "
         f"of its loss, and clearly helps {(tasks['low'] > 0).sum() or 'none'} of the "
-        f"{len(tasks):,}."
+        f"{tasks['gain'].count():,}{' that can be judged' * tasks['gain'].hasnans}."
     )
     if len(together) and len(result.groups) > 1:
         members = sum(map(len, together))
@@ -121,7 +121,9 @@ def _sites(page: Page, result: Survey) -> None:
     more = len(rows) - _MOST_IN_TERMINAL
     largest = sorted(np.argsort(-tasks["rows"].to_numpy(), kind="stable")[:_MOST_IN_TERMINAL])
     brief = as_text([*header[:3], Noted("gain", "interval")], [rows[k] for k in largest])
-    page.print(brief, f"... and {count(more, 'smaller task')} in the report." * (more > 0))
+    page.print(
+        brief, f"... and {count(more, 'task')} with no more rows, in the report." * (more > 0)
+    )
 
 
 def _validation(page: Page, result: Survey) -> None:
@@ -203,15 +205,18 @@ def draw_forest(figure: Figure, result: Survey) -> None:
         axes.plot(own["value"], every, "s", color=PALETTE[0], markersize=3)
         corners = [pooled.low, pooled.mean, pooled.high, pooled.mean]
         axes.fill(corners, below[0] + step * np.array([0, 0.4, 0, -0.4]), color=INK)
-        axes.hlines(below[1], pooled.new_low, pooled.new_high, color=INK, linewidth=1.5)
         if (known := own.dropna()).size:  # a few very wide intervals must not squeeze the rest
-            ends = [
-                *known["value"].quantile([0.01, 0.99]),
-                *known[["low", "high"]].median(),
-                reference,
-                *np.nan_to_num([pooled.low, pooled.high], nan=reference),
-            ]
-            axes.set_xlim(min(ends) - 0.2 * np.ptp(ends), max(ends) + 0.2 * np.ptp(ends))
+            ends = [*known["value"].quantile([0.01, 0.99]), *known[["low", "high"]].median()]
+            ends += [reference, *np.nan_to_num([pooled.low, pooled.high], nan=reference)]
+            new = np.array([pooled.new_low, pooled.new_high])
+            shown = new.clip(min(ends) - np.ptp(ends), max(ends) + np.ptp(ends))
+            for end, arrow in zip(
+                shown[shown != new], np.array([*"<>"])[shown != new], strict=True
+            ):
+                axes.plot(end, below[1], arrow, color=INK, markersize=5)
+            ends += [*np.nan_to_num(shown, nan=reference)]
+            axes.set_xlim(min(ends) - 0.1 * np.ptp(ends), max(ends) + 0.1 * np.ptp(ends))
+            axes.hlines(below[1], shown[0], shown[1], color=INK, linewidth=1.5)
         axes.set_title(title, size=10)
         axes.grid(False, axis="y")
     places, labels, size = _ticks(names)
