@@ -257,6 +257,18 @@ def test_rows_that_match_by_chance_count_and_a_repeated_batch_does_not():
         model.update(coarse(30, 1))
 
 
+def test_a_few_matches_by_chance_are_not_taken_for_fitted_rows():
+    def whole(rows, seed):
+        return (5 * table(rows, seed, slopes=SLOPES[:3])).round()
+
+    old, new = whole(400, 0), whole(800, 1)
+    assert 0 < len(new.merge(old.drop_duplicates())) < 24
+    assert old.duplicated().any()
+    model = ts.advise(old, label="y").model
+    assert "fitted_rows" not in codes(ts.evaluate(model, new))
+    assert "fitted_rows" in codes(ts.evaluate(model, pd.concat([new, old[:60]])))
+
+
 @pytest.mark.parametrize(
     ("rows", "sign", "reason"), [(200, 1, "many labels"), (30, -1, "disagree")]
 )

@@ -257,17 +257,19 @@ def test_sites_of_one_or_two_rows_do_not_silence_the_alarm():
     assert ts.evaluate(model, new.assign(y=new["y"] + 1.5)).within_promise is False
 
 
-def test_observed_over_expected_is_1_for_the_true_risks_of_many_small_sites():
+@pytest.mark.parametrize("level", [-0.5, -3.2], ids=["common", "half without an event"])
+def test_observed_over_expected_is_1_for_the_true_risks_of_many_small_sites(level):
     rng, likelihood = np.random.default_rng(0), survey_for("two").model._predictor.likelihood
     found = {}
     for name, size in enumerate(rng.integers(8, 30, 300)):
-        risks, every = expit(rng.normal(-0.5, 0.8, size)), np.arange(size)
+        risks, every = expit(rng.normal(level, 0.8, size)), np.arange(size)
         y = 1 * (rng.random(size) < risks)
         own = {"labels": y, "encoded": np.eye(2)[y], "classes": (0, 1)}
         folds = [Fold(every, every, ())]
         found[name] = HeldOutRows.of(likelihood, folds, np.c_[1 - risks, risks], **own)
     pooled = validate(found, 0.95, rng).summary.loc["observed_over_expected"]
-    assert pooled["low"] < 1 < pooled["high"]
+    assert pooled["low"] < 1 < pooled["high"] < 1.4 * pooled["low"]
+    assert pooled["tasks"] == 300
 
 
 def test_a_long_exposure_is_no_discrimination():
@@ -297,3 +299,52 @@ def test_a_small_site_of_doubtful_sign_is_not_called_reversed():
     )
     assert "reversed" not in codes(ts.advise(rows, label="y", task="site", target=0))
     assert "reversed" not in codes(ts.survey(rows, label="y", task="site"))
+
+
+def test_the_model_has_every_class_though_no_site_has_them_all():
+    rows = sites("three", 60, 0, dict.fromkeys("pqr", 0.0))
+    rows = rows[rows["y"] != rows["site"].map({"p": "a", "q": "b", "r": "c"})]
+    found = ts.survey(rows, label="y", task="site")
+    assert list(found.model.classes_) == ["a", "b", "c"]
+    assert not found.warnings
+    assert ts.evaluate(found.model, rows).metrics.loc["accuracy", "value"] > 0.7
+
+
+@pytest.mark.parametrize("count", [3, 12])
+def test_a_site_does_not_gain_what_it_can_learn_from_its_own_rows(count):
+    def curved(rows, seed):
+        frame = table(rows, seed, slopes=0 * SLOPES, noise=0.3)
+        return frame.assign(y=frame["y"] + np.sin(2 * frame["x0"]))
+
+    tables, new = {f"s{k}": curved(80, k) for k in range(count)}, curved(1000, 99)
+    found, some = ts.survey(tables, label="y"), ["s0", "s1", "s2"]
+    alone = np.mean([squared_error(ts.advise(tables[k], label="y").model, new) for k in some])
+    advised = np.mean([squared_error(found.model, new.assign(task=k)) for k in some])
+    assert found.tasks.loc[some, "gain"].mean() == pytest.approx(1 - advised / alone, abs=0.2)
+
+
+@pytest.mark.parametrize("fit", [ts.survey, functools.partial(ts.advise, target="a")])
+@pytest.mark.parametrize("option", ["exposure", "trials"])
+def test_a_shorter_period_raises_no_alarm_and_another_rate_does(fit, option):
+    def claims(size, seed, factor=1):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=300)
+        y = rng.binomial(size, factor * expit(0.4 * x - 3))
+        return pd.DataFrame({"site": list("abc") * 100, "x": x, "size": size, "y": y})
+
+    model = fit(claims(400, 0), label="y", task="site", **{option: "size"}).model
+    model = pickle.loads(pickle.dumps(model))
+    assert ts.evaluate(model, claims(100, 1)).within_promise
+    assert ts.evaluate(model, claims(100, 1, factor=2)).within_promise is False
+
+
+def test_the_verdict_says_which_rows_it_is_about():
+    model = ts.advise(sites("numbers", 40, 0), label="y", task="site", target="a").model
+    new = sites("numbers", 12, 100)
+    found, own = ts.evaluate(model, new), ts.evaluate(model, new[new["site"] == "a"])
+    assert f"{own.metrics.loc['rmse', 'value']:#.3g} on the target's 12 rows" in repr(found)
+
+
+def test_rows_without_an_event_have_no_concordance():
+    rows = sites("survival", 20, 100).assign(died=False)
+    assert ts.evaluate(survey_for("survival").model, rows).metrics.loc["concordance"].isna().all()

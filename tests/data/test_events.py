@@ -47,6 +47,7 @@ def test_the_event_is_found_and_counted(name, values, options):
     ("name", "values"),
     [
         ("CNSR", [0, 1]),
+        ("lost", [0, 1]),
         ("censored", ["yes", "no"]),
         ("alive", [1, 0]),
         ("no_event", [1, 0]),

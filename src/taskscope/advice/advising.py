@@ -219,8 +219,8 @@ def _advise(
     kept = decision.sources["action"].to_numpy() != "drop"
     model = evidence.equip(model, problem, kept, origin)
     evidence = replace(evidence, cohort=Cohort.of(problem, fitted.folds, kept))
-    own = problem.encoded[0].dense
-    model._promise = promise_of(metric.name, decision.scores[-1], confidence, own)
+    own, sizes = problem.encoded[0].dense, problem.likelihood.precision(problem.target.labels)
+    model._promise = promise_of(metric.name, decision.scores[-1], confidence, own, sizes)
     if isinstance(model, AveragedModel):
         model._posterior = target_posterior(analysis, alone=alone)
     shift, shifted, nearest = find_shift(problem)

@@ -51,6 +51,9 @@ class Evaluation(Result):
 
     Attributes
     ----------
+    rows, judged
+        How many are labeled; and how many of those the promise and `shift` are about, which for the
+        model of a piece of advice are its target's.
     card
         The parts of a model card that need only predictions. `metrics` and `calibration` are its.
     within_promise
@@ -70,6 +73,7 @@ class Evaluation(Result):
     label: str
     kind: Kind
     rows: int
+    judged: int
     metric: str
     confidence: float
     within_promise: bool | None
@@ -169,6 +173,7 @@ def evaluate(
         label=new.tasks.label,
         kind=model.kind,
         rows=len(task.labels),
+        judged=len(covered),
         metric=before.metric if before else likelihood.metrics[0],
         confidence=confidence,
         within_promise=within,
@@ -181,11 +186,12 @@ def evaluate(
     )
 
 
-def promise_of(metric: str, scores: Array, confidence: float, dense: Array) -> Promise:
+def promise_of(metric: str, scores: Array, confidence: float, dense: Array, sizes: Any) -> Promise:
     """From the advised model's value, low and high at this `confidence`, and the target's rows."""
     loss, high = 1 - scores[:2] if METRICS[metric].is_share else scores[[0, 2]]
     high = loss + (high - loss) * ndtri(0.975) / ndtri((1 + confidence) / 2)
-    return Promise.of(metric, np.array([loss]), np.array([high]), [dense])
+    size = np.sum(sizes) / max(len(dense), 1)
+    return Promise.of(metric, np.array([loss]), np.array([high]), [dense], [size])
 
 
 def _stated_promise(model: Model, folder: Path | None) -> Promise | None:
@@ -194,11 +200,11 @@ def _stated_promise(model: Model, folder: Path | None) -> Promise | None:
     if not isinstance(model, AveragedModel):
         return None
     metric, rows = model._predictor.likelihood.metrics[0], _ASSUMED_ROWS
-    found = promise_of(metric, np.full(3, np.nan), 0.95, np.zeros((1, 0)))
+    found = promise_of(metric, np.full(3, np.nan), 0.95, np.zeros((1, 0)), 1)
     with suppress(OSError, ValueError, LookupError, TypeError):
         advice = json.loads((folder / "advice.json").read_bytes()) if folder else {}
         scores = np.array([advice["scores"]["advised"][k] for k in ("value", "low", "high")], float)
-        found = promise_of(advice["metric"], scores, advice["confidence"], np.zeros((1, 0)))
+        found = promise_of(advice["metric"], scores, advice["confidence"], np.zeros((1, 0)), 1)
         rows, more = int(advice["rows"]), max((model._disclosure or {}).get("loss", 1), 1)
         # A shareable folder states the full model's score.
         found = replace(found, losses=more * found.losses, highs=more * found.highs)
@@ -220,7 +226,11 @@ def _judged(
     tasks, codes = np.unique(owners, return_inverse=True)
     # With too few rows of its own, a task has the promise of a new one, from the other tasks.
     promise = promise.take(np.where(promise.rows[tasks] < FEWEST_ROWS, -1, tasks))
-    shares = np.bincount(codes, rows.weights) / rows.weights.sum()
+    shares = np.bincount(codes, rows.precision) / rows.precision.sum()
+    # A rate from less exposure, or a share of fewer trials, is noisier by at most this.
+    sizes = np.bincount(codes, rows.likelihood.precision(rows.encoded)) / np.bincount(codes)
+    more = np.maximum(promise.sizes / sizes, 1) ** (0.5 if metric.name == "mae" else 1)
+    promise = replace(promise, losses=more * promise.losses, highs=more * promise.highs)
     behind = np.where(promise.rows < FEWEST_ROWS, 1e12, promise.rows)
     count, losses = 1 / (shares**2 / behind).sum(), np.maximum(promise.losses, promise.highs / 100)
     # The tasks' errors add on the logarithm: else the long tail of one small task hides any rise.

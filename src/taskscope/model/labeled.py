@@ -62,7 +62,7 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
     case = request.settings.match_case
     classes = {value_key(spell(one), match_case=case): one for one in model._classes}
     table, name = inputs[0].table, request.label
-    column = table.require(name, "to use as the label")
+    column = table.require(name, "to use as the label", "Add the labels, or give label=.")
     if not LabelReader(table, column).given("", inputs[0].rows).present.any():
         raise InputError(f"{table.origin}, column {column!r}: no row has a label. Add the labels.")
     tasks = plan_tasks(inputs, None, request, Plan(Coding(model.kind, classes, {}), ()))[0]

@@ -11,6 +11,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -73,9 +74,10 @@ class Promise:
     rows: Array
     center: Array  # (tasks, each of `Promise.columns`)
     spread: Array
+    sizes: Array  # the mean of the rows' exposures or trials, as the likelihood counts them
 
     @staticmethod
-    def of(metric: str, losses: Array, highs: Array, dense: Sequence[Array]) -> Promise:
+    def of(metric: str, losses: Array, highs: Array, dense: Sequence[Array], sizes: Any) -> Promise:
         """Means and spreads are rounded to a twentieth of the spread, to give away no value. Those
         of fewer than `FEWEST_ROWS` rows are not kept."""
         rows = np.array([len(one) for one in dense])
@@ -83,16 +85,17 @@ class Promise:
         grain = 2.0 ** np.floor(np.log2(np.where(spread > 0, spread, np.abs(center) + 1e-9) / 20))
         grain[rows < FEWEST_ROWS] = np.nan
         center, spread = (grain * np.round(one / grain) for one in (center, spread))
-        return Promise(metric, losses, highs, rows, center, spread)
+        return Promise(metric, losses, highs, rows, center, spread, np.array(sizes, float))
 
     def take(self, tasks: Array) -> Promise:
-        by_task = ("losses", "highs", "rows", "center", "spread")
+        by_task = ("losses", "highs", "rows", "center", "spread", "sizes")
         return replace(self, **{name: getattr(self, name)[tasks] for name in by_task})
 
     def check(self, tasks: int, columns: int) -> None:
         """Raise a ValueError unless stored parts fit together."""
         shapes = [np.shape(one) for one in vars(self).values()][1:]
-        if shapes != 3 * [(tasks,)] + 2 * [(tasks, 2 * columns)] or self.metric not in METRICS:
+        wanted = 3 * [(tasks,)] + 2 * [(tasks, 2 * columns)] + [(tasks,)]
+        if shapes != wanted or self.metric not in METRICS:
             raise ValueError("the promise does not fit")
 
     @staticmethod

@@ -102,7 +102,7 @@ def updated(
         reasons = {
             "the new labels disagree with it": chance < _UNLIKELY,
             "it has gained many labels since it was fitted": grown,
-            "it has too many columns to learn in a few directions": wide and rest > _MOST_REST,
+            "an update can learn only a part of its rule": wide and rest > _MOST_REST,
         }
         for reason in [text for text, holds in reasons.items() if holds][:1]:
             due.setdefault(reason, []).extend(model._encoder.tasks[place : place + 1])
@@ -155,7 +155,7 @@ def _condition(
 
 def repeats(posterior: Posterior, hashes: Array, notices: list[Notice]) -> Mask:
     """The rows that were learned before. In a table of few distinct rows, new ones match old ones
-    by chance, as often as those match each other (Good and Turing). There only a whole batch
+    by chance, as often as those match each other (Good and Turing). So only a whole batch
     counts, or more matches than chance explains."""
     matched, again = np.isin(hashes, posterior.seen), np.zeros(len(hashes), bool)
     if not matched.any():
@@ -166,14 +166,14 @@ def repeats(posterior: Posterior, hashes: Array, notices: list[Notice]) -> Mask:
         own = slice(start, start + len(batch))
         if np.array_equal(np.sort(hashes[own]), np.sort(batch)):
             again[own], start = True, own.stop
-    if chance < 0.02 or (not start and bdtrc(matched.sum() - 1, len(hashes), chance) < _UNLIKELY):
+    if bdtrc(matched[start:].sum() - 1, len(hashes) - start, chance) < _UNLIKELY:
         again = matched
     if again.any():
         text = f"Left out {counted(int(again.sum()), 'row')} that the model had already learned."
         notices.append(Notice("repeated_rows", None, text))
     if alike := int((matched & ~again).sum()):
         text = (
-            f"{counted(alike, 'row')} equal earlier ones, as many do in this table, and count as "
+            f"{counted(alike, 'row')} equal earlier ones, as happens in this table, and count as "
             "new. Leave out any that the model has already learned."
         )
         notices.append(Notice("repeated_rows", None, text))

@@ -52,6 +52,7 @@ def metric_table(rows: HeldOutRows, confidence: float, seed: Seed) -> pd.DataFra
         found["brier"] /= 2 if len(rows.classes) == 2 else 1
     elif likelihood.kind == "survival":
         score(rows.resampled(seed), both, Metric("concordance", discordance, is_share=True), own)
+        found["concordance"] *= 1 if rows.histories.events.any() else np.nan
     elif likelihood.kind == "ordinal":  # the other two are of the median grade
         score(rows.resampled(seed), both, own)
         score(draws(1.0 * rows.labels[:, None]), numbers, METRICS["mae"])

@@ -160,7 +160,8 @@ def _promise(full: AveragedModel, model: AveragedModel) -> Promise | None:
     # The new site's may be a small site's.
     highs = np.r_[own.highs[:-1], max(coarse(own.highs[-1]), own.losses[-1])]
     unknown = np.full((len(places), 2 * len(model._encoder.columns)), np.nan)
-    return Promise(own.metric, more * own.losses, more * highs, own.rows, unknown, unknown)
+    own = replace(own, center=unknown, spread=unknown, sizes=np.array([*map(coarse, own.sizes)]))
+    return replace(own, losses=more * own.losses, highs=more * highs)
 
 
 def _origin(provenance: dict[str, Any], same_classes: bool) -> dict[str, Any]:

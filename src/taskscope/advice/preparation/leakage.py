@@ -13,6 +13,7 @@ from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice, listing
 from taskscope.data.encoding import Encoded, EncodedColumn
 from taskscope.data.leaks import formula_columns, scales
+from taskscope.data.remarks import counted
 from taskscope.data.tasks import OUTCOME_FIELDS, Task, TaskSet
 
 _CHANCE = 1e-4  # matches less likely than this by chance count as shared rows
@@ -47,9 +48,7 @@ def screen(
         person = np.arange(len(own.dense)) if tasks.counted else _repeats(target, own, columns)
         if repeats := len(person) - int(person.max()) - 1:
             groups[0] = person
-            message = (
-                f"{repeats:,} rows of {target.name} repeat others, and are held out with them."
-            )
+            message = f"{target.name} repeats {counted(repeats, 'row')}. Copies stay in one fold."
             warnings.append(Notice("repeated_rows", target.name, message))
     # A column that never varies in the target, such as the site's name, hides no copy.
     telling = np.asarray((np.nan_to_num(own.dense) != np.nan_to_num(own.dense[0])).any(axis=0))

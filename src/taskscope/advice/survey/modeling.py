@@ -69,6 +69,8 @@ def survey_model(
     logs = np.log(np.maximum(left, 1e-100))
     high = np.exp(logs.mean() + 2 * logs.std() * (len(logs) + 1) / max(len(logs) - 1, 1))
     losses, highs = np.vstack([known, [left.mean(), max(high, left.max())]]).T
+    sizes = [problem.likelihood.precision(one.held_out.encoded).mean() for one in sites]
+    sizes, dense = [*sizes, np.mean(sizes)], [*dense, np.concatenate(dense)]
     competing = []
     if together.competing and (other := together.competing.prior).main:
         competing = [*other.main.task_functions(), other.new_task()]
@@ -78,7 +80,7 @@ def survey_model(
         _errors=errors,
         _positive=problem.tasks.positive,
         _posterior=posterior,
-        _promise=Promise.of(metric.name, losses, highs, [*dense, np.concatenate(dense)]),
+        _promise=Promise.of(metric.name, losses, highs, dense, sizes),
         provenance=origin,
     )
 

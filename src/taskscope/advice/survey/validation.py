@@ -93,7 +93,7 @@ def _linearized(logs: Array, errors: Array) -> Array:
         values = at + ratios / np.exp(at) - 1
         mean, tau = meta_analysis(values, errors, 0.95)[[0, 3]]
         at = mean + tau**2 / (tau**2 + variances) * (values - mean)
-    return values
+    return np.asarray(values)
 
 
 def _pooled(table: pd.DataFrame, confidence: float) -> Validation:

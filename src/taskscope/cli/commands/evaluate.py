@@ -40,7 +40,7 @@ def evaluate(
 
     check_out(out, rows)
     result = score(folder, rows, label=label, confidence=confidence, **o.keywords(reading))
-    emit(result, out, json)
+    emit(result, out, json, notes=result.notes)
     if not result.within_promise:
         sys.stdout.flush()
         sys.exit(_NOT_JUDGED if result.within_promise is None else _BROKEN)

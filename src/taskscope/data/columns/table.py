@@ -142,7 +142,7 @@ class Table(RawTable):
         row = int(rows[0])
         more = f" (the first of {len(rows):,} such rows)" * (len(rows) > 1)
         value = self.frame[name].iloc[row]
-        shown = quoted([spell(value)]) if isinstance(value, str) else str(value)
+        shown = quoted([spell(value)]) if isinstance(value, str) else spell(value)
         place = f"in row {self.row_number(row):,}{more}"
         return InputError(f"{self.where(name)} has {shown} {place}, but {rule}.")
 

@@ -20,7 +20,9 @@ _WORDS |= dict.fromkeys(["alive", "living", "censored", "censor"], CENSORED)
 _CODE_AND_WORD = re.compile(r"(\d+) ?[:=_-] ?(\D.*)")
 # In a column of such a name, 1 or yes may well mean that there was no event.
 _CENSORING = re.compile("cnsr|cens", re.IGNORECASE)
-_DOUBTFUL = re.compile(r"(?i)cnsr|cens|alive|living|surviv(?!al.)|free|^(no[nt]?|still)[\W_]")
+_DOUBTFUL = re.compile(
+    r"(?i)cnsr|cens|lost|ltfu|alive|living|surviv(?!al.)|free|^(no[nt]?|still)[\W_]"
+)
 _LEFT = re.compile("lost|cens")
 
 

@@ -53,7 +53,7 @@ _SCALING |= _keys(asinh_center="skewed_center", asinh_scale="skewed_scale")
 _TREES = _keys("roots children", columns="column", thresholds="threshold", values="value")
 _ERRORS = _keys("quantiles power floor nonnegative slopes", whole_numbers="whole")
 _POSTERIOR = _keys("roots rest noise fitted added group seen batches")
-_PROMISE = _keys("metric losses highs rows center spread")
+_PROMISE = _keys("metric losses highs rows center spread sizes")
 _TERMS: dict[str, tuple[type[Term], dict[str, str]]] = {
     "linear": (Linear, _keys(features="view")),
     "levels": (Levels, _keys(category="place")),
@@ -177,7 +177,7 @@ def read_model(document: Document, version: int) -> AveragedModel:
         model._posterior = Posterior(function(node["directions"]), **_fields(node, _POSTERIOR))
         model._posterior.check(tasks, row)
     if node := document.get("promise"):
-        model._promise = Promise(**_fields(node, _PROMISE))
+        model._promise = Promise(**_fields({"sizes": np.zeros(tasks)} | node, _PROMISE))
         model._promise.check(tasks, len(encoder.columns))
     return model
 

@@ -135,8 +135,9 @@ def _source_lines(advice: Advice) -> list[str]:
     ][:2]
     own = "a head" if words.has_heads(advice) else "an offset"
     meanings = {"use": f"pool it at its weight, with {own}", "adapt": "only our model draws on it"}
-    actions = set(advice.sources["action"])
-    legend = [f"{word}: {text}." for word, text in meanings.items() if word in actions]
+    meanings["hurts"] = "if pooled whole"
+    shown = {cell for row in rows for cell in row[2:]}
+    legend = [f"{word}: {text}." for word, text in meanings.items() if word in shown]
     against = "" if advice.confirmed else ", over a constant, on the other sources"
     legend.append(
         f"gain: with that source by itself{against}. chance: that it is over "

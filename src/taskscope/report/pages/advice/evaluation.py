@@ -12,8 +12,8 @@ from taskscope.report.terminal import shorten
 
 _MOST_COLUMNS = 12
 _SHIFT = (
-    "The new rows' mean less that of the fitted rows, in standard deviations. A shifted column "
-    "need not harm the model, but it is the first place to look if the error has risen."
+    "The new rows' mean less that of the fitted rows, in standard deviations. Only a marked column "
+    "has shifted beyond chance. It is the first place to look if the error has risen."
 )
 
 
@@ -52,7 +52,10 @@ def _lead(result: Evaluation) -> str:
     promised, found = result.promise["value"] ** (0.5 if root else 1)
     unit = score_scale(result.metric, result.model)
     verdict = "within what was promised" if result.within_promise else "higher than was promised"
+    rows = "new rows" if result.judged == result.rows else f"target's {result.judged:,} rows"
+    low, high = result.promise.loc["promised", ["low", "high"]]
+    lucky = result.within_promise and (found < low or result.promise["value"]["found"] > high)
     return (
         f"The error is {verdict}. {card.named('rmse' if root else result.metric)[0]}: "
-        f"{number(unit * found)} on the new rows, and {number(unit * promised)} expected."
-    )
+        f"{number(unit * found)} on the {rows}, and {number(unit * promised)} expected."
+    ) + " With so few rows, chance can explain the gap." * bool(lucky)
