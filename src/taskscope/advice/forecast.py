@@ -1,4 +1,10 @@
-"""What more labels of the target would do: today's loss, carried along the posterior's curve."""
+"""What more labels of the target would do: today's loss, carried along the posterior's curve.
+
+The posterior says which share of today's loss is noise, and both curves fall toward it. The
+spectrum of the target's prior covariance gives their shape (Sollich and Halees, 2002). The ranges
+take the score's interval at the advice's confidence, and odds of noise that are four times higher
+or lower.
+"""
 
 from __future__ import annotations
 

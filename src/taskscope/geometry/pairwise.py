@@ -47,6 +47,10 @@ def distances(
     As distances between models they are from Quinn et al. (PNAS 2019) and Teoh et al. (Physical
     Review Research 2020).
 
+    With the extra `fast`, a compiled kernel runs on as many threads as BLAS has, with the same
+    result on any number. It compiles once, in seconds. Without it, or beyond 100 classes, BLAS does
+    the work. Large problems run in float32.
+
     Parameters
     ----------
     probabilities

@@ -2,6 +2,9 @@
 
 A row's score says how far its label lies from its prediction. The interval at a level holds the
 labels whose score is under that quantile of the held-out scores (cross-conformal prediction).
+
+Errors are scaled with the prediction where labels are never negative, and with the columns where
+the noise varies.
 """
 
 from __future__ import annotations

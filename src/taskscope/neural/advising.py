@@ -93,6 +93,13 @@ def advise(
     proposes the mixtures. With `model`, the result's `dataset` and `training_arguments` let Hugging
     Face's Trainer repeat the final run.
 
+    Each run of a `model` is AdamW with linear warm-up and decay, from the same weights and in the
+    same order of rows. The first runs are the target alone, all rows pooled, and each source at up
+    to half of the rows. The search leaves out sources that clearly hurt, and no source row is seen
+    more often than a target row. The held-out rows are then halved at random many times: one half
+    chooses a run and a stopping step, and the other scores it, which gives gains and intervals. The
+    advice is the mean choice among the sources that are expected to gain.
+
     Parameters
     ----------
     target, sources

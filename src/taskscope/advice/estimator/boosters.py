@@ -3,6 +3,9 @@
 All three refuse columns of text or dates. LightGBM and XGBoost refuse names such as `emb[0]`.
 XGBoost takes categories only if it is told to, and classes only as 0, 1, 2. CatBoost must be given
 the names of the categories, none of whose values may be missing.
+
+So text becomes categories and dates days, unless other steps of a Pipeline come first. Refused
+characters in names become `_`, and XGBoost's classes are numbered in sorted order.
 """
 
 from __future__ import annotations

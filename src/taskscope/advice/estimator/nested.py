@@ -2,6 +2,10 @@
 
 No shortcut is exact for an arbitrary learner, so it is refitted. The weights used on a held-out
 fold are chosen on the other folds, by fits that saw neither; each such fit serves two folds.
+
+There are 5 folds, and the weights 0.1, 0.3 and 1. The largest weight within 1.5 standard errors of
+the best is advised. In place of an offset, a source's labels are shifted, or its classes
+reweighted, to the target's level.
 """
 
 from __future__ import annotations

@@ -1,4 +1,8 @@
-"""Text as tf-idf over hashed word and character n-grams, which needs no download."""
+"""Text as tf-idf over hashed word and character n-grams, which needs no download.
+
+The n-grams are words, word pairs and 2 to 5 characters. They fall in up to 262,144 buckets, of
+which those that occur in two texts or more are kept.
+"""
 
 from __future__ import annotations
 

@@ -1,6 +1,11 @@
 """Embed text or images with a pretrained model from the Hugging Face hub or a folder.
 
 Embeddings are kept on disk by content and model, in SQLite so that runs can share them.
+
+An image's vector is the pooled output, or else the class token, or else the mean over positions.
+ViT-MAE sees every patch.
+
+The key is the input's SHA-256 and the model's revision: its commit, or a hash of its folder.
 """
 
 from __future__ import annotations

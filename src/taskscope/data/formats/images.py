@@ -1,4 +1,8 @@
-"""Find images in cells and folders, and open them as upright 8-bit RGB."""
+"""Find images in cells and folders, and open them as upright 8-bit RGB.
+
+An image is turned by its EXIF tag, and gets white behind transparency. Deeper images are scaled by
+the smallest of 1, 255, 4,095 and 65,535 that holds their values.
+"""
 
 from __future__ import annotations
 

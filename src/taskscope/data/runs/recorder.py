@@ -36,6 +36,13 @@ class Recorder:
         recorder = Recorder("runs/adam", inputs, labels)
         recorder.record(model)    # before training, and then as often as you like
 
+    A module is run in evaluation mode, and its modes are restored. Its outputs are read as logits
+    unless every row is a distribution. A single output is a two-class logit, unless the last module
+    is a `Sigmoid`.
+
+    For a causal language model the inputs are tokens. The samples are the first 1,000 scored
+    tokens, and the classes are the tokens among those, and one for all others.
+
     Parameters
     ----------
     folder

@@ -2,6 +2,10 @@
 
 Whether a row is drawn depends on its place in the input and on the seed alone, so a frame, a
 file and a cluster all draw the same rows.
+
+The sample decides the column types, the kernel, the loadings and the checks. The remainders give
+the Gaussian process and the pooled gains their sufficient statistics. Boosting sees up to 500,000
+of their rows, within 48 MB.
 """
 
 from __future__ import annotations

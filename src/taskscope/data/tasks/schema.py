@@ -1,4 +1,9 @@
-"""Decide which of the target's columns are features, and from all tables of what form."""
+"""Decide which of the target's columns are features, and from all tables of what form.
+
+Identifiers hardly repeat. They are words that are not prose, whole numbers under a name such as
+`patient_id` or `SEQN`, or ones above 2100 that lie too densely to be measurements and are not named
+as a time.
+"""
 
 from __future__ import annotations
 

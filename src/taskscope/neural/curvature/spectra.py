@@ -152,6 +152,10 @@ def spectrum(
     With J a row's (outputs, weights) Jacobian and p its probabilities, a classifier's Fisher matrix
     is the mean of J'(diag p - pp')J (Yang, Mao and Chaudhari, arXiv 2110.14163).
 
+    The empirical Fisher is the mean outer product of the loss's gradient, and "jacobian" that of
+    J'J. Inputs and activations give the mean of xx', uncentered. Only the Hessian needs second
+    derivatives, and its `top` are the most positive.
+
     Parameters
     ----------
     data

@@ -142,6 +142,10 @@ def iso_classification(
 
     Source: Gao and Chaudhari (arXiv 2002.12406).
 
+    At each of `stages` values of t, it trains for `steps` updates and corrects b by a Newton step,
+    up to `rounds` times. If the model overfits, a larger b raises the loss, so b moves the other
+    way.
+
     Parameters
     ----------
     source, target

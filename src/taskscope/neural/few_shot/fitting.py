@@ -116,6 +116,8 @@ def fit_few_shot(
 ) -> FewShot:
     """Learn new classes from a few rows of each (Dhillon et al., 2020).
 
+    The head starts at each class's mean feature, and scores by `scale` times the cosine.
+
     Parameters
     ----------
     support, queries

@@ -1,4 +1,8 @@
-"""Default networks. Each ends in a linear head, so `network[:-1]` is its trunk."""
+"""Default networks. Each ends in a linear head, so `network[:-1]` is its trunk.
+
+Vectors get a perceptron of 100 hidden units, and images two convolutions and 64 dense units. As a
+trunk, either gains dropout of 0.3.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""How a run steps: its length, its batches, its default rate and its optimizer."""
+"""How a run steps: its length, its batches, its default rate and its optimizer.
+
+For a pretrained network, the default rate is multiplied by 1,000 / (the sum of the trainable
+layers' input widths), or five times that for adapters.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,12 @@
 
 A network is stored as its weights and an outline. Our own layers, and torch's plainest ones, are
 outlined by name and arguments. Anything else is the user's network, which is passed to `load`.
+
+The header's entry `taskscope` is JSON with the `format`, the `kind` of file and its `state`. Format
+2 leaves out frozen weights that are a Hugging Face model's or exceed a megabyte, except layers that
+the pretrained checkpoint lacked. It keeps eight numbers of each, by which `load` refuses another
+base. It also refuses an entry of the wrong type, weights that are not finite, and layers with more
+weights than the file holds.
 """
 
 from __future__ import annotations

@@ -57,6 +57,8 @@ class ModelZoo(Stored, kind="model zoo"):
     earlier ones, drawn with a preference for those of high loss. Members never change. A task is
     predicted by the mean probabilities of those that were trained on it.
 
+    With `replay=f`, members that saw all rows of a task get a vote of 1 / f.
+
     Parameters
     ----------
     trunk

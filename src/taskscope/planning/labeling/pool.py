@@ -1,4 +1,7 @@
-"""The target's unlabeled rows, and the posterior of its function as one Gaussian over them."""
+"""The target's unlabeled rows, and the posterior of its function as one Gaussian over them.
+
+The posterior is the advised model's. Labels that are not normal enter by Laplace's approximation.
+"""
 
 from __future__ import annotations
 

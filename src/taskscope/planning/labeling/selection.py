@@ -1,4 +1,9 @@
-"""From a belief to the rows to label: some at random, and the others by greedy A-optimal design."""
+"""From a belief to the rows to label: some at random, and the others by greedy A-optimal design.
+
+The belief has the covariance C over the unlabeled rows. A label at row j, with noise v, lowers the
+summed variance by |C_j|^2 / (C_jj + v), with each row weighted by its effect on the loss (Chaloner
+and Verdinelli, 1995). A term for miscalibration spreads the rows over the predictions.
+"""
 
 from __future__ import annotations
 

@@ -35,6 +35,11 @@ _LEAST_CORRELATION = 0.5
 class MixtureSearch:
     """Learns from your training runs which mixture of corpora gives the least loss.
 
+    Each loss is a Gaussian process on a root of the shares, with a length for each corpus. Mixtures
+    are proportional, even and random until there are more runs than corpora, and then chosen by
+    expected improvement. The advised one has the least mean plus one deviation. Losses by row widen
+    a gain's interval by the error of the held-out rows.
+
     Parameters
     ----------
     sizes

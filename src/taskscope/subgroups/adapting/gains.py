@@ -3,6 +3,8 @@
 The gain is the share of the held-out squared error that is saved. Given a table, the adapted model
 is that of `advise`. Given scores s, it is (1 + a) s + b on the scale of logits or of amounts, with
 a and b pulled toward 0.
+
+Its interval is the Bayesian bootstrap's, over people.
 """
 
 from __future__ import annotations

@@ -6,6 +6,11 @@
     AUC      DeLong's (1988), on the logit scale               Cochran's Q
 
 All rows of a person count as one, and sampling weights give Kish's effective size.
+
+With weights, variances are linearized. The test of shares is exact where under 5 cases are
+expected. Small groups understate their variance: an AUC from n < 20 cases of a class gets at least
+AUC (1 - AUC) / 3n, and a mean is tested with at least the pooled variance. Groups under 5 are left
+out of both tests.
 """
 
 from __future__ import annotations

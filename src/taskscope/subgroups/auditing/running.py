@@ -58,6 +58,12 @@ def audit(
 ) -> Audit:
     """Say how a model does in each group, whether groups differ, and how sure that is.
 
+    Without `scores`, each of five folds encodes, imputes, scales and chooses among three linear
+    models and boosted trees. A person's rows stay in one fold. For scores that are no
+    probabilities, the default `threshold` is a guess, with a warning. By default, numbers with over
+    12 values are cut at their quartiles, a code such as -9999 is missing, and two attributes are
+    crossed. Each may have 1,000 groups.
+
     Parameters
     ----------
     labels

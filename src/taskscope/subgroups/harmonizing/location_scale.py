@@ -4,6 +4,8 @@ A feature is x = f(covariates) + location[site] + scale[site] * noise. The covar
 fitted together with the sites', so that one is not taken for the other. Within a site, locations
 get a normal prior and variances an inverse gamma one, both estimated from all features
 (Johnson, Li and Rabinovic, 2007). Where the site tells the label, that removes signal too.
+
+Locations are shrunk only from 5 features on.
 """
 
 from __future__ import annotations

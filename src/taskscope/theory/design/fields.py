@@ -1,4 +1,10 @@
-"""A Gaussian process for values at sites, with earlier maps as regressors: universal kriging."""
+"""A Gaussian process for values at sites, with earlier maps as regressors: universal kriging.
+
+The maps are standardized. The covariance has a constant, a term for the maps, two exponential
+kernels and a nugget. The short kernel and the nugget are fitted to the last map by marginal
+likelihood. The readings set the scale, which gives Student's t intervals, and weight nine variants
+of the prior by their evidence. Each class is a field of its indicator.
+"""
 
 from __future__ import annotations
 

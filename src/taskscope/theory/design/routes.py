@@ -1,4 +1,9 @@
-"""Routes for several agents that gain the most within their budgets: team orienteering."""
+"""Routes for several agents that gain the most within their budgets: team orienteering.
+
+The next site of a route is the one that most lowers the answer's variance (see `greedy`) for the
+cost of its cheapest insertion, and 2-opt then shortens the route. Agents share one covariance, so
+they do not repeat each other's work.
+"""
 
 from __future__ import annotations
 

@@ -135,6 +135,11 @@ def sgd_curve(
     Every measure is (steps + 1,). The theory is that of Mignacco, Krzakala, Urbani and
     Zdeborová (arXiv 2006.06098), here in discrete time and for up to two tasks.
 
+    Here v.v = d and z is standard normal. With two clusters the margin is c r, for the field r.
+    With three, the label is -1 at c = 0 and else 1, and the margin is the label times r^2 - door^2.
+    Two tasks have two clusters each and share one w. With `persistence`, a sample leaves the batch
+    at the rate that keeps its size. The derivatives of your own `loss` are checked.
+
     Parameters
     ----------
     samples_per_feature, noise

@@ -1,4 +1,10 @@
-"""How to solve: the form of the equations, the number of paths, and how many solves at once."""
+"""How to solve: the form of the equations, the number of paths, and how many solves at once.
+
+The adjoint form costs paths * steps^3, and "auto" takes it for up to 300 steps. The whitened form
+costs paths * steps^2, and far less for a full batch. It takes longer runs, a loss with a kink, and
+runs on which the adjoint's solves disagree. The noise is scrambled Sobol, and batches are sampled
+systematically.
+"""
 
 from __future__ import annotations
 

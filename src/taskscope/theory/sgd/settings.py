@@ -3,6 +3,9 @@
 A sample is x = c v / sqrt(d) + sqrt(noise) z, for the task's direction v with v.v = d, a cluster c
 and standard normal z. Its field is w.x / sqrt(d). A step subtracts lr times the gradient of the
 batch's summed loss plus ridge w.w / 2 (Mignacco et al., arXiv 2006.06098).
+
+A run diverges if its loss passes 100 times that of a margin of -1 or of the start, or ends rising
+ever faster. For the squared loss on one task in full batch, the exact limit on lr is checked first.
 """
 
 from __future__ import annotations

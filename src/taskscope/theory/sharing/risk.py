@@ -71,6 +71,9 @@ def sharing_risk(
     squared S_j-distance of b_j from the mean fit Q sum_k c_k S_k b_k. This extends the two-task
     results of Yang, Zhang, Wu, Ré and Su (arXiv 2010.11750).
 
+    A point of a curve costs O(p) if one basis makes all covariances diagonal (any two without a
+    ridge, or commuting ones with it), and a few dense inverses otherwise.
+
     Parameters
     ----------
     rows

@@ -5,6 +5,13 @@ For a prior P that is independent of n samples, with probability 1 - delta every
     kl(Q's error on the samples || Q's true error) <= (KL(Q || P) + log(2 sqrt(n) / delta)) / n
 
 (Maurer, 2004; n >= 8), where kl is the divergence between two coins.
+
+With m draws from Q, k attempts, and delta and delta' as 5/7 and 2/7 of 1 - confidence:
+
+    q     = kl^-1(sampled error, log(k / delta') / m)
+    bound = kl^-1(q, (KL(Q || P) + grid penalty + log(2 k sqrt(n) / delta)) / n)
+
+The prior's scales lie on grids, where step j costs log(pi^2 j^2 / 6).
 """
 
 from __future__ import annotations

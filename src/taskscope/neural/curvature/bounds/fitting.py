@@ -3,6 +3,8 @@
 With n rows, the prior's precision e and the curvature l along a direction, a quadratic loss is best
 served by the variance 1 / (2 (n - 1) l + e) (Yang, Mao and Chaudhari, arXiv 2110.14163). The other
 methods descend from there on loss + sqrt(budget / 2) (Dziugaite and Roy, arXiv 1703.11008).
+
+Unlike the papers, we search a factor on the Fisher and halve the loss's weight in the objective.
 """
 
 from __future__ import annotations
