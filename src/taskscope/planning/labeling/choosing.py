@@ -26,7 +26,7 @@ from taskscope.data.tasks.request import MIN_TARGET_ROWS, Request, TaskOptions
 from taskscope.data.tasks.sampling import thin
 from taskscope.data.tasks.streaming import sampling_opener
 from taskscope.model.summaries.inputs import split_sources
-from taskscope.planning.labeling.pool import make_pool
+from taskscope.planning.labeling.pool import make_belief, make_pool
 from taskscope.planning.labeling.result import Choice
 from taskscope.planning.labeling.selection import select
 
@@ -79,6 +79,13 @@ def choose_labels(
     ------
     InputError
         For any mistake in the input.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 40)
+    >>> table = {"x": x, "y": np.where(x < 0.3, np.sin(9 * x), np.nan)}
+    >>> bool((ts.choose_labels(table, label="y", count=3).rows >= 12).all())
+    True
     """
     check_settings(confidence=0.95, seed=seed, jobs=jobs)
     count = checks.count("count=", count)
@@ -113,9 +120,10 @@ def choose_labels(
         )
     compared = free[: max(_ROWS_COMPARED, _COMPARED_PER_CHOSEN * count)]
     with one_blas_thread():
-        pool = make_pool(tasks, inputs.waiting.take(np.r_[measured, compared]), fitted)
-        belief = pool.belief(seed, jobs, len(measured))
-        found = select(belief, pool.waiting.weights[len(measured) :], count, random, rng)
+        waiting = inputs.waiting.take(np.r_[measured, compared])
+        problem, pool, outliers = make_pool(tasks, waiting, fitted)
+        belief = make_belief(problem, pool, len(measured), seed, jobs)
+        found = select(belief, pool.weights[len(measured) :], count, random, rng)
 
     notes = [
         note for note in tasks.notes if (note.code, note.source) != ("unlabeled", tasks.target.name)
@@ -131,7 +139,7 @@ def choose_labels(
         random_gain=found.random_gain if inputs.has_model else math.nan,
         labeled=len(inputs.labeled),
         unlabeled=len(free),
-        warnings=(*tasks.warnings, *pool.warnings),
+        warnings=(*tasks.warnings, *outliers),
         notes=tuple(notes),
         _table=inputs.table,
         _blanks=tuple(request.outcome_columns),

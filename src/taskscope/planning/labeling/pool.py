@@ -15,9 +15,7 @@ from taskscope.advice.preparation.outliers import without_outliers
 from taskscope.advice.preparation.problem import Problem, prepare
 from taskscope.core.arrays import Array
 from taskscope.core.errors import Notice
-from taskscope.core.seeds import Seed
 from taskscope.data.tasks import Task, TaskSet
-from taskscope.engine.fitting import Fitted
 from taskscope.engine.laplace import root_of, solve_root
 from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.sample import Sample
@@ -40,16 +38,17 @@ class Belief:
     predictions: Array  # (rows, outputs), of today's model
 
 
-def make_belief(fitted: Fitted, pool: Sample, measured: int, uncensored: float) -> Belief:
-    """About the rows of `pool` after the first `measured`, which have labels of no use yet. A label
-    shows the `uncensored` share of what it could."""
-    fit, likelihood = fitted.final, pool.likelihood
+def make_belief(
+    problem: Problem, pool: Sample, measured: int, seed: int, jobs: int | None
+) -> Belief:
+    """About the rows of `pool` after the first `measured`, which have labels of no use yet."""
+    fit, likelihood = analyze(problem, seed, jobs, validate=False).fitted.final, pool.likelihood
     design = fit.designs(pool.rows, fit.prior.at(pool.rows))[1]
     means = likelihood.bound(likelihood.mean(fit.advised.scores(design)))
     hedged = (1 - _HEDGE) * means + _HEDGE * means.mean(axis=0)
     information, sensitivity = local_terms(likelihood, likelihood.scores_of(hedged))
     precision, dispersion = likelihood.precision(pool.labels), fit.advised.noise
-    information = uncensored * precision * information / dispersion
+    information = _uncensored(problem) * precision * information / dispersion
     root = fit.advised.average.posterior_root(design.features, design.functions) * dispersion**0.5
     if measured:
         seen = root[:measured] * np.sqrt(information[:measured, None])
@@ -92,26 +91,9 @@ def _noise_loss(likelihood: Likelihood, means: Array) -> Array:
     return np.asarray(likelihood.variance(means).sum(axis=1))
 
 
-@dataclass(frozen=True, eq=False)
-class Pool:
-    problem: Problem
-    waiting: Sample  # its labels are placeholders, which hold the exposures
-    warnings: tuple[Notice, ...] = ()
-
-    def belief(self, seed: Seed, jobs: int | None, measured: int = 0) -> Belief:
-        """About the waiting rows, but for the first `measured`, which have labels of no use yet."""
-        fitted = analyze(self.problem, seed, jobs, validate=False).fitted
-        return make_belief(fitted, self.waiting, measured, self._uncensored())
-
-    def _uncensored(self) -> float:
-        samples = [
-            s for s in (self.problem.target, *self.problem.tables) if s.comparable and len(s)
-        ]
-        known = [one.likelihood.known(one.labels) for one in samples]
-        return float(np.mean([1.0 if k is None else (k > 0).mean() for k in known] or 1.0))
-
-
-def make_pool(tasks: TaskSet, waiting: Task, fitted: Sequence[FittedSource]) -> Pool:
+def make_pool(
+    tasks: TaskSet, waiting: Task, fitted: Sequence[FittedSource]
+) -> tuple[Problem, Sample, list[Notice]]:
     """The `waiting` rows pass through preparation as a further source. Their categories, words
     and spreads then count although no labeled row shows them, and a typing error among them is not
     taken for a row that has much to teach."""
@@ -132,11 +114,19 @@ def make_pool(tasks: TaskSet, waiting: Task, fitted: Sequence[FittedSource]) -> 
     assert problem.unlabeled is not None
     likelihood = problem.likelihood
     weights = np.ones(count) if waiting.weights is None else waiting.weights
-    return Pool(
+    labels = likelihood.labels(waiting)  # placeholders, which hold the exposures
+    return (
         problem,
-        Sample(problem.unlabeled, likelihood.labels(waiting), likelihood, weights / weights.mean()),
-        tuple(outliers),
+        Sample(problem.unlabeled, labels, likelihood, weights / weights.mean()),
+        outliers,
     )
+
+
+def _uncensored(problem: Problem) -> float:
+    """The share that a label shows of what it could."""
+    samples = [s for s in (problem.target, *problem.tables) if s.comparable and len(s)]
+    known = [one.likelihood.known(one.labels) for one in samples]
+    return float(np.mean([1.0 if k is None else (k > 0).mean() for k in known] or 1.0))
 
 
 def _filled(values: Array | None) -> Array | None:

@@ -12,13 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.engine.basis import pivoted_root
 from taskscope.engine.kernel import matern
 from taskscope.engine.laplace import root_of, solve_root
 from taskscope.planning.labeling.pool import Belief
 from taskscope.theory.design.greedy import Design, choose
 
-_FEW = 200  # choices, which take less time than that root
+_FEW = 200  # choices, which take less time than the product of `cross` with itself
 _RANDOM_SETS = 5  # whose mean gain stands for that of random rows
 
 
@@ -35,9 +34,7 @@ def select(
     """`count` rows, `random` of them drawn, to lower the mean loss under the rows' `weights`."""
     guarded = belief.covariance + _miscalibration(belief)
     cross = np.sqrt(weights * belief.sensitivity)[:, None] * guarded
-    # Gains depend only on cross' cross, whose root has far fewer rows for each choice to read.
-    cross = pivoted_root(cross.T @ cross)[0] if count > _FEW else cross
-    design = Design(guarded.__getitem__, guarded.diagonal(), cross, belief.noise)
+    design = Design(guarded.__getitem__, guarded.diagonal(), cross, belief.noise, many=count > _FEW)
     # The random rows are drawn first, so that they are a fair sample and the others complete them.
     drawn = rng.permutation(len(weights))[:random]
     for row in drawn:

@@ -25,8 +25,9 @@ class Design:
         gain_j = |B_j|^2 / (C_jj + v_j),
 
     whatever is read. With u = C_j / sqrt(C_jj + v_j) and w = B_j / sqrt(C_jj + v_j), it turns C
-    into C - u u' and B into B - w u' (Chaloner and Verdinelli, 1995). Only the factors u and w are
-    kept, so C is never formed and measurement k costs O(n (q + k)) beside one call of `column`.
+    into C - u u' and B into B - w u' (Chaloner and Verdinelli, 1995). So B'B loses u z' + z u',
+    for z = B'w - gain_j u / 2. Only the factors u and z are kept, so C is never formed and
+    measurement k costs O(n (q + k)) beside one call of `column`.
 
     Parameters
     ----------
@@ -38,17 +39,26 @@ class Design:
         (q, n), the prior B. It is only read, so copies share it.
     noise
         One variance, or (n,).
+    many
+        Form B'B at once. That pays for many measurements, each of which then costs O(n k).
     """
 
     def __init__(
-        self, column: Callable[[int], Array], variances: Array, cross: Array, noise: float | Array
+        self,
+        column: Callable[[int], Array],
+        variances: Array,
+        cross: Array,
+        noise: float | Array,
+        *,
+        many: bool = False,
     ) -> None:
-        self._column, self._cross = column, cross
+        self._column = column
+        self._overlaps = (cross.T @ cross).__getitem__ if many else lambda j: cross[:, j] @ cross
         self._noise = np.broadcast_to(noise, variances.shape)
         self._floor = 1e4 * _ROUNDING * variances  # a margin, since it is divided by
         self._norms = np.einsum("qn,qn->n", cross, cross)  # |B_j|^2
         self._least_norms = _ROUNDING * self._norms
-        self._u, self._w = np.empty((0, len(variances))), np.empty((0, len(cross)))
+        self._u = self._z = np.empty((0, len(variances)))
         self.variances = np.array(variances, dtype=float)  # of each f_j, given the measurements
         self.measured: list[int] = []
         self.reduction = 0.0  # of the answers' summed variance, by all measurements so far
@@ -63,25 +73,25 @@ class Design:
         """Condition on a measurement of candidate `j`, and return its gain."""
         k = len(self.measured)
         if k == len(self._u):
-            self._u, self._w = (np.pad(f, ((0, k + 16), (0, 0))) for f in (self._u, self._w))
+            self._u, self._z = (np.pad(f, ((0, k + 16), (0, 0))) for f in (self._u, self._z))
         self.measured.append(int(j))
         total = self.variances[j] + self._noise[j]
         if total <= self._floor[j]:
             return 0.0
-        us, ws = self._u[:k], self._w[:k]
+        us, zs = self._u[:k], self._z[:k]
         u = (self._column(j) - us[:, j] @ us) / np.sqrt(total)
-        w = (self._cross[:, j] - us[:, j] @ ws) / np.sqrt(total)
-        gain = float(w @ w)
-        self._norms += u * (gain * u - 2 * (w @ self._cross - (ws @ w) @ us))
+        gain = max(float(self._norms[j] / total), 0.0)
+        z = (self._overlaps(j) - zs[:, j] @ us - us[:, j] @ zs) / np.sqrt(total) - gain * u / 2
+        self._norms -= 2 * u * z
         self.variances = (self.variances - u * u).clip(min=0)
-        self._u[k], self._w[k] = u, w
+        self._u[k], self._z[k] = u, z
         self.reduction += gain
         return gain
 
     def copy(self) -> Design:
         """A design that can be measured further without changing this one."""
         other = copy.copy(self)
-        other._norms, other._u, other._w = self._norms.copy(), self._u.copy(), self._w.copy()
+        other._norms, other._u, other._z = self._norms.copy(), self._u.copy(), self._z.copy()
         other.measured = list(self.measured)
         return other
 
