@@ -22,7 +22,7 @@ from taskscope.neural.advising import advise_mixture
 from taskscope.neural.mixtures.runs import MixtureRuns
 from taskscope.neural.training.losses import Scorer
 from taskscope.neural.training.optimizers import Training
-from taskscope.neural.training.tasks import as_rows
+from taskscope.neural.training.reading import as_rows
 
 LANGUAGE_MODEL, ENCODER = "distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2"
 TOKENS, CORPUS_ROWS, TEST_ROWS = 24, 900, 600

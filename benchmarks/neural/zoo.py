@@ -11,8 +11,9 @@ from benchmarks.neural import corpora
 from benchmarks.neural.protocol import Arm, compare, paired
 from benchmarks.neural.sharing import TOPS, cut, grid
 from taskscope.neural import ModelZoo
-from taskscope.neural.training.heads import MultiHead, UnionBatches, summed_loss
+from taskscope.neural.training.heads import MultiHead, summed_loss
 from taskscope.neural.training.loop import cosine, train
+from taskscope.neural.training.mixing import UnionBatches
 from taskscope.neural.training.tasks import read_task
 
 PER_MEMBER = 3

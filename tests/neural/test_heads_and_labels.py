@@ -14,7 +14,7 @@ from taskscope import neural
 from taskscope.neural.training.context import seeded
 from taskscope.neural.training.loop import train
 from taskscope.neural.training.losses import Scorer, mean_loss
-from taskscope.neural.training.tasks import as_rows
+from taskscope.neural.training.reading import as_rows
 from tests.neural import hub
 
 QUICK = {"steps": 4, "lr": 0.02, "runs": 4}

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader
 import taskscope as ts
 from taskscope import neural
 from taskscope.neural.training.losses import Scorer, mean_loss, predict
-from taskscope.neural.training.tasks import as_rows
+from taskscope.neural.training.reading import as_rows
 from tests.neural import hub
 
 

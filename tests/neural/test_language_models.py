@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import taskscope as ts
 from taskscope import neural
 from taskscope.neural.training.language import language_rows
-from taskscope.neural.training.tasks import as_rows
+from taskscope.neural.training.reading import as_rows
 from tests.neural import hub
 
 _ = -100

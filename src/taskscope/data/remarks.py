@@ -26,7 +26,6 @@ WARNING_CODES = frozenset(
         "short_rows",
         "source_skipped",
         "time_lacking",
-        "undecodable",
         "unique_values",
         "unseen_category",
         "unseen_task",

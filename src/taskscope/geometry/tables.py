@@ -107,12 +107,24 @@ def as_labels(labels: Any, *, samples: int, classes: int) -> Array:
 
 
 def ignorance(samples: int, classes: int) -> Array:
-    """The (samples, classes) table of a model that finds every class equally likely."""
+    """The (samples, classes) table of a model that finds every class equally likely.
+
+    Examples
+    --------
+    >>> ts.geometry.ignorance(1, 2).tolist()
+    [[0.5, 0.5]]
+    """
     return np.full((samples, classes), 1 / classes)
 
 
 def truth(labels: Any, classes: int) -> Array:
-    """The (samples, classes) table of a model that is certain of each true label."""
+    """The (samples, classes) table of a model that is certain of each true label.
+
+    Examples
+    --------
+    >>> ts.geometry.truth([1, 0], 2).tolist()
+    [[0.0, 1.0], [1.0, 0.0]]
+    """
     columns = as_labels(labels, samples=len(labels), classes=classes)
     table = np.zeros((len(columns), classes))
     table[np.arange(len(columns)), columns] = 1

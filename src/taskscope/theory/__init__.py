@@ -7,7 +7,8 @@ from taskscope.theory.priors.reference import reference_prior
 from taskscope.theory.sgd.curve import sgd_curve
 from taskscope.theory.sgd.limit import sgd_limit
 from taskscope.theory.sgd.simulation import sgd_simulation
-from taskscope.theory.sgd.sweep import sgd_sweep, sgd_transfer
+from taskscope.theory.sgd.sweep import sgd_sweep
+from taskscope.theory.sgd.transfer import sgd_transfer
 from taskscope.theory.sharing.estimates import estimate_sharing
 from taskscope.theory.sharing.layer import fit_shared_layer
 from taskscope.theory.sharing.limits import transfer_limits

@@ -7,7 +7,7 @@ from torch import nn
 
 import taskscope as ts
 from taskscope.neural.groups.tuning import fisher_diagonal
-from taskscope.neural.training.tasks import as_rows
+from taskscope.neural.training.reading import as_rows
 from tests.neural import hub
 
 RNG = np.random.default_rng(0)

@@ -18,7 +18,7 @@ from taskscope.neural.mixtures import runs
 from taskscope.neural.mixtures.corpora import Corpus, MixedBatches, mixed_loss
 from taskscope.neural.training.losses import mean_loss, predict, supervised_loss
 from taskscope.neural.training.optimizers import Training
-from taskscope.neural.training.tasks import as_rows
+from taskscope.neural.training.reading import as_rows
 from tests.neural import hub
 from tests.neural import test_saving as stored
 from tests.neural.sharing.related import narrow, task

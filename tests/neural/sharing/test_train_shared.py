@@ -15,7 +15,8 @@ import taskscope as ts
 from taskscope.neural import SharedNetwork, train_shared
 from taskscope.neural.sharing.recipe import projected_loss, without_conflicts
 from taskscope.neural.training.context import seeded
-from taskscope.neural.training.heads import MultiHead, SideBySideBatches, UnionBatches
+from taskscope.neural.training.heads import MultiHead
+from taskscope.neural.training.mixing import SideBySideBatches, UnionBatches
 from taskscope.neural.training.tasks import read_task
 from tests.neural.sharing.related import FEATURES, narrow, task
 

@@ -73,8 +73,8 @@ def test_early_stopping_ends_on_the_best_weights():
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path):
-    def interrupt(progress):
-        if progress.history.steps == 8:
+    def interrupt(history):
+        if history.steps == 8:
             raise KeyboardInterrupt
 
     options = {"epochs": 5, "batch_size": 32, "schedule": cosine, "validation": blobs(seed=1)}
@@ -134,12 +134,13 @@ def test_each_call_of_the_closure_takes_a_new_batch():
 
 
 def test_schedule_and_callbacks_steer_the_run():
-    def watch(progress):
-        rates.append(progress.optimizer.param_groups[0]["lr"])
+    def watch(_):
+        rates.append(optimizer.param_groups[0]["lr"])
         return len(rates) == 3
 
-    rates = []
-    train(perceptron(4, 2), blobs(), lr=0.1, steps=4, schedule=lambda t: 1 - t, on_step=watch)
+    rates, model = [], perceptron(4, 2)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.1)
+    train(model, blobs(), optimizer=optimizer, steps=4, schedule=lambda t: 1 - t, on_step=watch)
 
     assert_allclose(rates, [0.1, 0.075, 0.05])
 

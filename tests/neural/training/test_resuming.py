@@ -63,8 +63,8 @@ def test_a_terminal_is_shown_a_bar_and_a_pipe_is_not(monkeypatch, capsys):
 
 if __name__ == "__main__":
 
-    def kill(progress):
-        if progress.history.steps == 10:
+    def kill(history):
+        if history.steps == 10:
             os.kill(os.getpid(), signal.SIGKILL)
 
     run(checkpoint=sys.argv[1], on_step=kill)

@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import taskscope as ts
 from taskscope.neural import ModelZoo
-from taskscope.neural.training.heads import UnionBatches
 from taskscope.neural.training.loop import train
+from taskscope.neural.training.mixing import UnionBatches
 from taskscope.neural.training.tasks import Task, read_task
 from taskscope.neural.zoo import ensemble, members
 from tests.neural.sharing.related import FEATURES, narrow, task

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from taskscope.core.errors import InputError
 from taskscope.data.formats import arrow, databases, records, statistical
+from taskscope.data.formats.arff import read_arff
 from taskscope.data.formats.delimited import read_delimited
 from taskscope.data.formats.images import list_images
 from taskscope.data.formats.parquet import find_dataset
 from taskscope.data.formats.raw import RawTable
-from taskscope.data.formats.statistical import read_arff
 from taskscope.data.formats.unpacking import Content, decode, is_workbook, open_content
 from taskscope.data.formats.workbooks import read_sheets
 from taskscope.data.options import Settings

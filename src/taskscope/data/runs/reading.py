@@ -36,6 +36,11 @@ def map_runs(runs: Any, labels: Any = None, *, logits: bool = False) -> ModelMap
         The column of each sample's true class, or a file of them; by default those recorded.
     logits
         Whether arrays and files hold logits or log-probabilities.
+
+    Examples
+    --------
+    >>> run = [[[0.5, 0.5], [0.5, 0.5]], [[0.9, 0.1], [0.2, 0.8]]]  # two checkpoints, two samples
+    >>> _ = ts.write_report(ts.map_runs({"adam": np.array(run)}, labels=[0, 1]), "map.html")
     """
     found = _all_runs(runs, logits)
     if labels is None:
@@ -49,7 +54,14 @@ def map_runs(runs: Any, labels: Any = None, *, logits: bool = False) -> ModelMap
 
 
 def read_run(path: str | os.PathLike[str], *, logits: bool = False) -> Run:
-    """One run from a Recorder's folder or a NumPy file: `.probabilities`, `.steps`, `.labels`."""
+    """One run from a Recorder's folder or a NumPy file: `.probabilities`, `.steps`, `.labels`.
+
+    Examples
+    --------
+    >>> np.save("run.npy", np.full((3, 5, 2), 0.5))
+    >>> ts.read_run("run.npy").probabilities.shape
+    (3, 5, 2)
+    """
     runs = _read(Path(path), logits)
     if len(runs) > 1:
         raise InputError(f"{path} holds several runs: {listing(r.name for r in runs)}. Name one.")

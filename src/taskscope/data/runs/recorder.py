@@ -58,6 +58,14 @@ class Recorder:
         Continue a run that is already in `folder`. A step recorded again is replaced.
     batch_size
         How many inputs a network is given at once.
+
+    Examples
+    --------
+    >>> recorder = ts.Recorder("runs/adam", labels=[0, 1])
+    >>> for chance in (0.5, 0.9):
+    ...     _ = recorder.record(np.array([[chance, 1 - chance], [1 - chance, chance]]))
+    >>> ts.read_run("runs/adam").probabilities.shape
+    (2, 2, 2)
     """
 
     def __init__(

@@ -17,8 +17,8 @@ from taskscope.neural.training.calling import forward
 from taskscope.neural.training.collation import IGNORED, Batch, first_tensor, row_count, split, take
 from taskscope.neural.training.context import Device, float_type, precise_type, resolve_device
 from taskscope.neural.training.losses import Loss
+from taskscope.neural.training.reading import checked_shape
 from taskscope.neural.training.rows import row_digests
-from taskscope.neural.training.tasks import checked_shape
 from taskscope.neural.training.weights import private_copy
 
 BatchNorm = nn.modules.batchnorm._BatchNorm

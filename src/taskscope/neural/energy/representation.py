@@ -21,9 +21,10 @@ from taskscope.neural.training.checkpoints import Checkpoint
 from taskscope.neural.training.context import Device, File
 from taskscope.neural.training.features import head_of
 from taskscope.neural.training.networks import convnet, perceptron
+from taskscope.neural.training.reading import one_array
 from taskscope.neural.training.rows import Rows, loaded
 from taskscope.neural.training.storing import part
-from taskscope.neural.training.tasks import Task, one_array, read_task
+from taskscope.neural.training.tasks import Task, read_task
 from taskscope.neural.training.weights import private_copy
 
 _HIDDEN = 128

@@ -24,7 +24,7 @@ from taskscope.neural.training.batches import Data, Drawn, as_batches, fingerpri
 from taskscope.neural.training.collation import Batch, simplified
 from taskscope.neural.training.context import Device, File, seeded
 from taskscope.neural.training.features import probe_warning
-from taskscope.neural.training.loop import Progress, cosine, train
+from taskscope.neural.training.loop import History, cosine, train
 from taskscope.neural.training.losses import (
     Loss,
     inputs_and_labels,
@@ -34,8 +34,8 @@ from taskscope.neural.training.losses import (
 )
 from taskscope.neural.training.networks import default_network
 from taskscope.neural.training.optimizers import check_counts, check_length, slowdown
+from taskscope.neural.training.reading import as_rows, is_streamed
 from taskscope.neural.training.storing import StoredResult
-from taskscope.neural.training.tasks import as_rows, is_streamed
 from taskscope.neural.training.weights import Buildable, private_copy, started, trainable
 
 _EPOCHS = 100
@@ -211,7 +211,7 @@ class _Rounds:
         self._losses.append(float(value.detach().mean()))
         return value
 
-    def record(self, _: Progress) -> None:
+    def record(self, _: History) -> None:
         """End a round: note its mean loss over workers, the coupling and the replicas' spread."""
         optimizer = self._optimizer
         mean = self._workers.mean(math.fsum(self._losses) / len(self._losses))

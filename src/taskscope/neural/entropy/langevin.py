@@ -230,6 +230,15 @@ class EntropySGD(LocalEntropyOptimizer):
         Adds weight_decay |y|^2 / 2 to f.
     seed
         Of the injected noise.
+
+    Examples
+    --------
+    >>> import torch
+    >>> weight = torch.ones(1, requires_grad=True)
+    >>> optimizer = ts.neural.EntropySGD([weight])
+    >>> optimizer.step(lambda: weight.square().sum().backward())
+    >>> bool(weight.abs() < 0.5)
+    True
     """
 
     def __init__(

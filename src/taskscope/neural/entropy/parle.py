@@ -104,6 +104,15 @@ class Parle(LocalEntropyOptimizer):
         first one's weights. Do not wrap the model in DistributedDataParallel.
 
     The other parameters are those of `EntropySGD`, with Parle's published defaults.
+
+    Examples
+    --------
+    >>> import torch
+    >>> weight = torch.ones(1, requires_grad=True)
+    >>> optimizer = ts.neural.Parle([weight], replicas=2)
+    >>> _ = optimizer.step(lambda: (loss := weight.square().sum()).backward() or loss)
+    >>> bool(weight.abs() < 1)
+    True
     """
 
     replica: int | None = None

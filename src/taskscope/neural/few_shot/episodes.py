@@ -191,6 +191,12 @@ def episode_hardness(support: Any, queries: Any, *, trunk: nn.Module | None = No
     classes and with one trunk.
 
     Source: Dhillon et al. (arXiv 1909.02729).
+
+    Examples
+    --------
+    >>> rows = np.eye(2), [0, 1]
+    >>> round(ts.neural.episode_hardness(rows, rows), 2)
+    -1.0
     """
     known = read_classes("support", support)
     asked = known.more(queries, name="queries")

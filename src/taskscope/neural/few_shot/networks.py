@@ -1,4 +1,7 @@
-"""A backbone: its training on the base classes, its features, and the cosine head on those."""
+"""A backbone: its training on the base classes, its features, and the cosine head on those.
+
+For the features z, the head gives softmax(scale W z / |z| + b) (Dhillon et al., arXiv 1909.02729).
+"""
 
 from __future__ import annotations
 

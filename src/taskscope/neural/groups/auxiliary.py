@@ -28,8 +28,8 @@ from taskscope.neural.training.loop import cosine, train
 from taskscope.neural.training.losses import Scores, predict, row_losses
 from taskscope.neural.training.networks import default_network
 from taskscope.neural.training.optimizers import in_steps, rows_per_step, slowdown
+from taskscope.neural.training.reading import labeled_tensors, unlabeled_inputs
 from taskscope.neural.training.storing import Chain, part
-from taskscope.neural.training.tasks import labeled_tensors, unlabeled_inputs
 from taskscope.neural.training.weights import private_copy
 
 ENCODER, REFITTED = "encoder adapted", "encoder adapted, head refitted"

@@ -33,9 +33,9 @@ from taskscope.neural.training.language import language_rows
 from taskscope.neural.training.loop import cosine, train
 from taskscope.neural.training.losses import Loss, Scorer, Scores, has_tokens
 from taskscope.neural.training.optimizers import default_rate, in_steps
+from taskscope.neural.training.reading import as_array, as_rows
 from taskscope.neural.training.rows import Rows
 from taskscope.neural.training.storing import StoredResult
-from taskscope.neural.training.tasks import as_array, as_rows
 from taskscope.neural.training.weights import Buildable, private_copy, started, trainable
 
 UNADAPTED = "no adaptation"

@@ -31,8 +31,8 @@ from taskscope.neural.training.batches import as_batches, input_digests, is_hub_
 from taskscope.neural.training.collation import LABELS, Batch
 from taskscope.neural.training.context import seeded
 from taskscope.neural.training.losses import Loss, scored_counts
+from taskscope.neural.training.reading import as_rows, is_streamed
 from taskscope.neural.training.rows import Collated, Held, Rows, Stream, row_digests
-from taskscope.neural.training.tasks import as_rows, is_streamed
 
 _HELD_OUT, _MOST_HELD_OUT = 0.25, 1000
 _LEAST_HELD_OUT = 5  # independent rows or groups

@@ -31,7 +31,7 @@ from taskscope.neural.sharing.recipe import Recipe
 from taskscope.neural.training.batches import fingerprint, input_digests
 from taskscope.neural.training.checkpoints import Checkpoint, FinishedRuns
 from taskscope.neural.training.heads import MultiHead
-from taskscope.neural.training.loop import Progress
+from taskscope.neural.training.loop import History
 from taskscope.neural.training.optimizers import Training
 from taskscope.neural.training.rows import chained
 from taskscope.neural.training.tasks import Task
@@ -226,7 +226,7 @@ class HeadRuns(Runs):
         network, target = recipe.network(tasks, weights, seed), self._tasks[0]
         recorded, times = [], [time.perf_counter()]
 
-        def record(progress: Progress) -> None:
+        def record(history: History) -> None:
             times.append(time.perf_counter())
             if self._to_announce and len(times) > min(recipe.epochs, 2):  # the first epoch warms up
                 # Most runs have two tasks, and some have all.
@@ -234,7 +234,7 @@ class HeadRuns(Runs):
                 seconds = recipe.epochs * usual * (times[-1] - times[-2])
                 announce(self._to_announce, f"{recipe.epochs:,} epochs", seconds)
                 self._to_announce = 0
-            if len(progress.history.train_loss) in self._epochs:
+            if len(history.train_loss) in self._epochs:
                 recorded.append(network.respond(target.X[self._folds[fold].test], 0))
 
         batches = recipe.batches(network, tasks, weights, self._recipe.steps(target))

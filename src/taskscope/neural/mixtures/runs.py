@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -31,11 +31,11 @@ from taskscope.neural.training.checkpoints import Checkpoint, FinishedRuns
 from taskscope.neural.training.context import seeded
 from taskscope.neural.training.features import probe_warning
 from taskscope.neural.training.language import language_rows
-from taskscope.neural.training.loop import Callback, Progress, train
+from taskscope.neural.training.loop import train
 from taskscope.neural.training.losses import Loss, Scorer
 from taskscope.neural.training.optimizers import Training
+from taskscope.neural.training.reading import as_rows
 from taskscope.neural.training.rows import row_digests
-from taskscope.neural.training.tasks import as_rows
 from taskscope.neural.training.weights import Buildable, frozen_samples, private_copy, started
 
 _KIND = "checkpoint of mixture runs"
@@ -43,6 +43,7 @@ _STEPS, _RATE, _BATCH_ROWS = 200, 2e-3, 32
 # A small target alone is at its best early. Stopping every run at its best keeps a source from
 # being credited for merely slowing the overfitting.
 _STOPS = (1 / 8, 1 / 4, 1 / 2, 1)
+_Watch = Callable[[nn.Module, int], None]  # of the network after each step, and that step
 _TIMED_STEPS = 3
 
 
@@ -110,7 +111,7 @@ class MixtureRuns(Runs):
             except InputError as error:
                 raise InputError(f"In {corpus.name!r}: {error}") from error
         even = np.full(len(corpora), 1 / len(corpora))
-        self._train(corpora, even, _TIMED_STEPS + 1, lambda _: spent.append(time.perf_counter()))
+        self._train(corpora, even, _TIMED_STEPS + 1, lambda *_: spent.append(time.perf_counter()))
         steps, step = self.settings.steps, (spent[-1] - spent[0]) / _TIMED_STEPS
         length = f"{steps:,} steps at a rate of {self.settings.lr:.2g}"
         seconds = step * steps + len(self.stops) * self._scoring_seconds
@@ -119,9 +120,9 @@ class MixtureRuns(Runs):
     def losses(self, mixture: Array) -> Losses:
         found = []
 
-        def score(progress: Progress) -> None:
-            if progress.history.steps in self.stops:
-                found.append(self._scorer(progress.model, self._held_out).sums)
+        def score(model: nn.Module, step: int) -> None:
+            if step in self.stops:
+                found.append(self._scorer(model, self._held_out).sums)
 
         def run() -> Tensor:
             self._train(self._corpora.searched, mixture, self.settings.steps, score)
@@ -158,7 +159,7 @@ class MixtureRuns(Runs):
         return {"model": model, "warnings": warnings, "notes": notes, "_settings": self.settings}
 
     def _train(
-        self, corpora: Sequence[Corpus], shares: Array, steps: int, on_step: Callback | None
+        self, corpora: Sequence[Corpus], shares: Array, steps: int, watch: _Watch | None
     ) -> nn.Module:
         """The first `steps` of a full run, as Hugging Face's Trainer would make them."""
         settings, model = self.settings, private_copy(self._start)
@@ -171,7 +172,7 @@ class MixtureRuns(Runs):
             clip=CLIP,
             schedule=lambda done: settings.rate(round(done * steps)) / settings.lr,
             steps=steps,
-            on_step=on_step,
+            on_step=watch and (lambda history: watch(model, history.steps)),
             seed=settings.seed,
         )
         return model

@@ -1,4 +1,7 @@
-"""Train a deep reference prior, for semi-supervised learning or for transfer, and judge it."""
+"""Train a deep reference prior, for semi-supervised learning or for transfer, and judge it.
+
+`objective` states the model and its loss (Gao, Ramesh and Chaudhari, arXiv 2202.00187).
+"""
 
 from __future__ import annotations
 
@@ -288,7 +291,7 @@ def deep_reference_prior(
             steps=steps,
             validation=(lambda m: 1 - share_right(m.average, *held_out)) if held_out else None,
             patience=patience,
-            on_step=lambda progress: pair.follow(progress.history.steps),
+            on_step=lambda history: pair.follow(history.steps),
             checkpoint=path,
             identity={**settings, "data set": fingerprints(*data)} if path else None,
             seed=seed,

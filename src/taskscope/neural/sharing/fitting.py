@@ -18,9 +18,10 @@ from taskscope.neural.sharing.recipe import ALIGNMENTS, Recipe, by_name, encoded
 from taskscope.neural.training.batches import fingerprint
 from taskscope.neural.training.context import Device, File, seeded
 from taskscope.neural.training.features import PROBE_ROWS, Probe, row_errors
-from taskscope.neural.training.heads import MultiHead, Schedule, Stages, Trunk
-from taskscope.neural.training.loop import History, Progress
+from taskscope.neural.training.heads import MultiHead, Trunk
+from taskscope.neural.training.loop import History
 from taskscope.neural.training.losses import log_loss
+from taskscope.neural.training.mixing import Schedule, Stages
 from taskscope.neural.training.optimizers import Training
 from taskscope.neural.training.rows import blank
 from taskscope.neural.training.tasks import Task
@@ -213,9 +214,9 @@ def _train_in_stages(
 ) -> History:
     """Stop at the first rise of the validation error. The loop rolls back to the best stage."""
 
-    def advance(progress: Progress) -> bool:
-        stages.next = len(progress.history.train_loss)
-        errors = progress.history.validation_loss
+    def advance(history: History) -> bool:
+        stages.next = len(history.train_loss)
+        errors = history.validation_loss
         return errors[-1] > min(errors) or errors[-1] <= goal
 
     def resume(history: History) -> None:

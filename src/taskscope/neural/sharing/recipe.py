@@ -18,8 +18,9 @@ from taskscope.core.errors import InputError, suggest
 from taskscope.neural.sharing.network import align_sources, check_alignable
 from taskscope.neural.training.batches import Data, is_array
 from taskscope.neural.training.context import Device, resolve_device
-from taskscope.neural.training.heads import MultiHead, Part, SideBySideBatches, Trunk, summed_loss
+from taskscope.neural.training.heads import MultiHead, Trunk, summed_loss
 from taskscope.neural.training.loop import History, train
+from taskscope.neural.training.mixing import Part, SideBySideBatches
 from taskscope.neural.training.optimizers import Training, in_epochs, rows_per_step, slowdown
 from taskscope.neural.training.tasks import Task, read_task
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from taskscope.core.errors import InputError, listing
+from taskscope.core.errors import InputError, explained, listing
 
 # (inputs, labels), or a mapping with the labels inside. The inputs are a tensor or a mapping. A
 # custom loss may take any nesting of tuples, lists and mappings.
@@ -31,16 +31,13 @@ def as_tensor(values: Any, name: str = "The data") -> Tensor:
             "embed them."
         )
     if not isinstance(values, Tensor):
-        try:
+        remedy = "Encode text and class names as numbers first."
+        with explained(f"{name} must be an array of numbers", remedy, TypeError, ValueError):
             if hasattr(values, "isna") and values.isna().any(axis=None):
                 values = values.to_numpy(na_value=np.nan)  # pandas' own missing value is no number
             array = np.asarray(values)
             kind = float if array.dtype == object else None
             values = torch.from_numpy(np.require(array, kind, ["C", "W"]))
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"{name} must be an array of numbers. Encode text and class names as numbers first."
-            ) from error
     tensor: Tensor = values.detach()
     if tensor.ndim == 0 or len(tensor) == 0:
         raise InputError(f"{name} has no rows. Give an array with one row per example.")

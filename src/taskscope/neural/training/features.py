@@ -21,8 +21,8 @@ from taskscope.neural.training.calling import call, embed, field, forward, gener
 from taskscope.neural.training.collation import as_tensor, inputs_of, row_count, split
 from taskscope.neural.training.context import evaluating, hooked, seeded
 from taskscope.neural.training.losses import has_tokens, inputs_and_labels, label_kind, predict
+from taskscope.neural.training.reading import as_array
 from taskscope.neural.training.rows import Inputs, Rows
-from taskscope.neural.training.tasks import as_array
 
 PROBE_ROWS = 1000
 _PENALTIES = np.geomspace(1e-4, 10, 11)  # relative to the largest eigenvalue

@@ -1,4 +1,4 @@
-"""One trunk under a linear head per task, and the batches that hold rows of several tasks.
+"""One trunk under a linear head per task.
 
 With weight w_k, n_k rows and head h_k for task k, the loss of a batch estimates
 
@@ -7,28 +7,24 @@ With weight w_k, n_k rows and head h_k for task k, the loss of a batch estimates
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.neural.training import context
-from taskscope.neural.training.batches import fingerprint, to_device
+from taskscope.neural.training.batches import to_device
 from taskscope.neural.training.calling import embed
 from taskscope.neural.training.collation import Batch, join
+from taskscope.neural.training.mixing import Part
 from taskscope.neural.training.networks import default_network
 from taskscope.neural.training.rows import Inputs, in_chunks, loaded
 from taskscope.neural.training.tasks import Task
 from taskscope.neural.training.weights import Buildable, built, own_state, restore
-from taskscope.theory.sharing.schedule import stage_shares
 
-# The task's place, its inputs and labels, and the factor on their mean loss.
-Part = tuple[int, Batch, Tensor, float]
 # A module is copied with its weights, and a function builds a fresh one. None is the default.
 Trunk = Buildable | None
 
@@ -36,121 +32,6 @@ _DROPOUT = 0.3
 _MOST_DEVIATIONS = 6.0
 _SCALING_ROWS = 10_000
 _CHUNK_ROWS = 512
-
-
-class _Mixed:
-    """The loss of a batch estimates the mean over all rows, each counting its task's weight."""
-
-    def __init__(self, tasks: Sequence[Task], weights: Sequence[float], batch_size: int) -> None:
-        self.tasks, self.weights, self.batch_size = tasks, list(map(float, weights)), batch_size
-        self.used = [k for k, task in enumerate(tasks) if self.weights[k] > 0 and len(task)]
-        self.total = sum(self.weights[k] * len(tasks[k]) for k in self.used)
-
-    def fingerprint(self) -> str:
-        tensors = (part for k in self.used for part in (self.tasks[k].X, self.tasks[k].y))
-        return fingerprint(tensors, type(self).__name__, self.weights, self.batch_size)
-
-
-class UnionBatches(_Mixed):
-    """A pass over the shuffled union of the tasks' rows."""
-
-    @property
-    def rows(self) -> int:
-        return sum(len(self.tasks[k]) for k in self.used)
-
-    def __len__(self) -> int:
-        return math.ceil(self.rows / self.batch_size)
-
-    def __iter__(self) -> Iterator[list[Part]]:
-        sizes = [len(self.tasks[k]) for k in self.used]
-        owners = torch.tensor(self.used).repeat_interleave(torch.tensor(sizes))
-        places = torch.cat([torch.arange(size) for size in sizes])
-        batches = torch.randperm(self.rows).tensor_split(len(self))
-        picks = {k: [places[batch][owners[batch] == k] for batch in batches] for k in self.used}
-        readers = {k: self.tasks[k].batches(filter(len, picks[k])) for k in self.used}
-        for step, batch in enumerate(batches):
-            unit = self.rows / self.total / len(batch)
-            counts = {k: len(picks[k][step]) for k in self.used}
-            yield [
-                (k, *next(readers[k]), self.weights[k] * n * unit) for k, n in counts.items() if n
-            ]
-
-
-class SideBySideBatches(_Mixed):
-    """`steps` batches, each with up to `batch_size` rows of every task.
-
-    So a small target is in every step. Each task has a random stream of its own, and its rows
-    come in the same order whichever other tasks take part: that is what pairs two runs.
-    """
-
-    def __init__(
-        self, tasks: Sequence[Task], weights: Sequence[float], batch_size: int, steps: int
-    ) -> None:
-        super().__init__(tasks, weights, batch_size)
-        self.steps = steps
-
-    @property
-    def rows(self) -> int:
-        return self.steps * sum(min(self.batch_size, len(self.tasks[k])) for k in self.used)
-
-    def __len__(self) -> int:
-        return self.steps
-
-    def __iter__(self) -> Iterator[list[Part]]:
-        start = int(torch.randint(2**31, ()))
-        drawn = {k: self._draw(len(self.tasks[k]), start + k) for k in self.used}
-        shares = {k: self.weights[k] * len(self.tasks[k]) / self.total for k in self.used}
-        readers = {k: self.tasks[k].batches(drawn[k]) for k in self.used}
-        for _ in range(self.steps):
-            yield [(k, *next(readers[k]), shares[k]) for k in self.used]
-
-    def _draw(self, rows: int, seed: int) -> Tensor:
-        """(steps, min(batch_size, rows)): row numbers, cut from one permutation after another."""
-        generator = torch.Generator().manual_seed(seed)
-        needed = self.steps * min(self.batch_size, rows)
-        passes = [torch.randperm(rows, generator=generator) for _ in range(-(-needed // rows))]
-        return torch.cat(passes)[:needed].view(self.steps, -1)
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """The arguments `incremental`, `stage_epochs` and `goal` of `train_shared`."""
-
-    batches: Any
-    passes: int
-    goal: float
-
-
-class Stages:
-    """Stage 0 is the target alone, and each later one adds a random batch of every source."""
-
-    def __init__(
-        self, tasks: list[Task], weights: Sequence[float], size: int, schedule: Schedule, seed: int
-    ) -> None:
-        sizes = np.array([len(task) for task in tasks])
-        sources = np.round(stage_shares(schedule.batches, len(tasks) - 1) * sizes[1:]).astype(int)
-        sources *= np.asarray(weights[1:]) > 0
-        self.plan = np.c_[np.full(len(sources), sizes[0]), sources]  # (stages, tasks) rows in use
-        rng = np.random.default_rng(seed)
-        self.tasks = [task[rng.permutation(len(task))] for task in tasks]
-        self.weights, self.batch_size, self.passes = weights, size, schedule.passes
-        self.next = 0  # the stage that a pass runs
-
-    def __iter__(self) -> Iterator[list[Part]]:
-        batches = self._batches(self.next)
-        for _ in range(self.passes):
-            yield from batches
-
-    def rows_processed(self, stages: int) -> int:
-        return self.passes * int(self.plan[:stages].sum())
-
-    def fingerprint(self) -> str:
-        return fingerprint([], self._batches(-1).fingerprint(), self.plan.tolist(), self.passes)
-
-    def _batches(self, stage: int) -> UnionBatches:
-        pairs = zip(self.tasks, self.plan[stage], strict=True)
-        tasks = [t[:rows] for t, rows in pairs]
-        return UnionBatches(tasks, self.weights, self.batch_size)
 
 
 class Standardize(nn.Module):
@@ -225,28 +106,28 @@ class MultiHead(nn.Module):
         self.scaler: nn.Module = nn.Identity()
         self.aligners = nn.ModuleList(nn.Identity() for _ in tasks)
         with context.seeded(seed):
-            self.trunk = _built(trunk, reference.shape[1:], seed)
+            self.trunk = _default_trunk(reference, seed) if trunk is None else built(trunk, "trunk")
             device, dtype = context.resolve_device(None, self.trunk), context.float_type(self.trunk)
             if trunk is None:
                 self.scaler = Standardize(reference)
             with context.evaluating(self):
-                width = self._features(self.scaler(self._moved(reference[:2]))).shape[1]
+                width = embed(self.trunk, self.scaler(self._moved(reference[:2]))).shape[1]
         self.heads: Sequence[Head] = nn.ModuleList(  # type: ignore[assignment]
             Head(width, task).to(device, dtype) for task in tasks
         )
 
     def forward(self, inputs: Batch, head: int = 0) -> Tensor:
         """(rows, outputs): the raw outputs of one head."""
-        outputs: Tensor = self.heads[head](self._features(self._aligned(inputs, head)))
+        outputs: Tensor = self.heads[head](embed(self.trunk, self._aligned(inputs, head)))
         return outputs
 
     def losses(self, parts: Sequence[Part]) -> Tensor:
         """Each part's mean loss times its share. Inputs of one shape pass the trunk together."""
         inputs = [self._aligned(X, head) for head, X, _, _ in parts]
         if all(isinstance(X, Tensor) and X.shape[1:] == inputs[0].shape[1:] for X in inputs):
-            features = list(torch.split(self._features(join(inputs)), list(map(len, inputs))))
+            features = list(torch.split(embed(self.trunk, join(inputs)), list(map(len, inputs))))
         else:  # each task's sequences keep their own length
-            features = list(map(self._features, inputs))
+            features = [embed(self.trunk, X) for X in inputs]
         pairs = zip(parts, features, strict=True)
         return torch.stack([share * self.heads[k].loss(own, y) for (k, _, y, share), own in pairs])
 
@@ -267,7 +148,7 @@ class MultiHead(nn.Module):
     def _each(self, X: Inputs, head: int, finish: Callable[[Tensor], Tensor]) -> Tensor:
         with context.evaluating(self):
             chunks = (self._aligned(self._moved(rows), head) for rows in in_chunks(X, _CHUNK_ROWS))
-            return torch.cat([finish(self._features(chunk)) for chunk in chunks])
+            return torch.cat([finish(embed(self.trunk, chunk)) for chunk in chunks])
 
     def _moved(self, X: Batch) -> Batch:
         return to_device(X, context.resolve_device(None, self), context.float_type(self.trunk))
@@ -275,16 +156,12 @@ class MultiHead(nn.Module):
     def _aligned(self, inputs: Batch, head: int) -> Batch:
         return self.aligners[head](self.scaler(inputs))
 
-    def _features(self, inputs: Batch) -> Tensor:
-        return embed(self.trunk, inputs)
+
+def _default_trunk(rows: Inputs, seed: int) -> nn.Module:
+    layers = list(default_network(rows.shape[1:], 1, seed=seed))[:-1]
+    return nn.Sequential(*layers, nn.Dropout(_DROPOUT))
 
 
 def summed_loss(network: MultiHead, parts: Sequence[Part]) -> Tensor:
     """The sum over parts of each one's share times its mean loss."""
     return network.losses(parts).sum()
-
-
-def _built(trunk: Trunk, shape: Sequence[int], seed: int) -> nn.Module:
-    if trunk is None:
-        return nn.Sequential(*list(default_network(shape, 1, seed=seed))[:-1], nn.Dropout(_DROPOUT))
-    return built(trunk, "trunk")

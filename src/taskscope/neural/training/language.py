@@ -18,8 +18,8 @@ from taskscope.neural.training.batches import is_dataset
 from taskscope.neural.training.calling import configured, generates, reads_labels
 from taskscope.neural.training.collation import IDS, IGNORED, LABELS, MASK, Batch
 from taskscope.neural.training.losses import has_tokens
+from taskscope.neural.training.reading import as_rows
 from taskscope.neural.training.rows import DEFAULT_BATCH_ROWS, Rows
-from taskscope.neural.training.tasks import as_rows
 
 _MOST_TOKENS = 1024  # of a row, as in TRL
 _TEXTS = {"completion", "text", "messages"}

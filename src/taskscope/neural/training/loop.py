@@ -50,16 +50,7 @@ class History:
     stopped_early: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Progress:
-    """What a callback is shown. If it returns True, training stops."""
-
-    model: nn.Module
-    optimizer: Optimizer
-    history: History
-
-
-Callback = Callable[[Progress], bool | None]
+Callback = Callable[[History], bool | None]  # if it returns True, training stops
 
 
 def cosine(done: float) -> float:
@@ -155,10 +146,6 @@ def train(
                 on_resume(run.history)
     history = run.history
 
-    def stops(callback: Callback | None) -> bool:
-        shown = Progress(model=model, optimizer=run.optimizer, history=history)
-        return callback is not None and bool(callback(shown))
-
     def every_step() -> Generator[None]:
         while not (history.stopped_early or run.finished()):
             losses = []
@@ -166,7 +153,7 @@ def train(
             with context.seeded(seed, len(history.train_loss), device=place):
                 for value in run.epoch(schedule):
                     losses.append(value)
-                    history.stopped_early = stops(on_step)
+                    history.stopped_early = bool(on_step and on_step(history))
                     yield
                     if history.stopped_early:
                         break
@@ -174,7 +161,7 @@ def train(
                 history.train_loss.append(sum(losses) / len(losses))
                 if score is not None:
                     history.stopped_early |= run.validate(score) >= (patience or math.inf)
-                history.stopped_early |= stops(on_epoch)
+                history.stopped_early |= bool(on_epoch and on_epoch(history))
             if checkpoint is not None:
                 file.write(**run.state())
 

@@ -211,13 +211,11 @@ def row_losses(outputs: Tensor, labels: Tensor, *, shift: bool = False) -> Tenso
     return functional.cross_entropy(logits, class_labels(logits, labels), reduction="none")
 
 
-def mean_loss(
-    model: nn.Module, data: Data | Rows, loss: Loss = supervised_loss, *, batch_size: int = 1024
-) -> float:
+def mean_loss(model: nn.Module, data: Data | Rows, loss: Loss = supervised_loss) -> float:
     """The mean of `loss` over all rows, or over all tokens with labels, in evaluation mode."""
     total, terms = 0.0, 0
     with evaluating(model):
-        for batch in as_batches(data, batch_size):
+        for batch in as_batches(data, 1024):
             batch = for_model(batch, model)
             if count := int(scored_counts(batch).sum()):
                 total += float(loss(model, batch)) * count

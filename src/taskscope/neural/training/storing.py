@@ -130,6 +130,13 @@ def load(
 
     A file holds weights and no code. So if the result was made from a network or trunk of your
     own, pass that again as `model`, or the function that builds it. Its frozen weights are used.
+
+    Examples
+    --------
+    >>> X, y = np.eye(2).repeat(10, axis=0), np.repeat([0, 1], 10)
+    >>> _ = ts.neural.fit_few_shot((X, y), method="initial").save("fit.safetensors")
+    >>> ts.neural.load("fit.safetensors").predict(X[[0, -1]]).tolist()
+    [0, 1]
     """
     return _load(path, model, device, None)
 

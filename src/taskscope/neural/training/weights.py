@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, explained
 from taskscope.neural.training.context import Device, resolve_device, seeded
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -49,13 +49,9 @@ def private_copy(model: Network, *, share: bool = True) -> Network:
             # quantized one carries state of its own, and is taken as it is.
             plain = type(weight) is nn.Parameter
             kept[id(weight)] = nn.Parameter(weight.detach(), False) if plain else weight
-    try:
+    remedy = "Remove open files, locks and stored outputs from its attributes."
+    with explained("The model cannot be copied", remedy, TypeError, RuntimeError):
         return copy.deepcopy(model, kept)
-    except (TypeError, RuntimeError) as error:
-        raise InputError(
-            f"The model cannot be copied ({error}). Remove open files, locks and stored outputs "
-            "from its attributes."
-        ) from error
 
 
 def built(given: Buildable, name: str = "model") -> nn.Module:

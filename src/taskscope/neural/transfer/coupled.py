@@ -1,4 +1,7 @@
-"""The coupled transfer distance (Gao and Chaudhari, 2021), and the lengths to compare it with."""
+"""The coupled transfer distance (Gao and Chaudhari, 2021), and the lengths to compare it with.
+
+`lengths` states the paths, and how each is measured.
+"""
 
 from __future__ import annotations
 
@@ -21,8 +24,9 @@ from taskscope.neural.training.loop import train
 from taskscope.neural.training.losses import predict, share_right
 from taskscope.neural.training.networks import default_network
 from taskscope.neural.training.optimizers import check_counts, default_rate, in_steps
+from taskscope.neural.training.reading import one_array
 from taskscope.neural.training.storing import StoredResult, record
-from taskscope.neural.training.tasks import Task, one_array, read_classes
+from taskscope.neural.training.tasks import Task, read_classes
 from taskscope.neural.training.weights import private_copy
 from taskscope.neural.transfer import lengths
 from taskscope.neural.transfer.lengths import Sample, Schedule

@@ -142,7 +142,13 @@ def _fit_head(features: Array, codes: Array) -> tuple[Array, Array]:
 
 
 def task2vec_distance(first: Any, second: Any) -> float:
-    """The cosine distance between f / (f + g) and g / (f + g): symmetric, and from 0 to 1."""
+    """The cosine distance between f / (f + g) and g / (f + g): symmetric, and from 0 to 1.
+
+    Examples
+    --------
+    >>> ts.neural.task2vec_distance([1, 0], [0, 1])
+    1.0
+    """
     f, g = np.asarray(first, dtype=float), np.asarray(second, dtype=float)
     if f.shape != g.shape or f.ndim != 1 or not all(v.any() and v.min() >= 0 for v in (f, g)):
         raise InputError(

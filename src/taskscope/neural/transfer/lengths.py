@@ -22,7 +22,7 @@ from taskscope.core.arrays import Array
 from taskscope.neural.training.batches import Drawn
 from taskscope.neural.training.calling import forward
 from taskscope.neural.training.collation import Batch
-from taskscope.neural.training.loop import Progress, train
+from taskscope.neural.training.loop import History, train
 from taskscope.neural.training.losses import predict, share_right
 from taskscope.neural.training.weights import private_copy, snapshot
 
@@ -221,8 +221,8 @@ def _follow(
     marks = np.linspace(0, steps, schedule.checkpoints + 1).round().astype(int).tolist()
     began = dict(zip(marks[1:], marks, strict=False))
 
-    def on_step(progress: Progress) -> None:
-        if (step := progress.history.steps) in began:
+    def on_step(history: History) -> None:
+        if (step := history.steps) in began:
             measure(previous, model, began[step] / steps)
             previous.load_state_dict(snapshot(model), strict=False)
 

@@ -32,8 +32,9 @@ from taskscope.neural.training.context import in_mode
 from taskscope.neural.training.features import as_matrix, features_of, has_head, head_inputs
 from taskscope.neural.training.language import predicted_tokens, token_task
 from taskscope.neural.training.losses import inputs_and_labels, predict, two_logits
+from taskscope.neural.training.reading import as_array, one_array
 from taskscope.neural.training.rows import Rows
-from taskscope.neural.training.tasks import as_array, class_codes, one_array, read_classes
+from taskscope.neural.training.tasks import class_codes, read_classes
 
 # Logs of the ridge penalties searched, relative to the largest eigenvalue of F'F.
 _LOG_PENALTIES = np.linspace(-25, 10, 71)

@@ -17,9 +17,10 @@ from taskscope.core.checks import choice, count, number
 from taskscope.neural.training.checkpoints import checked, conforming
 from taskscope.neural.training.collation import row_count
 from taskscope.neural.training.context import Device, File, resolve_device
-from taskscope.neural.training.heads import MultiHead, Trunk, UnionBatches, summed_loss
+from taskscope.neural.training.heads import MultiHead, Trunk, summed_loss
 from taskscope.neural.training.loop import cosine, train
 from taskscope.neural.training.losses import log_loss
+from taskscope.neural.training.mixing import UnionBatches
 from taskscope.neural.training.optimizers import rows_per_step, slowdown
 from taskscope.neural.training.rows import Inputs, chained, held, loaded
 from taskscope.neural.training.tasks import Task

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import count
+from taskscope.core.checks import among, count
 from taskscope.core.errors import InputError, Notice, notices
 from taskscope.core.extras import require
 from taskscope.core.parallel import run_jobs
@@ -33,7 +33,7 @@ from taskscope.theory.sgd.settings import (
     check_settings,
     check_step_size,
 )
-from taskscope.theory.sgd.simulation import simulate
+from taskscope.theory.sgd.simulation import sgd_simulation
 
 _STARTS = 12
 
@@ -189,7 +189,7 @@ def sgd_curve(
     >>> curve.best_step, round(curve.best_error, 3)
     (6, 0.105)
     """
-    settings = check_settings(locals())
+    settings = check_settings(arguments := dict(locals()))
     seed, replicates = count("seed", seed, low=0), count("replicates", replicates, low=2)
     random_start = dimension is not None and settings.clusters == 3 and settings.init_overlap == 0
     if dimension is not None:
@@ -223,7 +223,7 @@ def sgd_curve(
         bayes_error=bayes_error(settings),
         kernels=Kernels(**mean) if kernels else None,
         kernels_stderr=Kernels(**{name: stderr[name] for name in mean}) if kernels else None,
-        simulation=simulate(settings, dimension, runs, seed, jobs) if runs and dimension else None,
+        simulation=among(sgd_simulation, arguments) if runs else None,
         warnings=(*warnings, *_check_precision(errors, measures["squared_norm"])),
     )
 

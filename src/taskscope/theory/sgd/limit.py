@@ -26,6 +26,8 @@ _NODES = np.linspace(-8, 8, 641)
 _MASSES = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 # The other settings of a limit: two clusters in full batch, and a training that plays no part.
 _AT_REST: dict[str, Any] = {"clusters": 2, "door": 1, "batch_fraction": 1, "persistence": None}
+_AT_REST |= {"lr": 1e-100, "steps": 1, "pretrain_steps": None}
+_AT_REST |= {"init_variance": 0, "init_overlap": 0}
 
 
 def error_of(magnetization: Array, norm: Array, noise: float, door: float | None) -> Array:
@@ -64,10 +66,6 @@ def bayes_error(settings: Settings) -> float | None:
     blur = np.diag(np.divide(settings.noise, settings.samples_per_feature))
     explained = overlaps[0] @ np.linalg.solve(overlaps + blur, overlaps[0])
     return float(ndtr(-np.sqrt(explained / settings.noise[0])))
-
-
-_AT_REST |= {"lr": 1e-100, "steps": 1, "pretrain_steps": None}
-_AT_REST |= {"init_variance": 0, "init_overlap": 0}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -18,7 +18,7 @@ from scipy.special import expit
 
 from taskscope.core.arrays import Array
 from taskscope.core.blas import one_blas_thread
-from taskscope.core.checks import among, count
+from taskscope.core.checks import count
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
 from taskscope.theory.sgd.results import MEASURES, Measures, Minima, SGDSimulation
@@ -92,21 +92,6 @@ def sgd_simulation(
         raise InputError("Isotropic noise is fresh at each step. Leave out persistence.")
     if minima and settings.ridge == 0:
         raise InputError("Without a ridge the loss may have no minimum. Give a ridge above 0.")
-    return among(simulate, locals())
-
-
-def simulate(
-    settings: Settings,
-    dimension: int,
-    runs: int,
-    seed: int,
-    jobs: int | None,
-    batch_size: int | None = None,
-    isotropic: bool = False,
-    hidden: int | None = None,
-    minima: bool = False,
-) -> SGDSimulation:
-    """`sgd_simulation` of checked settings."""
     dimension, runs = count("dimension", dimension, low=2), count("runs", runs, low=2)
     seed = count("seed", seed, low=0)
     counts = [round(size * dimension) for size in settings.samples_per_feature]

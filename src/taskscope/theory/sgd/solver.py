@@ -10,6 +10,8 @@ g is its weighted gradient and omega is Gaussian with covariance C. The weights 
 equation driven by the drift a, the noise kernel K and the memory kernel M, which are averages over
 paths. Row t of every kernel needs earlier rows only, so nothing is iterated. The memory kernel
 costs paths * steps^3 / 6 operations, and the rest paths * steps^2.
+
+The equations are those of Mignacco et al. (arXiv 2006.06098), for the model in `settings`.
 """
 
 from __future__ import annotations

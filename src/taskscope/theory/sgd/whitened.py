@@ -19,6 +19,8 @@ given to the earlier directions.
 Chance would also break the symmetry of three clusters, even between opposite paths. So the even
 and the odd part of a pair's gradient each get directions of their own. The magnetization lies among
 the even ones, which then stay in proportion to it, however small it is.
+
+`solver` has the equations in their kernels (Mignacco et al., arXiv 2006.06098).
 """
 
 from __future__ import annotations

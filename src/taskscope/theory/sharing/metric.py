@@ -1,4 +1,9 @@
-"""Predict the sign of transfer from how well each task does on its own."""
+"""Predict the sign of transfer from how well each task does on its own.
+
+With the scores a_0 of the target and a_1 of the source, transfer is called positive if a_1 - a_0
+exceeds a threshold, and negative if it falls short by as much (Yang, Zhang, Wu, Ré and Su, arXiv
+2010.11750).
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Add source rows in batches for as long as the target gains."""
+"""Add source rows in batches for as long as the target gains.
+
+Stage i trains on the target and the first i batches of every source, and the last stage before the
+validation score drops is kept (after Yang, Zhang, Wu, Ré and Su, arXiv 2010.11750).
+"""
 
 from __future__ import annotations
 

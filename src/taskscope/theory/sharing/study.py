@@ -1,4 +1,8 @@
-"""Curves and a phase diagram of two-task sharing, with simulations beside them."""
+"""Curves and a phase diagram of two-task sharing, with simulations beside them.
+
+The target and one source have the labels X b + noise, and are pooled as in `risk` (Yang, Zhang, Wu,
+Ré and Su, arXiv 2010.11750). The source's distance is |b_1 - b_0|^2.
+"""
 
 from __future__ import annotations
 

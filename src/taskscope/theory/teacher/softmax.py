@@ -8,6 +8,8 @@ h and H the density and distribution function of one term, both are single integ
     F(s) = C int x h H^(C - 1) dx - Euler's constant        g(s) = C int h^2 H^(C - 2) dx
 
 They are tabulated once per C as Chebyshev series in (s - 1) / (s + 1), which covers every s.
+
+They are the loss and the gain of an aligned student (Ndirango and Lee, arXiv 1910.13593).
 """
 
 from __future__ import annotations

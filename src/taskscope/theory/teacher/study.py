@@ -94,6 +94,11 @@ def teacher_study(
     address of a Dask scheduler or a client, spreads the runs over its cluster.
 
     The model is from Ndirango and Lee (arXiv 1910.13593).
+
+    Examples
+    --------
+    >>> ts.theory.teacher_study(classes=2, runs=0).phase.benefit.shape
+    (11, 11)
     """
     classes, depth = count("classes", classes, low=2), count("depth", depth, low=2)
     relatedness = number("relatedness", relatedness, low=-1, high=1)

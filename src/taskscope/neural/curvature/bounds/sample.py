@@ -17,8 +17,8 @@ from taskscope.core.errors import InputError, Notice, notices
 from taskscope.neural.curvature.bounds.arithmetic import FEWEST_ROWS
 from taskscope.neural.curvature.problem import count_fixed_rows
 from taskscope.neural.training.batches import Data, as_batches, input_digests, to_device
+from taskscope.neural.training.reading import labeled_tensors
 from taskscope.neural.training.rows import Inputs, chained
-from taskscope.neural.training.tasks import labeled_tensors
 
 Repeats = Literal["refuse", "merge", "keep"]
 Rows = tuple[Inputs, Tensor]

@@ -5,7 +5,7 @@ from taskscope.report.numbers import count, gain, number
 from taskscope.report.page import Page
 from taskscope.report.pages.theory.sgd import draw_line, facts, finish_errors, method, with_error
 from taskscope.theory.sgd.curve import SGDCurve
-from taskscope.theory.sgd.sweep import SGDTransfer
+from taskscope.theory.sgd.transfer import SGDTransfer
 
 _SMALLEST_GAIN = 0.001
 
