@@ -51,6 +51,8 @@ def distances(
     result on any number. It compiles once, in seconds. Without it, or beyond 100 classes, BLAS does
     the work. Large problems run in float32.
 
+    A sample on which two models share no class counts 41.4.
+
     Parameters
     ----------
     probabilities

@@ -37,7 +37,7 @@ class AveragedModel(Model):
     _scaler: Scaler
     _predictor: Predictor
     _fitted: tuple[FittedSource | None, ...] = ()  # None for one that the predictor does not use
-    _disclosure: dict[str, Any] | None = field(default=None, kw_only=True)  # see docs/formats.md
+    _disclosure: dict[str, Any] | None = field(default=None, kw_only=True)  # see storage/schema.py
     _posterior: Posterior | None = field(default=None, kw_only=True)
     # The competing hazard's scores for each task, and last for any other.
     _competing: tuple[ScoreFunction, ...] = field(default=(), kw_only=True)

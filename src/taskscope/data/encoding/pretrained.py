@@ -6,6 +6,8 @@ An image's vector is the pooled output, or else the class token, or else the mea
 ViT-MAE sees every patch.
 
 The key is the input's SHA-256 and the model's revision: its commit, or a hash of its folder.
+
+A text encoder keeps its own prompt, and e5 gets "query: ".
 """
 
 from __future__ import annotations

@@ -1,7 +1,83 @@
 """Format 3 of the model's file, to and from the objects that predict.
 
-`docs/formats.md` describes every key. The keys are spelled out here, so that renaming a class or a
-field of the code leaves the format as it is. A model pickles as this document too.
+The keys are spelled out here, so that renaming a class or a field of the code leaves the format as
+it is. A model pickles as this document too.
+
+format, stored, network
+    `stored` is false for your own estimator or a network, and nothing else follows
+classes, positive
+    the labels, in order, and the place of the card's; a date is `{"date": ...}` or `{"timestamp":
+    ...}`
+encoder
+    its own `format`, reading `conventions`, any `exposure`, `task`, `tasks`, `time` and `dated`,
+    and `columns`: `name`, `form`, and as needed `levels`, `coded` (all of many levels), `blank`,
+    `strays`, `codes`, `numbered`, `range` (the limits past which a new value draws a warning, and
+    for numbers how many times as far from their middle it is missing), a pretrained `encoder`
+encoder_arrays
+    the n-gram `buckets_K` and `weights_K` of text column K
+scaling
+    `center`, `scale` and `limit` give the `standard` features, followed by `missing_flags`, the
+    `clock`'s trend and seasons, and the kept `ngrams`. The `asinh_` keys give the `transformed`
+    ones, and `table` is those without n-grams. `normalized` and `directions` are these two over
+    their root mean square. `ties` marks the columns of one embedding, and `levels` counts each
+    `coded` category's
+likelihood, likelihood_parameters
+    `normal` (`origin`, `nonnegative`, `shares`), `bernoulli` or `categorical` (`classes`),
+    `poisson`, `gamma`, `tweedie` or `binomial` (`unit`), `ordinal` (`grades`), `survival`
+    (`horizon`, `starts`, `marginal`, `competing`, `stated`, `followed`)
+functions
+    the target's: `intercepts` plus `terms` give a score, and the prediction is the likelihood's
+    mean there. Only a model of format 1 has several, each with a `share`, and `forests` that give
+    the mean itself
+tasks, new_task
+    with `task=`, the function of each other task by `name`, and of one never seen. `dispersion` is
+    over the target's
+competing
+    with competing risks, that hazard's function for each task, and last for any other
+trees
+    sets of trees, which terms name by their place. From each of the `roots`, go to the second of
+    the `children` if the `table` feature in `columns` exceeds `thresholds`. A leaf is its own
+    child, and the leaves' `values` add up
+fitted_sources
+    for each summary or model among the sources, its `name` and a `model` with these keys; `null` if
+    unused
+errors
+    for intervals: `quantiles` of the absolute error over (prediction + `floor`)^`power` and over
+    exp(`slopes` times the row), at 0, 20, 50, 60, 70, 80, 85, 90, 95, 97.5 and 99%; `nonnegative`,
+    `whole_numbers`. For grades, of minus the log tail probability
+disclosure
+    after the check: `min_rows`, the `people`, whether they are `grouped` rows, the number of
+    `weights`, the `smallest` group behind each sort of figure, and the held-out `loss` over the
+    full model's (1 if not measured). A model of an earlier format has `centers_are_rows`
+posterior
+    `directions`, a score with many values; by task (a target, or a survey's tasks and then a new
+    one) the `roots` of their covariance, the variance of the `rest`, the `noise`, and the labels
+    `fitted` and `added`; a person's `group` variance; a hash of each row `seen`, in `batches`
+promise
+    the `metric`; by task its `losses`, their 95% `highs`, the `rows`, the `center` and `spread` of
+    each encoded column and of its gaps, and the mean exposure or trials as `sizes`
+provenance
+    the advice's, as JSON text
+
+A term is its `weights` times, by `kind`:
+
+linear
+    the `features`
+levels
+    1 for the row's level of the `coded` `category` at that place
+smooth
+    (1 + r) exp(-r), for the distances r from the `centers` to the `features` times `scales`, after
+    any `features` times `projection`
+trees
+    those `trees`, under a `link` with a `floor`
+fitted_source
+    the score of that `source`
+
+In the JSON, `{"array": name}` stands for another entry of the archive, and
+`{"sparse": [data, indices, indptr], "shape": ...}` for a CSR matrix.
+
+A summary of format 1 holds a model of format 2, and figures on its fit that are kept but not used:
+`correlation`, `signal`, `noise`, `label_spread`, `uncertainty` and `importance`.
 """
 
 from __future__ import annotations

@@ -156,6 +156,11 @@ def spectrum(
     J'J. Inputs and activations give the mean of xx', uncentered. Only the Hessian needs second
     derivatives, and its `top` are the most positive.
 
+    Lanczos' values are good to about 1e-5 in single precision. "exact" takes about 7,000 weights,
+    or except for the Hessian that many rows x (classes - 1). "kronecker" takes dense and ungrouped
+    convolutional layers, and no Hessian. "density" is stochastic, and gives quadrature nodes with
+    their `counts`.
+
     Parameters
     ----------
     data

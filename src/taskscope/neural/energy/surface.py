@@ -123,6 +123,8 @@ def free_energy(
     Each pair of weights gives F(a, b) = min R + a D + b C (Gao and Chaudhari, arXiv 2002.12406).
     The result's arrays have a row for each a and a column for each b.
 
+    The `specific_heat` is -a^2 dD/da and -b^2 dC/db, and `iso_slope` is db/da at constant C.
+
     Parameters
     ----------
     data

@@ -187,6 +187,8 @@ def deep_reference_prior(
     H_yw is each particle's entropy over a weak and a strong view of an unlabeled row, and H_y is
     the ensemble's entropy over the labels of `order` rows.
 
+    The loss has classes^order cells for each tuple of rows.
+
     Parameters
     ----------
     labeled, unlabeled

@@ -133,6 +133,8 @@ def transfer_distance(
     The length is the sum over checkpoints of the examples' mean sqrt(2 KL) between successive
     predictions (Gao and Chaudhari, arXiv 2011.00613).
 
+    The authors' program divides that length by sqrt(2) times the checkpoints.
+
     Parameters
     ----------
     source, target

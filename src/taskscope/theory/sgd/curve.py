@@ -140,6 +140,9 @@ def sgd_curve(
     Two tasks have two clusters each and share one w. With `persistence`, a sample leaves the batch
     at the rate that keeps its size. The derivatives of your own `loss` are checked.
 
+    The standard errors over `replicates` are tested to be within a factor of 1.6 of the actual
+    error.
+
     Parameters
     ----------
     samples_per_feature, noise
