@@ -361,3 +361,18 @@ def test_the_commands_explain_raise_an_alarm_and_replace_nothing(run_cli, tmp_pa
         ts.load_model(tmp_path / "new")(new), advice_for("numbers").model.update(new)(new)
     )
     assert run_cli("update", tmp_path / "new", good, "--out", tmp_path / "newer")[0] == 2
+
+
+@pytest.mark.parametrize("only", ["time", "text"])
+def test_a_model_without_a_column_of_numbers_or_levels_is_evaluated_and_updated(only):
+    rng = np.random.default_rng(0)
+    words = rng.choice(["good", "bad", "the", "food", "was", "very", "so", "and"], (150, 9))
+    columns = {"time": np.arange(150), "text": list(map(" ".join, words))}
+    y = np.arange(150) / 50 if only == "time" else (words == "good").sum(axis=1)
+    rows = pd.DataFrame({"x": columns[only], "y": rng.normal(y, 0.3)})
+    model = ts.advise(rows[:120], label="y", **{only: "x"}).model
+    found = ts.evaluate(model, rows[120:])
+    assert found.within_promise
+    assert found.shift.empty
+    assert "30 new rows" in html(found)
+    assert model.update(rows[120:]).provenance["updates"][0]["rows"] == 30

@@ -22,7 +22,7 @@ from taskscope.core.arrays import Array
 from taskscope.core.blas import one_blas_thread
 from taskscope.core.checks import check_settings
 from taskscope.core.display import display
-from taskscope.core.errors import InputError, Notice, listing
+from taskscope.core.errors import InputError, Notice, listing, notices
 from taskscope.core.plain import Result
 from taskscope.core.seeds import generator
 from taskscope.data.encoding import EncodedColumn
@@ -152,23 +152,18 @@ def evaluate(
         card = scored_card(scored, metric_table(scored, confidence, seed), confidence)
         promise, within = _judged(before, new.owners[covered], scored, covered)
     shift = _shift(before, new.owners[covered], new.encoded.dense[covered], model._encoder.columns)
-    warnings = [one for one in new.notices if one.code in WARNING_CODES]
-    if within is None:
-        warnings.append(Notice("no_promise", None, _NO_PROMISE))
-    if shifted := list(shift.index[shift["shifted"]]):
-        message = (
-            f"The new rows differ from the fitted ones in {listing(shifted)}. Check that they mean "
-            "the same."
-        )
-        warnings.append(Notice("shifted_columns", None, message))
+    shifted, known = list(shift.index[shift["shifted"]]), 0
     if isinstance(model, AveragedModel) and model._posterior:
         hashes = row_hashes(new.encoded, task, new.names.tolist())
-        if known := int(repeats(model._posterior, hashes, []).sum()):
-            message = (
-                f"The model has learned {counted(known, 'row')} of these, so its scores are too "
-                "good."
-            )
-            warnings.append(Notice("fitted_rows", None, message))
+        known = int(repeats(model._posterior, hashes, []).sum())
+    texts = {
+        "no_promise": within is None and _NO_PROMISE,
+        "shifted_columns": shifted
+        and f"The new rows differ from the fitted ones in {listing(shifted)}. Check that they mean "
+        "the same.",
+        "fitted_rows": known
+        and f"The model has learned {counted(known, 'row')} of these, so its scores are too good.",
+    }
     return Evaluation(
         label=new.tasks.label,
         kind=model.kind,
@@ -180,7 +175,7 @@ def evaluate(
         promise=promise,
         card=card,
         shift=shift,
-        warnings=tuple(warnings),
+        warnings=(*(one for one in new.notices if one.code in WARNING_CODES), *notices(texts)),
         notes=tuple(one for one in new.notices if one.code not in WARNING_CODES),
         model=model,
     )
@@ -284,7 +279,7 @@ def _shift(
         unit = np.where(unit > 0, unit, 0.2 * np.abs(center)) + 1e-300  # constants are rounded too
         gaps = np.where((count > 0) & present.any(axis=0), (center - usual) / unit, np.nan)
         errors = np.sqrt(np.maximum(spread**2, variance) * (1 / np.maximum(count, 1) + 1 / fitted))
-        level = stdtrit(np.maximum(count + fitted - 2, 1), 1 - _FALSE_SHIFTS / 2 / len(count))
+        level = -stdtrit(np.maximum(count + fitted - 2, 1), _FALSE_SHIFTS / (2 * len(count) or 1))
         table["difference"] = gaps
         table["shifted"] = np.abs(gaps) > np.maximum(_SHIFTED, level * errors / unit)
     table = table.dropna().iloc[lambda own: np.lexsort((-own["difference"].abs(), ~own["shifted"]))]

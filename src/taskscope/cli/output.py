@@ -67,7 +67,6 @@ def emit(
     *,
     summary: str | None = None,
     table: pd.DataFrame | None = None,
-    warnings: Sequence[Notice] | None = None,
     notes: Sequence[Notice] = (),
     saved: Path | None = None,
 ) -> None:
@@ -88,7 +87,7 @@ def emit(
         show(saved.read_text().rstrip() if saved else _json_text(result))
     else:
         show(summary or rendered(result, "text", warnings=False))
-    warn(getattr(result, "warnings", ()) if warnings is None else warnings)
+    warn(getattr(result, "warnings", ()))
     warn(notes, kind="note")
     if out is not None:
         tell(f"Wrote {out}")

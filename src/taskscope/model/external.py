@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, listing
+from taskscope.core.errors import InputError, explained, listing
 from taskscope.data.names import match_names
 from taskscope.data.values.cells import label_key
 from taskscope.engine.likelihoods import Likelihood
@@ -95,19 +95,12 @@ class FittedSource:
     def _call(self, method: str, frame: pd.DataFrame, *more: Any) -> Array:
         """The model's `method` on the columns that it takes. Any failure becomes an
         `InputError`."""
-        try:
-            with warnings.catch_warnings():
-                if self.is_ours:  # of columns and categories that only the target has
-                    warnings.simplefilter("ignore", UserWarning)
-                return np.asarray(getattr(self.model, method)(self._columns(frame), *more))
-        except InputError:
-            raise
-        except Exception as error:
-            cause = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
-            raise InputError(
-                f"The model {self.name!r} could not predict the target's rows: {cause}. It gets "
-                "the target's columns untouched, so wrap it in a Pipeline that prepares them."
-            ) from error
+        failure = f"The model {self.name!r} could not predict the target's rows"
+        remedy = "It gets the target's columns untouched: wrap it in a Pipeline that prepares them."
+        with explained(failure, remedy), warnings.catch_warnings():
+            if self.is_ours:  # of columns and categories that only the target has
+                warnings.simplefilter("ignore", UserWarning)
+            return np.asarray(getattr(self.model, method)(self._columns(frame), *more))
 
     def _columns(self, frame: pd.DataFrame) -> Any:
         if self.is_ours:

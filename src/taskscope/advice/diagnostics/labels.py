@@ -13,7 +13,7 @@ import scipy.special
 from taskscope.advice.analysis import Analysis
 from taskscope.advice.preparation.problem import Problem
 from taskscope.core.arrays import Array, Mask
-from taskscope.core.errors import Notice, listing
+from taskscope.core.errors import Notice, listing, notices
 from taskscope.data.tasks import TaskSet
 from taskscope.engine.laplace import Observed, fit_intercepts
 from taskscope.engine.likelihoods import Likelihood
@@ -161,14 +161,12 @@ def _differing(problem: Problem, target: Sample, residuals: Array) -> list[str]:
     return named
 
 
-def positive_note(tasks: TaskSet) -> list[Notice]:
-    if tasks.positive is None:
-        return []
-    message = (
+def positive_note(tasks: TaskSet) -> tuple[Notice, ...]:
+    text = tasks.positive is not None and (
         f"Recall, precision and effects are about finding {tasks.classes[tasks.positive]!r} in "
         f"{tasks.label!r}; positive= names another class."
     )
-    return [Notice("positive", None, message)]
+    return notices({"positive": text})
 
 
 def beyond_follow_up(tasks: TaskSet) -> list[Notice]:

@@ -19,7 +19,7 @@ from scipy.special import softmax
 from taskscope.advice.estimator.boosters import BoosterInput, library_of, unfitted
 from taskscope.advice.preparation.problem import Problem, row_weights
 from taskscope.core.arrays import Array, Mask
-from taskscope.core.errors import InputError, Notice, listing
+from taskscope.core.errors import InputError, Notice, cause_of, listing
 from taskscope.data.formats.parquet import stacked
 from taskscope.data.options import ReadOptions
 from taskscope.data.tasks import Kind, TaskSet
@@ -218,11 +218,10 @@ def _blaming(estimator: Any, failure: str) -> Iterator[None]:
         refused = type(error).__name__ in ("LightGBMError", "CatBoostError")
         if not (refused or isinstance(error, ValueError | TypeError)):
             raise
-        cause = (str(error).splitlines() or [""])[0].rstrip(".")
         raise InputError(
-            f"{type(estimator).__name__} {failure}: {cause}. Columns reach your estimator "
-            "untouched, and it is fitted to parts of the target, so put it in a Pipeline that "
-            "imputes, encodes, and accepts unseen categories (handle_unknown='ignore')."
+            f"{type(estimator).__name__} {failure}: {cause_of(error)}. Columns reach your "
+            "estimator untouched, and it is fitted to parts of the target, so put it in a Pipeline "
+            "that imputes, encodes, and accepts unseen categories (handle_unknown='ignore')."
         ) from error
 
 

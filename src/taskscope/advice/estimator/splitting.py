@@ -22,9 +22,8 @@ def target_rows(task: Any, target: Any) -> Mask:
         raise InputError("Some rows have no task. Name their task, or leave them out.")
     own = np.asarray((tasks == target) | (tasks.astype(str) == str(target)))
     if target is None or not own.any():
-        problem = "Set target= to the task that matters" if target is None else "No task is named"
-        named = "" if target is None else f" {target!r}"
-        raise InputError(f"{problem}{named}. {suggest(target, np.unique(tasks.astype(str)))}")
+        problem = "Set target= to a task" if target is None else f"No task is named {target!r}"
+        raise InputError(f"{problem}. {suggest(target, np.unique(tasks.astype(str)))}")
     return own
 
 

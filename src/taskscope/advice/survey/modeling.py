@@ -38,10 +38,8 @@ def survey_model(
     predictor = Predictor(problem.likelihood, ((1.0, new_task),), tasks=tasks, new_task=new_task)
 
     dense = [together.encoded[k].dense for k in members]
-    column = (
-        problem.tasks.task
-        or distinct_names([*problem.encoder.inputs, problem.tasks.label, "task"])[-1]
-    )
+    taken = [*problem.encoder.inputs, problem.tasks.label]
+    column = problem.tasks.task or distinct_names([*taken, "task"])[-1]
     encoder = replace(problem.encoder.with_ranges(dense), task=column, tasks=tuple(names))
 
     variances = np.array([one.variance for one in sites])

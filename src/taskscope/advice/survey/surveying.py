@@ -35,7 +35,7 @@ from taskscope.engine.terms import ScoreFunction
 # These compare a source's labels with those of one target, which a survey does not have.
 _ONE_SIDED = ("label_codes", "labels_partly_shared", "labels_unrelated", "one_class")
 _NOT_OPTIONS = ("data", "seed", "jobs", "scheduler", "options")  # in the provenance
-_OVERALL = ["gain", "low", "high", "alone", "advised"]
+_PAIRS, _OVERALL = ["gains", "low", "high", "chance"], ["gain", "low", "high", "alone", "advised"]
 
 
 @takes_scheduler
@@ -98,15 +98,13 @@ def survey(
     def frame(values: Array) -> pd.DataFrame:
         return pd.DataFrame(values, pd.Index(names, name="target"), pd.Index(names, name="source"))
 
+    pairs = dict(zip(_PAIRS, map(frame, np.moveaxis(matrices.gains, 2, 0)), strict=True))
     result = Survey(
         label=first.label,
         metric=" and ".join(dict.fromkeys(matrices.metrics)),
         confidence=confidence,
         margin=margin,
-        gains=frame(matrices.gains[..., 0]),
-        low=frame(matrices.gains[..., 1]),
-        high=frame(matrices.gains[..., 2]),
-        chance=frame(matrices.gains[..., 3]),
+        **pairs,
         reversed=frame(matrices.reversed),
         tasks=tasks[["rows", "error", *_OVERALL[3:], *_OVERALL[:3]]],
         model=model,

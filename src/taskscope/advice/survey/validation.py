@@ -22,9 +22,8 @@ from taskscope.engine.likelihoods.concordance import concordance
 
 _FEWEST_ROWS, _DRAWS, _MOST_RANKED = 5, 100, 3000
 _USUAL_EVENTS = 30  # with so many, a site's own variance counts as much as the usual one
-_SCALES = dict.fromkeys(["auc", "concordance"], (expit, logit))
 _RATIO = "observed_over_expected"
-_SCALES |= {_RATIO: (np.exp, np.log)}
+_SCALES = {"auc": (expit, logit), "concordance": (expit, logit), _RATIO: (np.exp, np.log)}
 _SUMMARY = ["tasks", "mean", "low", "high", "tau", "new_low", "new_high"]
 
 
@@ -110,9 +109,7 @@ def _pooled(table: pd.DataFrame, confidence: float) -> Validation:
             summary[metric] = [len(known), *scale(pooled[:3]), pooled[3], *scale(pooled[4:])]
             table.loc[own.index, ["value", "low", "high"]] = scale(own[["value", "low", "high"]])
     result = Validation(table[["value", "low", "high", "error"]])
-    result.summary = pd.DataFrame.from_dict(summary, "index", columns=_SUMMARY).rename_axis(
-        "metric"
-    )
+    result.summary = pd.DataFrame(summary.values(), pd.Index(summary, name="metric"), _SUMMARY)
     return result
 
 

@@ -84,22 +84,14 @@ def advise(
         advice.save(out, shareable=shareable, min_rows=min_rows)
     if weights is not None:
         write_atomically(weights, csv_parts(pd.DataFrame({"sample_weight": advice.sample_weight})))
-    hand_over(advice, out, json, weights, shareable=shareable)
+        tell(f"Wrote {weights}")
+    hand_over(advice, out, json, shareable=shareable)
 
 
-def hand_over(
-    advice: Any,
-    out: Path | None,
-    json: bool,
-    weights: Path | None = None,
-    *,
-    shareable: bool = False,
-) -> None:
+def hand_over(advice: Any, out: Path | None, json: bool, *, shareable: bool = False) -> None:
     """Print the advice, and say where its files are."""
     saved = out / "advice.json" if out and shareable else None
     emit(advice, None, json, notes=advice.notes, saved=saved)
-    if weights is not None:
-        tell(f"Wrote {weights}")
     if out is not None:
         tell(f"Saved the model in {out}. Report: {out / 'report.html'}")
     elif not json:

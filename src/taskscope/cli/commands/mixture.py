@@ -7,7 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from taskscope.cli import options as o
-from taskscope.cli.output import check_out, emit
+from taskscope.cli.output import check_out, emit, warn
 from taskscope.core.errors import InputError, explained
 
 
@@ -72,7 +72,8 @@ def mixture(
     if ask:
         search.ask(ask)
     plan = search.advise(confidence=confidence, margin=margin)
-    emit(plan, out, json, warnings=(*plan.warnings, *unfinished), notes=notes)
+    warn(unfinished)
+    emit(plan, out, json, notes=notes)
 
 
 def _numbers(entries: Sequence[str], plain: Collection[str]) -> dict[str, float]:

@@ -9,7 +9,6 @@ import io
 import json
 import os
 import zipfile
-import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -19,26 +18,13 @@ import numpy as np
 import scipy.sparse
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, explained
 from taskscope.data import limits
 from taskscope.model.model import AveragedModel, Model
 from taskscope.model.storage.schema import MODEL_FORMAT, Document, read_model, write_model
 
 MODEL_FILE = "model.npz"
 DESCRIPTION = "taskscope_model"
-DAMAGE = (
-    zipfile.BadZipFile,
-    zlib.error,
-    ArithmeticError,
-    AttributeError,
-    EOFError,
-    LookupError,
-    MemoryError,
-    OSError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
 CANNOT_STORE = (
     "A model built on your own estimator or fitted model cannot be stored without pickle, so "
     "`save` writes only the advice and the report. In Python, pickle `advice.model` yourself."
@@ -77,15 +63,9 @@ def load_model(folder: str | os.PathLike[str]) -> AveragedModel:
             f"There is no saved model at {path}. Name the folder that `advice.save` or "
             "`taskscope advise --out` wrote."
         )
-    try:
+    remedy = "Restore it from a copy, or ask for the advice again and save it."
+    with explained(f"{path} is damaged, or is not a taskscope model", remedy):
         return _read(read_archive(path, DESCRIPTION, MODEL_FORMAT), path)
-    except InputError:
-        raise
-    except DAMAGE as error:
-        raise InputError(
-            f"{path} is damaged, or is not a taskscope model. Restore it from a copy, or ask for "
-            "the advice again and save it."
-        ) from error
 
 
 def archive_bytes(entry: str, document: Document) -> bytes:
@@ -110,7 +90,7 @@ def archive_bytes(entry: str, document: Document) -> bytes:
 
 
 def read_archive(path: Path, entry: str, newest: int) -> Document:
-    """The document with its arrays in place. A damaged file raises one of `DAMAGE`."""
+    """The document with its arrays in place. A damaged file may raise almost any error."""
     with zipfile.ZipFile(path) as archive:
         limits.enforce("bytes", sum(one.file_size for one in archive.infolist()), str(path))
         if name := archive.testzip():

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from taskscope.core.atomic import write_atomically
-from taskscope.core.errors import InputError, Notice
+from taskscope.core.errors import InputError, Notice, explained
 from taskscope.core.plain import plain
 from taskscope.data.remarks import counted
 from taskscope.data.tasks import Kind
 from taskscope.model.model import AveragedModel
-from taskscope.model.storage.model_file import DAMAGE, archive_bytes, read_archive
+from taskscope.model.storage.model_file import archive_bytes, read_archive
 from taskscope.model.storage.schema import Document, read_model, write_model
 from taskscope.model.summaries.statement import holdings
 
@@ -83,14 +83,9 @@ def load_summary(path: str | os.PathLike[str]) -> Summary:
     """Open the file that `Summary.save` or `taskscope summarize` wrote. No code is run."""
     if not Path(path).is_file():
         raise InputError(f"There is no summary at {path}. Name a file that `summarize` wrote.")
-    try:
+    remedy = "Ask its site for a new copy."
+    with explained(f"{path} is damaged, or is not a taskscope summary", remedy):
         return read_summary(read_archive(Path(path), _ENTRY, SUMMARY_FORMAT))
-    except InputError:
-        raise
-    except DAMAGE as error:
-        raise InputError(
-            f"{path} is damaged, or is not a taskscope summary. Ask its site for a new copy."
-        ) from error
 
 
 def read_summary(document: Document) -> Summary:

@@ -79,9 +79,8 @@ def summary(advice: Advice) -> str:
     if len(advice.sources):
         page.print(*_source_lines(advice))
     if advice.forecast:
-        page.print(
-            forecast.summary(advice.forecast, words.score_scale(advice.metric, advice.model))
-        )
+        scale = words.score_scale(advice.metric, advice.model)
+        page.print(forecast.summary(advice.forecast, scale))
     return str(page)
 
 

@@ -11,23 +11,25 @@ from taskscope.report.numbers import MISSING, gain, percent, span
 
 HIGHER_IS_BETTER = ("auc", "accuracy")
 
-# Each metric's name, and what its error is.
+# Each metric's name, and what it measures.
 _METRICS = {
-    "mse": ("mean squared error", "the average squared gap between prediction and truth"),
-    "mae": ("mean absolute error", "the average gap between prediction and truth"),
-    "brier": ("Brier score", "the average squared gap between predicted chances and outcomes"),
-    "log_loss": ("log loss", "large when what happened was predicted to be unlikely"),
-    "auc": ("AUC", "how often two cases of different classes are ranked the wrong way"),
-    "accuracy": ("accuracy", "the share of wrong predictions"),
-    "poisson_deviance": ("Poisson deviance", "a squared gap that allows more for larger counts"),
-    "tweedie_deviance": ("Tweedie deviance", "a squared gap that allows more for larger amounts"),
-    "binomial_deviance": ("binomial deviance", "a squared gap that allows less near 0 and 1"),
-    "gamma_deviance": ("gamma deviance", "about the squared gap as a share of the prediction"),
+    "mse": ("mean squared error", "the average squared miss"),
+    "rmse": ("root mean squared error", "a typical miss, counting large ones more"),
+    "mae": ("mean absolute error", "the average miss"),
+    "r2": ("R²", "the share of the variance that is explained"),
+    "brier": ("Brier score", "the squared error of the probabilities"),
+    "log_loss": ("log loss", "large when what happened was called unlikely"),
+    "auc": ("AUC", "how often two rows of different classes are ranked right"),
+    "accuracy": ("accuracy", "the share of right predictions"),
+    "poisson_deviance": ("Poisson deviance", "a squared miss that allows more for larger counts"),
+    "tweedie_deviance": ("Tweedie deviance", "a squared miss that allows more for larger amounts"),
+    "binomial_deviance": ("binomial deviance", "a squared miss that allows less near 0 and 1"),
+    "gamma_deviance": ("gamma deviance", "about the squared miss as a share of the prediction"),
     "rps": ("ranked probability score", "the Brier score of passing each grade, averaged"),
-    "integrated_brier": (
-        "integrated Brier score",
-        "the Brier score of having no event, averaged over time, and weighted for censoring",
-    ),
+    "concordance": ("concordance", "how often two rows' events are ordered right"),
+    "integrated_brier": ("integrated Brier score", "the squared error of the curves, over time"),
+    "slope": ("calibration slope", "under 1, predictions are too extreme"),
+    "intercept": ("calibration intercept", "over 0, predictions are too low"),
 }
 _VERDICTS = ("helps", "unclear", "negligible", "hurts")  # from the most to the least useful
 ACTIONS = ("use", "adapt", "drop")
@@ -49,12 +51,19 @@ def metric_name(advice: Advice | Forecast) -> str:
 def metric_meaning(advice: Advice) -> str:
     """What the error is, in a sentence."""
     start = "1 minus the" if advice.metric in HIGHER_IS_BETTER else "The"
-    return f"{start} {': '.join(_METRICS.get(advice.metric, [advice.metric]))}."
+    return f"{start} {', which is '.join(_METRICS.get(advice.metric, [advice.metric]))}."
 
 
 def capitalized(text: str) -> str:
     """Unlike `str.capitalize`, this leaves names such as AUC as they are."""
     return text[0].upper() + text[1:]
+
+
+def named(metric: str) -> Noted:
+    """A metric's title over its meaning."""
+    name, meaning = _METRICS.get(metric, (metric.replace("_", " "), "a loss"))
+    best = int(metric in (*HIGHER_IS_BETTER, "r2", "concordance", "slope"))
+    return Noted(capitalized(name), f"{meaning}; {best} is best")
 
 
 def has_heads(advice: Advice) -> bool:

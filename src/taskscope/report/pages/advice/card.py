@@ -9,7 +9,7 @@ import pandas as pd
 from taskscope.advice.card.result import Formula, ModelCard
 from taskscope.advice.decision.advice import Advice
 from taskscope.advice.evaluating import Evaluation
-from taskscope.report.cells import Noted, Rows, Scale, Show, ranged
+from taskscope.report.cells import Rows, Scale, Show, ranged
 from taskscope.report.charts import BAND, GUIDE, Axes, Figure
 from taskscope.report.numbers import compact, count, gain, number, percent, span
 from taskscope.report.page import Page
@@ -17,22 +17,6 @@ from taskscope.report.pages.advice import advice_words as words
 from taskscope.report.terminal import shorten
 
 _MOST_COLUMNS, _CLOSE = 12, 0.8
-_METRICS = {
-    "auc": ("AUC", "how often two rows of different classes are ranked right; 1 is best"),
-    "brier": ("Brier score", "the squared error of the probabilities; 0 is best"),
-    "log_loss": ("Log loss", "large when what happened was called unlikely; 0 is best"),
-    "accuracy": ("Accuracy", "the share of right predictions; 1 is best"),
-    "rmse": ("Root mean squared error", "a typical miss, counting large ones more; 0 is best"),
-    "mae": ("Mean absolute error", "the average miss; 0 is best"),
-    "r2": ("R²", "the share of the variance that is explained; 1 is best"),
-    "rps": ("Ranked probability score", "counts a far grade as a worse miss; 0 is best"),
-    "concordance": ("Concordance", "how often two rows' events are ordered right; 1 is best"),
-    "integrated_brier": ("Integrated Brier score", "the squared error of the curves; 0 is best"),
-}
-_CALIBRATION = {
-    "slope": ("Calibration slope", "1 is best; under 1, predictions are too extreme"),
-    "intercept": ("Calibration intercept", "0 is best; over 0, predictions are too low"),
-}
 _CHARTED, _MOST_CURVES, _FEW_VALUES = 4, 6, 6
 _OUTPUTS = {
     "mean": "Predicted {0}",
@@ -45,13 +29,12 @@ _RISK_COLORS = {"low": "#2463a6", "middle": "#b07a0c", "high": "#c2372e", "all":
 
 def write(page: Page, advice: Advice, card: ModelCard) -> None:
     """The model card, and what the model relies on."""
-    page.section("Model card").text(_in_brief(advice, card))
-    caption = f"Beneath each value is its {words.level(advice)} interval."
+    caption = f"On unseen rows, with {words.level(advice)} intervals. A trivial model is constant."
     if not advice.confirmed:
-        caption += " The trivial model is a constant. Sources stood in for the target."
+        caption += " Sources stood in for the target."
     if "mae" in card.metrics.index and advice.kind == "ordinal":
         caption += " The absolute error counts grades."
-    metrics(page, card, caption)
+    metrics(page.section("Model card"), card, caption)
     checks(page, advice, card)
     rows = [
         [*map(percent, one[:5]), f"{one.net_benefit:.3f}", f"{one.net_benefit_of_all:.3f}"]
@@ -75,13 +58,11 @@ def write(page: Page, advice: Advice, card: ModelCard) -> None:
 
 def metrics(page: Page, card: ModelCard, caption: str) -> None:
     """The metrics and the calibration, each with its interval and beside a trivial model."""
-
-    def row(names: tuple[str, str], score: Any, trivial: str) -> list[Noted | str]:
-        return [Noted(*names), ranged(score.value, score.low, score.high), trivial]
-
-    scores = card.metrics.dropna(subset="value").itertuples()
-    rows = [row(named(one.Index), one, number(one.trivial)) for one in scores]
-    rows += [row(_CALIBRATION[one.Index], one, "") for one in card.calibration.itertuples()]
+    scores = [*card.metrics.dropna(subset="value").itertuples(), *card.calibration.itertuples()]
+    rows: Rows = []
+    for one in scores:
+        trivial = number(one.trivial) if one.Index in card.metrics.index else ""
+        rows.append([words.named(one.Index), ranged(one.value, one.low, one.high), trivial])
     page.table(["Metric", "This model", "Trivial model"], rows, caption)
 
 
@@ -95,27 +76,6 @@ def provenance(page: Page, advice: Advice) -> None:
         )
         hashes = [[shorten(name, 40), digest[:16]] for name, digest in origin["inputs"].items()]
         folded.table(["Input", "Hash"], hashes, "The first digits of the SHA-256 of its values.")
-
-
-def named(metric: str) -> tuple[str, str]:
-    """A metric's title and meaning."""
-    return _METRICS.get(metric, (metric.replace("_", " ").capitalize(), "0 is best"))
-
-
-def _in_brief(advice: Advice, card: ModelCard) -> str:
-    """The metric that is easiest to picture, in a sentence."""
-    unit = {"ordinal": " grades", "share": " in the share"}.get(advice.kind, "")
-    sentences: dict[str, tuple[str, Show]] = {
-        "mae": ("a prediction misses by {}" + unit + " on average", compact),
-        "concordance": ("the model tells whose event comes first in {} of pairs", percent),
-        "accuracy": ("the likeliest class is right {} of the time", percent),
-    }
-    for name, (text, show) in sentences.items():
-        if name in card.metrics.dropna().index:
-            ours, trivial = map(show, card.metrics.loc[name, ["value", "trivial"]])
-            baseline = f"A trivial model, which ignores every column, gets {trivial}."
-            return f"On unseen rows, {text.format(ours)}. {baseline}"
-    return ""
 
 
 def _importance(page: Page, advice: Advice, card: ModelCard) -> None:

@@ -7,7 +7,7 @@ from taskscope.report.cells import Badge, Rows
 from taskscope.report.numbers import count, number, span
 from taskscope.report.page import Page, as_text
 from taskscope.report.pages.advice import card
-from taskscope.report.pages.advice.advice_words import score_scale
+from taskscope.report.pages.advice.advice_words import named, score_scale
 from taskscope.report.terminal import shorten
 
 _MOST_COLUMNS = 12
@@ -56,6 +56,6 @@ def _lead(result: Evaluation) -> str:
     low, high = result.promise.loc["promised", ["low", "high"]]
     lucky = result.within_promise and (found < low or result.promise["value"]["found"] > high)
     return (
-        f"The error is {verdict}. {card.named('rmse' if root else result.metric)[0]}: "
+        f"The error is {verdict}. {named('rmse' if root else result.metric).text}: "
         f"{number(unit * found)} on the {rows}, and {number(unit * promised)} expected."
-    ) + " With so few rows, chance can explain the gap." * bool(lucky)
+    ) + " Chance can explain the gap." * bool(lucky)

@@ -12,8 +12,7 @@ from taskscope.report.cells import Noted, Rows, Scale
 from taskscope.report.charts import GUIDE, INK, MUTED, PALETTE, RULE, Axes, Figure
 from taskscope.report.numbers import chance_text, count, gain, number, percent, span
 from taskscope.report.page import Page, as_text
-from taskscope.report.pages.advice.advice_words import score_scale
-from taskscope.report.pages.advice.card import named
+from taskscope.report.pages.advice.advice_words import named, score_scale
 from taskscope.report.terminal import shorten, wrap
 
 _MOST_UNFOLDED, _MOST_IN_TERMINAL, _MOST_NAMED = 30, 10, 8
@@ -108,7 +107,7 @@ def _sites(page: Page, result: Survey) -> None:
         units = f"in the units of {result.label}"
         caption = f"The error is the root mean squared miss on held-out rows, {units}. {caption}"
     else:
-        title = named(result.metric)[0]
+        title = named(result.metric.partition(" ")[0]).text
         errors = tasks["advised"] * score_scale(result.metric, result.model)
     scale = Scale(max(min(tasks["low"].min(), 0), -0.5), max(tasks["high"].max(), 0.05), gain)
     rows: Rows = []
@@ -239,7 +238,7 @@ def draw_gains(figure: Figure, result: Survey) -> None:
     colors = ramp.with_extremes(bad=RULE)
     image = axes.imshow(gains, cmap=colors, vmin=-limit, vmax=limit, interpolation="none")
     figure.colorbar(image, label="Gain", format=PercentFormatter(1), shrink=0.7)
-    axes.set(xlabel="Source", ylabel="Target", xticks=[], yticks=[])
+    axes.set(xlabel="Source", ylabel="Target", aspect="auto")
     axes.grid(False)
     places, names, size = _ticks(result.gains.index[order])
     slant = 60 if len(order) <= MOST_LABELLED else 90
