@@ -93,7 +93,7 @@ def _lead(result: Survey) -> str:
     )
     if len(together) and len(result.groups) > 1:
         members = sum(map(len, together))
-        text += f" {members:,} tasks gain from each other in {count(len(together), 'group')}."
+        text += f" In {count(len(together), 'group')}, {members:,} tasks gain from each other."
     return text
 
 
