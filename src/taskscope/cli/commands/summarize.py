@@ -52,7 +52,7 @@ def summarize(
     if is_model(saved := source / MODEL_FILE if source.is_dir() else source):
         if out or json:
             raise InputError(f"{source} is a saved model, and no table. Leave out out= and json=.")
-        show(saved_page(ts.load_model(saved), saved, whole=source.is_dir()))
+        show(saved_page(saved, whole=source.is_dir()))
         return
     if is_summary(source):
         summary = ts.load_summary(source)

@@ -31,6 +31,10 @@ CANNOT_STORE = (
 )
 
 
+class NotStoredError(InputError):
+    """The file only says that its model could not be stored."""
+
+
 def model_bytes(model: Model, *, network: bool = False) -> bytes:
     """The content of the model's file. For a user's estimator it says only that it is not there."""
     document: Document = {"format": MODEL_FORMAT, "stored": False}
@@ -125,5 +129,5 @@ def _read(document: Document, path: Path) -> AveragedModel:
             "does the same."
         )
     if not document["stored"]:
-        raise InputError(f"{path} holds no model. {CANNOT_STORE}")
+        raise NotStoredError(f"{path} holds no model. {CANNOT_STORE}")
     return read_model(document, document["format"])

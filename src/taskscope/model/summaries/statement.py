@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from taskscope.data.remarks import counted
+from taskscope.engine.likelihoods.survival import Survival
 from taskscope.engine.rows import dense
-from taskscope.engine.terms import Forest, Smooth
+from taskscope.engine.terms import Forest, Levels, Linear, Smooth
 from taskscope.model.model import AveragedModel
+from taskscope.model.storage.model_file import NotStoredError, load_model
 
 _GROUPS = {
     "spreads": "a column's rounded mean and spread",
@@ -32,6 +34,7 @@ _CHECKED = (
     "Beside it, {} hold the tasks' names, sizes, gains and scores, the names of columns and the "
     "kinds of warning, but no message about the data. Read the report before you sign."
 )
+_BY_ROWS = "Each row counts as one person. If people have several, write it again with group=."
 _LIMITS = (
     "It is not differentially private: someone who holds nearly all of the rows with their labels, "
     "or two files made from nearly the same rows, may learn about the others."
@@ -51,10 +54,11 @@ def holdings(model: AveragedModel) -> str:
     )
     lines += [f"- {what}: {smallest[sort]:,}" for sort, what in _GROUPS.items() if sort in smallest]
     fitted = f"{counted(record['weights'], 'weight')} for {record['people']:,} {unit}"
+    lines += ["", _BY_ROWS] * (not record["grouped"])
     return _wrapped([*lines, "", f"The model has {fitted}. {_LIMITS}"])
 
 
-def saved_page(model: AveragedModel, path: Path, *, whole: bool) -> str:
+def saved_page(path: Path, *, whole: bool) -> str:
     """The page to sign for the model at `path`, or for its `whole` folder."""
     beside = sorted(set(path.parent.iterdir()) - {path}) if whole else []
     checked = [
@@ -63,10 +67,11 @@ def saved_page(model: AveragedModel, path: Path, *, whole: bool) -> str:
     lines = [_CHECKED.format(_names(one.name for one in checked))] * bool(checked)
     if others := [one.name for one in beside if one not in checked]:
         lines.append(f"DO NOT HAND ON {_names(others)}: they have not passed the disclosure check.")
-    described = "\n\n".join(
-        ["A saved model.", holdings(model), *(_wrapped([one]) for one in lines)]
-    )
-    return to_sign([path, *checked], described)
+    try:
+        described = f"A saved model.\n\n{holdings(load_model(path))}"
+    except NotStoredError:
+        described = f"{path.name} holds no model, since that rests on your own estimator or model."
+    return to_sign([path, *checked], "\n\n".join([described, *(_wrapped([one]) for one in lines)]))
 
 
 def to_sign(paths: Sequence[Path], described: str) -> str:
@@ -90,7 +95,12 @@ def _items(model: AveragedModel) -> Iterator[str]:
     names = dict.fromkeys(
         c.name.rpartition("[")[0] if c.form == "vector" else c.name for c in encoder.schema
     )
-    yield f"the names, means and spreads of {counted(len(names), 'column')}: {_names(names)}"
+    columns = f"{counted(len(names), 'column')}: {_names(names)}"
+    yield f"the names, means, spreads and rough ranges of {columns}"
+    if encoder.time:
+        yield f"the middle, spread and rough end of the times in {encoder.time!r}"
+    if encoder.exposure:
+        yield f"the mean of the exposure {encoder.exposure!r}"
     for name, levels in encoder.levels.items():
         if known := encoder.coded.get(name, [level for level in levels if level]):
             yield f"{counted(len(known), 'level')} of {name!r}: {_names(known)}"
@@ -102,22 +112,33 @@ def _items(model: AveragedModel) -> Iterator[str]:
     if encoder.tasks:
         yield f"the names of tasks: {_names(encoder.tasks)}"
     if given := encoder.conventions.get("given"):
-        yield f"the options for reading that were given: {given}"
+        yield f"the options for reading that were given: {_options(given)}"
+    if options := (model.provenance or {}).get("options"):
+        yield f"the options of the fit: {_options(options)}"
     smooth = [dense(term.centers) for term in terms if isinstance(term, Smooth)]
     centers = len({row.tobytes() for own in smooth for row in own})
     sort = "random point" if "min_rows" in (model._disclosure or {}) else "center"
     grown = {term.trees for term in terms if isinstance(term, Forest)}
     leaves = sum(int((t.children[:, 0] == t.children[:, 1]).sum()) for t in grown)
-    yield (
-        f"a model: slopes, a smooth function on {counted(centers, sort)}, and "
-        f"{counted(sum(len(t.roots) for t in grown), 'tree')} with {leaves:,} leaves in all"
-    )
+    parts = {
+        "slopes": any(isinstance(term, Linear | Levels) for term in terms),
+        f"a smooth function on {counted(centers, sort)}": centers,
+        f"{counted(sum(len(t.roots) for t in grown), 'tree')} with {leaves:,} leaves in all": grown,
+    }
+    yield ", ".join(["a model: an intercept", *(part for part, held in parts.items() if held)])
+    if isinstance(stated := model._predictor.likelihood, Survival):
+        starts = ", ".join(f"{start:.4g}" for start in stated.starts)
+        yield f"about the longest follow-up, and a hazard for each interval, starting at {starts}"
     yield "the usual size of its errors"
     if model._posterior:
         yield "its own uncertainty, and a hash of each row that it learned"
     for source in filter(None, model._fitted):
         for item in _items(source.model):
             yield f"from the source {source.name!r}: {item}"
+
+
+def _options(given: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in given.items() if value is not False)
 
 
 def _names(names: object) -> str:
