@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import taskscope as ts
 from benchmarks import privacy
@@ -19,8 +19,8 @@ from taskscope.advice.disclosure.imitation import Candidates, Dictionary
 from taskscope.data.encoding.ngrams import count_ngrams
 from taskscope.engine.kernel import distances
 from taskscope.engine.likelihoods import LIKELIHOODS
-from taskscope.engine.terms import Forest, Smooth
-from tests.advice.made import OUTCOMES, SLOPES, outcome, squared_error, table
+from taskscope.engine.terms import Forest, Linear, Smooth
+from tests.advice.made import GRADES, OUTCOMES, SLOPES, outcome, squared_error, table
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -81,6 +81,21 @@ def test_the_same_attempts_succeed_on_an_ordinary_wide_model_and_not_on_a_sharea
     assert np.count_nonzero(np.concatenate([t.weights for t in terms(shared, object)])) <= 60 / 10
 
 
+def test_the_slopes_of_a_wide_summary_and_three_labels_do_not_give_the_others():
+    """Ridge regression's slopes are X'a for residuals a, so its labels are linear in the clues."""
+
+    def missed(Z, slopes):
+        clues = np.c_[np.ones(60), Z @ slopes, np.linalg.lstsq(Z.T, slopes, rcond=1e-8)[0]]
+        return np.std(clues @ np.linalg.lstsq(clues[:3], y[:3])[0] - y)
+
+    rows = privacy.wide(60, np.random.default_rng(0))
+    model, y = ts.summarize(rows, label="y")._model, rows["y"].to_numpy()
+    Z, slopes = scaled(model, rows).transformed, sum(t.weights for t in terms(model, Linear))
+
+    assert missed(Z, Ridge(100, fit_intercept=False).fit(Z, y).coef_) < 1e-6
+    assert missed(Z, slopes[:, 0]) > 0.8  # the noise has the spread 1
+
+
 def test_no_difference_of_features_singles_out_a_row():
     X = np.c_[np.arange(40) < 20, np.arange(40) < 21, np.sin(np.arange(40))] * 1.0
     values, found = X @ [[50], [-49], [0.1]], Dictionary([Candidates(X, list)], np.ones(40))
@@ -127,6 +142,78 @@ def test_the_only_label_that_is_not_zero_is_refused():
     rows = small(100, 0).assign(y=[48213.0] + [0.0] * 99)
     with pytest.raises(ts.InputError, match=r"not the commonest one.*lower min_rows="):
         ts.summarize(rows, label="y", kind="positive")
+
+
+@pytest.mark.parametrize(
+    ("kind", "column", "options"),
+    [
+        ("positive", "y", {"kind": "positive"}),
+        ("survival", "y", {"event": "died"}),
+        ("count", "years", {"exposure": "years"}),
+        ("share", "sown", {"trials": "sown"}),
+        ("count", "years", {"row_weight": "years"}),
+    ],
+)
+def test_a_value_that_makes_up_nearly_the_whole_total_is_refused(kind, column, options):
+    rows = outcome(kind, 100, 0).reset_index(drop=True)
+    if kind == "positive":  # among so many zeros, or censored, it is no outlier that is left out
+        rows.loc[18:, "y"] = 0
+    elif kind == "survival":
+        rows.loc[0, "died"] = False
+    rows.loc[0, column] = 48213
+    with pytest.raises(ts.InputError, match=r"outweighs all others.*Cap that value"):
+        ts.summarize(rows, label="y", **options)
+
+
+def test_ties_do_not_give_away_the_one_time_beside_them():
+    rows = outcome("survival", 100, 0).reset_index(drop=True)
+    rows = rows.assign(died=rows["died"] & (rows["y"] < 10), y=rows["y"].clip(0, 10))
+    rows["day"] = np.repeat([0.0, 100, 200, 300], 25)
+    rows.loc[99, ["y", "day"]] = 13.57, 457
+    model = ts.summarize(rows, label="y", event="died", time="day")._model
+    middle, _, last = model._scaler.clock[:3]
+
+    assert 10 * model._predictor.likelihood.followed - 9 * 10 != pytest.approx(13.57, abs=0.3)
+    assert 10 * last - 9 * 300 != pytest.approx(457, abs=10)
+    assert 5 * middle - 600 != pytest.approx(457, abs=10)
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_rare_class_stays_out_of_the_report_on_your_own_estimator(ordered, tmp_path, run_cli):
+    rows = outcome("ordinal", 160, 0).reset_index(drop=True)
+    rows.loc[[0, 159], "y"] = "Roe syndrome"
+    option = {"order": [*GRADES, "Roe syndrome"]} if ordered else {"positive": "Roe syndrome"}
+    advice = ts.advise(rows[:80], [rows[80:]], label="y", estimator=LogisticRegression(), **option)
+
+    assert "Roe" in content(advice.save(tmp_path))
+    assert "Roe" not in content(advice.save(tmp_path, shareable=True))
+    assert "holds no model" in (page := run_cli("summarize", tmp_path)[1])
+    assert hashlib.sha256((tmp_path / "report.html").read_bytes()).hexdigest() in page
+
+
+def test_cells_that_options_name_stay_out_unless_they_are_codes(tmp_path):
+    rows = outcome("survival", 90, 0).reset_index(drop=True).astype({"x0": object})
+    rows["cause"] = np.where(rows.pop("died"), np.resize(["relapse", "death"], 90), "alive")
+    rows.loc[0, ["x0", "cause"]] = "refused (Jane Roe)", "shot by Roe"
+    causes = {"event": "cause", "event_value": "relapse", "competing": ["death", "shot by Roe"]}
+    advice = ts.advise(rows, label="y", missing=["refused (Jane Roe)", -7], **causes)
+    shared = ts.load_model(advice.save(tmp_path, shareable=True))
+    new = outcome("survival", 2, 1)[:1].drop(columns=["y", "died"])
+
+    assert "Roe" not in content(tmp_path)
+    assert shared.predict(new.assign(x1=-7)) == shared.predict(new.assign(x1=np.nan))
+    with pytest.raises(ts.InputError, match="numbers for the causes"):
+        ts.evaluate(shared, rows[1:])
+
+
+def test_the_card_is_withheld_where_few_of_the_targets_rows_have_a_class(tmp_path):
+    target = small(40, 0, classes=2).assign(y=["ill"] * 2 + ["well"] * 38)
+    advice = ts.advise(target, [small(80, 1, classes=2)], label="y")
+
+    for shareable in (False, True):
+        saved = json.loads((advice.save(tmp_path, shareable=shareable) / "advice.json").read_text())
+        assert (saved["card"] is None) == shareable
+    assert "too few people of some class" in content(tmp_path)
 
 
 def test_a_grade_of_one_row_counts_as_its_neighbor():
@@ -186,6 +273,7 @@ def test_a_shareable_model_keeps_the_competing_hazard_and_withholds_the_posterio
 @pytest.mark.filterwarnings("ignore:.*new site")
 def test_other_tasks_and_small_ones_stay_out_of_a_shareable_folder(tmp_path):
     sites = {"bern": small(40, 0), "leeds": small(90, 1, offset=5), "Dr Tiny": small(6, 2)}
+    sites["Dr Blank"] = small(2, 4).assign(y=np.nan)
     rows = pd.concat(sites, names=["site"]).reset_index(0)
     advice = ts.advise(rows, label="y", task="site", target="bern")
     shared = ts.load_model(advice.save(tmp_path, shareable=True))
@@ -193,6 +281,7 @@ def test_other_tasks_and_small_ones_stay_out_of_a_shareable_folder(tmp_path):
 
     assert "Dr Tiny" in repr(advice)
     assert "Dr Tiny" not in content(tmp_path)
+    assert "Dr Blank" not in content(tmp_path)
     assert not shared._predictor.tasks
     with pytest.warns(UserWarning, match="leeds"):
         elsewhere = shared.predict(new.assign(site="leeds"))

@@ -7,8 +7,9 @@ from typing import Any, Unpack
 
 from taskscope.advice.analysis import analyze
 from taskscope.advice.disclosure.cells import Cells
-from taskscope.advice.disclosure.check import check_labels, release
+from taskscope.advice.disclosure.check import release
 from taskscope.advice.disclosure.cohort import Cohort
+from taskscope.advice.disclosure.labels import check_labels
 from taskscope.advice.preparation.problem import prepare
 from taskscope.core.blas import one_blas_thread
 from taskscope.core.checks import count

@@ -54,7 +54,10 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
     if given["label"] is None:
         raise InputError("This model does not say which column its label is. Name it with label=.")
     if model.kind == "survival" and not given.get("event"):
-        raise InputError("This model does not say which column its events are in. Fit it again.")
+        raise InputError(
+            "This model does not say which column its events are in, as it is old, or shareable "
+            "with several named causes. Fit it again, with numbers for the causes."
+        )
     data = encoder._named(data, options)
     request = Request.of(**given, **(encoder.conventions.get("given", {}) | dict(options)))
     inputs = request.split(data, None)[0][:1]

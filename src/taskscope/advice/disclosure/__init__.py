@@ -5,9 +5,8 @@ imitates the fitted one, built from parts that each rest on at least `min_rows` 
 
     cohort      the rows by which people are counted
     cells       the levels, words, labels and spreads that may be named
-    probes      the rows at which a model is imitated
-    imitation   a few features, and their weights
-    membership  how many of them, so that errors do not tell who was fitted
-    check       a model in, one that may be handed on out
+    labels      whether any figure on a table's labels may be given
+    imitation   the rows at which a model is imitated, a few features, and their weights
+    check       a model in, one that may be handed on out; so few weights that errors tell little
     declared    the fields of an advice or a survey that a shareable folder may show
 """

@@ -97,9 +97,12 @@ class Cells:
                 f"Every column of {self.cohort.tasks[0].name} sets fewer than {self.min_rows} rows "
                 "apart, so none can be handed on. Give more rows, or lower min_rows=."
             )
+        given = dict(old.conventions.get("given", {}))
+        if numbers := [one for one in given.pop("missing", ()) if is_code(one)]:
+            given["missing"] = numbers
         return Encoder(
             tuple(schema),
-            old.conventions,
+            old.conventions | {"given": given},
             levels,
             old.blank_in_target.intersection(levels),
             ngrams,
@@ -137,7 +140,8 @@ class Cells:
         knee = on_grid(((own.center - center)[at] + own.knee * own.scale[at]) / scale[at], bend / 4)
         if (clock := old.clock) is not None:
             times = self.cohort.joined("times")
-            clock = np.r_[clock[:2], self._near(np.nanmax(times), times), clock[3:]]
+            spread, last = coarse(clock[1]), self._near(np.nanmax(times), times)
+            clock = np.r_[on_grid(clock[0], spread / 4), spread, last, clock[3:]]
         skew = at, knee, bend, on_grid(own.skewed_center, 1 / 8), coarse(own.skewed_scale)
         return Scaler(
             center, scale, own.flagged, *skew, own.ngrams, own.limit, own.ties, own.levels, clock
@@ -183,11 +187,11 @@ class Cells:
         return replace(old, horizon=horizon, starts=edges, marginal=edges, followed=followed)
 
     def _near(self, value: float, values: Array) -> float:
-        """In place of a quantile: the mean of the nearest values of `min_rows` people."""
+        """In place of a quantile: the mean of the nearest values of `min_rows` people. It is
+        rounded, since where all but one of them tie it would give that one."""
         order = np.argsort(np.abs(values - value))[: np.isfinite(values).sum()]
-        return float(
-            values[order[~pd.Index(self.cohort.people[order]).duplicated()]][: self.min_rows].mean()
-        )
+        near = values[order[~pd.Index(self.cohort.people[order]).duplicated()]][: self.min_rows]
+        return float(on_grid(near.mean(), coarse(np.ptp(near) / 4)) if np.ptp(near) else near[0])
 
 
 def relabeled(
@@ -211,6 +215,11 @@ def relabeled(
 
 def _on_intervals(old: Survival, new: Survival, scores: Array) -> Array:
     return new.scores_of_curves(replace(old, competing=None).survival(scores, new.ends))
+
+
+def is_code(value: object) -> bool:
+    """Whether a cell that an option names is a number. A word may be a name, or a rare cause."""
+    return bool(np.isfinite(pd.to_numeric(str(value), errors="coerce")))
 
 
 def coarse(values: Array) -> Array:

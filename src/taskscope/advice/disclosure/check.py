@@ -7,7 +7,6 @@ imitated too, and each row's errors are compared where it was fitted and where i
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,8 +15,8 @@ from scipy.optimize import isotonic_regression
 
 from taskscope.advice.disclosure.cells import Cells, relabeled
 from taskscope.advice.disclosure.imitation import Dictionary, Imitator, Probes
+from taskscope.advice.disclosure.labels import check_labels, sites
 from taskscope.core.arrays import Array, Mask
-from taskscope.core.errors import InputError
 from taskscope.core.seeds import Seed, generator
 from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.rows import Rows
@@ -38,22 +37,6 @@ _ROWS_TESTED = 300  # folds are imitated until they hold so many
 # A weight must save this share of what a weight on pure noise would cost. Those that save less are
 # much shrunk, so they predict little, and tell as much as any other to whoever undoes that.
 _PRICE = 0.25
-
-
-def check_labels(cells: Cells, classes: bool) -> None:
-    """Refuse labels of which every figure, even the mean, would tell of a few people."""
-    cohort, own = cells.cohort, cells.cohort.tasks[0]
-    labels, events = cohort.joined("labels"), cohort.joined("events")
-    if len(own.labels):
-        cells.require("labels", cohort.count(slice(len(own.labels))), "with a label")
-    if np.isfinite(events).any():
-        cells.require("events", cohort.count(events == 1), "with the event")
-        if (competing := cohort.joined("competing") == 1).any():
-            cells.require("events", cohort.count(competing), "with a competing event")
-    elif not classes and np.isfinite(labels).any():
-        counted = np.isfinite(labels) & (np.arange(len(labels)) < (len(own.labels) or len(labels)))
-        varied = counted & (labels != pd.Series(labels[counted]).mode()[0])
-        cells.require("labels", cohort.count(varied), "whose label is not the commonest one")
 
 
 def release(
@@ -213,24 +196,6 @@ class _Copier:
                 level = level + (wanted - overall(level + values)).mean(0 if old.width == 1 else ())
         own = replace(own, intercepts=level, dispersion=float(f"{fitted.dispersion:.2g}"))
         return relabeled(own, values, old, self.new, self.common)
-
-
-def sites(model: AveragedModel, cells: Cells) -> dict[str, Array]:
-    """The cohort's rows of each task of a survey whose labels would pass the check on their own."""
-    found, cohort = {}, cells.cohort
-    ends = np.cumsum([len(task.features) for task in cohort.tasks])
-    for task, end in zip(cohort.tasks[1:], ends[1:], strict=True):
-        own = Cells(replace(cohort, tasks=(task,)), cells.min_rows)
-        with suppress(InputError):
-            check_labels(own, bool(model._classes))
-            if model._classes:  # each class has a level of its own, and grades share one
-                common = own.classes(np.zeros(len(model._classes), dtype=bool))
-                if model.kind != "ordinal" and len(common) < len(np.unique(task.labels)):
-                    continue
-            for sort, least in own.support.items():
-                cells.allows(sort, least)
-            found[task.name] = np.arange(end - len(task.features), end)
-    return found
 
 
 def _passed(source: FittedSource, cells: Cells) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import MISSING, fields, replace
 from typing import Any, TypeVar
 
@@ -13,8 +13,9 @@ from taskscope.advice.card.metrics import apart, coarse_roc
 from taskscope.advice.card.result import ModelCard
 from taskscope.advice.decision.advice import Advice
 from taskscope.advice.decision.building import recommend
-from taskscope.advice.disclosure.cells import Cells, coarse
-from taskscope.advice.disclosure.check import check_labels, coarse_errors, release, sites
+from taskscope.advice.disclosure.cells import Cells, coarse, is_code
+from taskscope.advice.disclosure.check import coarse_errors, release
+from taskscope.advice.disclosure.labels import check_labels, passes_alone, sites
 from taskscope.advice.survey.result import Survey
 from taskscope.advice.survey.structure import with_structure
 from taskscope.core.blas import one_blas_thread
@@ -25,7 +26,7 @@ from taskscope.core.verdicts import Interval
 from taskscope.data.remarks import counted
 from taskscope.model.model import AveragedModel, Model
 from taskscope.model.posterior import Promise
-from taskscope.model.storage.model_file import can_store
+from taskscope.model.storage.model_file import CANNOT_STORE, can_store
 from taskscope.model.summaries.statement import SHAREABLE
 
 _Result = TypeVar("_Result")
@@ -46,6 +47,7 @@ _OPTIONS = """
     label task target kind exposure trials event event_value competing entry horizon row_weight
     frequency unlabeled group time ignore auxiliary metric confidence margin forecast
 """
+_EVENTS = ("event", "event_value", "competing")
 _SURVEY = "label metric confidence margin"
 _PAIRS = "gains low high chance reversed distances"
 _TASKS = "rows error alone advised gain low high"
@@ -60,6 +62,7 @@ _WARNINGS = {
     "conflict": "This source's labels follow another rule than the target's.",
     "few_labels": "The target has few labels, so all figures are rough.",
     "label_leak": "Some columns all but give the label away, so every score may be too good.",
+    "model_not_saved": CANNOT_STORE,
     "no_signal": "This source's labels could not be predicted.",
     "no_skill": "On held-out rows the model does not clearly beat one that ignores every column.",
     "offset": "This source's labels have another level than the target's.",
@@ -75,14 +78,17 @@ def declared(advice: Advice, min_rows: int) -> tuple[Advice, dict[str, Any]]:
     if advice._evidence is None or (cohort := advice._evidence.cohort) is None:
         raise InputError("This advice has no rows to check. Ask for it again, and save that.")
     cells = Cells(cohort, count("min_rows", min_rows, low=2))
-    model, loss = _model(advice, cells)
-    same_classes = model._classes == advice.model._classes
+    model, loss, classes = _model(advice, cells)
+    same_classes = classes == len(advice.model._classes)
+    target = cohort.tasks[0]
+    carded = same_classes and (not len(target.labels) or passes_alone(target, model, cells))
     origin = _origin(advice.provenance, same_classes)
     small = [name for name, people in cohort.sizes.items() if people < min_rows]
     cost = f"On held-out rows, the model saved here has {loss} times the full one's squared error."
     costly = (Notice("shareable", None, cost),) * (loss > _COSTLY)
     told = _TOLD.format(min_rows) + f" {cost}" * (loss <= _COSTLY)
     told += " Smaller sources are not listed." * bool(small)
+    told += " The target has too few people of some class or event for a card." * (not carded)
     sources = advice.sources.drop(index=small)
     clusters = advice.clusters.filter(["sources", *_SOURCES.split()])
     if len(clusters):
@@ -96,7 +102,7 @@ def declared(advice: Advice, min_rows: int) -> tuple[Advice, dict[str, Any]]:
         mixture=advice.mixture.drop(small, errors="ignore"),
         curves=advice.curves.drop(index=small, errors="ignore"),
         forecast=advice.forecast and _only(advice.forecast, _FORECAST, caveats=()),
-        warnings=costly + _reworded(one for one in advice.warnings if one.source not in small),
+        warnings=costly + _reworded(advice.warnings, [advice.target, *sources.index]),
         notes=(Notice("shareable", None, told),),
         provenance=origin,
     )
@@ -104,7 +110,7 @@ def declared(advice: Advice, min_rows: int) -> tuple[Advice, dict[str, Any]]:
         gain = Interval(*advice.gain)
         said = recommend(advice.target, sources, gain, confirmed=advice.confirmed)
         shown = replace(shown, recommendation=said if len(sources) else "No source is listed.")
-    whole = advice.card if same_classes else None
+    whole = advice.card if carded else None
     card = whole and _card(
         whole, min_rows * int(np.bincount(cohort.people[: len(cohort.labels)]).max(initial=1))
     )
@@ -143,7 +149,7 @@ def declared_survey(survey: Survey, min_rows: int) -> Survey:
         model=model,
         tasks=survey.tasks.loc[names, _TASKS.split()],
         validation=survey.validation.of_tasks(names, survey.confidence),
-        warnings=_reworded(one for one in survey.warnings if one.source in (None, *names)),
+        warnings=_reworded(survey.warnings, names),
         notes=(Notice("shareable", None, told),),
     )
     return with_structure(shown)
@@ -160,33 +166,36 @@ def _promise(full: AveragedModel, model: AveragedModel) -> Promise | None:
     # The new site's may be a small site's.
     highs = np.r_[own.highs[:-1], max(coarse(own.highs[-1]), own.losses[-1])]
     unknown = np.full((len(places), 2 * len(model._encoder.columns)), np.nan)
-    own = replace(own, center=unknown, spread=unknown, sizes=np.array([*map(coarse, own.sizes)]))
-    return replace(own, losses=more * own.losses, highs=more * highs)
+    figures = more * own.losses, more * highs, own.rows, unknown, unknown, coarse(own.sizes)
+    return Promise(own.metric, *figures)
 
 
 def _origin(provenance: dict[str, Any], same_classes: bool) -> dict[str, Any]:
     """A hash of the inputs would confirm a guess at one label, and `order` may name a rare one."""
     names = _OPTIONS.split() + ["order", "positive"] * same_classes
     options = {k: v for k, v in provenance["options"].items() if k in names}
+    for causes in map(options.get, ("event_value", "competing")):  # counted together, not singly
+        if isinstance(causes, list) and len(causes) > 1 and not all(map(is_code, causes)):
+            options = {k: v for k, v in options.items() if k not in _EVENTS}
     return {k: provenance[k] for k in ("version", "seed")} | {"options": options, "inputs": {}}
 
 
-def _model(advice: Advice, cells: Cells) -> tuple[Model, float]:
-    """With its held-out squared error over the full one's, or NaN."""
+def _model(advice: Advice, cells: Cells) -> tuple[Model, float, int]:
+    """With its held-out squared error over the full one's, or NaN, and the classes that pass."""
     model, evidence = advice.model, advice._evidence
     assert evidence is not None
     if not (isinstance(model, AveragedModel) and can_store(model)):  # it is not saved
         check_labels(cells, bool(model._classes))
-        if model._classes:
-            cells.classes(np.zeros(len(model._classes), dtype=bool))
-        return model, np.nan
+        known = np.zeros(len(model._classes), dtype=bool)
+        return model, np.nan, len(cells.classes(known)) if model._classes else 0
     with one_blas_thread():
-        model = release(model, evidence.fold_models, cells, child(evidence.seed, "release"))
+        seed = child(evidence.seed, "release")
+        model = release(model, evidence.fold_models, cells, seed)
     loss = (model._disclosure or {})["loss"]
     if errors := evidence.rows and replace(evidence.rows, table=None).errors():
         people = cells.cohort.count(slice(len(cells.cohort.labels)))
         model._errors = coarse_errors(errors, people, cells.min_rows, loss)
-    return model, loss if evidence.fold_models else np.nan
+    return model, loss if evidence.fold_models else np.nan, len(model._classes)
 
 
 def _card(card: ModelCard, rows: int) -> ModelCard:
@@ -211,10 +220,12 @@ def _only(result: _Result, names: str, **given: Any) -> _Result:
     return type(result)(**blank | {name: getattr(result, name) for name in names.split()} | given)
 
 
-def _reworded(warnings: Iterable[Notice]) -> tuple[Notice, ...]:
+def _reworded(warnings: Iterable[Notice], listed: Collection[str]) -> tuple[Notice, ...]:
+    """Of those that are about a task that is `listed`, or about none."""
     other = "The full result has the warning {!r}, whose text may quote the data."
     found = (
         Notice(one.code, one.source, _WARNINGS.get(one.code, other.format(one.code)))
         for one in warnings
+        if one.source is None or one.source in listed
     )
     return tuple(dict.fromkeys(found))

@@ -1,0 +1,75 @@
+"""Whether a table's labels rest on enough people for any figure on them to be handed on."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from taskscope.advice.disclosure.cells import Cells
+from taskscope.advice.disclosure.imitation import MOST_LEVERAGE
+from taskscope.core.arrays import Array
+from taskscope.core.errors import InputError
+from taskscope.data.tasks import Task
+from taskscope.model.model import Model
+
+_MOST_VARIANCE = 0.95  # of one person, whose label the spread would then give to within 3%
+
+
+def check_labels(cells: Cells, classes: bool) -> None:
+    """Refuse labels of which every figure, even the mean, would tell of a few people."""
+    cohort, own = cells.cohort, cells.cohort.tasks[0]
+    labels, events = cohort.joined("labels"), cohort.joined("events")
+    counted = np.isfinite(labels) & (np.arange(len(labels)) < (len(own.labels) or len(labels)))
+    if len(own.labels):
+        cells.require("labels", cohort.count(slice(len(own.labels))), "with a label")
+    if np.isfinite(events).any():
+        cells.require("events", cohort.count(events == 1), "with the event")
+        if (competing := cohort.joined("competing") == 1).any():
+            cells.require("events", cohort.count(competing), "with a competing event")
+    elif not classes and counted.any():
+        varied = counted & (labels != pd.Series(labels[counted]).mode()[0])
+        cells.require("labels", cohort.count(varied), "whose label is not the commonest one")
+    if not counted.any():
+        return
+    # A total that is nearly all one person's is that person's value (the dominance rule).
+    parts = [cohort.joined(name) for name in ("weights", "exposure", "trials")]
+    squares = (labels - np.median(labels[counted])) ** 2 * (not classes)
+    for values, most, what in [
+        (np.nanprod(parts, axis=0), MOST_LEVERAGE, "weight, exposure or trials"),
+        (squares, _MOST_VARIANCE, "label"),
+    ]:
+        each = pd.Series(values[counted]).groupby(cohort.people[counted]).mean()
+        if each.max() > most * each.sum():
+            raise InputError(
+                f"In {own.name}, one row or person outweighs all others in its {what}, so a file "
+                "that is handed on would give it away. Cap that value, or leave the row out."
+            )
+
+
+def passes_alone(task: Task, model: Model, cells: Cells) -> bool:
+    """Whether figures on this one task of the cohort may be shown."""
+    own = Cells(replace(cells.cohort, tasks=(task,)), cells.min_rows)
+    try:
+        check_labels(own, bool(model._classes))
+        if model._classes:  # each class has a level of its own, and grades share one
+            common = own.classes(np.zeros(len(model._classes), dtype=bool))
+            if model.kind != "ordinal" and len(common) < len(np.unique(task.labels)):
+                return False
+    except InputError:
+        return False
+    for sort, least in own.support.items():
+        cells.allows(sort, least)
+    return True
+
+
+def sites(model: Model, cells: Cells) -> dict[str, Array]:
+    """The cohort's rows of each task of a survey whose labels would pass the check on their own."""
+    tasks = cells.cohort.tasks
+    ends = np.cumsum([len(task.features) for task in tasks])
+    return {
+        task.name: np.arange(end - len(task.features), end)
+        for task, end in zip(tasks[1:], ends[1:], strict=True)
+        if passes_alone(task, model, cells)
+    }
