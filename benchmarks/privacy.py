@@ -60,11 +60,14 @@ TABLES = {
 
 
 def write(file, rows, other, folder):
-    """The path of that sort of file, with `rows` as the target or, if it says so, as the source."""
+    """The path of that sort of file, with `rows` as the target or, if it says so, as the source;
+    and the ordinary model of the same rows."""
     if file == "summary":
-        return ts.summarize(rows, label="y").save(folder / "site.summary")
+        path = ts.summarize(rows, label="y").save(folder / "site.summary")
+        return path, ts.advise(rows, label="y").model
     target, source = (other, rows) if file == "shareable, source" else (rows, other)
-    return ts.advise(target, {"s": source}, label="y").save(folder, shareable=file != "ordinary")
+    advice = ts.advise(target, {"s": source}, label="y")
+    return advice.save(folder, shareable=file != "ordinary"), advice.model
 
 
 def opened(path):
@@ -124,30 +127,35 @@ def recovered(model, table):
 
 
 def attempt(file, table, seed, folder):
-    """Two samples each give a file. Either sample is then tried on its own file and on the other,
-    which predicts it from other rows. The labels' error is the first over the second."""
+    """Two samples each give a file. Either sample is then tried on its own file, and on two models
+    that predict it from other rows: the other file, and the other ordinary model. The labels' error
+    is the first over either of those."""
     (make, count), rng = TABLES[table], np.random.default_rng(seed)
     samples, other = (
         [make(count, rng) for _ in range(2)],
         make(60 if "source" in file else 150, rng),
     )
-    models = [opened(write(file, rows, other, folder)) for rows in samples]
-    own, crossed = (list(zip(models, order, strict=True)) for order in (samples, samples[::-1]))
-    errors = [np.mean([list(recovered(*pair)) for pair in pairs]) for pairs in (own, crossed)]
-    told = [membership(*pair, others) for pair, others in zip(own, samples[::-1], strict=True)]
-    return {"membership": np.mean(told), "label error": np.sqrt(errors[0] / errors[1])}
+    written = (write(file, rows, other, folder) for rows in samples)
+    models, full = zip(*[(opened(path), model) for path, model in written], strict=True)
+    own, crossed, best = (
+        np.sqrt(np.mean([list(recovered(*pair)) for pair in zip(some, samples, strict=True)]))
+        for some in (models, models[::-1], full[::-1])
+    )
+    told = [membership(*each) for each in zip(models, samples, samples[::-1], strict=True)]
+    return {"membership": np.mean(told), "label error": own / crossed, "over ordinary": own / best}
 
 
-def reveal(seeds=2):
+def reveal(seeds=6):
     found = []
     for table, (make, count) in TABLES.items():
         for file in ("ordinary", "summary", "shareable, target", "shareable, source"):
             with tempfile.TemporaryDirectory() as name:
                 rng, folder = np.random.default_rng(0), Path(name)
-                path = write(file, plant(make(count, rng)), plant(make(60, rng)), folder)
+                path, _ = write(file, plant(make(count, rng)), plant(make(60, rng)), folder)
                 planted = len(planted_found(path))
                 figures = pd.DataFrame([attempt(file, table, k, folder) for k in range(int(seeds))])
-            found.append({"table": table, "file": file, "planted": planted, **figures.mean()})
+            means = {key: f"{one.mean():.2f} ± {one.sem():.2f}" for key, one in figures.items()}
+            found.append({"table": table, "file": file, "planted": planted, **means})
             found[-1]["highest membership"] = figures["membership"].max()
     print(pd.DataFrame(found).round(2).to_string(index=False))
 

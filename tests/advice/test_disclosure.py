@@ -96,6 +96,20 @@ def test_the_slopes_of_a_wide_summary_and_three_labels_do_not_give_the_others():
     assert missed(Z, slopes[:, 0]) > 0.8  # the noise has the spread 1
 
 
+def test_a_small_target_pays_no_weights_for_what_its_sources_taught(tmp_path):
+    target, new = table(20, 0), table(2000, 2)
+    advice = ts.advise(target, [table(600, 1)], label="y")
+    shared = ts.load_model(advice.save(tmp_path, shareable=True))
+
+    assert shared._disclosure["weights"] > 10
+    assert squared_error(shared, new) < 1.05 * squared_error(advice.model, new)
+
+
+def test_the_labels_of_400_rows_are_rebuilt_nearly_as_badly_as_from_other_rows(tmp_path):
+    """A weight for every 10 rows, and the choice of their features, would bring that under 0.9."""
+    assert privacy.attempt("summary", "narrow, 400 rows", 0, tmp_path)["label error"] > 0.92
+
+
 def test_no_difference_of_features_singles_out_a_row():
     X = np.c_[np.arange(40) < 20, np.arange(40) < 21, np.sin(np.arange(40))] * 1.0
     values, found = X @ [[50], [-49], [0.1]], Dictionary([Candidates(X, list)], np.ones(40))

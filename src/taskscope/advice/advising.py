@@ -218,7 +218,8 @@ def _advise(
         ]
     kept = decision.sources["action"].to_numpy() != "drop"
     model = evidence.equip(model, problem, kept, origin)
-    evidence = replace(evidence, cohort=Cohort.of(problem, fitted.folds, kept))
+    borrowed = analysis.prior.new_task() if analysis.prior.main and not alone else None
+    evidence = replace(evidence, cohort=Cohort.of(problem, fitted.folds, kept), borrowed=borrowed)
     own, sizes = problem.encoded[0].dense, problem.likelihood.precision(problem.target.labels)
     model._promise = promise_of(metric.name, decision.scores[-1], confidence, own, sizes)
     if isinstance(model, AveragedModel):

@@ -31,6 +31,7 @@ from taskscope.core.seeds import Seed, child, generator
 from taskscope.engine.folds import Fold
 from taskscope.engine.likelihoods.metrics import METRICS
 from taskscope.engine.likelihoods.survival import Survival
+from taskscope.engine.terms import ScoreFunction
 from taskscope.model.model import Model
 
 _ROWS_FOR_EFFECTS, _ROWS_FOR_FIDELITY, _FEWEST_ROWS = 150, 1000, 10
@@ -53,7 +54,8 @@ class CardEvidence:
     inputs: Inputs | None = None  # the labeled rows, or without `rows` the unlabeled ones too
     fold_models: Sequence[Model] = ()
     lacking: str = ""  # what this sort of advice cannot have, and why
-    cohort: Cohort | None = None  # for the disclosure check
+    cohort: Cohort | None = None  # for the disclosure check, as is
+    borrowed: ScoreFunction | None = None  # what the sources alone expect of the target
 
     @staticmethod
     def validated(

@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 from scipy.optimize import isotonic_regression
 
 from taskscope.advice.disclosure.cells import Cells, relabeled
-from taskscope.advice.disclosure.imitation import Dictionary, Imitator, Probes
+from taskscope.advice.disclosure.imitation import Dictionary, Imitator, Probes, as_feature
 from taskscope.advice.disclosure.labels import check_labels, sites
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.seeds import Seed, generator
@@ -25,14 +24,14 @@ from taskscope.model.external import FittedSource
 from taskscope.model.intervals import LEVELS, ErrorQuantiles
 from taskscope.model.model import AveragedModel, Model
 
-# With k weights on n rows, least squares lowers a member's error by the factor 1 - k / n. Telling
-# members by their errors then has the AUC (2 / pi) arctan(1 / (1 - k / n)): 0.53 at 10 rows each.
-# Choosing the features about doubles k, which makes that 0.57.
+# With k weights on n rows, least squares brings a member's error to r = 1 - k / n of another row's.
+# Telling members by their errors then has the AUC (2 / pi) arctan(1 / r): 0.53 at 10 rows each.
+# Choosing the features about doubles k, so where r is not measured there are half as many.
 _PEOPLE_PER_WEIGHT, _MOST_WEIGHTS = 10, 600
 _TARGET_SHARE = 0.2  # the least weight of the target's rows among those that are imitated
-# The AUC is measured to about 0.02, so a sharp limit would now and then discard a good model. Each
-# 0.01 above the first of these must save a tenth of the loss, and the second is never passed.
-_FREE_AUC, _MOST_AUC = 0.55, 0.58
+# Each 0.01 of r below the first must save 2% of the loss: a sharp limit of 0.9 left some models
+# with five times their loss. Only a single feature may pass the second, which is an AUC of 0.57.
+_FREE_RATIO, _LEAST_RATIO = 0.95, 0.8
 _ROWS_TESTED = 300  # folds are imitated until they hold so many
 # A weight must save this share of what a weight on pure noise would cost. Those that save less are
 # much shrunk, so they predict little, and tell as much as any other to whoever undoes that.
@@ -40,9 +39,14 @@ _PRICE = 0.25
 
 
 def release(
-    model: AveragedModel, fold_models: Sequence[Model], cells: Cells, seed: Seed
+    model: AveragedModel,
+    fold_models: Sequence[Model],
+    cells: Cells,
+    seed: Seed,
+    borrowed: ScoreFunction | None = None,
 ) -> AveragedModel:
-    """`fold_models` are the same model without each fold of the cohort."""
+    """`fold_models` are the same model without each fold of the cohort. `borrowed` is what the
+    sources expect of the target before its labels."""
     cohort, likelihood = cells.cohort, model._predictor.likelihood
     check_labels(cells, bool(model._classes))
     cells.require("spreads", cohort.count(slice(None)), "in all")
@@ -81,6 +85,9 @@ def release(
     new_task = model._predictor.new_task if theirs >= cells.min_rows and own else None
     parts = 1 + bool(new_task) + bool(model._competing)
     most = _most(people // max(parts, 2 * bool(model._encoder.time or not others)))
+    if borrowed and others and theirs >= cells.min_rows:
+        paid = int(theirs / _PEOPLE_PER_WEIGHT / (2 + _choice(rows, theirs)))  # it has no level
+        most -= copier.lead_with(borrowed, min(most // 2, paid))
     values, loss = copier.values(function), 1.0
     found = imitator.dictionary(values, most)
     chosen = found.select(values, most, imitator.people)
@@ -90,7 +97,8 @@ def release(
         alone = not (labeled[own:].any() or model._fitted)
         size, loss = limit(imitator, len(chosen), folds, likelihood, alone=alone)
         chosen = chosen[:size]
-    shared, copier.weights = found.function(chosen, values), len(chosen) + 1
+    shared = found.function(chosen, values)
+    copier.weights += len(chosen) + 1
     first, tasks = copier.stated(shared, function), {}
     if model._serves_all:
         noise = model._posterior.noise[-1] if model._posterior else 1.0
@@ -132,6 +140,12 @@ def _most(people: int) -> int:
     return int(np.clip(people // _PEOPLE_PER_WEIGHT - 1, 0, _MOST_WEIGHTS))
 
 
+def _choice(rows: Rows, people: int) -> float:
+    """The further weights that a feature is worth once the columns outnumber the people (Birge
+    and Massart). The best of many fits noise in all folds alike, so no fold shows it."""
+    return float(2 * np.log(max(rows.transformed.shape[1] / people, 1)))
+
+
 @dataclass(eq=False)
 class _Copier:
     """Puts imitations of fitted functions under the `new` likelihood that may be named."""
@@ -152,6 +166,17 @@ class _Copier:
         chosen = found.select(values, most, self.imitator.people)
         self.weights += len(chosen) + 1
         return self.stated(found.function(chosen, values), fitted)
+
+    def lead_with(self, borrowed: ScoreFunction, most: int) -> int:
+        """Make its imitation one feature of all later ones, and give its number of weights. The
+        sources' people pay for those, which tell nothing of the target's labels."""
+        imitator, own = self.imitator, (t for t in borrowed.terms if not isinstance(t, External))
+        values = self.values(replace(borrowed, terms=tuple(own)))
+        found = replace(imitator).dictionary(values, most)  # the target needs its own lengths
+        if chosen := found.select(values, most, imitator.people):
+            imitator.leads.append(as_feature(found.function(chosen, values), imitator.rows))
+        self.weights += len(chosen)
+        return len(chosen)
 
     def site(
         self,
@@ -252,22 +277,16 @@ def limit(
     squares, apart = errors(likelihood.responses(labels)), errors(means[-2])
     full = squares[-1, held_out].sum() or 1
     losses, distances = (one[:-2, held_out].sum(axis=1) / full for one in (squares, apart))
-    # The best of many columns fits noise in all folds alike, so that no fold shows it. As in Birge
-    # and Massart's penalty, the price grows with the logarithm of the columns, once they
-    # outnumber the people.
     people = cohort.count(slice(None))
-    price = (_PRICE + 2 * np.log(max(imitator.rows.transformed.shape[1] / people, 1))) / people
+    price = (_PRICE + _choice(imitator.rows, people)) / people
     # The labels say what a count loses, and so does the distance from the posterior mean.
     costs = (losses + distances) / 2 + price * counts
     # Folds that run forwards hold out later rows, whose errors differ for other reasons.
     if cohort.tasks[0].times is None:
-        aucs = isotonic_regression([_auc(one[~held_out], one[held_out]) for one in squares[:-2]]).x
-        costs += 10 * np.maximum(aucs - _FREE_AUC, 0)
-        costs[(aucs > _MOST_AUC) & (counts > 0)] = np.inf
+        inside, outside = (squares[:-2, one].mean(axis=1) + 1e-300 for one in (~held_out, held_out))
+        ratios = isotonic_regression(np.sqrt(inside / outside), increasing=False).x
+        ratios /= ratios[0]  # beside what the level alone tells
+        costs += 2 * np.maximum(_FREE_RATIO - ratios, 0)
+        costs[(ratios < _LEAST_RATIO) & (counts > 1)] = np.inf
     best = 0 if alone and losses[0] <= losses[costs.argmin()] else costs.argmin()
     return int(counts[best]), float(losses[best])
-
-
-def _auc(members: Array, others: Array) -> float:
-    ranks = pd.Series(np.r_[members, others]).rank().to_numpy()[len(members) :]
-    return float((ranks.mean() - (len(others) + 1) / 2) / len(members))

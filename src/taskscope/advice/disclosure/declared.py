@@ -190,7 +190,7 @@ def _model(advice: Advice, cells: Cells) -> tuple[Model, float, int]:
         return model, np.nan, len(cells.classes(known)) if model._classes else 0
     with one_blas_thread():
         seed = child(evidence.seed, "release")
-        model = release(model, evidence.fold_models, cells, seed)
+        model = release(model, evidence.fold_models, cells, seed, evidence.borrowed)
     loss = (model._disclosure or {})["loss"]
     if errors := evidence.rows and replace(evidence.rows, table=None).errors():
         people = cells.cohort.count(slice(len(cells.cohort.labels)))

@@ -188,12 +188,13 @@ class Imitator:
     weights: Array
     people: Array
     rng: np.random.Generator
+    leads: list[Candidates] = field(default_factory=list)  # earlier imitations
     _smooth: Candidates | None = None  # the first function's serve the others too
 
     def dictionary(self, values: Array, most: int) -> Dictionary:
         """The features with which to imitate these (rows, width) values."""
         cells, rows, weights = self.cells, self.rows, self.weights
-        parts = [_linear(rows, values, weights), *_external(rows)]
+        parts = [_linear(rows, values, weights), *_external(rows), *self.leads]
         plain = Dictionary(parts, weights)
         if not rows.table.shape[1] or cells.cohort.count(slice(None)) < 4 * cells.min_rows:
             return plain
@@ -223,14 +224,19 @@ class Imitator:
     ) -> tuple[ScoreFunction, int]:
         """For one task's `values` at `some` rows: the `shared` function with another level, factor
         and slopes, and the number of those weights."""
-        usual, linear = shared.predict(self.rows[some]), known.parts[0]
-        factor = Candidates(usual - shared.intercepts, lambda own: shared.mapped(own).terms, 10)
+        factor, linear = as_feature(shared, self.rows[some]), known.parts[0]
+        usual = factor.values + shared.intercepts
         found = Dictionary(
             [factor, replace(linear, values=linear.values[some])], self.weights[some]
         )
         chosen = found.select(values - usual, most, self.people[some])
         own = found.function(chosen, values - usual)
         return ScoreFunction.total([(1.0, shared), (1.0, own)]), len(chosen) + 1
+
+
+def as_feature(function: ScoreFunction, rows: Rows) -> Candidates:
+    values = function.predict(rows) - function.intercepts
+    return Candidates(values, lambda own: function.mapped(own).terms, 10)
 
 
 def _linear(rows: Rows, values: Array, weights: Array) -> Candidates:
