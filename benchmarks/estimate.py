@@ -70,8 +70,8 @@ def simulate(case, runs, *, tau=0.0, conflict=0.0, robust=None):
 def simulated(runs, cases):
     for case in cases:
         start = time.process_time()
-        _, width, stated = simulate(case, runs // 5)
-        each = (time.process_time() - start) / (runs // 5)
+        _, width, stated = simulate(case, runs // 2)
+        each = (time.process_time() - start) / (runs // 2)
         covered = [simulate(case, runs, tau=tau)[0] for tau in (1, 3)]
         worst = min(simulate(case, runs, conflict=conflict)[0] for conflict in CONFLICTS)
         print(
@@ -80,7 +80,7 @@ def simulated(runs, cases):
             flush=True,
         )
         if case in HALF_INFORMED:
-            _, least, stated = simulate(case, runs // 5, robust=0.001)
+            _, least, stated = simulate(case, runs // 2, robust=0.001)
             print(
                 f"  of the half that sources inform: width {np.sqrt(2 * width**2 - 1):.2f}; "
                 f"with no vague prior: width {least:.2f}, stated {stated:.1%}"
@@ -108,6 +108,15 @@ def trial(runs):
                 f"width {np.mean(highs[k] - lows[k]):.0f}",
                 flush=True,
             )
+        pulls = values[0] - values[1]
+        print(
+            f"  paired, the survey moves it by {pulls.mean():.0f} ± {pulls.std() / runs**0.5:.0f}"
+        )
+        full = ts.estimate(nsw, {"cps": cps}, **keywords)
+        print(
+            f"  the whole trial gives {full.alone.value:.0f}, and the survey's men lie "
+            f"{full.sources['conflict'].item():.1f} standard errors above its controls"
+        )
 
 
 if __name__ == "__main__":

@@ -103,7 +103,7 @@ def test_what_borrowing_costs_is_the_reference_table(worth, weight, width, cover
     widths = [np.ptp(interval(t.edges, t.posterior(prior, None, 1e-9), 0.95)) for t in targets]
 
     assert np.average(widths, weights=shares) / 3.92 == pytest.approx(width, abs=0.007)
-    covered = targets[0].coverage(prior, None, 1e-9, 0.95)[2]
+    covered = targets[0].coverage(prior, None, [1e-9], 0.95)[2]
     assert covered.min() == pytest.approx(coverage, abs=0.006)
 
 
@@ -122,7 +122,7 @@ def test_the_lowest_coverage_with_outside_controls_is_that_of_a_simulation(both)
         found = np.array([interval(t.edges, t.posterior(own, sharp, 0.3), 0.95) for t in drawn])
         return np.mean((found[:, 0] < truth) & (truth < found[:, 1]))
 
-    _, conflicts, covered = target(0, 0).coverage(own, sharp, 0.3, 0.95)
+    _, conflicts, covered = target(0, 0).coverage(own, sharp, [0.3], 0.95)
     worst = conflicts[covered.argmin()]
     places = [(worst, np.sign(-worst) * size) for size in (1, 2, 3)] if both else [(0, worst)]
 
@@ -203,6 +203,76 @@ def test_even_sources_without_any_error_leave_the_coverage_bounded():
 
     assert result.robust > 0.3
     assert 0.85 <= result.worst_coverage < 0.9
+
+
+@pytest.mark.parametrize(("count", "least"), [(1, 0.5), (3, 0.25), (9, 0.1)])
+def test_the_fewer_the_sources_the_likelier_a_target_of_another_kind(count, least):
+    lines = [{"estimate": 0.0, "se": 3.0}] * count  # too vague for the coverage to set the weight
+
+    assert ts.estimate({"estimate": 0.0, "se": 1.0}, lines).robust == least
+
+
+def test_one_source_in_gross_conflict_hardly_pulls():
+    outside = SOURCES[0].query("arm == 0")
+    for errors, most in [(6, 0.06), (12, 0.02)]:  # in standard errors
+        shifted = outside.assign(y=outside["y"] + errors * TARGET["y"][::2].sem())
+        result = ts.estimate(TARGET, [shifted], **EFFECT)
+        assert abs(result.value - result.alone.value) < most * (result.high - result.low) / 3.92
+
+
+@pytest.mark.parametrize("effect", ["arm", None])
+def test_successes_and_trials_are_adjusted_as_their_rows_are(effect):
+    def counts(rows):
+        return rows.groupby(["arm", "band"])["cured"].agg(cured="sum", n="size").reset_index()
+
+    # Every cell has the rate of a logistic model, so the counts are not overdispersed.
+    def study(sizes, arms):
+        cells = [
+            pd.DataFrame({"arm": arm, "band": band, "cured": np.arange(size) < size * rate})
+            for arm in arms
+            for band, size, rate in zip(
+                "abc", sizes, np.roll([2, 3, 4, 4.8], -arm) / 6, strict=False
+            )
+        ]
+        return pd.concat(cells, ignore_index=True)
+
+    target = study([30, 60, 30], [0, 1] if effect else [0])
+    sources = [study([240, 60, 30], [0]), study([30, 90, 120], [0, 1] if effect else [0])]
+    keywords = {"label": "cured", "effect": effect, "adjust": "band"}
+    rows = ts.estimate(target, sources, **keywords)
+    found = ts.estimate(counts(target), list(map(counts, sources)), **keywords, trials="n")
+
+    numbers = ["rows", "value", "low", "high"]
+    assert found.sources[numbers].to_numpy() == pytest.approx(rows.sources[numbers], rel=0.01)
+    assert found.sources["value"].iloc[0] == pytest.approx(0.5, abs=0.002)  # unadjusted, 0.39
+    assert (found.rows, found.adjust, codes(found)) == (len(target), ("band",), [])
+    if effect:
+        assert ends(found) == pytest.approx(ends(rows), rel=0.01)
+
+
+def test_adjusted_successes_and_trials_are_the_quasi_binomial_fit_of_statsmodels():
+    rng = np.random.default_rng(0)
+    rows = TARGET.assign(n=rng.integers(0, 30, 120), p=expit(TARGET["y"] / 2))
+    rows = rows.assign(
+        hits=rng.binomial(rows["n"], rows["p"]) * np.where(rows.index % 9, 1, np.nan)
+    )
+    known = rows.dropna().query("n > 0")
+    outcomes, X = np.c_[known["hits"], known["n"] - known["hits"]], known[["arm", "age"]]
+    fit = sm.GLM(outcomes, sm.add_constant(X), sm.families.Binomial()).fit()
+    reach = 1.96 * fit.bse["arm"] * np.sqrt(fit.pearson_chi2 / fit.df_resid)
+
+    result = ts.estimate(rows, label="hits", trials="n", effect="arm", adjust="age")
+
+    assert np.log(ends(result)) == pytest.approx(fit.params["arm"] + np.r_[0, -reach, reach], 1e-2)
+    assert result.rows == known["n"].sum()
+
+
+def test_a_published_target_is_shown_with_its_warnings():
+    lines = [{"estimate": 9.0, "se": 0.1}] * 6
+    result = ts.estimate({"estimate": 0.4, "se": 0.2}, lines, effect="arm")
+
+    assert "warning: The target lies far below" in repr(result)
+    assert "The target lies far below" in html(result)
 
 
 def test_influence_is_what_a_refit_without_the_source_gives():
@@ -420,7 +490,7 @@ def test_the_command_prints_and_writes_what_python_gives(target, run_cli, tmp_pa
 
     assert status == 0
     assert json.loads(printed)["sources"] == expected.to_dict()["sources"]
-    assert run_cli(*arguments)[1].strip() == repr(expected)
+    assert "\n".join(run_cli(*arguments)[1:]).strip() == repr(expected)  # warnings go to stderr
     assert page == html(expected)
     assert "&lt;b&gt;7" in page
     assert ("Coverage, %" in page) == target

@@ -6,6 +6,8 @@
 
 The vague prior is Jeffreys', at the height of a normal density that is `_VAGUE` standard errors of
 the target wide. Being flat, it leaves the target's own interval as it is under a large conflict.
+After k studies of one kind, the next is of another with the chance 1 / (k + 1), as in a Dirichlet
+process of concentration 1. That is the least w; it is raised until the coverage is bounded.
 """
 
 from __future__ import annotations
@@ -23,7 +25,7 @@ from taskscope.engine.likelihoods import Likelihood
 
 _VAGUE = 4.0
 _HEIGHT = 1 / (_VAGUE * np.sqrt(2 * np.pi))
-ROBUST_WEIGHTS = np.arange(4, 21) / 20
+ROBUST_WEIGHTS = np.arange(1, 21) / 20
 # The worst conflict may take this much off the coverage, or above 95%, twice the stated misses.
 _MOST_LOSS = 0.1
 # Counts are lumpy: even the target's own interval covers some truths in only 87% of studies. Their
@@ -154,7 +156,7 @@ class Target:
         scores = np.linspace(-6, 6, 1201)
         self.edges = study.own.quantiles(ndtr(scores), family)
         self.alone, self.scores = np.diff(ndtr(scores)), _middles(scores)
-        self.family, self.size = family, study.own.size
+        self.family, self.size, self.level = family, study.own.size, study.level or study.own
         self.vague = _HEIGHT / self._error(_middles(self.edges))
 
     def _error(self, theta: Any) -> Array:
@@ -171,25 +173,23 @@ class Target:
         if own is not None:
             density = np.diff(own.below(self.edges)) / np.diff(self.edges)
             masses = masses * ((1 - robust) * density / self.vague + robust)
-        if level is not None and (found := self.study.level) is not None:
-            density = self._of_level(level, found.value, self.rho * self.scores, 0.01)
+        if level is not None:
+            density = self._of_level(level, self.level.value, self.rho * self.scores, 0.01)
             masses = masses * ((1 - robust) * density / _HEIGHT + robust)
         return np.asarray(masses / masses.sum(axis=-1, keepdims=True))
 
     def _of_level(self, level: Prior, origin: float, scores: Array, step: float) -> Array:
         """The density of the level's estimate, given the other, in its standard errors."""
-        assert self.study.level is not None
-        error = self.study.level.error
-        blur = error**2 * (1 - self.rho**2 + step**2 / 4)
-        return error * level.density(origin + error * scores, blur)
+        blur = self.level.error**2 * (1 - self.rho**2 + step**2 / 4)
+        return self.level.error * level.density(origin + self.level.error * scores, blur)
 
     def coverage(
-        self, own: Prior | None, level: Prior | None, robust: float | None, confidence: float
+        self, own: Prior | None, level: Prior | None, weights: Array, confidence: float
     ) -> tuple[float, Array, Array]:
         """The weight of the vague prior, and by conflict, the chance that the interval is right.
 
-        A conflict is the distance of the truth from the prior's mean, in standard errors. Without
-        `robust`, the least weight is taken that bounds the loss of coverage.
+        A conflict is the distance of the truth from the prior's mean, in standard errors. Of the
+        `weights`, the first is taken that bounds the loss of coverage, or else the last.
         """
         loss = min(2 * (1 - confidence), _MOST_LOSS)
         conflicts, curve = self._normal_coverage(own, level, confidence)
@@ -197,9 +197,8 @@ class Target:
         if own and not level and self.size and self._error(own.mean) > _LUMPY_ERROR:
             conflicts, curve = self._counted_coverage(own, confidence)
             floors.append((curve, confidence - _LUMPY_LOSS * loss))
-        if robust is None:
-            enough = (w for w in ROBUST_WEIGHTS if all(f(w).min() >= floor for f, floor in floors))
-            robust = float(next(enough, 1))
+        enough = (w for w in weights[:-1] if all(f(w).min() >= floor for f, floor in floors))
+        robust = float(next(enough, weights[-1]))
         return robust, conflicts, curve(robust)
 
     def _counted_coverage(self, own: Prior, confidence: float) -> tuple[Array, _Curve]:
@@ -242,7 +241,8 @@ class Target:
         independent of y. The coverage is a sum over a lattice of both.
         """
         edges, estimates = np.arange(-112, 113) / 8, np.arange(-88, 89)[:, None] / 8
-        thetas, truths = _middles(edges), edges[56:-56]
+        cuts = np.arange(56, 169) if own else np.array([112])  # without `own`, any truth will do
+        thetas, truths = _middles(edges), edges[cuts]
         likelihood = np.exp(-np.minimum((thetas - estimates) ** 2 / 2, 40))
         chances = softmax(-((truths - estimates) ** 2) / 2, axis=0)
         rests = np.zeros(1) if level is None else np.arange(-24, 25) / 3
@@ -255,13 +255,13 @@ class Target:
 
         def curve(weight: float) -> Array:
             first, second = ((1 - weight) * one + weight * _HEIGHT for one in (direct, through))
-            sums = ((first * second)[:, None] * likelihood).cumsum(axis=-1, dtype=np.float32)
+            sums = np.add.reduceat((first * second)[:, None] * likelihood, [0, *cuts], axis=-1)
             # (r, y, truth): the posterior's log odds of lying below it, which are near linear in y.
-            odds = logit((sums[..., 55:-56] / sums[..., -1:]).clip(1e-6, 1 - 1e-6))
+            odds = logit((sums[..., :-1].cumsum(-1) / sums.sum(-1)[..., None]).clip(1e-6, 1 - 1e-6))
             margin = float(logit((1 + confidence) / 2)) - np.abs(odds)
             inside = np.clip(0.5 + margin / (np.abs(np.gradient(odds, axis=1)) + 1e-9), 0, 1)
             covered = noise @ (chances * inside).sum(axis=1)
-            return np.asarray(covered.min(axis=0) if own else covered[:, len(truths) // 2])
+            return np.asarray(covered.min(axis=0) if own else covered[:, 0])
 
         return truths if own else rests, curve
 

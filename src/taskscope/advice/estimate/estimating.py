@@ -75,8 +75,9 @@ def estimate(
     positive, control
         The class to count, and the value of `effect` that marks controls.
     robust
-        The weight of the vague prior, above 0 and at most 1. By default it is the least from 0.2 up
-        with which a 95% interval covers at least 85% under every conflict, or 81% for a few counts.
+        The weight of the vague prior, above 0 and at most 1. By default it is the least with which
+        a 95% interval covers at least 85% under every conflict, or 81% for a few counts, and with
+        k sources at least 1 / (k + 1).
     confidence
         The level of the intervals.
     **options
@@ -169,7 +170,8 @@ def _combine(
     target = Target(first, family) if first.own else None
     found: dict[str, Any] = {"alone": first.own and scale.of_finding(first.own), "rows": first.rows}
     if target and studies:
-        found |= _borrowed(target, priors, scale, robust, is_effect)
+        choices = ROBUST_WEIGHTS[ROBUST_WEIGHTS * (len(studies) + 1) >= 1]
+        found |= _borrowed(target, priors, scale, np.r_[robust or choices], is_effect)
     elif priors[0]:
         unit = NORMAL if is_effect else family
         rows = [studies[name].rows / one.weight(unit) for name, one in groups[0].items()]
@@ -201,10 +203,10 @@ def _combine(
 
 
 def _borrowed(
-    target: Target, priors: Priors, scale: _Scale, robust: float | None, is_effect: bool
+    target: Target, priors: Priors, scale: _Scale, choices: Array, is_effect: bool
 ) -> dict[str, Any]:
     """What the sources are worth, what that can cost, and what less of it would give."""
-    weight, conflicts, covered = target.coverage(priors[0], priors[1], robust, scale.confidence)
+    weight, conflicts, covered = target.coverage(priors[0], priors[1], choices, scale.confidence)
     masses = target.alone, target.posterior(priors[0], priors[1], weight)
     wide, narrow = (np.ptp(interval(target.edges, one, scale.confidence)) for one in masses)
     weights = pd.Index([weight, *ROBUST_WEIGHTS[weight < ROBUST_WEIGHTS]], name="robust")

@@ -68,6 +68,10 @@ class Rows:
     def survival(self) -> bool:
         return not np.isnan(self.entries).any()
 
+    def people(self, family: Likelihood) -> Array:
+        """How many each row stands for."""
+        return self.size if family is BINOMIAL else np.ones(len(self.y))
+
     def take(self, rows: Array) -> Rows:
         return Rows(*(part[rows] for part in vars(self).values()))
 
@@ -107,7 +111,8 @@ def regress(rows: Rows, target: Rows, family: Likelihood) -> Study:
     is a Poisson model with a rate for each piece of time, which comes close to Cox's.
     """
     count, origin = len(rows.y), linked(family, np.average(rows.y, weights=rows.size))
-    weights = np.ones(count) if rows is target or rows.treated.any() else _likeness(rows, target)
+    is_outside = rows is not target and not rows.treated.any()
+    weights = _likeness(rows, target, family) if is_outside else np.ones(count)
     if rows.survival:
         times = (target.entries + target.size)[target.y > 0]
         pieces = np.clip(len(times) // _EVENTS_IN_A_PIECE, 1, _MOST_PIECES)
@@ -143,17 +148,19 @@ def regress(rows: Rows, target: Rows, family: Likelihood) -> Study:
     return Study(Finding(b[1], errors[0], degrees), level, correlation, np.sqrt(dispersion))
 
 
-def _likeness(rows: Rows, target: Rows) -> Array:
+def _likeness(rows: Rows, target: Rows, family: Likelihood) -> Array:
     """Each row's odds of being the target's, scaled to sum to the effective number of rows.
 
     A regression with these weights is right at the target's covariates if either it or the model
     of the odds is. One over all rows would be bent by those unlike any of the target's.
     """
     ones, count = np.ones(len(rows.y) + len(target.y)), len(rows.y)
-    Z, labels = np.c_[ones, np.vstack([rows.X, target.X])], np.c_[ones.cumsum() > count, ones]
-    prior, start = np.r_[0, [_ODDS_PRECISION] * rows.X.shape[1]], np.log(len(target.y) / count)
+    theirs, ours = rows.people(family), target.people(family)
+    Z = np.c_[ones, np.vstack([rows.X, target.X])]
+    labels = np.c_[ones.cumsum() > count, np.r_[theirs, ours]]
+    prior, start = np.r_[0, [_ODDS_PRECISION] * rows.X.shape[1]], np.log(ours.sum() / theirs.sum())
     odds = special.softmax(Z[:count] @ regression(BINOMIAL, labels, Z, ones, start, prior)[0])
-    return np.asarray(odds / (odds @ odds))
+    return np.asarray(odds * (theirs @ odds) / (theirs @ odds**2))
 
 
 def _may_be_overdispersed(rows: Rows, family: Likelihood) -> bool:

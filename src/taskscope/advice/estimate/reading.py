@@ -66,15 +66,14 @@ def read_studies(data: Any, sources: Any, read: Studies) -> None:
     if read.trials and not any(table.find(read.trials) for table in lined):
         inputs[0].table.require(read.trials, "to take the trials from")
     if read.request.task is None:
-        parts = [_by_line(one, read.effect) if lined[one.table] else [one] for one in inputs]
+        parts = [_by_line(one, read) if lined[one.table] else [one] for one in inputs]
         inputs[has_target:] = [one for part in parts[has_target:] for one in part]
     names = distinct_names([one.name for one in inputs])
     inputs = [replace(one, name=name) for one, name in zip(inputs, names, strict=True)]
     plain, estimates, counts = ([i for i in inputs if len(lined[i.table]) == k] for k in range(3))
     read.target = names[0] * has_target
     read.kind = read.request.kind or ("classification" if counts else "regression")
-    if read.adjust and has_target and lined[inputs[0].table]:
-        raise InputError("adjust= needs the target's rows, but it is a published line. Omit it.")
+    adjusted = [i for i in inputs if i in plain or i.name == read.target or _covaries(i, read)]
     found = dict(_labels(plain, read, bool(estimates or counts))) if plain else {}
     if counts and read.kind != "classification":
         raise InputError(
@@ -82,7 +81,7 @@ def read_studies(data: Any, sources: Any, read: Studies) -> None:
             "its estimate and standard_error, or name the class to count with positive=."
         )
     found |= {one: _successes(one, *lined[one.table]) for one in counts}
-    treated, X = _arms(inputs, estimates, read), _covariates(plain, read)
+    treated, X = _arms(inputs, estimates, read), _covariates(adjusted or inputs, read)
     for one in inputs:
         if one in estimates:
             own = {k: one.table.find(k) or (k == _LINE[1] and one.table.find("se")) for k in _LINE}
@@ -104,8 +103,7 @@ def _inputs(data: Any, sources: Any, request: Request) -> tuple[list[Input], boo
     """The studies, and whether the first is a target."""
 
     def is_line(given: Any) -> bool:
-        values = given.values() if isinstance(given, Mapping) else ()
-        return any(isinstance(value, Real) for value in values)
+        return isinstance(given, Mapping) and any(isinstance(v, Real) for v in given.values())
 
     def opener(given: Any, name: str | None, _: int = 0) -> list[Table]:
         if isinstance(given, tuple) and all(isinstance(value, Real) for value in given):
@@ -138,15 +136,20 @@ def _line_columns(table: Table, read: Studies) -> tuple[str, ...]:
     return (estimate,) if estimate and (label is None or (label == estimate and sure)) else ()
 
 
-def _by_line(given: Input, effect: str | None) -> Iterator[Input]:
-    """A study for each line, or for each name in the table's first column of words."""
-    table, arms = given.table, effect and given.table.find(effect)
+def _covaries(given: Input, read: Studies) -> bool:
+    return any(map(given.table.find, read.adjust))
+
+
+def _by_line(given: Input, read: Studies) -> Iterator[Input]:
+    """A study for each line, or for each name in the table's first column of words. Lines with
+    covariates are the rows of one study, unless a column is called "study"."""
+    table, arms = given.table, read.effect and given.table.find(read.effect)
     worded = [name for name in table.dtypes if name != arms and table.look(name) == "words"]
-    if naming := table.find("study") or next(iter(worded), None):
+    if naming := table.find("study") or (worded and not _covaries(given, read) and worded[0]):
         for name, rows in rows_by_task(table, naming).items():
             if len(own := np.intersect1d(rows, given.rows)):
                 yield replace(given, name=name, rows=own)
-    elif arms or len(given.rows) == 1:
+    elif arms or len(given.rows) == 1 or _covaries(given, read):
         yield given
     else:
         for place, row in enumerate(given.rows, 1):
@@ -154,20 +157,24 @@ def _by_line(given: Input, effect: str | None) -> Iterator[Input]:
 
 
 def _successes(given: Input, successes: str, trials: str) -> _Parts:
-    hits, size = (
-        outcomes.read_amounts(given.table, name, "counts") for name in (successes, trials)
-    )
-    hits, size = hits[given.rows], size[given.rows]
-    if (wrong := ~(hits <= size) | (hits % 1 > 0) | (size == 0)).any():
-        rule = f"it must be a whole number from 0 to {trials!r}, which is above 0. Correct it"
-        raise given.table.refusal(successes, given.rows[wrong], rule)
-    return hits / size, size, np.nan * size
+    table, rows = given.table, given.rows
+    hits, size = (outcomes.read_amounts(table, k, "counts")[rows] for k in (successes, trials))
+    if (wrong := (hits > size) | (hits % 1 > 0)).any():
+        rule = f"it must be a whole number from 0 to {trials!r}. Correct it"
+        raise table.refusal(successes, rows[wrong], rule)
+    if lacking := int(np.isnan(hits + size).sum()):
+        text = f"left out {counted(lacking, 'row')} of {given.name!r} without a count."
+        table.remarks.add("rows_dropped", text, successes, trials, source=given.name)
+    return hits / np.where(size > 0, size, np.nan), size, np.nan * size
 
 
 def _labels(inputs: list[Input], read: Studies, lined: bool) -> Iterator[tuple[Input, _Parts]]:
     """An unknown y is NaN. `lined` says that other studies are published lines."""
     if not (request := read.request).label:
-        raise InputError(f"{inputs[0].table.origin} holds rows. Name their outcome with label=.")
+        raise InputError(
+            f"{inputs[0].table.origin} holds rows. Name their outcome with label=. A published "
+            "line has successes and trials, or an estimate and its standard_error."
+        )
     # Each input gets the offset of its table among these tables alone.
     tables = list(dict.fromkeys(one.table for one in inputs))
     starts = np.cumsum([0, *(len(table.frame) for table in tables)]).tolist()
@@ -278,7 +285,7 @@ def _arms(inputs: list[Input], estimates: list[Input], read: Studies) -> dict[In
 def _covariates(inputs: list[Input], read: Studies) -> dict[Input, Array]:
     """Numbers in standard deviations, and 0 or 1 for each further level and for a missing value,
     which is otherwise the mean."""
-    if not (read.adjust and inputs):
+    if not read.adjust:
         return {}
     names = list(dict.fromkeys(inputs[0].table.require(k, "to adjust for") for k in read.adjust))
     every = {one.table: np.arange(len(one.table.frame)) for one in inputs}

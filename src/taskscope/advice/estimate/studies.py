@@ -46,7 +46,7 @@ def _fit(read: Studies, name: str, given: Rows | pd.DataFrame) -> Study:
     else:
         of_effect = bool(read.effect and (is_target or given.treated.any()))
         _check(read, name, given, of_effect)
-        count, adjusted = given.size.sum() if family is BINOMIAL else len(given.y), given.X.size > 0
+        adjusted = given.X.size > 0
         if of_effect:
             study = findings.regress(_corrected(read, name, given), target or given, family)
         elif target and (adjusted or given.survival) and not _is_one_sided(read, given):
@@ -54,10 +54,10 @@ def _fit(read: Studies, name: str, given: Rows | pd.DataFrame) -> Study:
             study = replace(study, own=findings.find_mean(given, family).own)
         else:
             study, adjusted = findings.find_mean(given, family), False
-        study = replace(study, rows=float(count))
+        study = replace(study, rows=float(given.people(family).sum()))
     if read.covariates and not adjusted:
         if is_target:
-            raise InputError(f"All rows of {name!r} have one outcome. Leave out adjust=.")
+            raise InputError(f"{name!r} is a line, or has one outcome only. Leave out adjust=.")
         text = f"{name!r} could not be adjusted, so it is compared as it is."
         read.notices.append(Notice("unadjusted", name, text))
     if of_effect or not (target or read.effect):
@@ -78,7 +78,7 @@ def _published(read: Studies, name: str, lines: pd.DataFrame) -> tuple[Study, bo
     is that of its logarithm, as papers give it."""
     family, arms = read.family, lines["treated"].to_numpy()
     if sorted(np.nan_to_num(arms)) not in ([0], [0, 1]):
-        raise InputError(f"{name!r} needs one estimate, or one for each arm. Correct its lines.")
+        raise InputError(f"{name!r} needs one line, or one an arm. Tell studies apart with task=.")
     ratio = np.isnan(arms[0]) and family is not NORMAL
     given = lines[["estimate", "low", "high"]].to_numpy().T
     with np.errstate(all="ignore"):
@@ -101,7 +101,7 @@ def _published(read: Studies, name: str, lines: pd.DataFrame) -> tuple[Study, bo
     value = values @ (2 * arms - 1) if len(arms) == 2 else values[0]
     error, rows, of_effect = np.linalg.norm(errors), lines["rows"].sum(skipna=False), arms.any()
     spread = error * np.sqrt(rows) / (2 if of_effect else 1)
-    return Study(Finding(value, float(error)), spread=spread, rows=rows), bool(of_effect)
+    return Study(Finding(value, float(error)), spread=spread, rows=float(rows)), bool(of_effect)
 
 
 def _is_one_sided(read: Studies, rows: Rows) -> bool:
@@ -139,9 +139,10 @@ def _check(read: Studies, name: str, rows: Rows, of_effect: bool) -> None:
     if of_effect and _is_one_sided(read, rows):
         lack = "only" if rows.y.any() else "no"
         raise InputError(f"{name!r} has {lack} events, so its arms cannot differ. Check label=.")
-    if (terms := int(np.ptp(rows.X, axis=0).astype(bool).sum())) and len(rows.y) < terms + 5:
+    terms, people = int(np.ptp(rows.X, axis=0).astype(bool).sum()), rows.people(read.family).sum()
+    if terms and people < terms + 5:
         raise InputError(
-            f"{name!r} has {counted(len(rows.y), 'row')}, too few to adjust for "
+            f"{name!r} has {counted(int(people), 'row')}, too few to adjust for "
             f"{counted(terms, 'term')}. Name fewer columns in adjust=."
         )
     if of_effect and terms and (apart := _setting_apart(rows, *arms)).any():

@@ -40,15 +40,14 @@ def page(result: Estimate) -> Page:
 def overview(result: Estimate) -> Page:
     """The result beside the target alone, and a forest plot of the studies."""
     facts = [f"{_rows(result.rows)} rows in the target"] * (result.rows > 0)
-    facts.append(count(len(result.sources), "source"))
-    if result.adjust:
-        facts.append(shorten(f"adjusted for {', '.join(result.adjust)}", 90))
+    facts += [count(len(result.sources), "source"), *_adjusted(result)]
     page = Page(f"The {_subject(result)}", _lead(result), facts)
     level = f"{percent(result.confidence)} interval"
     for name, (value, low, high) in _results(result):
         page.key_figure(name, number(value), f"{level} {span(low, high)}")
     if len(result.sources):
-        page.key_figure("The sources' worth", _rows(result.worth), "in target rows")
+        unit = "in target rows" if math.isfinite(result.worth) else 'needs the column "rows"'
+        page.key_figure("The sources' worth", _rows(result.worth), unit)
     if len(result.coverage):
         worst = percent(result.worst_coverage)
         page.key_figure("Lowest coverage", worst, "under the worst conflict")
@@ -66,7 +65,7 @@ def overview(result: Estimate) -> Page:
 def summary(result: Estimate) -> str:
     """The terminal has no title, so the lead says what was estimated."""
     written = page(result)
-    written.lead = f"{written.title}. {written.lead}"
+    written.lead = f"{', '.join([written.title, *_adjusted(result)])}. {written.lead}"
     return str(written)
 
 
@@ -75,9 +74,8 @@ def table(result: Estimate) -> pd.DataFrame:
 
 
 def _subject(result: Estimate) -> str:
-    label = shorten(result.label or "the outcome", 40)
-    if "hazard" in result.quantity:
-        label = "the event"
+    label = "the event" if "hazard" in result.quantity else result.label or "the outcome"
+    label = shorten(label, 40)
     if result.positive not in (None, "1", "True"):
         label += f" = {shorten(result.positive, 30)}"
     if result.effect is None:
@@ -86,6 +84,10 @@ def _subject(result: Estimate) -> str:
     word = "in" if result.quantity == "difference" else "of"
     effect = f"{shorten(result.effect, 40)} {arms}".strip()
     return f"{result.quantity} {word} {label}, for {effect}"
+
+
+def _adjusted(result: Estimate) -> list[str]:
+    return [shorten(f"adjusted for {', '.join(result.adjust)}", 90)] * bool(result.adjust)
 
 
 def _results(result: Estimate) -> list[tuple[str, Sequence[float]]]:
@@ -131,10 +133,8 @@ def _rows(rows: float, missing: str = MISSING) -> str:
 
 
 def _signed(influence: float, conflict: float) -> list[str]:
-    return [
-        "" if math.isnan(influence) else "+" * (influence > 0) + number(influence, 2),
-        "" if math.isnan(conflict) else f"{conflict:+.1f}",
-    ]
+    moved = "" if math.isnan(influence) else "+" * (influence > 0) + number(influence, 2)
+    return [moved, "" if math.isnan(conflict) else f"{conflict:+.1f}"]
 
 
 def _groups(result: Estimate) -> list[tuple[str, list[_Entry], bool]]:
