@@ -396,6 +396,15 @@ def test_an_arm_without_events_gets_haldanes_correction():
     assert codes(result) == ["no_events"]
 
 
+@pytest.mark.parametrize("keywords", [{"trials": "n"}, {"exposure": "n"}])
+def test_published_arms_without_events_get_woolfs_interval(keywords):
+    lines = pd.DataFrame({"arm": [0, 1], "y": [0, 9], "n": 1000})
+    expected = np.log(9.5 / 0.5) + np.array([0, -1.96, 1.96]) * np.sqrt(1 / 9.5 + 1 / 0.5)
+
+    found = np.log(ends(ts.estimate(lines, **EFFECT, **keywords)))
+    assert found == pytest.approx(expected, abs=0.02)
+
+
 def test_successes_and_failures_are_treated_alike():
     failures = PLACEBO.assign(successes=PLACEBO["trials"] - PLACEBO["successes"])
     none = ts.estimate({"successes": 0, "trials": 4}, PLACEBO)

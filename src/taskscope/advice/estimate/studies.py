@@ -115,11 +115,10 @@ def _corrected(read: Studies, name: str, rows: Rows) -> Rows:
         return rows
     text = f"An arm of {name!r} has one outcome only, so half an event was added to each."
     read.notices.append(Notice("no_events", name, text))
-    size = 1.0 if read.family is BINOMIAL else rows.size.mean()
-    more = rows.take(np.r_[: len(rows.y), 0, 0])
-    more.y[-2:], more.size[-2:], more.treated[-2:] = 0.5 / size, size, [0, 1]
-    more.X[-2:] = rows.X.mean(axis=0)
-    return more
+    # It is spread over the arm's rows. A row of its own would pass for overdispersion.
+    arms, trial = rows.treated.astype(int), read.family is BINOMIAL
+    totals = np.bincount(arms, rows.size)[arms]
+    return replace(rows, y=(rows.y * totals + 0.5) / (totals + trial))
 
 
 def _check(read: Studies, name: str, rows: Rows, of_effect: bool) -> None:
