@@ -39,6 +39,13 @@ def codes(result):
     return [warning.code for warning in result.warnings]
 
 
+def with_hc2(fit):
+    """A generalized linear fit as its last weighted least squares, which has that covariance."""
+    model, X = fit.model, fit.model.exog
+    working = X @ np.asarray(fit.params) + (model.endog - fit.mu) * model.family.link.deriv(fit.mu)
+    return sm.WLS(working, X, weights=model.weights).fit(cov_type="HC2")
+
+
 TARGET, SOURCES = trial(120, 0), [trial(200, seed) for seed in range(1, 7)]
 EFFECT = {"label": "y", "effect": "arm"}
 
@@ -170,7 +177,7 @@ def test_alone_an_adjusted_effect_is_that_of_statsmodels(quantity):
         keywords, fit = {"label": "cured"}, sm.Logit(rows["cured"], X).fit(disp=False)
     elif quantity == "rate ratio":
         model = sm.GLM(rows["falls"], X, sm.families.Poisson(), exposure=rows["years"])
-        keywords, fit = {"label": "falls", "exposure": "years"}, model.fit(scale="X2")
+        keywords, fit = {"label": "falls", "exposure": "years"}, with_hc2(model.fit())
     else:
         keywords = {"label": "time", "event": "died"}
         fit = sm.PHReg(rows["time"], X[:, [2, 1]], rows["died"]).fit()
@@ -250,7 +257,7 @@ def test_successes_and_trials_are_adjusted_as_their_rows_are(effect):
         assert ends(found) == pytest.approx(ends(rows), rel=0.01)
 
 
-def test_adjusted_successes_and_trials_are_the_quasi_binomial_fit_of_statsmodels():
+def test_adjusted_successes_and_trials_are_the_robust_binomial_fit_of_statsmodels():
     rng = np.random.default_rng(0)
     rows = TARGET.assign(n=rng.integers(0, 30, 120), p=expit(TARGET["y"] / 2))
     rows = rows.assign(
@@ -259,12 +266,48 @@ def test_adjusted_successes_and_trials_are_the_quasi_binomial_fit_of_statsmodels
     known = rows.dropna().query("n > 0")
     outcomes, X = np.c_[known["hits"], known["n"] - known["hits"]], known[["arm", "age"]]
     fit = sm.GLM(outcomes, sm.add_constant(X), sm.families.Binomial()).fit()
-    reach = 1.96 * fit.bse["arm"] * np.sqrt(fit.pearson_chi2 / fit.df_resid)
+    reach = 1.96 * with_hc2(fit).bse[1]
 
     result = ts.estimate(rows, label="hits", trials="n", effect="arm", adjust="age")
 
     assert np.log(ends(result)) == pytest.approx(fit.params["arm"] + np.r_[0, -reach, reach], 1e-2)
     assert result.rows == known["n"].sum()
+
+
+@pytest.mark.parametrize("effect", [None, "arm"])
+@pytest.mark.parametrize("recurrent", [True, False], ids=["overdispersed", "first events"])
+def test_the_error_of_a_rate_over_unequal_exposures_is_its_spread_over_studies(effect, recurrent):
+    rng, arm = np.random.default_rng(0), np.arange(400) % 2
+    years, times = rng.lognormal(size=(2000, 400)), rng.exponential(size=(2000, 400))
+    y = rng.poisson(3 * years * times) if recurrent else times < years
+    years = years if recurrent else np.minimum(years, times)
+    rates = [np.log((y @ rows) / (years @ rows)) for rows in (np.ones(400), 1 - arm, arm)]
+    tables = [pd.DataFrame({"y": 1 * y[k], "years": years[k], "arm": arm}) for k in range(15)]
+
+    found = [ts.estimate(one, label="y", exposure="years", effect=effect) for one in tables]
+
+    error = np.mean([np.log(one.high / one.low) / 3.92 for one in found])
+    assert error == pytest.approx(np.std(rates[2] - rates[1] if effect else rates[0]), rel=0.15)
+
+
+def test_published_lines_are_pooled_only_by_the_column_study():
+    expected = ends(ts.estimate(None, PLACEBO))
+    for words in ["placebo", list("aabcdefg"), list("abcdefgh")]:
+        assert ends(ts.estimate(None, PLACEBO.assign(author=words))) == expected
+    assert len(ts.estimate(None, PLACEBO.assign(study=list("aabcdefg"))).sources) == 7
+    controls = ts.estimate(TARGET, PLACEBO.assign(arm=0), label="cured", effect="arm")
+    assert len(controls.sources) == 8
+
+    pairs = PLACEBO.assign(drug="x", trial=np.arange(8) // 2, arm=np.arange(8) % 2)
+    assert len(ts.estimate(None, pairs.assign(by=list("aabbccdd")), effect="arm").sources) == 4
+    with pytest.raises(ts.InputError, match="column named 'study'"):
+        ts.estimate(None, pairs, effect="arm")
+
+
+def test_the_events_are_counted_for_the_reader():
+    result = ts.estimate(TARGET, label="time", event="died")
+
+    assert f"counted {TARGET['died'].sum()} events" in html(result)
 
 
 def test_a_published_target_is_shown_with_its_warnings():
@@ -451,6 +494,8 @@ def test_a_source_that_gives_no_estimate_is_left_out():
         ({}, {"adjust": "agee"}, "Did you mean 'age'"),
         ({}, {"label": None}, "label="),
         ({}, {"kind": "count"}, "whole numbers"),
+        ({}, {"effect": None, "control": 0}, "effect= names one column"),
+        ({}, {"label": "falls", "kind": "count", "positive": 1}, "positive= names a class"),
         ({}, {"robust": 0}, "above 0"),
         ({}, {"row_weight": "years"}, "no option 'row_weight'"),
     ],

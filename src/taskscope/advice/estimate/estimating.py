@@ -90,8 +90,8 @@ def estimate(
     checks.choice("kind", options.get("kind") or "regression", list(_NAMES))
     if unknown := options.keys() - _OPTIONS:
         settle(dict.fromkeys(unknown), _OPTIONS)
-    if not isinstance(effect, str | int | None):
-        raise InputError("effect= names one column, that of the two arms.")
+    if not isinstance(effect, str | int | None) or (effect is None and control is not None):
+        raise InputError("effect= names one column, that of the two arms, and control= its value.")
     if options.get("kind") == "survival":  # published lines need no column of events
         options["event"] = options.get("event") or "event"
     own: dict[str, Any] = {key: options.pop(key, None) for key in ("trials", "positive")}  # type: ignore[misc]

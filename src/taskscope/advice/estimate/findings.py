@@ -92,10 +92,11 @@ def find_mean(rows: Rows, family: Likelihood) -> Study:
     """The plain mean or rate. For counts, which may be overdispersed, its `value` and `error` are
     approximate, and finite also without any event."""
     size = rows.size.sum()
-    mean, degrees = rows.size @ rows.y / size, max(len(rows.y) - 1, 1)
-    squares = rows.size @ (rows.y - mean) ** 2 / degrees
+    mean = rows.size @ rows.y / size
+    # HC2. Pearson's statistic misjudges the variance where rows differ much in size.
+    squares = (rows.size * (rows.y - mean)) ** 2 @ (1 / np.maximum(size - rows.size, 1e-9 * size))
     if family is NORMAL:
-        return Study(Finding(mean, np.sqrt(squares / size), degrees), spread=np.sqrt(squares))
+        return Study(Finding(mean, np.sqrt(squares / size), size - 1), spread=np.sqrt(squares))
     if _may_be_overdispersed(rows, family) and squares:
         size /= max(squares / family.variance(mean), 1.0)
     events, others = mean * size + 0.5, (1 - mean) * size + 0.5 if family is BINOMIAL else np.inf
@@ -123,28 +124,29 @@ def regress(rows: Rows, target: Rows, family: Likelihood) -> Study:
     prior = np.r_[0, _EFFECT_PRECISION, [_SLOPE_PRECISION] * rows.X.shape[1]]
     b, bread, *_ = regression(family, np.c_[rows.y, rows.size], Z, weights, origin, prior)
 
-    # The sandwich estimate of the covariance, from each row's variance.
-    variances = family.variance(means := family.mean(origin + Z @ b))
-    squares = rows.size * (rows.y - means) ** 2 / variances
-    degrees = max(count - np.linalg.matrix_rank(Z.T @ Z, hermitian=True), 1)
-    dispersion = np.average(squares, weights=weights) * count / degrees
-    if family is NORMAL:  # HC2, since arms differ in spread; without covariates it is Welch's test
-        influence, arms = Z @ bread, rows.treated.astype(int)
-        variances = squares / np.maximum(1 - weights * np.einsum("nd,nd->n", influence, Z), 1e-9)
-        if arms.any():
-            parts = np.bincount(arms, influence[:, 1] ** 2 * variances)
-            degrees = min(degrees, parts.sum() ** 2 / (parts**2 / (np.bincount(arms) - 1)).sum())
-    else:
-        dispersion = max(dispersion, 1.0) if _may_be_overdispersed(rows, family) else 1.0
-        variances, degrees = dispersion * rows.size * variances, np.inf
-    covariance = bread @ ((Z.T * weights**2 * variances) @ Z + dispersion * np.diag(prior)) @ bread
-
     untreated = np.c_[np.ones(len(target.y)), np.zeros(len(target.y)), target.X]
     shares, expected = target.size / target.size.sum(), family.mean(origin + untreated @ b)
     gradient = (shares * family.variance(expected)) @ untreated / family.variance(shares @ expected)
-    errors = np.sqrt([covariance[1, 1], gradient @ covariance @ gradient])
+    both = bread @ np.c_[np.arange(len(b)) == 1, gradient]
+    influence = weights[:, None] * Z @ both  # of each row's residual on the effect and the level
+
+    # Sandwich estimates of their covariance, from the model's variances and from the rows' (HC2).
+    modeled = rows.size * family.variance(means := family.mean(origin + Z @ b))
+    squares = (rows.size * (rows.y - means)) ** 2
+    seen = squares / np.maximum(1 - weights * modeled * np.einsum("nd,nd->n", Z @ bread, Z), 1e-9)
+    degrees, dispersion = np.inf, 1.0
+    if family is NORMAL:  # arms differ in spread; without covariates this is Welch's test
+        degrees = max(count - np.linalg.matrix_rank(Z.T @ Z, hermitian=True), 1)
+        dispersion, modeled = np.average(squares, weights=weights) * count / degrees, seen
+        if (arms := rows.treated.astype(int)).any():
+            parts = np.bincount(arms, influence[:, 0] ** 2 * seen)
+            degrees = min(degrees, parts.sum() ** 2 / (parts**2 / (np.bincount(arms) - 1)).sum())
+    covariance = (influence.T * modeled) @ influence + dispersion * (both.T * prior) @ both
+    errors = np.sqrt(np.diag(covariance))
+    correlation = covariance[0, 1] / errors.prod()
+    if _may_be_overdispersed(rows, family):
+        errors = np.maximum(errors, np.sqrt(seen @ influence**2))
     level = Finding(linked(family, shares @ expected), errors[1], degrees)
-    correlation = covariance[1] @ gradient / errors.prod()
     return Study(Finding(b[1], errors[0], degrees), level, correlation, np.sqrt(dispersion))
 
 

@@ -141,16 +141,27 @@ def _covaries(given: Input, read: Studies) -> bool:
 
 
 def _by_line(given: Input, read: Studies) -> Iterator[Input]:
-    """A study for each line, or for each name in the table's first column of words. Lines with
-    covariates are the rows of one study, unless a column is called "study"."""
-    table, arms = given.table, read.effect and given.table.find(read.effect)
-    worded = [name for name in table.dtypes if name != arms and table.look(name) == "words"]
-    if naming := table.find("study") or (worded and not _covaries(given, read) and worded[0]):
-        for name, rows in rows_by_task(table, naming).items():
+    """A study for each name in the column "study". Without it, lines with covariates are the rows
+    of one study, and others are told apart by the first column of words that can."""
+    table, column = given.table, read.effect and given.table.find(read.effect)
+    arms = table.cells(column).codes[given.rows] if column else 0 * given.rows
+    naming = (
+        name
+        for name in table.dtypes
+        if name != column and table.look(name) == "words" and not _covaries(given, read)
+        if len({*zip(table.cells(name).codes[given.rows], arms, strict=True)}) == len(arms)
+    )
+    if names := table.find("study") or next(naming, None):
+        for name, rows in rows_by_task(table, names).items():
             if len(own := np.intersect1d(rows, given.rows)):
                 yield replace(given, name=name, rows=own)
-    elif arms or len(given.rows) == 1 or _covaries(given, read):
+    elif len({*arms}) == len(arms) or _covaries(given, read):
         yield given
+    elif len({*arms}) > 1:
+        raise InputError(
+            f"{table.origin} has several lines for an arm. Say which belong together in a column "
+            "named 'study'."
+        )
     else:
         for place, row in enumerate(given.rows, 1):
             yield replace(given, name=f"{given.name}/{place}", rows=np.array([row]))
@@ -188,6 +199,8 @@ def _labels(inputs: list[Input], read: Studies, lined: bool) -> Iterator[tuple[I
     numeric = all(one.numeric or labels.strays_among_numbers(one) for one in given)
     amounts = numeric and read.positive is None and len(distinct) != 2 and distinct - {0, 1}
     read.kind = kind = request.kind or ("regression" if amounts else "classification")
+    if read.positive is not None and kind != "classification":
+        raise InputError(f"positive= names a class, but the label is of kind={kind!r}. Drop it.")
     flags = _classes(given, read, lined) if kind == "classification" else []
     for place, (key, one, cells) in enumerate(zip(inputs, placed, given, strict=True)):
         y, entries = np.full((2, len(one.rows)), np.nan)
@@ -202,7 +215,8 @@ def _labels(inputs: list[Input], read: Studies, lined: bool) -> Iterator[tuple[I
         if parts.events is not None:  # a time of 0 counts as half of the shortest other one
             size = y - (entries := np.zeros(len(y)) if parts.entries is None else parts.entries[at])
             size = np.maximum(size, np.min(size, where=size > 0, initial=1.0) / 2)
-            y = parts.events[at] == EVENT
+            y = np.where(np.isnan(y), np.nan, parts.events[at] == EVENT)
+            cells.say("events", f"counted {counted(int(np.nansum(y)), 'event')} in {one.name!r}.")
         yield key, (y / np.where(size > 0, size, np.nan), size, entries)
 
 

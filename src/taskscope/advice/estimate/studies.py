@@ -78,7 +78,7 @@ def _published(read: Studies, name: str, lines: pd.DataFrame) -> tuple[Study, bo
     is that of its logarithm, as papers give it."""
     family, arms = read.family, lines["treated"].to_numpy()
     if sorted(np.nan_to_num(arms)) not in ([0], [0, 1]):
-        raise InputError(f"{name!r} needs one line, or one an arm. Tell studies apart with task=.")
+        raise InputError(f"{name!r} needs one line, or one for each arm. Name studies apart.")
     ratio = np.isnan(arms[0]) and family is not NORMAL
     given = lines[["estimate", "low", "high"]].to_numpy().T
     with np.errstate(all="ignore"):
@@ -136,8 +136,8 @@ def _check(read: Studies, name: str, rows: Rows, of_effect: bool) -> None:
             "compare. An effect needs treated rows and controls."
         )
     if of_effect and _is_one_sided(read, rows):
-        lack = "only" if rows.y.any() else "no"
-        raise InputError(f"{name!r} has {lack} events, so its arms cannot differ. Check label=.")
+        lack, check = "only" if rows.y.any() else "no", " Check label=." * (name == read.target)
+        raise InputError(f"{name!r} has {lack} events, so its arms cannot differ.{check}")
     terms, people = int(np.ptp(rows.X, axis=0).astype(bool).sum()), rows.people(read.family).sum()
     if terms and people < terms + 5:
         raise InputError(

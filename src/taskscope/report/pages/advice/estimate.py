@@ -76,7 +76,7 @@ def table(result: Estimate) -> pd.DataFrame:
 def _subject(result: Estimate) -> str:
     label = "the event" if "hazard" in result.quantity else result.label or "the outcome"
     label = shorten(label, 40)
-    if result.positive not in (None, "1", "True"):
+    if result.positive not in (None, "True"):
         label += f" = {shorten(result.positive, 30)}"
     if result.effect is None:
         return f"{result.quantity} of {label}"
@@ -106,7 +106,8 @@ def _lead(result: Estimate) -> str:
     if not len(result.sources):
         return f"It is {found}, from the target alone."
     alone = f"{number(result.alone.value)} ({span(result.alone.low, result.alone.high)})"
-    worth = f" They are worth {_rows(result.worth)} more rows." * math.isfinite(result.worth)
+    unit = "row" if result.worth < 1.5 else "rows"
+    worth = f" They are worth {_rows(result.worth)} more {unit}." * math.isfinite(result.worth)
     worth = " They do not narrow the interval." if result.worth < 0.5 else worth
     return f"It is {found} with the sources, and {alone} without.{worth}"
 
@@ -121,7 +122,7 @@ def _cost(result: Estimate) -> str:
     if math.isnan(result.tipping_point):
         return f"{text} The interval allows that there is no effect."
     if result.tipping_point == 1:
-        return f"{text} The effect shows with any amount of borrowing, and with none."
+        return f"{text} The effect also shows with less borrowing, and with none."
     return (
         f"{text} The effect shows only by borrowing: while the vague prior's weight, now "
         f"{result.robust:.2f}, is at most {result.tipping_point:.2f}."
@@ -134,7 +135,7 @@ def _rows(rows: float, missing: str = MISSING) -> str:
 
 def _signed(influence: float, conflict: float) -> list[str]:
     moved = "" if math.isnan(influence) else "+" * (influence > 0) + number(influence, 2)
-    return [moved, "" if math.isnan(conflict) else f"{conflict:+.1f}"]
+    return [moved, "" if math.isnan(conflict) else f"{conflict:+z.1f}"]
 
 
 def _groups(result: Estimate) -> list[tuple[str, list[_Entry], bool]]:
@@ -189,7 +190,8 @@ def _draw_sensitivity(axes: Axes, result: Estimate) -> None:
     axes.fill_between(table.index, table["low"], table["high"], **BAND)
     axes.plot(table.index, table["value"])
     if result.effect is not None:
-        axes.axhline(result.quantity != "difference", **GUIDE)
+        axes.axhline(is_ratio := result.quantity != "difference", **GUIDE)
+        axes.set_yscale("log" if is_ratio else "linear")
     axes.set(xlabel="Weight of the vague prior", ylabel=result.quantity.capitalize())
 
 
