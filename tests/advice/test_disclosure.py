@@ -287,7 +287,7 @@ def test_a_shareable_model_keeps_the_competing_hazard_and_withholds_the_posterio
 @pytest.mark.filterwarnings("ignore:.*new site")
 def test_other_tasks_and_small_ones_stay_out_of_a_shareable_folder(tmp_path):
     sites = {"bern": small(40, 0), "leeds": small(90, 1, offset=5), "Dr Tiny": small(6, 2)}
-    sites["Dr Blank"] = small(2, 4).assign(y=np.nan)
+    sites |= {"Dr Blank": small(2, 4).assign(y=np.nan), "Dr Tiny too": small(6, 5)}
     rows = pd.concat(sites, names=["site"]).reset_index(0)
     advice = ts.advise(rows, label="y", task="site", target="bern")
     shared = ts.load_model(advice.save(tmp_path, shareable=True))
@@ -304,13 +304,60 @@ def test_other_tasks_and_small_ones_stay_out_of_a_shareable_folder(tmp_path):
     assert squared_error(shared, new) < 1.05 * squared_error(advice.model, new)
 
 
+@pytest.mark.filterwarnings("ignore:.*new site")
+def test_a_new_sites_level_does_not_give_the_label_of_a_task_with_one_row(tmp_path):
+    sites = {
+        "a": small(40, 0, offset=-4),
+        "b": small(40, 1, offset=5),
+        "one": small(1, 2, offset=9),
+    }
+    rows, new = pd.concat(sites, names=["site"]).reset_index(0), small(300, 3)
+    survey = ts.survey(rows, label="y", task="site")
+    a, b, elsewhere = (survey.model.predict(new.assign(site=k)).mean() for k in "abz")
+    unlabeled = ts.advise(new.drop(columns="y"), sites, label="y", unlabeled=True)
+    advice = ts.advise(rows, label="y", task="site", target="a")
+    shared = ts.load_model(advice.save(tmp_path, shareable=True))
+
+    assert elsewhere - (a + b) / 2 > 2  # the one row counts as a third
+    for result in (survey, unlabeled):
+        with pytest.raises(ts.InputError, match=r"labels of 'one'.*Leave out those rows"):
+            result.save(tmp_path / "out", shareable=True)
+    assert (shared.predict(new.assign(site="z")) == shared.predict(new)).all()
+
+
+def test_a_column_that_sets_one_of_the_targets_rows_apart_has_no_importance(tmp_path):
+    target, source = small(40, 0).assign(hiv=np.eye(40)[0]), small(60, 1).assign(hiv=[0, 1] * 30)
+    advice = ts.advise(target, [source], label="y")
+    saved = json.loads((advice.save(tmp_path, shareable=True) / "advice.json").read_text())
+
+    assert set(advice.card.importance.index) - set(saved["card"]["importance"]) == {"hiv"}
+    assert "nothing of fewer than 10 rows" in saved["notes"][0]["message"]
+
+
 def test_a_summary_that_passed_stays_whole_in_a_shareable_model(tmp_path):
     summary, new = ts.summarize(table(200, 1), label="y"), table(1000, 2)
     advice = ts.advise(table(20, 0), {"leeds": summary}, label="y")
     shared = ts.load_model(advice.save(tmp_path, shareable=True))
 
     assert squared_error(shared, new) < 1.05 * squared_error(advice.model, new)
-    assert not ts.load_model(advice.save(tmp_path, shareable=True, min_rows=11))._fitted
+    with pytest.raises(ts.InputError, match=r"'leeds', which has not passed.*min_rows=11"):
+        advice.save(tmp_path, shareable=True, min_rows=11)
+
+
+def test_an_ordinary_model_is_not_handed_on_through_a_model_that_used_it(tmp_path):
+    """Its imitation at the rows of a large target would tell its 30 people from others."""
+    theirs = ts.advise(small(30, 0), label="y").model
+    advice = ts.advise(small(200, 1).drop(columns="y"), {"bern": theirs}, label="y", unlabeled=True)
+    with pytest.raises(ts.InputError, match=r"'bern', which has not passed.*new summary"):
+        advice.save(tmp_path, shareable=True)
+
+
+def test_a_summary_of_few_rows_is_not_listed(tmp_path):
+    sources = {"s": small(60, 1), "Dr Tiny": ts.summarize(small(6, 2), label="y", min_rows=2)}
+    advice = ts.advise(small(40, 0), sources, label="y")
+
+    assert "Dr Tiny" in repr(advice)
+    assert "Dr Tiny" not in content(advice.save(tmp_path, shareable=True))
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])
@@ -410,6 +457,14 @@ def test_the_page_to_sign_names_the_file_all_it_holds_and_the_smallest_group(run
     assert "a level: 11" in page
     assert "The smallest group behind any figure has 1" in page
     assert "Signature" in page
+
+
+def test_the_page_counts_the_groups_of_a_summary_within(run_cli, tmp_path):
+    theirs = small(100, 1).assign(ward=["east"] * 89 + ["west"] * 11)
+    target = small(40, 0).assign(ward=["east", "west"] * 20)
+    ts.advise(target, [ts.summarize(theirs, label="y")], label="y").save(tmp_path, shareable=True)
+
+    assert "a level: 11" in run_cli("summarize", tmp_path)[1]
 
 
 def test_the_page_says_which_files_have_not_passed_the_check(run_cli, planted, tmp_path):

@@ -204,9 +204,10 @@ def test_a_surveys_model_serves_as_a_source_for_a_new_site():
 @pytest.mark.filterwarnings("ignore:.*new site")
 @pytest.mark.parametrize("kind", ["numbers", "three", "survival"])
 def test_a_shareable_survey_serves_its_large_sites_and_names_no_other(kind, tmp_path):
-    rows = sites(kind, 120, 0, {"a": -1.5, "b": 0, "c": 1.5, "Dr Tiny": 1})[:-112]
+    rows = sites(kind, 120, 0, {"a": -1.5, "b": 0, "c": 1.5, "Dr Tiny": 1})[:-108]
+    rows = rows.assign(site=[*rows["site"][:-6], *["Dr Tiny too"] * 6])  # one alone is refused
     survey = ts.survey(
-        rows.assign(ward=["jane roe"] * 4 + ["east", "west"] * 182),
+        rows.assign(ward=["jane roe"] * 4 + ["east", "west"] * 184),
         label="y",
         task="site",
         **OUTCOMES.get(kind, {}),

@@ -48,11 +48,10 @@ class Cells:
 
     def require(self, sort: str, people: int, what: str) -> None:
         if not self.allows(sort, people).all():
-            unit = "rows" if self.cohort.tasks[0].groups is None else "people"
+            name, unit = self.cohort.tasks[0].name, self.cohort.unit
             raise InputError(
-                f"{self.cohort.tasks[0].name} has too few {unit} {what} ({people}): a file that is "
-                f"handed on holds nothing of fewer than {self.min_rows}. Give more rows, or lower "
-                "min_rows=."
+                f"{name} has too few {unit} {what} ({people}): a file that is handed on holds "
+                f"nothing of fewer than {self.min_rows}. Give more rows, or lower min_rows=."
             )
 
     def features(self, schema: Collection[Column]) -> pd.DataFrame:

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.optimize import isotonic_regression
 
 from taskscope.advice.disclosure.cells import Cells, relabeled
 from taskscope.advice.disclosure.imitation import Dictionary, Imitator, Probes, as_feature
-from taskscope.advice.disclosure.labels import check_labels, sites
+from taskscope.advice.disclosure.labels import check_labels, exposed_tasks, sites
 from taskscope.core.arrays import Array, Mask
+from taskscope.core.errors import InputError
 from taskscope.core.seeds import Seed, generator
 from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.rows import Rows
@@ -50,8 +52,7 @@ def release(
     cohort, likelihood = cells.cohort, model._predictor.likelihood
     check_labels(cells, bool(model._classes))
     cells.require("spreads", cohort.count(slice(None)), "in all")
-    checked = tuple(one if one and _passed(one, cells) else None for one in model._fitted)
-    nested = [one.model for one in checked if one]
+    nested = [_passed(one, cells) for one in model._fitted if one]
     known = np.array([any(c in one._classes for one in nested) for c in model._classes], bool)
     common = cells.classes(known) if model._classes else np.zeros(0, dtype=int)
     classes = tuple(model._classes[k] for k in common)
@@ -71,7 +72,7 @@ def release(
     encoder = encoder.with_ranges([scaler.center + 4 * (top_coded - scaler.center)])
     rows = scaler.transform(replace(encoded, times=cohort.joined("times")[base]))
     if nested:  # a model's values depend on the likelihood and the classes that they are read for
-        rows = replace(rows, external=probes.external(checked, cohort, stated, classes))
+        rows = replace(rows, external=probes.external(model._fitted, cohort, stated, classes))
 
     weights, own = 1 / np.bincount(cohort.people)[cohort.people], len(cohort.labels)
     weights[:own] *= max(_TARGET_SHARE * weights[own:].sum() / (weights[:own].sum() or 1), 1)
@@ -82,7 +83,8 @@ def release(
 
     # The functions share the weights. They get half where nothing measures what the errors tell.
     theirs = len(np.setdiff1d(cohort.people[own:][labeled[own:]], cohort.people[:own]))
-    new_task = model._predictor.new_task if theirs >= cells.min_rows and own else None
+    enough = theirs >= cells.min_rows and not exposed_tasks(cells)
+    new_task = model._predictor.new_task if enough and own else None
     parts = 1 + bool(new_task) + bool(model._competing)
     most = _most(people // max(parts, 2 * bool(model._encoder.time or not others)))
     if borrowed and others and theirs >= cells.min_rows:
@@ -114,7 +116,7 @@ def release(
     )
     every = [*predictor.every_function, *competing]
     used = {t.place for f in every for t in f.terms if isinstance(t, External)}
-    fitted = tuple(one if k in used else None for k, one in enumerate(checked)) * bool(used)
+    fitted = tuple(one if k in used else None for k, one in enumerate(model._fitted)) * bool(used)
     disclosure = {
         "min_rows": cells.min_rows,
         "people": people,
@@ -223,10 +225,18 @@ class _Copier:
         return relabeled(own, values, old, self.new, self.common)
 
 
-def _passed(source: FittedSource, cells: Cells) -> bool:
-    """Whether a model among the sources passed a check that was at least as strict."""
-    record = getattr(source.model, "_disclosure", None) or {}
-    return bool(record.get("min_rows", 0) >= cells.min_rows)
+def _passed(source: FittedSource, cells: Cells) -> Any:
+    """The model of a source that passed a check that was at least as strict. Imitating any other
+    would hand on what it learned of its own people, whom no row here counts."""
+    record = source.model._disclosure or {}
+    if record.get("min_rows", 0) < cells.min_rows:
+        raise InputError(
+            f"The model draws on {source.name!r}, which has not passed the disclosure check with "
+            f"min_rows={cells.min_rows}. Ask its site for a new summary, or leave it out."
+        )
+    for sort, least in record["smallest"].items():
+        cells.allows(sort, least)
+    return source.model
 
 
 def coarse_errors(

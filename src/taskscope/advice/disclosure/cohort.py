@@ -28,7 +28,7 @@ class Cohort:
     tasks: tuple[Task, ...]  # the target's labeled rows come first
     labels: Array  # of those, as the likelihood has them
     folds: Array  # in which each of those was held out, or -1
-    sizes: dict[str, int]  # the people of each source that came as a table
+    sizes: dict[str, int]  # the people of each table among the sources, and each summary's rows
 
     @staticmethod
     def of(problem: Problem, folds: Sequence[Fold], kept: Sequence[bool] | Mask = ()) -> Cohort:
@@ -54,6 +54,8 @@ class Cohort:
             name: len(one) if one.groups is None else int(_people([one.groups]).max(initial=-1)) + 1
             for name, one in zip(problem.names, problem.tables, strict=False)
         }
+        summaries = zip(problem.names[len(sizes) :], problem.fitted, strict=True)
+        sizes |= {name: one.rows for name, one in summaries if one.rows}
         return Cohort(tuple(map(_copied, parts)), problem.target.labels[own], held_out[own], sizes)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -66,6 +68,10 @@ class Cohort:
         return _people(
             [np.full(len(t.features), -1) if t.groups is None else t.groups for t in self.tasks]
         )
+
+    @property
+    def unit(self) -> str:
+        return "rows" if self.tasks[0].groups is None else "people"
 
     def count(self, rows: Mask | slice) -> int:
         """The people among these rows."""

@@ -7,7 +7,6 @@ from dataclasses import MISSING, fields, replace
 from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from taskscope.advice.card.metrics import apart, coarse_roc
 from taskscope.advice.card.result import ModelCard
@@ -15,7 +14,7 @@ from taskscope.advice.decision.advice import Advice
 from taskscope.advice.decision.building import recommend
 from taskscope.advice.disclosure.cells import Cells, coarse, is_code
 from taskscope.advice.disclosure.check import coarse_errors, release
-from taskscope.advice.disclosure.labels import check_labels, passes_alone, sites
+from taskscope.advice.disclosure.labels import check_labels, check_tasks, passes_alone, sites
 from taskscope.advice.survey.result import Survey
 from taskscope.advice.survey.structure import with_structure
 from taskscope.core.blas import one_blas_thread
@@ -54,7 +53,7 @@ _TASKS = "rows error alone advised gain low high"
 _KEYS = f"{_ADVICE} format warnings notes forecast card provenance"
 
 _TOLD = (
-    f"{SHAREABLE}: it holds nothing of fewer than {{}} people, and no message about the "
+    f"{SHAREABLE}: it holds nothing of fewer than {{}} {{}}, and no message about the "
     "data. The figures are those of the full model."
 )
 # No message is copied, since any may quote a cell or a row's number.
@@ -78,6 +77,8 @@ def declared(advice: Advice, min_rows: int) -> tuple[Advice, dict[str, Any]]:
     if advice._evidence is None or (cohort := advice._evidence.cohort) is None:
         raise InputError("This advice has no rows to check. Ask for it again, and save that.")
     cells = Cells(cohort, count("min_rows", min_rows, low=2))
+    if not advice.confirmed:
+        check_tasks(cells)
     model, loss, classes = _model(advice, cells)
     same_classes = classes == len(advice.model._classes)
     target = cohort.tasks[0]
@@ -86,7 +87,7 @@ def declared(advice: Advice, min_rows: int) -> tuple[Advice, dict[str, Any]]:
     small = [name for name, people in cohort.sizes.items() if people < min_rows]
     cost = f"On held-out rows, the model saved here has {loss} times the full one's squared error."
     costly = (Notice("shareable", None, cost),) * (loss > _COSTLY)
-    told = _TOLD.format(min_rows) + f" {cost}" * (loss <= _COSTLY)
+    told = _TOLD.format(min_rows, cohort.unit) + f" {cost}" * (loss <= _COSTLY)
     told += " Smaller sources are not listed." * bool(small)
     told += " The target has too few people of some class or event for a card." * (not carded)
     sources = advice.sources.drop(index=small)
@@ -111,9 +112,7 @@ def declared(advice: Advice, min_rows: int) -> tuple[Advice, dict[str, Any]]:
         said = recommend(advice.target, sources, gain, confirmed=advice.confirmed)
         shown = replace(shown, recommendation=said if len(sources) else "No source is listed.")
     whole = advice.card if carded else None
-    card = whole and _card(
-        whole, min_rows * int(np.bincount(cohort.people[: len(cohort.labels)]).max(initial=1))
-    )
+    card = whole and _card(whole, advice.model, Cells(replace(cohort, tasks=(target,)), min_rows))
     vars(shown).update({"card": card, "_metrics": card.metrics} if card else {})
     content = {key: value for key, value in shown.to_dict().items() if key in _KEYS.split()}
     if card:
@@ -132,6 +131,7 @@ def declared_survey(survey: Survey, min_rows: int) -> Survey:
             f"among the {len(cells.cohort.people):,} rows that are checked. Lower min_rows=, or "
             "summarize all rows as one table."
         )
+    check_tasks(cells)
     origin = full.provenance or {}
     with one_blas_thread():
         model = release(full, (), cells, child(origin["seed"], "release"))
@@ -139,7 +139,7 @@ def declared_survey(survey: Survey, min_rows: int) -> Survey:
     model._errors = full._errors and coarse_errors(full._errors, people, min_rows, 1.0)
     model._promise = _promise(full, model)
     model.provenance = _origin(origin, model._classes == full._classes)
-    told = _TOLD.format(min_rows)
+    told = _TOLD.format(min_rows, cells.cohort.unit)
     if fewer := len(survey.tasks) - len(names):
         told += f" It leaves out {counted(fewer, 'task')}, which its model takes for new sites."
     shown = _only(
@@ -198,9 +198,11 @@ def _model(advice: Advice, cells: Cells) -> tuple[Model, float, int]:
     return model, loss if evidence.fold_models else np.nan, len(model._classes)
 
 
-def _card(card: ModelCard, rows: int) -> ModelCard:
-    """Any bin, and any step between thresholds, has at least so many `rows`."""
-    parts: dict[str, pd.DataFrame] = {}
+def _card(card: ModelCard, model: Model, own: Cells) -> ModelCard:
+    """Any bin, step between thresholds or column rests on enough of the target's `own` people."""
+    rows = own.min_rows * int(np.bincount(own.cohort.people).max(initial=1))
+    counts = own.features(model._encoder.schema).count()
+    parts = {"importance": card.importance.drop(counts.index[counts == 0], errors="ignore")}
     if len(bins := card.reliability) and bins["rows"].min() >= rows and "time" not in bins:
         parts["reliability"] = bins.filter(["rows", "predicted", "observed", "low", "high"])
     if len(card.roc):

@@ -10,7 +10,7 @@ import pandas as pd
 from taskscope.advice.disclosure.cells import Cells
 from taskscope.advice.disclosure.imitation import MOST_LEVERAGE
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, listing
 from taskscope.data.tasks import Task
 from taskscope.model.model import Model
 
@@ -46,6 +46,24 @@ def check_labels(cells: Cells, classes: bool) -> None:
                 f"In {own.name}, one row or person outweighs all others in its {what}, so a file "
                 "that is handed on would give it away. Cap that value, or leave the row out."
             )
+
+
+def exposed_tasks(cells: Cells) -> list[str]:
+    """The small tasks that a mean over all tasks gives away, once the large ones are taken off it.
+    What is left is a mean of m tasks' means, which is worth m^2 / sum(1 / n) people (Kish)."""
+    small = {name: n for name, n in cells.cohort.sizes.items() if 0 < n < cells.min_rows}
+    hidden = len(small) ** 2 >= sum(cells.min_rows / n for n in small.values())
+    return [] if hidden else list(small)
+
+
+def check_tasks(cells: Cells) -> None:
+    """For a result whose model and scores are means over tasks."""
+    if small := exposed_tasks(cells):
+        raise InputError(
+            f"The figures for a new site would give away the labels of {listing(small)}, with "
+            f"fewer than {cells.min_rows} people. Leave out those rows, or give them a larger "
+            "task's name, and run it again."
+        )
 
 
 def passes_alone(task: Task, model: Model, cells: Cells) -> bool:

@@ -32,7 +32,8 @@ SHAREABLE = "This folder is shareable"  # begins a note in a report or JSON that
 _REPORTS = ("advice.json", "survey.json", "report.html")
 _CHECKED = (
     "Beside it, {} hold the tasks' names, sizes, gains and scores, the names of columns and the "
-    "kinds of warning, but no message about the data. Read the report before you sign."
+    "kinds of warning, but no message about the data. Their groups may be as small as min_rows. "
+    "Read the report before you sign."
 )
 _BY_ROWS = "Each row counts as one person. If people have several, write it again with group=."
 _LIMITS = (
@@ -105,7 +106,7 @@ def _items(model: AveragedModel) -> Iterator[str]:
         if known := encoder.coded.get(name, [level for level in levels if level]):
             yield f"{counted(len(known), 'level')} of {name!r}: {_names(known)}"
     for name, ngrams in encoder.ngrams.items():
-        yield f"the hashes of {len(ngrams.buckets):,} words or parts of words of {name!r}"
+        yield f"the hashes of {counted(len(ngrams.buckets), 'word')} of {name!r}, whole or in part"
     for column in encoder.schema:
         if cells := [*column.strays, *column.codes]:
             yield f"cells of {column.name!r} that are read as missing: {_names(cells)}"
@@ -124,6 +125,7 @@ def _items(model: AveragedModel) -> Iterator[str]:
         "slopes": any(isinstance(term, Linear | Levels) for term in terms),
         f"a smooth function on {counted(centers, sort)}": centers,
         f"{counted(sum(len(t.roots) for t in grown), 'tree')} with {leaves:,} leaves in all": grown,
+        "a factor on each source's model": any(model._fitted),
     }
     yield ", ".join(["a model: an intercept", *(part for part, held in parts.items() if held)])
     if isinstance(stated := model._predictor.likelihood, Survival):
