@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import taskscope as ts
 from taskscope.advice.survey import pairs
 from taskscope.advice.survey.structure import cut_tree, grow_tree, likeness
 from taskscope.advice.survey.surveying import survey
+from taskscope.report import html
 
 RULES = np.kron(np.eye(2), np.ones(4))  # two rules on separate columns
 
@@ -167,6 +169,10 @@ def test_the_report_shows_the_groups_and_four_charts(planted, tmp_path):
     text = ts.write_report(planted, tmp_path / "survey.html").read_text()
     assert "a1, a2, a10" in text
     assert text.count('<figure class="chart">') == 4
+
+
+def test_the_report_states_the_confidence_unrounded(planted):
+    assert "has 99.5% confidence" in html(replace(planted, confidence=0.995))
 
 
 def test_the_command_takes_a_file_for_each_task(run_cli, tmp_path):

@@ -52,7 +52,7 @@ def test_damaged_text_gives_tasks_or_an_input_error(seed, saved, monkeypatch):
         assert len(tasks.target.features) == len(tasks.target.labels) > 0
     with suppress(InputError):
         encoder = Encoder.fit(load_tasks(intact, label="amount"))
-        assert encoder.encode_new(path, **options).dense.shape[1] == len(encoder.columns)
+        assert encoder.encode_new(path, options).dense.shape[1] == len(encoder.columns)
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS // 2))

@@ -1,13 +1,17 @@
 import re
+from dataclasses import replace
 
 import matplotlib
+import numpy as np
 import pytest
 
 import taskscope as ts
 from taskscope.core.errors import Notice
+from taskscope.report import html
 from taskscope.report.cells import Badge, Noted, Scale
 from taskscope.report.page import Page
 from taskscope.report.writing import render
+from taskscope.theory import input_spectrum
 from tests.report.browser import open_page
 
 MARKUP = '<script>document.title="x"</script><img src=x.png> $_a_$ id="z" {{7*7}} 東京'
@@ -95,3 +99,10 @@ def test_what_is_no_result_is_refused(tmp_path):
     with pytest.raises(ts.InputError, match="no report for a dict"):
         ts.write_report({}, tmp_path / "report.html")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_warnings_stand_once_before_the_first_heading_of_a_page_that_does_not_place_them():
+    spectrum = input_spectrum(np.random.default_rng(0).normal(size=(20, 3)))
+    text = html(replace(spectrum, warnings=(Notice("odd", None, "Mind this."),)))
+    assert text.count("Mind this.") == 1
+    assert "Mind this." in text.partition("<h2")[0]

@@ -83,7 +83,7 @@ def test_rows_without_weight_are_left_out_and_wrong_weights_refused(run_cli, tmp
     assert found.overall["rows"] == 97
     assert "1 row without a weight" in found.warnings[0].message
     assert "effective size" in html(found)
-    assert run_cli("audit", path, *flags)[1].strip() == repr(found)
+    assert run_cli("audit", path, *flags)[1].strip() == repr(found).partition("\n\nwarning:")[0]
     with pytest.raises(InputError, match=r"column 'w' has -1.* in row 1 "):
         audit("sick", "risk", "sex", data=table.assign(w=-1), row_weight="w")
     with pytest.raises(InputError, match=r"column 'w'.*a weight above 0"):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,6 @@ from taskscope.advice.card.rows import HeldOutRows
 from taskscope.core.arrays import Array
 from taskscope.core.blas import one_blas_thread
 from taskscope.core.checks import check_settings
-from taskscope.core.display import display
 from taskscope.core.errors import InputError, Notice, listing, notices
 from taskscope.core.plain import Result
 from taskscope.core.seeds import generator
@@ -67,7 +66,7 @@ class Evaluation(Result):
         has `shifted`, by over a quarter and beyond chance.
     """
 
-    _page: ClassVar[str] = "advice.evaluation"
+    _page = "advice.evaluation"
     _left_out = ("model",)
 
     label: str
@@ -95,9 +94,6 @@ class Evaluation(Result):
     def to_dict(self) -> dict[str, Any]:
         tables = {"promise": self.promise.to_dict("index"), "shift": self.shift.to_dict("index")}
         return self._plain(card=self.card.to_dict(), **tables)
-
-    def __repr__(self) -> str:
-        return display(self, "text")
 
 
 def evaluate(
@@ -147,8 +143,8 @@ def evaluate(
         else:
             likelihood = choose_likelihood(new.tasks)
             means = likelihood.from_estimator(model._respond(rows, options)[0][task.positions])
-        scored = HeldOutRows.of_task(likelihood, task, model._classes, means, task.groups)
-        scored = replace(scored, positive=model._about)
+        own: dict[str, Any] = {"groups": task.groups, "positive": model._about}
+        scored = HeldOutRows.of_task(likelihood, task, model._classes, means, **own)
         card = scored_card(scored, metric_table(scored, confidence, seed), confidence)
         promise, within = _judged(before, new.owners[covered], scored, covered)
     shift = _shift(before, new.owners[covered], new.encoded.dense[covered], model._encoder.columns)

@@ -6,8 +6,9 @@ import json
 import os
 import zipfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from taskscope.advice.disclosure.declared import declared, declared_survey
 from taskscope.core.atomic import write_together
@@ -72,27 +73,23 @@ def check_folder(
 ) -> None:
     """Refuse a place where saving would fail, or would replace a file that we did not write."""
     folder = Path(folder)
-    nearest = next(
-        place for place in (folder, *folder.absolute().parents) if os.path.lexists(place)
-    )
+    nearest = next(filter(os.path.lexists, (folder, *folder.absolute().parents)))
     if not nearest.is_dir():
         raise InputError(
             f"{nearest} is a file, and the advice needs a folder. Choose another name."
         )
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"You may not write in {nearest}. Choose another folder.")
-    if os.path.lexists(other := folder / (_ADVICE_FILE if survey else _SURVEY_FILE)) and (
-        _is_advice(other) or _is_survey(other)
-    ):
+    other = folder / (_ADVICE_FILE if survey else _SURVEY_FILE)
+    if _is_advice(other) or _is_survey(other):
         raise InputError(
             f"{other} belongs to the model beside it, which saving would replace. Choose another "
             "folder."
         )
-    owners = {_ADVICE_FILE: _is_advice, _REPORT_FILE: _is_report, MODEL_FILE: _is_model}
-    if survey:
-        owners[_SURVEY_FILE] = _is_survey
-    if network:
-        owners[NETWORK_FILE] = _is_network
+    owners: dict[str, Any] = {_ADVICE_FILE: _is_advice, _REPORT_FILE: _is_report}
+    owners[MODEL_FILE] = _is_model
+    owners |= {_SURVEY_FILE: _is_survey} if survey else {}
+    owners |= {NETWORK_FILE: _is_network} if network else {}
     for name, is_ours in owners.items():
         path = folder / name
         if os.path.lexists(path) and not (path.is_file() and is_ours(path)):
@@ -102,19 +99,15 @@ def check_folder(
             )
 
 
-def _is_advice(path: Path) -> bool:
-    return _has_keys(path, {"format", "target", "scores", "sources"})
-
-
-def _is_survey(path: Path) -> bool:
-    return _has_keys(path, {"format", "groups", "tasks", "tree"})
-
-
 def _has_keys(path: Path, keys: set[str]) -> bool:
     try:
         return bool(keys <= json.loads(path.read_bytes()).keys())
     except (OSError, ValueError, AttributeError):
         return False
+
+
+_is_advice = partial(_has_keys, keys={"format", "target", "scores", "sources"})
+_is_survey = partial(_has_keys, keys={"format", "groups", "tasks", "tree"})
 
 
 def _start(path: Path, size: int) -> bytes:

@@ -9,7 +9,7 @@ or lower.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from taskscope.advice.decision.building import Decision
 from taskscope.advice.decision.tables import HeldOutPredictions
 from taskscope.core.arrays import Array
 from taskscope.core.errors import Notice, notices
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.engine.sample import Sample
 
 FORECAST_FORMAT = 2
@@ -29,7 +29,7 @@ _HEAVY_SHARE = 0.4  # of the sum of squares, in the largest 5% of rows; 0.28 for
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Forecast:
+class Forecast(Result):
     """What more labels of the target would do. Every `x` has `x_low` and `x_high`.
 
     Attributes
@@ -42,7 +42,7 @@ class Forecast:
         The assumptions that these data break.
     """
 
-    _page: ClassVar[str] = "advice.forecast"
+    _page = "advice.forecast"
 
     metric: str
     confidence: float
@@ -52,7 +52,7 @@ class Forecast:
 
     def to_dict(self) -> dict[str, Any]:
         table = self.target.reset_index().to_dict("records")
-        return {"format": FORECAST_FORMAT, **plain(vars(self) | {"target": table})}
+        return self._plain(format=FORECAST_FORMAT, target=table)
 
     def __repr__(self) -> str:
         return f"Forecast of {self.metric}\n{self.target[['rows', 'alone', 'advised']]}"

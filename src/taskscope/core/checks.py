@@ -87,9 +87,11 @@ def per_task(name: str, value: Any, tasks: int, *, high: float = math.inf) -> Ar
 
 
 def among(make: Callable[..., T], arguments: Mapping[str, Any], **others: Any) -> T:
-    """Call `make` with those of a function's `locals()` that it takes, and with `others`."""
+    """Call `make` with those of a function's `locals()` that it takes, and with `others`.
+    If both take `**options`, those are handed on."""
     names = inspect.signature(make).parameters.keys() & arguments.keys()
-    return make(**{name: arguments[name] for name in names} | others)
+    taken = {name: arguments[name] for name in names}
+    return make(**taken.pop("options", {}), **taken | others)
 
 
 def check_settings(*, confidence: Any, seed: Any, jobs: Any, margin: Any = 0.0) -> None:

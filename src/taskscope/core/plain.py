@@ -7,12 +7,17 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from taskscope.core.display import display
+
 
 def plain(value: Any) -> Any:
     """Turn dataclasses, arrays and NumPy scalars into dicts, lists and Python scalars.
 
-    Non-finite numbers become None, and fields whose names start with `_` are left out.
+    Non-finite numbers become None, and fields whose names start with `_` are left out. A result
+    with a report of its own keeps its own format.
     """
+    if isinstance(value, Result) and hasattr(value, "_page"):
+        return value.to_dict()
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         names = [field.name for field in dataclasses.fields(value)]
         return {name: plain(getattr(value, name)) for name in names if not name.startswith("_")}
@@ -45,3 +50,6 @@ class Result:
         names = [f.name for f in fields if f.name[0] != "_" and f.name not in self._left_out]
         own = {name: getattr(self, name) for name in (*names, *self._derived)}
         return {"format": 1, **plain(own | shown)}
+
+    def __repr__(self) -> str:
+        return display(self, "text")

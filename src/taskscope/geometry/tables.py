@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, explained
 
 # Added to every overlap, so that a row on which two models share no class costs 41.4, not infinity.
 FLOOR = 1e-18
@@ -22,13 +22,9 @@ _AXES = {2: "(samples, classes)", 3: "(models, samples, classes)"}
 
 def as_numbers(values: Any, *, name: str, axes: int) -> Array:
     """`values` as a non-empty array of numbers with that many axes. Mapped files stay mapped."""
-    try:
+    remedy = "Every model must predict the same samples and classes, in the same order."
+    with explained(f"The tables in {name} differ in shape", remedy, ValueError):
         array = np.asarray(values)
-    except ValueError as error:
-        raise InputError(
-            f"The tables in {name} differ in shape. Every model must predict the same samples "
-            "and classes, in the same order."
-        ) from error
     if array.dtype.kind not in "fiub":
         raise InputError(f"{name} holds {array.dtype} values, but must hold real numbers.")
     if array.ndim != axes or array.size == 0:

@@ -6,7 +6,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, Unpack
 
@@ -23,7 +23,6 @@ from taskscope.engine.likelihoods.concordance import concordance
 from taskscope.engine.likelihoods.survival import Survival
 from taskscope.model.explaining import explanation
 from taskscope.model.intervals import ErrorQuantiles
-from taskscope.model.labeled import read_all
 from taskscope.model.posterior import Posterior, Promise
 from taskscope.model.updating import updated
 
@@ -134,8 +133,9 @@ class Model(ABC):
         survival, higher scores mean higher and later. The baseline is the score of the fitted
         rows' mean, or the mean over `background` rows.
         """
-        model, rows = self._with_terms(), read_all(self, data, options)
-        others = None if background is None else read_all(self, background, options)
+        read = partial(self._encoder.encode_new, options=options, untouched=self._reads_untouched)
+        model, rows = self._with_terms(), read(data)
+        others = None if background is None else read(background)
         notices = *rows.notices, *(others.notices if others else ())
         table = warned(explanation(model, rows, others, of), notices)
         whole = isinstance(data, pd.DataFrame) and len(data) == len(table)

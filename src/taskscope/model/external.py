@@ -43,11 +43,6 @@ class FittedSource:
         """Of survival, a bare prediction may be a risk or a time, on any scale."""
         return not isinstance(likelihood, Survival) or self.is_ours
 
-    def values(self, frame: pd.DataFrame, likelihood: Likelihood, classes: Sequence[Any]) -> Array:
-        """(rows, width) function values."""
-        scores = self.scores(frame, likelihood, classes)
-        return scores.mean(axis=1, keepdims=True) if likelihood.width == 1 else scores
-
     def scores(self, frame: pd.DataFrame, likelihood: Likelihood, classes: Sequence[Any]) -> Array:
         """Its predictions for rows with the target's columns, on the scale of the link."""
         if not len(frame):
@@ -144,5 +139,7 @@ def external_values(
 ) -> Array | None:
     """(rows, sources, width), for `Rows.external`. A source that is None gives zeros."""
     none = np.zeros((len(frame), likelihood.width))
-    found = [one.values(frame, likelihood, classes) if one else none for one in sources]
+    found = [one.scores(frame, likelihood, classes) if one else none for one in sources]
+    if likelihood.width == 1:
+        found = [scores.mean(axis=1, keepdims=True) for scores in found]
     return np.stack(found, axis=1) if found else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,6 @@ from taskscope.data.options import ReadOptions
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.data.tasks.request import LabelOptions
 from taskscope.data.values.cells import spell, value_key
-from taskscope.engine.rows import stack
 
 if TYPE_CHECKING:
     from taskscope.model.model import Model
@@ -37,7 +35,7 @@ class Labeled:
         return self.tasks.target
 
     def take(self, rows: Array) -> Labeled:
-        tasks, encoded = replace(self.tasks, target=self.task.take(rows)), _take(self.encoded, rows)
+        tasks, encoded = replace(self.tasks, target=self.task.take(rows)), self.encoded.take(rows)
         return Labeled(tasks, encoded, self.owners[rows], self.names[rows], self.notices)
 
 
@@ -79,8 +77,8 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
         raise table.refusal(column, task.positions[unknown], rule)
 
     keep = [str(encoder.task)] if model._serves_all and table.find(str(encoder.task)) else []
-    every = read_all(model, data, options, keep)
-    encoded = _take(every, task.positions)
+    every = encoder.encode_new(data, options, untouched=model._reads_untouched, keep=keep)
+    encoded = every.take(task.positions)
     owners = model._owners(encoded)
     names = np.array([*encoder.tasks, ""] if keep else [""], dtype=object)[owners * bool(keep)]
     if encoded.kept is not None:
@@ -88,23 +86,3 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
         names[owners < 0] = ["" if pd.isna(one) else spell(one).strip() for one in written]
     notices = (*tasks.warnings, *tasks.notes, *every.notices)
     return Labeled(tasks, encoded, owners, names, tuple({n.message: n for n in notices}.values()))
-
-
-def read_all(model: Model, data: Any, options: ReadOptions, keep: Sequence[str] = ()) -> Encoded:
-    """All chunks of new rows as one."""
-    chunks = list(model._encoder.chunks(data, options, untouched=model._reads_untouched, keep=keep))
-    parts: dict[str, Any] = {
-        key: None if value is None else _joined([getattr(one, key) for one in chunks])
-        for key, value in vars(chunks[0]).items()
-        if key != "notices"
-    }
-    return Encoded(**parts, notices=chunks[-1].notices)
-
-
-def _joined(parts: list[Any]) -> Any:
-    return pd.concat(parts, ignore_index=True) if hasattr(parts[0], "iloc") else stack(parts)
-
-
-def _take(encoded: Encoded, rows: Array) -> Encoded:
-    given = {k: v for k, v in vars(encoded).items() if v is not None and k != "notices"}
-    return replace(encoded, **{k: getattr(v, "iloc", v)[rows] for k, v in given.items()})

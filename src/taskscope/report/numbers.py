@@ -54,6 +54,11 @@ def share(value: float) -> str:
     return MISSING if math.isnan(value) else f"{value:.1%}"
 
 
+def level(share: float) -> str:
+    """A setting such as a confidence, with all of its digits: 95%, 97.5%."""
+    return f"{100 * share:g}%"
+
+
 def small_share(value: float) -> str:
     """A percentage that keeps its digits when it is tiny."""
     return f"{number(100 * value, 2)}%"

@@ -5,7 +5,6 @@ A result class whose `_page` is "neural.spectrum" is displayed by `pages/neural/
     def page(result: Spectrum) -> Page:
         page = Page("Curvature of the loss", "Three directions hold most of it.", ["90 rows"])
         page.key_figure("Largest", number(result.eigenvalues[0]))
-        page.warnings(result.warnings)
         page.section("Spectrum").chart("Eigenvalues, largest first.", _draw, result)
         rows = [(str(rank), number(value)) for rank, value in enumerate(result.eigenvalues, 1)]
         page.folded("All eigenvalues").table(["Rank", "Value"], rows, printed=True)
@@ -14,8 +13,9 @@ A result class whose `_page` is "neural.spectrum" is displayed by `pages/neural/
     def _draw(axes: Axes, result: Spectrum) -> None:
         axes.plot(result.eigenvalues)
 
-An empty table or list is left out, and so is a section that holds nothing else. The terminal gets
-the lead and what is `printed`, unless the module has a `summary` of its own.
+The result's warnings end the first section, unless the page places them itself. An empty table or
+list is left out, and so is a section that holds nothing else. The terminal gets the lead and what
+is `printed`, unless the module has a `summary` of its own.
 """
 
 from __future__ import annotations

@@ -42,7 +42,12 @@ def rendered(result: object, form: Form, *, warnings: bool = True) -> str:
         return f"{getattr(module, 'summary', module.page)(result)}\n\n{lines}".rstrip("\n")
     if form == "notebook":
         return render(module.overview(result), fragment=True)
-    return render(module.page(result))
+    page = module.page(result)
+    if not any(
+        block.get("tone") == "caution" for _, part in page.sections for block in part.blocks
+    ):
+        page.sections[0][1].warnings(getattr(result, "warnings", ()))
+    return render(page)
 
 
 def page_module(result: object) -> Any:

@@ -64,18 +64,14 @@ class CardEvidence:
         """`means` are the held-out responses of the folds' `models`."""
         tasks, task = problem.tasks, problem.tasks.target
         sample, used, weights = problem.target, problem.used[0], row_weights(task)
-        rows = HeldOutRows.of(
+        rows = HeldOutRows.of_task(
             problem.likelihood,
-            folds,
+            task.take(used),
+            tasks.classes,
             means,
-            labels=task.labels[used],
-            encoded=sample.labels,
-            classes=tasks.classes,
+            folds,
             places=np.flatnonzero(used),
-            weights=weights[used],
             groups=sample.groups,
-            exposure=None if task.exposure is None else task.exposure[used],
-            events=None if task.events is None else task.events[used],
             nonnegative=all(one.labels.min() >= 0 for one in tasks.labeled),
             positive=tasks.positive,
             table=sample.rows.table,

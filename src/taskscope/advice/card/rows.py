@@ -68,8 +68,8 @@ class HeldOutRows:
         task: Task,
         classes: tuple[Any, ...],
         means: Array,
-        groups: Array | None,
         folds: Sequence[Fold] = (),
+        **own: Any,
     ) -> HeldOutRows:
         """Without `folds`, `means` are of all rows, and the trivial model is their own mean."""
         every = np.arange(len(task.labels))
@@ -81,9 +81,9 @@ class HeldOutRows:
             encoded=likelihood.labels(task),
             classes=classes,
             weights=None if task.weights is None else task.weights / task.weights.mean(),
-            groups=groups,
             exposure=task.exposure,
             events=task.events,
+            **own,
         )
 
     def take(self, rows: Array) -> HeldOutRows:

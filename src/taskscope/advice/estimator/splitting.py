@@ -78,19 +78,14 @@ class TargetKFold(BaseCrossValidator):  # type: ignore[misc]
                 "sklearn.set_config(enable_metadata_routing=True) and pass task=."
             )
         own = rows if task is None else rows[target_rows(task, self.target)]
-        if groups is not None:
-            groups = np.asarray(groups)
-            folds = GroupKFold(self.n_splits, shuffle=self.shuffle, random_state=self.random_state)
-            for _, test in folds.split(own, groups=groups[own]):
-                yield rows[~np.isin(groups, groups[own[test]])], own[test]
-            return
         labels = None if y is None else np.asarray(y)[own]
         by_class = (
             labels is not None
             and type_of_target(labels) in ("binary", "multiclass")
             and np.unique(labels, return_counts=True)[1].min() >= self.n_splits
         )
-        splitter = StratifiedKFold if by_class else KFold
+        splitter = GroupKFold if groups is not None else StratifiedKFold if by_class else KFold
         folds = splitter(self.n_splits, shuffle=self.shuffle, random_state=self.random_state)
-        for _, test in folds.split(own, labels):
-            yield np.setdiff1d(rows, own[test]), own[test]
+        units = rows if groups is None else np.asarray(groups)
+        for _, test in folds.split(own, labels, None if groups is None else units[own]):
+            yield rows[~np.isin(units, units[own[test]])], own[test]

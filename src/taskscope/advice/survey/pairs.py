@@ -8,7 +8,6 @@ from itertools import pairwise
 
 import numpy as np
 import scipy.sparse
-from scipy.sparse.csgraph import connected_components
 
 from taskscope.advice.analysis import analyze
 from taskscope.advice.card.rows import HeldOutRows
@@ -20,6 +19,7 @@ from taskscope.advice.survey.left_out import held_out, prior_root, with_each
 from taskscope.advice.survey.structure import likeness
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError, Notice
+from taskscope.core.links import connected
 from taskscope.core.seeds import child, generator
 from taskscope.data.encoding import Encoded
 from taskscope.data.tasks import Task, TaskSet
@@ -103,24 +103,18 @@ class Together:
         main tasks' rows; and the prior without each fold, which then serves all those tasks."""
         ends = np.cumsum([0, *map(len, prints)])
         rows = [np.arange(*pair) for pair in pairwise(ends)]
-        alike = [
-            p if _overlapping(s) else None for p, s in zip(prints, self.screenings, strict=True)
-        ]
-        links = scipy.sparse.eye_array(ends[-1], format="csr")
-        for keys in (alike, [task.groups for task in self.every]):
-            if known := [
-                (own, key) for own, key in zip(rows, keys, strict=True) if key is not None
-            ]:
-                at, key = map(np.concatenate, zip(*known, strict=True))
-                _, first, codes = np.unique(key, return_index=True, return_inverse=True)
-                links += scipy.sparse.csr_array(
-                    (np.ones(len(at)), (at, at[first[codes]])), links.shape
-                )
-        count, people = connected_components(links, directed=False)
+        links = np.full((2, ends[-1]), -1)
+        for own, task, hashes, screening in zip(
+            rows, self.every, prints, self.screenings, strict=True
+        ):
+            links[0, own] = hashes >> 1 if _overlapping(screening) else -1
+            links[1, own] = -1 if task.groups is None else task.groups
+        people = connected(list(links))
         holds = _holders([people[own] for own in rows])
         tied = np.asarray(holds @ (holds.sum(axis=0) > 1) > 0)
         used = np.concatenate([rows[k][self.problem.used[1 + k]] for k in self.members])
-        folds = generator(child(self.seed, "people")).permutation(count)[people[used]] % _FOLDS
+        order = generator(child(self.seed, "people")).permutation(people.max() + 1)
+        folds = order[people[used]] % _FOLDS
         if not tied[self.members].any() or self.prior.foreign:
             return tied, folds, []
         seed = child(self.seed, "trees")
@@ -206,9 +200,9 @@ class Together:
     def _rows(
         self, task: Task, fitted: Fitted, scores: Array, folds: Sequence[Fold]
     ) -> HeldOutRows:
-        means, groups = responses(fitted, scores), fitted.target.groups
-        rows = HeldOutRows.of_task(self.likelihood, task, self.tasks.classes, means, groups, folds)
-        return replace(rows, positive=self.tasks.positive)
+        own = {"groups": fitted.target.groups, "positive": self.tasks.positive}
+        means = responses(fitted, scores)
+        return HeldOutRows.of_task(self.likelihood, task, self.tasks.classes, means, folds, **own)
 
     def _competing_scores(self, member: int, sample: Sample) -> Array:
         """Of the competing hazard, if there is one, as the other tasks predict it."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,18 +13,16 @@ import pandas as pd
 from taskscope.advice.disclosure.cohort import Cohort
 from taskscope.advice.survey.validation import Validation
 from taskscope.core.arrays import Array
-from taskscope.core.display import display
 from taskscope.core.errors import Notice
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.model.model import AveragedModel
 
-SURVEY_FORMAT = 1
 _UNLIKE = 0.7  # a distance: so unlike a source can only show which columns matter
 _MATRICES = ("gains", "low", "high", "chance", "reversed", "distances")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Survey:
+class Survey(Result):
     """One model for every task, and what each task gains from every other. Each matrix has a row
     per target and a column per source, in the order of `tasks`.
 
@@ -57,7 +55,8 @@ class Survey:
         How well the map's two axes reproduce `distances`.
     """
 
-    _page: ClassVar[str] = "advice.survey"
+    _page = "advice.survey"
+    _left_out = (*_MATRICES, "model")
 
     label: str
     metric: str
@@ -93,17 +92,13 @@ class Survey:
 
     def to_dict(self, *, matrices: bool = True) -> dict[str, Any]:
         """All but the model. Matrices are lists of rows, in the order of `tasks`."""
-        apart = (*_MATRICES, "model", "_cohort")
-        content = {
-            "format": SURVEY_FORMAT,
-            **{name: own for name, own in vars(self).items() if name not in apart},
+        return self._plain(
             **{name: getattr(self, name).to_numpy() for name in _MATRICES if matrices},
-            "tasks": self.tasks.reset_index(names="name").to_dict("records"),
-            "validation": self.validation.reset_index().to_dict("records"),
-            "validation_summary": self.validation.summary.to_dict("index"),
-            "provenance": self.model.provenance,
-        }
-        return dict(plain(content))
+            tasks=self.tasks.reset_index(names="name").to_dict("records"),
+            validation=self.validation.reset_index().to_dict("records"),
+            validation_summary=self.validation.summary.to_dict("index"),
+            provenance=self.model.provenance,
+        )
 
     def save(
         self, folder: str | os.PathLike[str], *, shareable: bool = False, min_rows: int = 10
@@ -113,6 +108,3 @@ class Survey:
         from taskscope.advice.folder import save_survey
 
         return save_survey(self, folder, shareable=shareable, min_rows=min_rows)
-
-    def __repr__(self) -> str:
-        return display(self, "text")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, explained
 from taskscope.data import limits
 from taskscope.data.columns.table import Table
 from taskscope.data.formats.frames import from_objects, inferred
@@ -125,13 +125,9 @@ def _spread_vectors(frame: pd.DataFrame, origin: str) -> tuple[pd.DataFrame, fro
         if not _is_vector(_first_value(frame[name])):
             continue
         present = frame[name].notna().to_numpy()
-        try:
+        ragged = f"{origin}, column {name!r} holds lists that are not all numbers of one length"
+        with explained(ragged, "Give every row a vector of the same length, or remove the column."):
             stacked = np.array(frame[name][present].tolist(), dtype=float)
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"{origin}, column {name!r} holds lists that are not all numbers of one length. "
-                "Give every row a vector of the same length, or remove the column."
-            ) from error
         limits.enforce_shape(len(frame), frame.shape[1] + stacked.shape[1], origin)
         values = np.full((len(frame), stacked.shape[1]), np.nan)
         values[present] = stacked

@@ -59,11 +59,8 @@ class Encoded:
 
     def take(self, rows: Array | slice) -> Encoded:
         """The features of these rows."""
-        parts = {name: getattr(self, name) for name in ("dense", "sparse", "codes", "times")}
-        taken: dict[str, Any] = {
-            name: None if one is None else one[rows] for name, one in parts.items()
-        }
-        return Encoded(**taken, notices=self.notices)
+        given = {k: v for k, v in vars(self).items() if v is not None and k != "notices"}
+        return replace(self, **{k: getattr(v, "iloc", v)[rows] for k, v in given.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,16 +171,15 @@ class Encoder:
         whole = self._encode(_stacked(tasks), bounds)
         return [whole.take(rows) for rows in map(slice, bounds, bounds[1:])]
 
-    def encode_new(self, data: Any, /, **options: Unpack[ReadOptions]) -> Encoded:
-        """Encode a frame or file of new rows, reading each column as it was read when fitting."""
-        chunks = list(self.chunks(data, options))
-        texts = [chunk.sparse for chunk in chunks if chunk.sparse is not None]
-        return Encoded(
-            np.concatenate([chunk.dense for chunk in chunks]),
-            sparse.vstack(texts, format="csr") if texts else None,
-            chunks[-1].notices,
-            np.concatenate([chunk.codes for chunk in chunks]) if self.coded else None,
-        )
+    def encode_new(self, data: Any, options: ReadOptions | None = None, **more: Any) -> Encoded:
+        """All `chunks` of new rows as one."""
+        chunks = list(self.chunks(data, options or {}, **more))
+        parts: dict[str, Any] = {
+            key: _joined([getattr(one, key) for one in chunks])
+            for key, value in vars(chunks[0]).items()
+            if value is not None and key != "notices"
+        }
+        return replace(chunks[-1], **parts)
 
     def chunks(
         self, data: Any, options: ReadOptions, *, untouched: bool = False, keep: Sequence[str] = ()
@@ -381,6 +377,12 @@ class Encoder:
             unit_rows(sparse.hstack(texts, format="csr")) if texts else None,
             codes=np.column_stack(places).astype(np.int32) if places else None,
         )
+
+
+def _joined(parts: list[Any]) -> Any:
+    if isinstance(parts[0], pd.DataFrame):
+        return pd.concat(parts, ignore_index=True)
+    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
 
 
 def _stacked(tasks: TaskSet) -> pd.DataFrame:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array, Mask
-from taskscope.core.errors import InputError, Notice
+from taskscope.core.errors import Notice, explained
 from taskscope.core.parallel import each_job, run_jobs
 from taskscope.data import limits
 from taskscope.data.columns.reading import as_path, is_path, open_tables
@@ -228,10 +228,8 @@ def _tasks_of(frame: pd.DataFrame, label: str, task: str | None) -> tuple[Array,
     labeled = frame[label].notna().to_numpy() if label in frame else np.zeros(len(frame), bool)
     if task not in frame:
         return np.zeros(len(frame), dtype=int), [""], labeled
-    try:
+    with explained(f"The column {task!r} holds lists, not tasks", "Check task=.", TypeError):
         codes, values = pd.factorize(frame[task])
-    except TypeError as error:
-        raise InputError(f"The column {task!r} holds lists, not tasks. Check task=.") from error
     return codes + 1, ["", *map(spell, values.tolist())], labeled
 
 

@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 import torch
 from torch import Tensor, nn
 from torch.utils.data import ConcatDataset, Subset
@@ -25,6 +24,7 @@ from taskscope.core.arrays import Array
 from taskscope.core.checks import generator, number
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.extras import require
+from taskscope.core.links import connected
 from taskscope.neural.sharing.recipe import by_name
 from taskscope.neural.training import collation
 from taskscope.neural.training.batches import as_batches, input_digests, is_hub_dataset, is_stream
@@ -242,17 +242,6 @@ def given_groups(tasks: Sequence[Any], groups: Any) -> list[Array]:
                 "one group per row."
             )
     return np.split(pd.factorize(np.concatenate(parts))[0], np.cumsum(list(map(len, parts)))[:-1])
-
-
-def connected(links: Sequence[Array]) -> Array:
-    """A code shared by all rows that a chain of equal codes, in any of the `links`, joins."""
-    rows, graph = len(links[0]), 0
-    for codes in links:
-        linked = np.flatnonzero(codes >= 0)
-        _, first, inverse = np.unique(codes[linked], return_index=True, return_inverse=True)
-        edges = (np.ones(len(linked)), (linked, linked[first][inverse]))
-        graph = graph + scipy.sparse.csr_array(edges, shape=(rows, rows))
-    return np.asarray(scipy.sparse.csgraph.connected_components(graph, directed=False)[1])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,11 +20,13 @@ from torch import Tensor
 from taskscope.advice.card.building import CardEvidence
 from taskscope.advice.card.rows import HeldOutRows
 from taskscope.advice.diagnostics.labels import few_labels
-from taskscope.core.arrays import Array, Mask, deal
+from taskscope.core.arrays import Array, deal
 from taskscope.core.checks import choice
 from taskscope.core.errors import InputError, Notice, listing
+from taskscope.core.links import connected
+from taskscope.engine.folds import Fold
 from taskscope.engine.likelihoods import for_classes
-from taskscope.neural.mixtures.corpora import connected, given_groups
+from taskscope.neural.mixtures.corpora import given_groups
 from taskscope.neural.mixtures.search import Losses, Runs, announce, mixtures_of, weights_of
 from taskscope.neural.sharing.fitting import fit
 from taskscope.neural.sharing.recipe import Recipe
@@ -45,14 +47,6 @@ _WEIGHTS = np.array([0.03, 0.2, 1.0])
 _NOT_IN_CARD = (
     "A network takes tensors and not named columns, so there is no importance, effect or formula."
 )
-
-
-class Fold(NamedTuple):
-    """Places of the target's rows, and for each source the rows that may be trained on."""
-
-    train: Array
-    test: Array
-    allowed: tuple[Mask, ...]
 
 
 def split_tasks(
@@ -173,7 +167,7 @@ class HeadRuns(Runs):
         likelihood, labels = for_classes(len(target.classes)), target.y.numpy()
         rows = HeldOutRows.of(
             likelihood,
-            self._folds,  # type: ignore[arg-type]
+            self._folds,
             np.concatenate(means),
             labels=labels,
             encoded=target.responses,

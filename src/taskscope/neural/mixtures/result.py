@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -66,7 +66,7 @@ class MixtureAdvice(Advice):
         The target's rows that the runs were scored on.
     """
 
-    _page: ClassVar[str] = "neural.mixture_advice"
+    _page = "neural.mixture_advice"
 
     model: FittedNetwork | SharedNetwork  # type: ignore[assignment]
     runs: pd.DataFrame

@@ -175,13 +175,9 @@ def _one_row(key: str, value: Any) -> Any:
     """One row's field as a batch of one: a tensor of shape (1, ...), or a list for text."""
     if isinstance(value, Mapping):
         return {name: _one_row(name, part) for name, part in value.items()}
-    try:
+    failure = f"The column {key!r} holds a {type(value).__name__} that is not made of numbers"
+    with explained(failure, "Convert or remove it, or give a DataLoader with your collator."):
         return [value] if isinstance(value, str) else torch.as_tensor(value)[None]
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"The column {key!r} holds a {type(value).__name__} that is not made of numbers. "
-            "Convert or remove it, or give a DataLoader with your collator."
-        ) from error
 
 
 def join(batches: Sequence[Batch], name: str = "the data") -> Batch:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, explained
 
 Device = str | torch.device | None
 File = str | os.PathLike[str] | None  # of a checkpoint, if one is wanted
@@ -23,11 +23,8 @@ def resolve_device(device: Device, model: nn.Module | None = None) -> torch.devi
     if device is None:
         tensors = chain(model.parameters(), model.buffers()) if model is not None else ()
         return next((tensor.device for tensor in tensors), torch.device("cpu"))
-    try:
+    with explained(f"Cannot use device {str(device)!r}", "Try 'cpu'."):
         return torch.empty(0, device=device).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).splitlines()[0][:200].rstrip(".")
-        raise InputError(f"Cannot use device {str(device)!r}: {reason}. Try 'cpu'.") from error
 
 
 def float_type(model: nn.Module) -> torch.dtype:

@@ -95,17 +95,7 @@ def choose_labels(
             "and choose again with their labels."
         )
     random = round(count * checks.number("random_share=", random_share, low=0, high=1))
-    request = Request.of(
-        label=label,
-        task=task,
-        target=target,
-        group=group,
-        time=time,
-        ignore=ignore,
-        unlabeled=unlabeled,
-        fewest_labels=0,
-        **options,
-    )
+    request = checks.among(Request.of, locals(), fewest_labels=0)
     sources, fitted, request = split_sources(sources, request)
     inputs = read_inputs(data, sources, request, seed, jobs)
     tasks, positions = inputs.tasks, inputs.waiting.positions

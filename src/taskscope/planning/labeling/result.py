@@ -6,7 +6,6 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -37,7 +36,7 @@ class Choice(Result):
         How many of the target's rows have a label, and how many could be chosen.
     """
 
-    _page: ClassVar[str] = "advice.labeling"
+    _page = "advice.labeling"
 
     label: str
     rows: Array
@@ -68,9 +67,6 @@ class Choice(Result):
         check_replaceable(Path(path), inputs=[Path(self._table.origin)])
         table = self.table(all_rows=all_rows).convert_dtypes().reset_index(names="")
         return write_atomically(path, display(table, "csv"))
-
-    def __repr__(self) -> str:
-        return display(self, "text")
 
 
 def check_unfilled(path: Path, label: str) -> None:

@@ -17,7 +17,6 @@ from taskscope.core import checks
 from taskscope.core.arrays import Array, Mask, tensor_array
 from taskscope.core.atomic import write_atomically
 from taskscope.core.checks import number
-from taskscope.core.display import display
 from taskscope.core.errors import InputError, Notice, listing, notices, suggest
 from taskscope.core.plain import Result, plain
 from taskscope.core.verdicts import Interval, verdict
@@ -335,9 +334,6 @@ class MixturePlan(Result):
         tables = {"corpora": self.corpora.reset_index(), "runs": self.runs.reset_index()}
         tables["proposals"] = self.proposals
         return self._plain(**intervals, **{k: one.to_dict("records") for k, one in tables.items()})
-
-    def __repr__(self) -> str:
-        return display(self, "text")
 
 
 def make_plan(search: MixtureSearch, confidence: float, margin: float) -> MixturePlan:

@@ -5,7 +5,7 @@ import pandas as pd
 from taskscope.planning.mixtures.search import MixturePlan
 from taskscope.report.cells import VERDICT_TONES, Cell, Noted, Rows, Scale, verdict_badge
 from taskscope.report.charts import MUTED, Axes
-from taskscope.report.numbers import count, number, percent, span
+from taskscope.report.numbers import count, level, number, percent, span
 from taskscope.report.page import Page
 from taskscope.report.terminal import shorten, wrap
 
@@ -18,16 +18,15 @@ _MEANING = (
 def page(plan: MixturePlan) -> Page:
     """The mixture with each corpus's effect, the check on runs left out, and the next runs."""
     corpora = plan.corpora.sort_values(["share", "gain"], ascending=False, kind="stable")
-    runs, level = count(len(plan.runs), "run"), f"{plan.confidence:.0%} interval"
+    runs, interval = count(len(plan.runs), "run"), f"{level(plan.confidence)} interval"
     loss, ends = _loss(plan.loss.value), span(*plan.loss[1:], _loss)
     best = f"The best of {runs} had {_loss(plan.runs['loss'].min())}."
     lead = f"The advised mixture should reach a loss of {loss} ({ends}). {best}"
-    facts = [runs, count(len(corpora), "corpus", "corpora"), f"{level}s"]
+    facts = [runs, count(len(corpora), "corpus", "corpora"), f"{interval}s"]
     page = Page("Which mixture trains best?", lead, facts)
     page.key_figure("Expected loss", loss, ends)
     page.key_figure("Over the best run", _gain(plan.gain.value), span(*plan.gain[1:], _gain))
     page.key_figure("Rank correlation", ranked := number(plan.correlation, 2), "on runs left out")
-    page.warnings(plan.warnings)
 
     scale = Scale(1.1 * min(corpora["low"].min(), 0), 1.1 * max(corpora["high"].max(), 0), _gain)
     rows: Rows = []
@@ -35,7 +34,7 @@ def page(plan: MixturePlan) -> Page:
         share = Noted(percent(one.share), f"{number(one.passes, 2)} passes" * (one.passes > 0))
         effect = scale.whisker(one.gain, one.low, one.high, VERDICT_TONES[one.verdict])
         rows.append([shorten(one.Index, 40), share, effect, verdict_badge(one.verdict)])
-    header: list[Cell] = ["Corpus", "Share", Noted("Gain", level), "Verdict"]
+    header: list[Cell] = ["Corpus", "Share", Noted("Gain", interval), "Verdict"]
     page.section("The mixture").table(header, rows, _MEANING, cards=True, printed=True)
     page.print(
         wrap(f"{_MEANING} Runs that are left out are ranked with a correlation of {ranked}.")

@@ -40,7 +40,7 @@ class SharedModel(Model):
     _family: str
 
     def _respond(self, data: Any, options: ReadOptions) -> tuple[Array, tuple[Notice, ...]]:
-        rows = self._encoder.encode_new(data, **options)
+        rows = self._encoder.encode_new(data, options)
         return self._fitted.respond(self._matrix.matrix(rows)), rows.notices
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from taskscope.core.display import display
 from taskscope.core.errors import Notice, notices
 from taskscope.core.plain import Result
 from taskscope.data.tasks import Kind
@@ -92,9 +91,6 @@ class Audit(Result):
         tables = {"groups": self._groups, "gaps": self._gaps, "adaptation": self._adaptation}
         rows = {name: table.reset_index().to_dict("records") for name, table in tables.items()}
         return self._plain(overall=dict(self.overall), **rows, distributions=self._distributions)
-
-    def __repr__(self) -> str:
-        return display(self, "text")
 
     def _shown(self, table: pd.DataFrame) -> pd.DataFrame:
         return table.droplevel("attribute") if len(self.attributes) == 1 else table.copy()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gzip
 import os
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from scipy import sparse
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import numbers
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, explained
 
 _MOST_NODES = 10**8
 _GSET = "A Gset file has the line 'nodes edges', then 'i j weight' for each edge, counted from 1."
@@ -93,12 +92,11 @@ def read_gset(path: Path) -> sparse.csr_array:
     Repeated edges add up. Loops are dropped, since no cut holds one.
     """
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path.expanduser(), "rt", encoding="utf-8-sig", errors="replace") as file:
-            lines = [(at, line.partition("#")[0].split()) for at, line in enumerate(file, 1)]
-    except (OSError, EOFError, RuntimeError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot read {path}: {reason}. Name a Gset file.") from error
+    with (
+        explained(f"Cannot read {path}", "Name a Gset file."),
+        opener(path.expanduser(), "rt", encoding="utf-8-sig", errors="replace") as file,
+    ):
+        lines = [(at, line.partition("#")[0].split()) for at, line in enumerate(file, 1)]
     lines = [(at, cells) for at, cells in lines if cells] or [(1, [])]
     rows = []
     for place, (at, cells) in enumerate(lines):

@@ -63,7 +63,6 @@ class SGDCurve(Trace):
 
     _page = "theory.sgd"
     _derived = ("best_step", "best_error", "limit")
-    _left_out = ("simulation",)
 
     method: str
     paths: int
@@ -95,9 +94,6 @@ class SGDCurve(Trace):
                 table[f"simulated_{name}"] = np.full(len(self.step), np.nan)
                 table[f"simulated_{name}"][self.simulation.step] = values
         return table
-
-    def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"simulation": self.simulation and self.simulation.to_dict()}
 
 
 def sgd_curve(

@@ -33,7 +33,7 @@ class SGDSweep(Result):
 
     _page = "theory.sgd_sweep"
     _derived = ("final_error", "best_error", "best_step")
-    _left_out = ("values", "shape", "curves")
+    _left_out = ("values", "shape")
 
     values: dict[str, list[Any]]
     shape: tuple[int, ...]
@@ -66,7 +66,7 @@ class SGDSweep(Result):
 
     def to_dict(self) -> dict[str, Any]:
         points = [{name: _stored(value) for name, value in at.items()} for at in self.points]
-        return self._plain(points=points, curves=[one and one.to_dict() for one in self.curves])
+        return self._plain(points=points)
 
     def __repr__(self) -> str:
         return f"<SGDSweep: {len(self.curves)} curves over {', '.join(self.values)}>"

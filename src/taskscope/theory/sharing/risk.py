@@ -14,7 +14,7 @@ import numpy as np
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, count, entries, number, numbers, per_task
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, explained
 from taskscope.core.plain import Result
 from taskscope.core.search import scan
 from taskscope.theory.sharing.equivalent import (
@@ -111,13 +111,9 @@ def sharing_risk(
         raise InputError(f"head_ratio is defined for two tasks, not {tasks}. Leave it at 1.")
     given = {"rows": rows, "noise": noise, "weights": 1.0 if weights is None else weights}
     parts = [numbers(key, one, low=0) for key in given for one in entries(key, given[key], tasks)]
-    try:
+    unequal = "The arrays among rows, noise, weights, ridge and head_ratio have different lengths"
+    with explained(unequal, "Give one value for each point of the curve, or a single number."):
         grid = np.stack(np.broadcast_arrays(*parts, ridges, ratios), axis=-1)
-    except ValueError:
-        raise InputError(
-            "The arrays among rows, noise, weights, ridge and head_ratio have different lengths. "
-            "Give one value for each point of the curve, or a single number."
-        ) from None
 
     found = np.empty((*grid.shape[:-1], 4 + tasks))
     for index in np.ndindex(grid.shape[:-1]):

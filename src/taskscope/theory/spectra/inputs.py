@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, Notice, notices
+from taskscope.core.errors import InputError, Notice, explained, notices
 from taskscope.core.plain import Result
 
 _BLOCK_ROWS = 4096
@@ -191,11 +191,9 @@ def input_spectrum(X: ArrayLike, *, center: bool = False, precision: float = 1.0
 
 def as_rows(X: ArrayLike) -> Array:
     """`X` as a finite (rows, features) array. Single precision stays so, to save memory."""
-    try:
+    with explained("X must be an array of numbers", "Encode its text columns first."):
         rows = np.asarray(X)
         rows = rows if rows.dtype.kind in "biuf" else rows.astype(float)
-    except (TypeError, ValueError) as error:
-        raise InputError("X must be an array of numbers. Encode its text columns first.") from error
     if rows.ndim < 2 or rows.size == 0:
         raise InputError(f"X must have rows and features, but its shape is {rows.shape}.")
     if not np.isfinite([rows.min(), rows.max()]).all():

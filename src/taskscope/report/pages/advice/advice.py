@@ -10,7 +10,16 @@ from taskscope.advice.decision.advice import Advice
 from taskscope.advice.diagnostics.shift import Shift
 from taskscope.core.verdicts import spoken
 from taskscope.report.cells import Badge, Noted, Show, Tone, ranged, tone_of, verdict_badge
-from taskscope.report.numbers import chance_text, compact, count, gain, percent, span, weight_text
+from taskscope.report.numbers import (
+    chance_text,
+    compact,
+    count,
+    gain,
+    level,
+    percent,
+    span,
+    weight_text,
+)
 from taskscope.report.page import Page
 from taskscope.report.pages.advice import advice_sources as sources
 from taskscope.report.pages.advice import advice_words as words
@@ -59,7 +68,7 @@ def overview(advice: Advice) -> Page:
     facts = [
         f"{count(advice.rows, 'labeled row')} in the target",
         f"{count(len(advice.sources), 'source')} with {source_rows}",
-        f"{words.level(advice)} intervals",
+        f"{level(advice.confidence)} intervals",
         *(note.code for note in advice.notes if note.code == "shareable"),
     ]
     tone: Tone = "good" if advice.confirmed and advice.gain[1] > 0 else "neutral"
@@ -117,7 +126,7 @@ def _error(advice: Advice) -> list[tuple[str, str, str, Tone]]:
 
 
 def _source_lines(advice: Advice) -> list[str]:
-    rows, lines, interval = [], [], f"{words.level(advice)} interval"
+    rows, lines, interval = [], [], f"{level(advice.confidence)} interval"
     for one in words.extremes(advice.sources, _MOST_SOURCES).itertuples():
         what = one.action, weight_text(one.weight), chance_text(one.chance)
         why = gain(one.gain), words.gain_range(one.low, one.high), one.verdict
@@ -140,7 +149,7 @@ def _source_lines(advice: Advice) -> list[str]:
     against = "" if advice.confirmed else ", over a constant, on the other sources"
     legend.append(
         f"gain: with that source by itself{against}. chance: that it is over "
-        f"{100 * advice.margin:g}%."
+        f"{level(advice.margin)}."
     )
     return [table(header, rows), *map(wrap, [*lines, " ".join(legend)])]
 
@@ -180,14 +189,14 @@ def _shift(page: Page, shift: Shift) -> None:
 
 
 def _guide(page: Page, advice: Advice) -> None:
-    margin = f"{100 * advice.margin:g}%"
+    margin = level(advice.margin)
     baseline = "the target alone" if advice.confirmed else "a constant prediction"
     terms: dict[str | Badge, str] = {
         "Target, source": "The data that you want predictions for, and a related data set.",
         "Error": words.metric_meaning(advice),
         "Gain": f"How much the error falls: +20% is a fifth less than {baseline} has.",
         "Interval": "The range that the data leaves open, built to hold the truth "
-        f"{words.level(advice)} of the time. That is per source: among many sources, a few "
+        f"{level(advice.confidence)} of the time. That is per source: among many sources, a few "
         "verdicts may be chance.",
         "Chance": f"The probability that a source lowers the error by more than {margin}.",
         Badge("use"): "Pool its rows with the target's, each counted at its weight.",

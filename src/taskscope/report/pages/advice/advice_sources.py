@@ -10,7 +10,16 @@ import pandas as pd
 from taskscope.advice.decision.advice import Advice
 from taskscope.report.cells import Cell, Noted, Scale, Show, Sparkline, tone_of, verdict_badge
 from taskscope.report.charts import FAINT, INK, Axes, is_wide
-from taskscope.report.numbers import MISSING, chance_text, count, gain, percent, span, weight_text
+from taskscope.report.numbers import (
+    MISSING,
+    chance_text,
+    count,
+    gain,
+    level,
+    percent,
+    span,
+    weight_text,
+)
 from taskscope.report.page import Blocks, Page
 from taskscope.report.pages.advice import advice_words as words
 from taskscope.report.terminal import shorten, some_names
@@ -89,11 +98,10 @@ def _in_order(sources: pd.DataFrame) -> pd.DataFrame:
 
 
 def _caption(advice: Advice, clusters: Sequence[object]) -> str:
-    margin = f"{100 * advice.margin:g}%"
     caption = (
         "To pool is to train on a source's rows too. Gain is how much the error falls with that "
-        f"source by itself, with its {words.level(advice)} interval. To help is to gain over "
-        f"{margin}."
+        f"source by itself, with its {level(advice.confidence)} interval. To help is to gain over "
+        f"{level(advice.margin)}."
     )
     if not advice.confirmed:
         caption += " Gains are against a constant prediction, on the other sources."
@@ -191,9 +199,9 @@ def gains(page: Page, advice: Advice) -> None:
             "If pooled whole": whisker(one.pooled_gain, one.pooled_low, one.pooled_high),
         }
     caption = (
-        f"Dots are estimates and bars are {words.level(advice)} intervals. Right of the line means "
-        f"less error. The scale runs from {span(scale.start, scale.stop, gain)}; an arrow points "
-        "beyond it."
+        f"Dots are estimates and bars are {level(advice.confidence)} intervals. Right of the line "
+        f"means less error. The scale runs from {span(scale.start, scale.stop, gain)}; an arrow "
+        "points beyond it."
     )
     if advice.sources["pooled_gain"].isna().any():
         caption += f" A source whose labels are of another sort cannot be pooled ({MISSING})."

@@ -81,11 +81,6 @@ def direction(advice: Advice | Forecast) -> str:
     return f"{'higher' if advice.metric in HIGHER_IS_BETTER else 'lower'} is better"
 
 
-def level(advice: Advice | Forecast) -> str:
-    """The confidence level of the intervals, such as "95%"."""
-    return f"{100 * advice.confidence:g}%"
-
-
 def pooled_gain(advice: Advice) -> float:
     """The gain of all tables stacked over the target alone."""
     alone, pooled = advice.scores.loc[["alone", "pooled"], "value"]

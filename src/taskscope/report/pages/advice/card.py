@@ -11,7 +11,7 @@ from taskscope.advice.decision.advice import Advice
 from taskscope.advice.evaluating import Evaluation
 from taskscope.report.cells import Rows, Scale, Show, ranged
 from taskscope.report.charts import BAND, GUIDE, Axes, Figure
-from taskscope.report.numbers import compact, count, gain, number, percent, span
+from taskscope.report.numbers import compact, count, gain, level, number, percent, span
 from taskscope.report.page import Page
 from taskscope.report.pages.advice import advice_words as words
 from taskscope.report.terminal import shorten
@@ -29,7 +29,8 @@ _RISK_COLORS = {"low": "#2463a6", "middle": "#b07a0c", "high": "#c2372e", "all":
 
 def write(page: Page, advice: Advice, card: ModelCard) -> None:
     """The model card, and what the model relies on."""
-    caption = f"On unseen rows, with {words.level(advice)} intervals. A trivial model is constant."
+    caption = f"On unseen rows, with {level(advice.confidence)} intervals."
+    caption += " A trivial model is constant."
     if not advice.confirmed:
         caption += " Sources stood in for the target."
     if "mae" in card.metrics.index and advice.kind == "ordinal":

@@ -21,7 +21,6 @@ def page(result: Evaluation) -> Page:
     """The verdict, the card's metrics and checks, and the shifted columns."""
     facts = [f"predicting {result.label}", f"metric {result.metric}"]
     page = Page(f"The model on {count(result.rows, 'new row')}", _lead(result), facts)
-    page.warnings(result.warnings)
     caption = "Beneath each value is its interval. The trivial model is the new rows' own mean."
     card.metrics(page.section("Scores"), result.card, caption)
     card.checks(page, result, result.card)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from taskscope.planning.exploration.exploring import Plan
 from taskscope.report.charts import INK, PALETTE, Axes
-from taskscope.report.numbers import count, number, percent, span
+from taskscope.report.numbers import count, level, number, percent, span
 from taskscope.report.page import Page
 from taskscope.report.terminal import shorten, wrap
 
@@ -26,7 +26,6 @@ def page(plan: Plan) -> Page:
     """The routes and their stops, and the estimates once there are two readings or more."""
     facts = [count(len(plan.uncertainty), "site"), count(len(plan.readings), "reading") + " made"]
     page = Page("Where to measure", _lead(plan), facts)
-    page.warnings(plan.warnings)
     page.section("Routes").chart(_ROUTES, _draw_routes, plan, height=5.4, phone=True)
     parts = zip(plan.routes, plan.costs, plan.budgets, strict=True)
     rows = [
@@ -69,7 +68,7 @@ def _answers(page: Page, plan: Plan) -> None:
     def row(name: str, value: float, low: float, high: float) -> list[str]:
         return [name, number(value), span(low, high)]
 
-    interval, found = f"{percent(plan.confidence)} interval", plan.estimate()
+    interval, found = f"{level(plan.confidence)} interval", plan.estimate()
     if isinstance(found, dict):
         page.table(["Class", "Sites", interval], [row(k, *found[k]) for k in found], printed=True)
     else:

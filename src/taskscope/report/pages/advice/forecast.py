@@ -6,7 +6,7 @@ from typing import Any
 from taskscope.advice.forecast import Forecast
 from taskscope.report.cells import Noted, Rows, Show, ranged
 from taskscope.report.charts import MUTED, PALETTE, Axes
-from taskscope.report.numbers import gain, number
+from taskscope.report.numbers import gain, level, number
 from taskscope.report.page import Page, as_text
 from taskscope.report.pages.advice import advice_words as words
 from taskscope.report.terminal import notices, wrap
@@ -31,7 +31,7 @@ def write(page: Page, forecast: Forecast, scale: float = 1) -> None:
     for row in later:
         cells = _cell(row, "alone"), _cell(row, "advised"), _cell(row, "advised_change", gain)
         rows.append([Noted(f"{row.rows:,}", f"{row.Index} times as many"), *cells])
-    caption = f"Forecasts, with {words.level(forecast)} intervals. {_TODAY}"
+    caption = f"Forecasts, with {level(forecast.confidence)} intervals. {_TODAY}"
     header = ["Target labels", "Target alone", "As advised", "Gain over today, as advised"]
     page.table(header, rows, caption, cards=True)
     page.notes(forecast.caveats)
@@ -41,7 +41,7 @@ def summary(forecast: Forecast, scale: float = 1) -> str:
     """The advised model's error with more target labels, and the caveats, as text."""
     shown = _scaled(forecast, scale).target.loc[_SHOWN].itertuples()
     rows: Rows = [[f"{row.Index}x", f"{row.rows:,}", _cell(row, "advised")] for row in shown]
-    score = Noted(forecast.metric, f"{words.level(forecast)} interval")
+    score = Noted(forecast.metric, f"{level(forecast.confidence)} interval")
     lines = [wrap(f"Forecast: {_finding(forecast)}"), as_text(["labels", "rows", score], rows)]
     return "\n".join([*lines, *notices(forecast.caveats, kind="caveat")])
 

@@ -24,7 +24,6 @@ def page(choice: Choice) -> Page:
     caption *= shown.shape != features.shape
     facts = [count(choice.labeled, "label") + " so far"]
     page = Page("Which rows to label next", f"{_chosen(choice)} {_gain(choice)}", facts)
-    page.warnings(choice.warnings)
     page.section("The rows, best first").table(
         ["Position, from 0", "Chosen", *shown], rows, caption
     )

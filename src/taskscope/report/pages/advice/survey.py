@@ -10,7 +10,7 @@ from taskscope.advice.survey.result import Survey
 from taskscope.core.errors import first_few
 from taskscope.report.cells import Noted, Rows, Scale
 from taskscope.report.charts import GUIDE, INK, MUTED, PALETTE, RULE, Axes, Figure
-from taskscope.report.numbers import chance_text, count, gain, number, percent, span
+from taskscope.report.numbers import chance_text, count, gain, level, number, percent, span
 from taskscope.report.page import Page, as_text
 from taskscope.report.pages.advice.advice_words import named, score_scale
 from taskscope.report.terminal import shorten, wrap
@@ -69,7 +69,7 @@ def page(result: Survey) -> Page:
     place.chart(_TREE, draw_tree, result, height=1 + (line * size or 6))
 
     page.section("The best single source").text(
-        f"Each interval has {percent(result.confidence)} confidence on its own. The best of many "
+        f"Each interval has {level(result.confidence)} confidence on its own. The best of many "
         "sources looks better than it is, so run taskscope advise on the target that matters."
     )
     place = page.folded(f"All {size:,} tasks") if size > _MOST_UNFOLDED else page
@@ -209,10 +209,8 @@ def draw_forest(figure: Figure, result: Survey) -> None:
             ends += [reference, *np.nan_to_num([pooled.low, pooled.high], nan=reference)]
             new = np.array([pooled.new_low, pooled.new_high])
             shown = new.clip(min(ends) - np.ptp(ends), max(ends) + np.ptp(ends))
-            for end, arrow in zip(
-                shown[shown != new], np.array([*"<>"])[shown != new], strict=True
-            ):
-                axes.plot(end, below[1], arrow, color=INK, markersize=5)
+            for side in np.flatnonzero(shown != new):
+                axes.plot(shown[side], below[1], "<>"[side], color=INK, markersize=5)
             ends += [*np.nan_to_num(shown, nan=reference)]
             axes.set_xlim(min(ends) - 0.1 * np.ptp(ends), max(ends) + 0.1 * np.ptp(ends))
             axes.hlines(below[1], shown[0], shown[1], color=INK, linewidth=1.5)
@@ -266,10 +264,9 @@ def draw_tree(axes: Axes, result: Survey) -> None:
         axes.plot([heights[a], height, height, heights[b]], across, color=colors[-1], linewidth=1)
         places.append((places[a] + places[b]) / 2)
         heights.append(height)
-    axes.set(xlabel="Distance", yticks=[], ylim=(len(order) - 0.5, -0.5), xlim=(0, None))
-    if len(order) <= MOST_LEAVES:
-        names = [shorten(name, 28) for name in result.gains.index[order]]
-        axes.set_yticks(range(len(order)), names, size=9 if len(order) <= MOST_LABELLED else 7)
+    ticks, names, size = _ticks(result.gains.index[order])
+    axes.set_yticks(ticks, names, size=size)
+    axes.set(xlabel="Distance", ylim=(len(order) - 0.5, -0.5), xlim=(0, None))
     axes.grid(False, axis="y")
 
 

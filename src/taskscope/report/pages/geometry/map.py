@@ -53,7 +53,6 @@ def page(result: ModelMap) -> Page:
         count(result.classes, "class"),
     ]
     page, height = Page("Map of models", _lead(result), facts), 3.7 + 0.22 * min(len(names) // 4, 6)
-    page.warnings(result.warnings)
     page.section("Map")
     try:
         caption = "Drag to turn the map; click a name to hide its run. Each axis has its own scale."

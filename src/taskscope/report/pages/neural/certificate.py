@@ -23,7 +23,6 @@ def page(result: Certificate) -> Page:
     stages = [(name.lower(), shown) for name, _, shown in _stages(result)]
     page.print(terminal.table(["", "error"], stages, widest=48))
     page.text(f"{result.recommendation} {result.scope}".strip(), printed=True)
-    page.section("Warnings").warnings(result.warnings)
     page.section("What it rests on").bullets(result.assumptions)
     page.print("It assumes:", *(terminal.wrap(one, prefix="- ") for one in result.assumptions))
 

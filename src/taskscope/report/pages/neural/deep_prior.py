@@ -19,7 +19,6 @@ def page(result: DeepPrior) -> Page:
     most = min(math.log(settings["particles"]), settings["order"] * math.log(len(result.classes)))
     page.key_figure("Information", number(result.information), f"nats, of at most {number(most)}")
     page.key_figure("Confident", percent(result.confident), f"above {settings['threshold']:g}")
-    page.warnings(result.warnings)
     if scores:
         rows = [(f"Particle {k}", share(one)) for k, one in enumerate(scores.particles, 1)]
         page.section("Particles").table(["Network", "Validation accuracy"], rows)

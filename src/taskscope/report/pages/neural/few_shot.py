@@ -22,7 +22,6 @@ def page(result: FewShot) -> Page:
         )
     facts = [count(len(result.classes), "class"), count(int(result.shots.sum()), "support row")]
     page = Page("Few-shot classifier", lead, facts, "caution" if result.warnings else "neutral")
-    page.warnings(result.warnings)
     header = ["Class", "Support rows"]
     columns = [map(str, result.classes), map("{:,}".format, result.shots)]
     if result.shares is not None and result.initial_shares is not None:

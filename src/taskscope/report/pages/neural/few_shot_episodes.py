@@ -28,7 +28,6 @@ def page(result: Episodes) -> Page:
     facts.append(count(settings["queries"], "query", "queries") + " per class")
     facts.append("equal classes" if settings["concentration"] is None else "uneven classes")
     page = Page("Few-shot episodes", _lead(result), facts)
-    page.warnings(result.warnings)
 
     reach = 1.1 * max(scores[["difference_low", "difference_high"]].abs().max().max(), 0.01)
     scale = Scale(-reach, reach, lambda difference: f"{100 * difference:+.1f}")

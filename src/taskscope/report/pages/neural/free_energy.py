@@ -34,7 +34,6 @@ def page(result: FreeEnergySurface) -> Page:
 
     facts = [count(result.rate.size, "model"), count(result.settings["rows"], "training row")]
     page = Page("Free energy of a representation", _lead(result), facts)
-    page.section("Warnings").warnings(result.warnings)
     page.section("The surface")
     for term, label, caption in (
         (result.distortion, "Distortion", "What rate buys in reconstruction."),

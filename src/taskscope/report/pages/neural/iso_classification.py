@@ -21,7 +21,6 @@ def page(result: IsoClassification) -> Page:
         lead = f"The {steering} loss was not held {goal} at {missed} of {stages} stages."
     facts = [count(stages, "stage"), count(int(result.updates.sum()), "update")]
     page = Page("Iso-classification", lead, facts, "good" if result.held else "caution")
-    page.section("Warnings").warnings(result.warnings)
 
     caption = "The loss on the way, and the band in which it counts as held."
     page.section("The path").half().chart(caption, _draw_loss, result)

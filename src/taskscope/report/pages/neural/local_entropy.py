@@ -19,7 +19,6 @@ def page(result: LocalEntropyFit) -> Page:
         count, (replicas, result.steps, result.gradients), ("replica", "outer step", "gradient")
     )
     page = Page("Training by " + ("Entropy-SGD" if replicas == 1 else "Parle"), lead, facts)
-    page.section("Warnings").warnings(result.warnings)
     page.section("Training")
     losses = {"Training, inner iterates": result.train_loss, "Validation": result.validation_loss}
     shown = [

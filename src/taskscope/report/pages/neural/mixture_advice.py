@@ -6,7 +6,7 @@ from taskscope.core.verdicts import spoken
 from taskscope.neural.mixtures.result import MixtureAdvice
 from taskscope.report.cells import Noted, Rows, Tone, ranged, tone_of, verdict_badge
 from taskscope.report.charts import FAINT, INK, PALETTE, Axes
-from taskscope.report.numbers import MISSING, chance_text, count, gain, number, percent, span
+from taskscope.report.numbers import MISSING, chance_text, count, gain, level, number, percent, span
 from taskscope.report.page import Page, as_text
 from taskscope.report.pages.advice import advice_words as words
 from taskscope.report.pages.advice import card
@@ -39,9 +39,9 @@ def overview(advice: MixtureAdvice) -> Page:
     """The recommendation, the mixture, the three losses and the warnings."""
     value, low, high = advice.gain
     held_out = f"{words.metric_name(advice)} on {count(advice.held_out_rows, 'held-out row')}"
-    level = f"{words.level(advice)} interval"
+    interval = f"{level(advice.confidence)} interval"
     title = f"Which mixture trains best for {shorten(spoken(advice.target), 60)}?"
-    facts = [f"{count(len(advice.runs), 'run')} and the final one", held_out, f"{level}s"]
+    facts = [f"{count(len(advice.runs), 'run')} and the final one", held_out, f"{interval}s"]
     tone: Tone = "good" if advice.uses_sources and low > 0 else "neutral"
     page = Page(title, advice.recommendation, facts, tone)
     if len(advice.sources):
@@ -67,13 +67,13 @@ def overview(advice: MixtureAdvice) -> Page:
 
     meaning = (
         "A source's gain is the fall in loss at the best share that it had by itself, and its "
-        f"chance is that of a gain over {100 * advice.margin:g}%."
+        f"chance is that of a gain over {level(advice.margin)}."
     )
     header = ["Task", "Share of the rows", "What to do", "Chance", "Gain", "Verdict"]
     page.section("The mixture").table(header, rows(len(advice.sources)), meaning, cards=True)
     page.section("Check before you rely on this").warnings(advice.warnings)
 
-    brief = Noted("task", "size"), "share", "action", "chance", Noted("gain", level), "verdict"
+    brief = Noted("task", "size"), "share", "action", "chance", Noted("gain", interval), "verdict"
     hidden = len(advice.sources) - _MOST_SOURCES
     more = f"... and {hidden:,} more in the report." * (hidden > 0)
     page.print(as_text(brief, rows(_MOST_SOURCES)), more)

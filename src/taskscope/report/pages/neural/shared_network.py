@@ -24,7 +24,6 @@ def page(result: SharedNetwork) -> Page:
     facts += [f"{result.align} alignment"] * bool(result.align)
     facts += ["incremental schedule"] * bool(result.incremental)
     page = Page(f"A shared trunk for “{shorten(next(iter(result.weights)), 60)}”", lead, facts)
-    page.warnings(result.warnings)
 
     rows, total = [], sum(weight * result.rows[name] for name, weight in result.weights.items())
     for name, weight in result.weights.items():

@@ -26,7 +26,6 @@ def page(result: Spectrum) -> Page:
     facts = [count(result.rows, "row"), count(result.dimension, "direction")]
     page = Page(f"Spectrum of the {_NAMES[result.matrix]}", finding(result), facts)
     write(page, result)
-    page.section("Warnings").warnings(result.warnings)
     return page
 
 

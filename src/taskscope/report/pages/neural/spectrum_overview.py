@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING
 
 from taskscope.core.errors import Notice
-from taskscope.core.plain import plain
+from taskscope.core.plain import Result
 from taskscope.report.page import Page
 from taskscope.report.pages.theory import redundancy, spectrum_inputs
 from taskscope.report.terminal import wrap
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Overview:
-    _page: ClassVar[str] = "neural.spectrum_overview"
+class Overview(Result):
+    _page = "neural.spectrum_overview"
 
     data: str
     model: str | None  # None for the default perceptron
@@ -28,22 +28,11 @@ class Overview:
     network: Spectrum | None
     warnings: tuple[Notice, ...]
 
-    def to_dict(self) -> dict[str, Any]:
-        parts = {"inputs": self.inputs, "redundancy": self.redundancy, "network": self.network}
-        return {
-            "format": 1,
-            "data": self.data,
-            "model": self.model,
-            **{name: part and part.to_dict() for name, part in parts.items()},
-            "warnings": plain(self.warnings),
-        }
-
 
 def page(result: Overview) -> Page:
     """A section on the inputs, and one each on redundancy and curvature if they were measured."""
     lead, facts = spectrum_inputs.finding(result.inputs), spectrum_inputs.facts(result.inputs)
     page = Page(f"Directions that matter in {result.data}", lead, facts)
-    page.section("Warnings").warnings(result.warnings)
     spectrum_inputs.write(page.section("Inputs"), result.inputs)
     if probes := result.redundancy:
         page.section("Redundancy").text(finding := redundancy.finding(probes))

@@ -15,7 +15,6 @@ def page(result: TransferDistance) -> Page:
         f"{percent(result.fine_tuning_accuracy)}."
     )
     page = Page("Transfer distance", lead, [count(len(result.coupled.values), "repeat")])
-    page.warnings(result.warnings)
     lengths = {
         "Coupled": result.coupled,
         "Coupled, to a fresh sample of the source": result.baseline,

@@ -20,7 +20,6 @@ def page(result: Tuned) -> Page:
     if not result.is_adapted:
         lead = "No candidate is clearly better than the network as it was."
     page = Page("Should the network be adapted to these rows?", lead)
-    page.section("Check before you rely on this").warnings(result.warnings)
     rows: Rows = []
     for name, loss in result.losses.items():
         choice = Badge("chosen", "good") if name == result.chosen else ""

@@ -34,7 +34,6 @@ def page(result: ZooEvaluation) -> Page:
         error = result.errors[measure]
         note = "" if math.isnan(error) else f"points, standard error {100 * error:.1f}"
         page.key_figure(label, _points(getattr(result, measure)), note, _tone(result, measure))
-    page.warnings(result.warnings)
     if len(result.history) > 1:
         caption = "A line for each task. It moves only when a new member revisits the task."
         page.section("As tasks arrived").chart(caption, _draw_history, result)

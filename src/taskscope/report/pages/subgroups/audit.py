@@ -9,7 +9,7 @@ import pandas as pd
 
 from taskscope.report.cells import VERDICT_TONES, Badge, Noted, Rows, Scale, Show, Tone, ranged
 from taskscope.report.charts import GUIDE, MUTED, PALETTE, Figure
-from taskscope.report.numbers import MISSING, count, gain, number, percent, span
+from taskscope.report.numbers import MISSING, count, gain, level, number, span
 from taskscope.report.page import Blocks, Page, as_text
 from taskscope.report.terminal import shorten
 from taskscope.report.terminal import table as text_table
@@ -99,7 +99,7 @@ def _facts(audit: Audit) -> list[str]:
         facts.append(f"“{shorten(audit.classes[1], 30)}” predicted from {audit.threshold:g} on")
     if audit.model:
         facts.append(f"cross-validated scores of {audit.model}")
-    return [*facts, f"{percent(audit.confidence)} intervals"]
+    return [*facts, f"{level(audit.confidence)} intervals"]
 
 
 def _adaptation(page: Page, audit: Audit) -> str:
@@ -123,7 +123,7 @@ def _adaptation(page: Page, audit: Audit) -> str:
     )
     header = ["Weak group", "Worse in", f"{error}, adapted", "Gain from adapting", "Adapting"]
     page.section("Would adapting help?").table(header, rows, caption, cards=True)
-    header = ["adapting to", "gain", f"{percent(audit.confidence)} interval", "verdict"]
+    header = ["adapting to", "gain", f"{level(audit.confidence)} interval", "verdict"]
     return text_table(header, lines, widest=44)
 
 
@@ -221,7 +221,7 @@ def _further(place: Blocks, audit: Audit, groups: pd.DataFrame, main: Sequence[s
 def _guide(page: Page, audit: Audit) -> None:
     verdicts = {
         "gap": "The groups differ by more than chance; for a single group, the model does worse "
-        f"there than in the others. Were all groups alike, at most {percent(1 - audit.confidence)} "
+        f"there than in the others. Were all groups alike, at most {level(1 - audit.confidence)} "
         "of audits would show any gap (Holm's correction).",
         "within_margin": f"The whole interval lies within the margin of {audit.margin:.3g}.",
         "too_little_data": "Neither was shown. This is no evidence that the groups fare alike.",

@@ -21,7 +21,6 @@ def page(found: IsingSolution) -> Page:
     lead = f"After {calls}, the lowest energy is {found.energy:,.10g}{cut}."
     facts = [count(len(found.state), "spin"), count(found.replicas, "replica")]
     page = Page("An Ising problem, block by block", lead, facts)
-    page.warnings(found.warnings)
     page.section("Progress").chart("The lowest energy seen so far.", _draw, found)
     page.text(_METHOD, quiet=True)
     return page

@@ -35,7 +35,6 @@ def page(prior: ReferencePrior) -> Page:
     page.key_figure("Certified gap", gap, "nats", "good" if prior.converged else "caution")
     for name, value in prior.others.items():
         page.key_figure(f"{name.capitalize()} prior", f"{value:.4f}", "nats")
-    page.warnings(prior.warnings)
 
     caption = "The atoms and their masses." if coin else "The models with most mass."
     draw = _draw_atoms if coin else _draw_masses

@@ -38,7 +38,6 @@ def page(curve: SGDCurve | SGDSimulation) -> Page:
     levels = [(name, number(value, 4), note) for name, value, note in known if value is not None]
     for level in levels[:2]:
         page.key_figure(*level)
-    page.warnings(curve.warnings)
     page.section("Test error").chart(f"The target's test error at each step. {BARS}", _draw, curve)
     _measures(
         page, {"theory": curve} | ({"simulation": runs} if (runs := curve.simulation) else {})

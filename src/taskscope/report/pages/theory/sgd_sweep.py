@@ -55,7 +55,6 @@ def page(sweep: SGDSweep) -> Page:
     (page.folded("Show") if more else page).table(header, rows, caption)
     rest = f"and {more:,} more; --out writes them all." if more else ""
     page.print(as_text(header, rows[:_MOST_LINES]), rest)
-    page.section("Warnings").warnings(sweep.warnings)
     varied = [name.removeprefix("source_") for name in names]
     varied += ["task_weights"] * bool({"weight", "pretrain_steps"} & set(varied))
     method(page, solved[0][1], varied)

@@ -25,7 +25,6 @@ def page(found: SGDTransfer) -> Page:
     page = Page("Transfer under SGD", _lead(found), facts(found.alone.settings))
     caption = "Each recipe at its best time to stop, with standard errors. Positive gains are good."
     page.table(["recipe", "stop at step", "test error", "gain"], rows, caption, printed=True)
-    page.warnings(found.warnings)
     caption = "The best recipe of each kind. Triangles mark the best time to stop."
     page.section("The target's error over time").chart(caption, _draw_curves, found, recipes)
     caption = "The target's test error at every weight and length that was tried."

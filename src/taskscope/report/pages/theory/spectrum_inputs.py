@@ -13,7 +13,6 @@ _DRAWN = 400
 
 def page(result: InputSpectrum) -> Page:
     write(page := Page("Spectrum of the inputs", finding(result), facts(result)), result)
-    page.section("Warnings").warnings(result.warnings)
     return page
 
 
