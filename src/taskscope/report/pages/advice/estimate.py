@@ -10,7 +10,7 @@ import pandas as pd
 from taskscope.advice.estimate.result import Estimate
 from taskscope.report.cells import Noted, Rows, Scale, Tone, ranged
 from taskscope.report.charts import BAND, GUIDE, Axes
-from taskscope.report.numbers import MISSING, count, number, percent, span
+from taskscope.report.numbers import MISSING, count, level, number, percent, span
 from taskscope.report.page import Page, as_text
 from taskscope.report.terminal import shorten
 
@@ -42,9 +42,9 @@ def overview(result: Estimate) -> Page:
     facts = [f"{_rows(result.rows)} rows in the target"] * (result.rows > 0)
     facts += [count(len(result.sources), "source"), *_adjusted(result)]
     page = Page(f"The {_subject(result)}", _lead(result), facts)
-    level = f"{percent(result.confidence)} interval"
+    interval = f"{level(result.confidence)} interval"
     for name, (value, low, high) in _results(result):
-        page.key_figure(name, number(value), f"{level} {span(low, high)}")
+        page.key_figure(name, number(value), f"{interval} {span(low, high)}")
     if len(result.sources):
         unit = "in target rows" if math.isfinite(result.worth) else 'needs the column "rows"'
         page.key_figure("The sources' worth", _rows(result.worth), unit)
@@ -58,7 +58,9 @@ def overview(result: Estimate) -> Page:
             [name, _rows(size, ""), ranged(*found), *_signed(*more)]
             for name, size, found, _, *more in entries
         ]
-        page.print(as_text([title, "rows", Noted("value", level), "influence", "conflict"], rows))
+        page.print(
+            as_text([title, "rows", Noted("value", interval), "influence", "conflict"], rows)
+        )
     return page
 
 
@@ -114,7 +116,7 @@ def _lead(result: Estimate) -> str:
 
 def _cost(result: Estimate) -> str:
     text = (
-        f"Under the worst conflict with the sources, this {percent(result.confidence)} interval "
+        f"Under the worst conflict with the sources, this {level(result.confidence)} interval "
         f"would hold the truth in {percent(result.worst_coverage)} of studies."
     )
     if result.effect is None:
@@ -181,7 +183,7 @@ def _forest(page: Page, result: Estimate, entries: list[_Entry], is_effect: bool
         f"The line marks {'no effect' if is_effect else 'the first value'}. Influence is how far a "
         "source moves the result. Conflict is its distance from the target, in standard errors."
     )
-    header = ["Study", "Value", f"{percent(result.confidence)} interval", "Influence", "Conflict"]
+    header = ["Study", "Value", f"{level(result.confidence)} interval", "Influence", "Conflict"]
     page.table(header, rows, caption, cards=True)
 
 
