@@ -43,3 +43,22 @@ def test_a_total_of_items_and_a_class_cut_from_it_draw_the_warning(labels):
     (leak,) = [w.message for w in ts.advise(table, label="y").warnings if w.code == "label_leak"]
     assert "'item5'" in leak
     assert "mass" not in leak
+
+
+@pytest.mark.parametrize("form", ["followed", "rate", "status", "ended"])
+def test_a_second_form_of_the_outcome_is_a_leak(form):
+    rng = np.random.default_rng(0)
+    start, followed, cause = rng.uniform(60, 90, 80), rng.exponential(5, 80), rng.choice(3, 80)
+    table = pd.DataFrame({"x": rng.normal(size=80), "y": start + followed})
+    keywords = {"event": "cause", "event_value": 1, "competing": 2, "entry": "start"}
+    if form == "rate":
+        table, keywords = table.assign(y=rng.poisson(followed)), {"exposure": "years"}
+        table, copy = table.assign(years=followed), (table["y"] / followed).round(2)
+    else:
+        words = np.array(["well", "relapse", "death"])
+        table = table.assign(cause=cause, start=start)
+        copy = {"followed": followed, "status": words[cause], "ended": cause > 0}[form]
+
+    for rows, expected in [(table, 0), (table.assign(copy=copy), 1)]:
+        warnings = ts.advise(rows, label="y", **keywords).warnings
+        assert sum(one.code == "label_leak" for one in warnings) == expected

@@ -124,14 +124,24 @@ def label_leaks(target: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -
     """Columns of the target that give its label away."""
     step = len(target.labels) // _MOST_ROWS_CHECKED + 1
     X, labels = rows.dense[::step], target.labels[::step]
-    found = []
+    # Files often hold the outcome in a second form: the time followed, a rate, or another status.
+    found, forms = [], [target.labels]
+    if target.entries is not None:
+        forms.append(target.labels - target.entries)
+    if target.exposure is not None:
+        forms.append(target.labels / target.exposure)
+    if target.events is not None:
+        forms.append(1 * target.events)
+    if target.competing is not None:
+        forms += [forms[-1] + 2 * target.competing, forms[-1] + target.competing]
     for name, places in _by_name(columns).items():
         numeric = columns[places[0]].role == "number"
         values = (
             X[:, places[0]] if numeric else np.nan_to_num(X[:, places]) @ (1 + np.array(places))
         )
         known = ~np.isnan(values)
-        if known.sum() >= 10 and _copies(values[known], labels[known], numeric):
+        copied = (_copies(values[known], form[::step][known], numeric) for form in forms)
+        if known.sum() >= 10 and any(copied):
             message = (
                 f"The column {name!r} all but copies the label. If it is not known when you "
                 f"predict, every score here is too good: leave it out with ignore={name!r}."

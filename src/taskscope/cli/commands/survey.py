@@ -57,6 +57,6 @@ def survey(
     if folder:
         result.save(folder, shareable=shareable, min_rows=min_rows)
     saved = folder / "survey.json" if folder and shareable else None
-    emit(result, None if folder else out, json, saved=saved)
+    emit(result, None if folder else out, json, notes=result.notes, saved=saved)
     if folder:
         tell(f"Wrote {folder}")

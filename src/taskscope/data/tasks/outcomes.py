@@ -20,7 +20,7 @@ from taskscope.data.tasks.taskset import Kind
 _RANGES = {
     "count": "counts are whole numbers from 0 up. Correct it, or for costs use kind='positive'",
     "positive": "kind='positive' takes amounts from 0 up. Correct it, or use kind='regression'",
-    "share": "a share is from 0 to 1, and successes go with trials=. Correct it",
+    "share": "a share is from 0 to 1. Divide percentages by 100, and give successes with trials=",
     "survival": "a time to an event is not negative. Correct it, or name it with missing=",
 }
 
