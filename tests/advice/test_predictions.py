@@ -165,3 +165,45 @@ def test_intervals_cover_in_a_noisy_group_and_in_a_quiet_one():
     model, new = ts.advise(clinic(300), [clinic(600)], label="y").model, clinic(4000)
     inside = new["y"].between(*model.predict_interval(new, confidence=0.9).T)
     assert inside.groupby(new["device"]).mean().between(0.85, 0.97).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*far outside")
+def test_a_slope_on_a_skewed_column_is_not_followed_far_past_its_values(tmp_path):
+    rng = np.random.default_rng(1)
+    income = rng.lognormal(0, 1.2, 40)  # up to 13
+    advice = ts.advise(
+        pd.DataFrame({"income": income, "y": rng.normal(50 + income)}), [], label="y"
+    )
+    new = pd.DataFrame({"income": [5, 20, 60, 150]})
+    usual, large, far, further = ts.load_model(advice.save(tmp_path)).predict(new)
+    assert [usual, large] == pytest.approx([55, 70], abs=3)
+    assert large < far == pytest.approx(further, abs=3)
+    assert further == advice.model.predict(new)[-1]
+
+
+def test_sites_whose_classes_differ_in_frequency_are_not_taken_for_recoded():
+    def site(seed, levels):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(300, 3))
+        y = (X[:, :1] * [1, 0, -1] + X / 3 + levels + rng.gumbel(size=X.shape)).argmax(axis=1)
+        return pd.DataFrame(X).add_prefix("x").assign(y=y)
+
+    sources = [site(k, np.roll([4, 4, -4], k)) for k in range(6)]
+    advice = ts.advise(site(9, 0)[:60], sources, label="y")
+    assert "reversed" not in codes(advice)
+    assert set(advice.sources["action"]) == {"use"}
+
+
+def test_a_weak_rule_for_censored_times_is_borrowed():
+    def patients(rows, seed):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(rows, 4))
+        times, ends = rng.weibull(0.7, rows) / np.exp(0.2 * X[:, 0]), rng.exponential(3, rows)
+        return pd.DataFrame(X).add_prefix("x").assign(y=np.minimum(times, ends), died=times < ends)
+
+    sources = [patients(400, seed) for seed in (1, 2, 3)]
+    model, new = (
+        ts.advise(patients(40, 0), sources, label="y", event="died").model,
+        patients(500, 9),
+    )
+    assert np.corrcoef(model.predict_incidence(new, [1])[:, 0], new["x0"])[0, 1] > 0.8

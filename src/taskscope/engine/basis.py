@@ -25,6 +25,7 @@ RANK = 300  # of a subspace
 MIN_ROWS = 3  # behind a center, unless more are asked for
 _UNSEEN = 0.15  # of the variance of the mean of a center's rows
 _WIDE = 200
+_REACH = 3  # times the largest value seen: a slope on a skewed column seldom holds further out
 _ROWS_AT_ONCE = 2048
 _ROWS_IN_DOUBLE = 20_000  # more are held in single precision
 
@@ -46,7 +47,8 @@ def kernel_columns(rows: Rows) -> Columns:
         parts.append(scipy.sparse.csr_array(ones, shape=(len(rows), count)))
         ties.append(np.full(count, first + 1 + len(layout.skewed) + k))
     linear = beside(*parts) if len(parts) > 1 else parts[0]
-    return Columns(linear, rows.view(_points(layout)), np.concatenate(ties), own)
+    skewed = range(parts[0].shape[1], parts[0].shape[1] + len(layout.skewed))
+    return Columns(linear, rows.view(_points(layout)), np.concatenate(ties), own, skewed)
 
 
 def _linear(layout: Layout) -> View:
@@ -66,6 +68,7 @@ class Basis:
     mixing: Array | None
     centers: Array  # times the kernel's scales
     whitening: Array  # L^-T
+    limit: int | None = None  # on the skewed columns; a power of 2, which tells no row's value
 
     @staticmethod
     def of(
@@ -95,7 +98,8 @@ class Basis:
         tolerance = float(np.clip(_UNSEEN / (signal + 1e-300), least, most))
         root, kept = pivoted_root(matern(found, found), tolerance)
         whitening = lapack.dtrtri(root[:, kept])[0] if len(kept) else root[:, kept]
-        return Basis(kernel, span, mixing, found[kept], whitening)
+        limit = 2 ** round(np.log2(_REACH * max(columns.largest, 1))) if columns.skewed else None
+        return Basis(kernel, span, mixing, found[kept], whitening, limit)
 
     @property
     def parts(self) -> Array:
@@ -110,7 +114,8 @@ class Basis:
         cut = len(parts) - len(self.centers)
         centers, whitening = self.centers.astype(found.dtype), self.whitening.astype(found.dtype)
         for some in slices(n, _ROWS_AT_ONCE):
-            X = (columns.linear[some] if n > _ROWS_AT_ONCE else columns.linear) * self.kernel.slopes
+            X = (columns[some] if n > _ROWS_AT_ONCE else columns).limited(self.limit)
+            X = X * self.kernel.slopes
             if self.span is not None:
                 X = dense(X @ self.span.T) @ self.mixing
             found[some, 1:cut] = dense(X)
@@ -131,7 +136,7 @@ class Basis:
         standard[layout.skewed] = skewed
         terms: tuple[Term, ...] = (
             Linear(main, _linear(layout)),
-            Linear(standard, "standard"),
+            Linear(standard, "standard", self.limit),
             *(Levels(table, place) for place, table in enumerate(levels)),
             Smooth(
                 self.whitening @ theta[cut:],

@@ -27,6 +27,7 @@ class Columns:
     points: Array  # (rows, columns)
     linear_ties: Array  # a code from 0 for each linear column
     point_ties: Array
+    skewed: range = range(0)  # the linear columns that have a long tail
 
     @staticmethod
     def plain(X: Array) -> Columns:
@@ -37,7 +38,23 @@ class Columns:
         return len(self.points)
 
     def __getitem__(self, index: Array | slice) -> Columns:
-        return Columns(self.linear[index], self.points[index], self.linear_ties, self.point_ties)
+        return replace(self, linear=self.linear[index], points=self.points[index])
+
+    @property
+    def largest(self) -> float:
+        """The size of the largest value in a skewed column."""
+        tails = dense(self.linear[:, self.skewed.start : self.skewed.stop])
+        return float(np.abs(tails).max(initial=0))
+
+    def limited(self, limit: float | None) -> Matrix:
+        """`linear`, with no value of a skewed column beyond the limit."""
+        if limit is None or self.largest <= limit:
+            return self.linear
+        X, limits = self.linear.copy(), np.full(self.linear.shape[1], np.inf)
+        limits[self.skewed] = limit
+        values, limits = (X, limits) if isinstance(X, np.ndarray) else (X.data, limits[X.indices])
+        values.clip(-limits, limits, out=values)
+        return X
 
 
 @dataclass(frozen=True, eq=False)

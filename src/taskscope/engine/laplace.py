@@ -23,6 +23,7 @@ from scipy.linalg import lapack
 from taskscope.core.arrays import Array, slices
 from taskscope.engine.basis import pivoted_root
 from taskscope.engine.likelihoods import Likelihood
+from taskscope.engine.likelihoods.base import Sequential
 from taskscope.engine.sample import Sample
 
 _HALVINGS = 12
@@ -92,16 +93,21 @@ class Observed:
         odds = 1 if likelihood.link == "log" else (1 - means) / (1 - halfway)
         return np.asarray(np.log(halfway / means * odds))
 
-    def first_sites(self) -> tuple[Sites, float]:
+    def first_sites(self, tasks: Array | None = None) -> tuple[Sites, float]:
         """Sites to learn a kernel from, and how many times noisier the likelihood's own are.
 
-        Those halfway to the labels have short tails, and show a strong rule on the scale of the
-        link. But their precision must not follow the label, or noise passes for a rough function.
+        Their precision must not follow the label, or noise passes for a rough function. The
+        curvature of a grade or a time does, so its mean in each of the `tasks` stands in. Sites
+        halfway to the labels have short tails, and show a strong rule on the scale of the link.
         Where most labels are 0, they understate the function by their mean's distance from the
         site of a 0.
         """
         start = self.start()
         plain = self.sites(0 * start)
+        if isinstance(self.likelihood, Sequential) and len(start):
+            tasks = np.zeros(len(start), int) if tasks is None else tasks
+            mean = (np.bincount(tasks, plain.precision) / np.bincount(tasks, self.weights))[tasks]
+            return Sites(self.derivatives(start)[0] / mean[:, None], self.weights * mean), 1.0
         if not start.any():
             return plain, 1.0
         z, shares = self.sites(start).values, plain.precision / plain.precision.sum()

@@ -21,7 +21,7 @@ from taskscope.engine.likelihoods import Likelihood
 
 _CHANCES = np.array([0.85, 0.05, 0.1])  # that a task agrees, is recoded, is unrelated
 _SPREAD = 0.2  # of a loading around 1, -1 or 0
-_MISFIT = 0.1  # of a slope, however many rows: a recoding that matches a little better is no fault
+_MISFIT = 0.3  # of a slope, however many rows: a recoding that matches a little better is no fault
 _OTHER_UNITS, _SURELY_OTHER_UNITS = 2.5, 7.0  # ratios of the labels' spreads
 ROWS_TO_EXPECT_SIGNAL = 150
 _ROWS_TO_VARY = 10
@@ -58,7 +58,12 @@ class Relations:
 
 
 def relate(
-    X: Array, sites: Sites, tasks: list[slice], likelihood: Likelihood, wanted: float = 0.0
+    X: Array,
+    sites: Sites,
+    tasks: list[slice],
+    likelihood: Likelihood,
+    intercepts: Array,
+    wanted: float = 0.0,
 ) -> Relations:
     """X has features whose weights have the prior N(0, I) in units of the noise. If the usual
     variance of the labels is far from the `wanted` one, that sets the units."""
@@ -82,6 +87,13 @@ def relate(
     crosses, squares = crosses / unit[:, None, None], squares / unit**2
     variance = (squares + 2 * usual) / (rows * degrees + 2)
 
+    # A class that a task hardly has shows no effect there, whatever its score does.
+    gains = np.ones((count, 1, 1))
+    if width > 1:
+        p = likelihood.mean(intercepts)[:, None]
+        gains = p * (np.eye(width) - p.swapaxes(1, 2))
+        gains *= degrees / np.trace(gains, axis1=1, axis2=2)[:, None, None]
+
     # A measurement that never varies is a filler, and would pass for one without noise.
     stuck = np.array([not np.ptp(sites.values[own]) for own in tasks])
     stuck &= likelihood.is_conjugate & (rows >= _ROWS_TO_VARY)
@@ -90,7 +102,8 @@ def relate(
     for k in range(_MOST_CLUSTERS):
         if len(left) < 2:
             break
-        found = _agree(grams[left], crosses[left], variance[left], rows[left], unit[left] != 1)
+        moments = grams[left], crosses[left], gains[left], variance[left], rows[left]
+        found = _agree(*moments, unit[left] != 1)
         inside, joined = found[0], left[found[0]]
         if len(joined) < 2:
             break
@@ -133,7 +146,7 @@ def _evidence(gram: Array, cross: Array, degrees: int) -> Array:
 
 
 def _agree(
-    grams: Array, crosses: Array, variance: Array, rows: Array, rescaled: Mask
+    grams: Array, crosses: Array, gains: Array, variance: Array, rows: Array, rescaled: Mask
 ) -> tuple[Mask, Array, Array]:
     """Who belongs to the leading cluster, with their loadings and recodings."""
     count, width, eye = len(grams), crosses.shape[2], np.eye(grams.shape[1])
@@ -152,11 +165,16 @@ def _agree(
         own_grams = b[:, None, None] ** 2 * grams
         own_crosses = b[:, None, None] * crosses @ recoding.swapaxes(1, 2)
         w = np.linalg.solve(own_grams.sum(0) + eye - own_grams, own_crosses.sum(0) - own_crosses)
-        size = (w * (grams @ w)).sum(axis=(1, 2)) + 1e-9 * variance
-        matches = w.swapaxes(1, 2) @ crosses
+        matches, moments = w.swapaxes(1, 2) @ crosses @ gains, w.swapaxes(1, 2) @ grams @ w
         other = np.array([best_recoding(one) for one in matches])
-        given = np.trace(matches, axis1=1, axis2=2)
-        slopes = np.c_[given, (matches * other).sum(axis=(1, 2)), given] / size[:, None]
+        size, other_size = (
+            (one * (moments @ one)).sum(axis=(1, 2)) + 1e-9 * variance
+            for one in (gains, other @ gains)
+        )
+        given = np.trace(matches, axis1=1, axis2=2) / size
+        slopes = np.c_[
+            given, (matches * other).sum(axis=(1, 2)) / np.sqrt(size * other_size), given
+        ]
         # Predictions that are shrunk too little or too much scale all slopes alike.
         weights = np.abs(b) * size / (variance + _SPREAD**2 * size)
         usual = (weights @ slopes.max(axis=1) + 4) / (weights.sum() + 4)

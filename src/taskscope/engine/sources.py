@@ -247,7 +247,7 @@ def fit_sources(
     levels = intercepts if likelihood.width > 1 else intercepts.mean(axis=1, keepdims=True)
     levels = levels - np.median(levels, axis=0)
     observed = Observed.of(sample, intercepts[owners])
-    start, (sites, ratio) = observed.start() + levels[owners], observed.first_sites()
+    start, (sites, ratio) = observed.start() + levels[owners], observed.first_sites(owners)
     intercepts, centered = intercepts - levels, sites.values
     sites = Sites(centered + levels[owners], sites.precision)
 
@@ -256,7 +256,9 @@ def fit_sources(
         scale = np.sqrt((kernel.shared + kernel.own)[basis.parts] / kernel.noise)
         scale[0] = 0
         axes = scale[:, None] * leading_axes(features[spaced(len(sample), 500)] * scale, 48, rng)
-        relations = relate(product(features, axes), sites, spans, likelihood, wanted)
+        relations = relate(
+            product(features, axes), sites, spans, likelihood, intercepts + levels, wanted
+        )
         # A step of expectation-maximization for Student's prior on the levels.
         spread = (4 * kernel.own[0] * relations.unit**2 + (levels**2).mean(axis=1)) / 5
         none = [None] * len(spans)

@@ -23,9 +23,11 @@ _PAIRS_AT_ONCE = 65_536  # of a row and a center, which then stay in the process
 class Linear:
     weights: Array
     view: View
+    limit: int | None = None  # on the size of a value
 
     def predict(self, rows: Rows) -> Array:
-        return np.asarray(rows.view(self.view) @ self.weights)
+        X = rows.view(self.view)
+        return np.asarray((X.clip(-self.limit, self.limit) if self.limit else X) @ self.weights)
 
 
 @dataclass(frozen=True, eq=False)

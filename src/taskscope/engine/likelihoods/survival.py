@@ -280,7 +280,8 @@ class Survival(Sequential):
 
     def describe_gap(self, theirs: Array, ours: Array, output: int, classes: Sequence[Any]) -> str:
         rates = f"{1 - theirs[output]:.0%} of rows, against {1 - ours[output]:.0%} in the target"
-        return f"has the event by the time {self.times[output]:.3g} in {rates}"
+        time = np.format_float_positional(self.times[output], 3, fractional=False, trim="-")
+        return f"has the event by the time {time} in {rates}"
 
     def _hazards(self, scores: Array) -> tuple[Array, Array]:
         """Of the event, and of any event."""

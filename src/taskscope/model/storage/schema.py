@@ -62,7 +62,7 @@ provenance
 A term is its `weights` times, by `kind`:
 
 linear
-    the `features`
+    the `features`, clipped at plus and minus any `limit`
 levels
     1 for the row's level of the `coded` `category` at that place
 smooth
@@ -131,7 +131,7 @@ _ERRORS = _keys("quantiles power floor nonnegative slopes", whole_numbers="whole
 _POSTERIOR = _keys("roots rest noise fitted added group seen batches")
 _PROMISE = _keys("metric losses highs rows center spread sizes")
 _TERMS: dict[str, tuple[type[Term], dict[str, str]]] = {
-    "linear": (Linear, _keys(features="view")),
+    "linear": (Linear, _keys("limit", features="view")),
     "levels": (Levels, _keys(category="place")),
     "smooth": (Smooth, _keys("centers scales projection", features="view")),
     "trees": (Forest, _keys("trees link floor")),
@@ -198,7 +198,7 @@ def read_model(document: Document, version: int) -> AveragedModel:
 
     def term(node: Document) -> Term:
         kind, keys = _TERMS[node["kind"]]
-        node = node | {"trees": trees[node["trees"]]} if kind is Forest else node
+        node = node | {"trees": trees[node["trees"]]} if kind is Forest else {"limit": None} | node
         view = node.get("features", "table")
         if not np.isfinite(node["weights"]).all() or view not in get_args(View):
             raise ValueError("a term is out of range")
