@@ -66,6 +66,11 @@ def test_tables_that_code_the_event_differently_are_refused(options):
         load_tasks(own, {"york": other}, label="y", event="status", **options)
 
 
+def test_an_event_value_that_is_in_no_row_is_named_as_the_cause():
+    with pytest.raises(InputError, match=r"names 'dead', which is in no row.*'A', 'D'"):
+        load_tasks(ending("end", ["A", "D"]), label="y", event="end", event_value="dead")
+
+
 def test_competing_events_are_neither_the_event_nor_censored():
     frame = ending("end", ["relapse", "death", "none"])
     tasks = load_tasks(frame, label="y", event="end", event_value="relapse", competing="death")

@@ -47,6 +47,11 @@ def read_events(columns: Sequence[tuple[Table, str]], request: Request) -> list[
     for (table, name), own in zip(columns, values, strict=True):
         cells, codes = table.cells(name), np.array([meanings[one] for one in own], dtype=float)
         if (wrong := cells.spread(np.isnan(codes), False)).any():
+            if request.event_value and EVENT not in meanings.values():
+                raise InputError(
+                    f"event_value= names {request.event_value[0]!r}, which is in no row of column "
+                    f"{name!r}. Choose from {quoted(sorted(cells.words), 8)}."
+                )
             raise table.refusal(name, np.flatnonzero(wrong), rule)
         found.append(cells.spread(codes))
     return found
