@@ -9,13 +9,18 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy.special import logit
+from scipy.special import expit, logit
 from sklearn import metrics
 from sklearn.inspection import partial_dependence
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsRegressor
 
 import taskscope as ts
+from taskscope.advice.card.calibration import calibration_table
+from taskscope.advice.card.metrics import metric_table
+from taskscope.advice.card.rows import HeldOutRows
+from taskscope.data.tasks.loading import load_tasks
+from taskscope.engine.likelihoods import choose_likelihood
 from taskscope.engine.likelihoods.concordance import concordance
 from taskscope.report.writing import html
 from tests.advice.made import GRADES, OUTCOMES, SLOPES, codes, outcome, shuffled, table
@@ -121,6 +126,36 @@ def test_calibration_is_that_of_a_glm_on_the_prediction(kind):
     found = advice_for(kind).card.calibration
     assert_allclose(found["value"], [slope.params[1], level.params[0]], atol=1e-5)
     assert_allclose(found["high"] - found["value"], [2 * slope.bse[1], 2 * level.bse[0]], rtol=0.02)
+
+
+@pytest.mark.parametrize("metric", ["auc", "concordance"])
+def test_intervals_cover_on_about_three_events(metric):
+    rng, options = np.random.default_rng(0), {} if metric == "auc" else {"event": "e"}
+
+    def drawn(rows):
+        score = rng.normal(-3.8, 0.7, rows)
+        if metric == "auc":
+            return pd.DataFrame({"x": score, "y": rng.random(rows) < expit(score)})
+        times, ends = rng.exponential(np.exp(-score)), rng.uniform(0, 2, rows)
+        return pd.DataFrame({"x": score, "y": np.minimum(times, ends), "e": times < ends})
+
+    def judged(frame):
+        tasks, score = load_tasks(frame, label="y", **options), frame[["x"]].to_numpy()
+        likelihood = choose_likelihood(tasks)
+        true = np.exp(-np.exp(score) * likelihood.times) if options else expit(score * [-1, 1])
+        rows = HeldOutRows.of_task(likelihood, tasks.target, tasks.classes, true)
+        slope = calibration_table(rows, 0.95).loc["slope"]
+        found = metric_table(rows, 0.95, 0).loc[metric]
+        return found["low"] <= truth <= found["high"], not (slope["low"] > 1 or slope["high"] < 1)
+
+    many = drawn(50_000)
+    if options:
+        columns = many["y"], many["e"], -many["x"]
+        truth = concordance(*map(np.asarray, columns), np.ones((1, len(many))))[0]
+    else:
+        truth = metrics.roc_auc_score(many["y"], many["x"])
+    frames = [frame for _ in range(400) if (frame := drawn(100)).iloc[:, -1].sum() >= 2]
+    assert (np.mean(list(map(judged, frames)), axis=0) >= 0.9).all()
 
 
 def test_thresholds_and_the_roc_are_scikit_learns():

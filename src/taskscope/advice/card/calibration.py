@@ -44,8 +44,10 @@ def recalibrated(rows: HeldOutRows, *, slope: bool) -> Array:
     labels, offset = np.c_[observed.ravel(), sizes.repeat(outputs)], (scores - spread).ravel()
     fit = regression(family, labels, Z, rows.weights.repeat(outputs), offset)
     influence = (fit.gradients * (Z @ fit.bread[-1])).reshape(-1, outputs).sum(axis=1)
-    found = np.array([fit.coefficients[-1], rows.error_of_sum(influence)]) / unit
-    return np.where(fit.converged, found, np.nan)
+    # The sandwich collapses on a few events, so it may only add to the likelihood's own error.
+    least = 0 if family is rows.likelihood else np.sqrt(fit.bread[-1, -1])
+    error = max(rows.error_of_sum(influence), least)
+    return np.where(fit.converged, np.array([fit.coefficients[-1], error]) / unit, np.nan)
 
 
 def observed_and_expected(rows: HeldOutRows) -> tuple[Array, Array]:

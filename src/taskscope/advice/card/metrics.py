@@ -33,9 +33,9 @@ def metric_table(rows: HeldOutRows, confidence: float, seed: Seed) -> pd.DataFra
     def draws(labels: Array) -> PosteriorDraws:
         return bootstrap_draws(labels, rows.groups, seed, rows.weights)
 
-    def score(labels: PosteriorDraws, both: Array, *metrics: Metric) -> None:
+    def score(labels: PosteriorDraws, both: Array, *metrics: Metric, events: float = 1) -> None:
         for metric in metrics:
-            ours = GainEstimator(metric, labels, both[1], confidence).scores(both[:1])[0]
+            ours = GainEstimator(metric, labels, both[1], confidence).scores(both[:1], events)[0]
             trivial = metric.value(metric.losses(both[1:], labels.observed)).item()
             found[metric.name] = np.r_[ours, _CHANCE if metric.name in _RANKS else trivial]
 
@@ -51,8 +51,9 @@ def metric_table(rows: HeldOutRows, confidence: float, seed: Seed) -> pd.DataFra
         # `advice.scores` sums over both of two classes, and scikit-learn scores one.
         found["brier"] /= 2 if len(rows.classes) == 2 else 1
     elif likelihood.kind == "survival":
-        score(rows.resampled(seed), both, Metric("concordance", discordance, is_share=True), own)
-        found["concordance"] *= 1 if rows.histories.events.any() else np.nan
+        ranking, events = Metric("concordance", discordance, is_share=True), rows.histories.events
+        score(rows.resampled(seed), both, ranking, own, events=events.mean())
+        found["concordance"] *= 1 if events.any() else np.nan
     elif likelihood.kind == "ordinal":  # the other two are of the median grade
         score(rows.resampled(seed), both, own)
         score(draws(1.0 * rows.labels[:, None]), numbers, METRICS["mae"])

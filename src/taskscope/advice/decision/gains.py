@@ -80,8 +80,9 @@ class GainEstimator:
         leverage = labels.leverage + self.partial * error
         return Claims(value, error, *shown, best, final, leverage, labels.groups)
 
-    def scores(self, predictions: Array) -> Array:
-        """(predictors, 3): the metric on the labels as they are, with low and high."""
+    def scores(self, predictions: Array, events: float = 1.0) -> Array:
+        """(predictors, 3): the metric on the labels as they are, with low and high. `events` is the
+        share of the rows on which a concordance rests."""
         loss = np.maximum(self._separately(predictions, self.labels.observed)[:, 0], 0)
         error = self._separately(predictions, self.labels.resampled).std(axis=1)
         z, rows = self._student(), self.labels.groups
@@ -99,7 +100,13 @@ class GainEstimator:
         # Wilson's interval, on as many rows as would give the bootstrap's error.
         value = np.clip(self.metric.value(loss), 0, 1)
         spread = value * (1 - value)
-        n = np.clip(np.where(error > 1e-9, spread / np.maximum(error, 1e-9) ** 2, rows), 1, rows)
+        if self.metric.name == "auc":  # a mean over the classes, of which the rarest is least sure
+            shares = (self.labels.observed.shares @ self.labels.observed.means[0])[0]
+            events = shares[shares > 0].min() * (np.count_nonzero(shares) - 1) ** 2
+        # A few events can rank alike by chance, which the bootstrap cannot see. The mean of m
+        # uniform ranks has the variance 1 / 12m, as a share of 3m rows has.
+        n = np.where(error > 1e-9, spread / np.maximum(error, 1e-9) ** 2, rows)
+        n = np.minimum(n, rows * min(3 * events, 1)).clip(1)
         return np.column_stack([value, *wilson(value, n, z)])
 
     def _separately(self, predictions: Array, scenarios: Scenarios) -> Array:
