@@ -6,6 +6,9 @@ import pytest
 from sklearn.linear_model import LinearRegression, Ridge
 
 import taskscope as ts
+from taskscope.advice.decision.building import recommend
+from taskscope.advice.decision.tables import labels_needed
+from taskscope.core.verdicts import Interval
 from tests.advice.made import SLOPES, shuffled, squared_error, table
 
 
@@ -50,6 +53,9 @@ def test_the_sentence_the_table_the_forecast_and_the_model_agree(seed):
     assert (found.loc[found["low"] > advice.margin, "chance"] > 0.9).all()
     assert (found.loc[dropped, "chance"] < 0.6).all()
 
+    assert (found["worth"] <= found["rows"]).all()
+    assert advice.worth <= found["rows"].sum()
+
     alone, advised = advice.scores.loc[["alone", "advised"], "value"]
     if dropped.all():
         assert (advice.gain[0], advised) == (0, alone)
@@ -61,6 +67,27 @@ def test_the_sentence_the_table_the_forecast_and_the_model_agree(seed):
         assert today["advised"] <= today["alone"] or advice.gain[0] <= 0.01
         if dropped.all():
             assert today["advised"] == pytest.approx(today["alone"], rel=0.02)
+
+
+def test_a_source_that_the_model_ignores_is_not_shown_as_surely_useless():
+    sources = {"sound": table(200, 6), "noise": shuffled(table(200, 2))}
+    noise = ts.advise(table(12, 0), sources, label="y", estimator=Ridge()).sources.loc["noise"]
+    assert (noise["action"], noise["verdict"], noise["gain"]) == ("drop", "unclear", 0)
+    assert noise["high"] == noise["pooled_high"] > 0.01
+    assert 0.025 < noise["chance"] <= 0.5
+
+
+def test_harm_from_pooling_does_not_settle_a_source_that_gains_once_adapted():
+    gains, pooled = np.array([[0.1, -0.2, 0.4]]), np.array([[-9.0, -12, -6]])
+    # The interval must shrink to a third, which takes nine times the labels.
+    assert labels_needed(gains, pooled, 50, 0.01) == [400]
+
+
+def test_names_that_are_numbers_are_not_read_as_counts():
+    sources = pd.DataFrame({"gain": 0.1, "action": "use"}, ["30", "25"])
+    assert recommend("6", sources, Interval(0.1, -0.1, 0.3)) == (
+        "Use '30' and '25': expect 10% less error than from '6' alone, though a loss is possible."
+    )
 
 
 def test_small_sources_are_certain_together_where_none_is_alone():

@@ -74,6 +74,8 @@ def decide(
     gains = held_out.gains
     sources = source_table(held_out, names, sizes, comparable, reversed_, margin)
     gain = Interval(*gains.gains(held_out.advised[None])[0, :3].tolist())
+    kept = sizes[1:][held_out.kept]
+    rows = kept.sum(keepdims=True) * kept.all()  # a fitted model's are not known
     curves = gains.relative_loss(held_out.pooled_each) / gains.relative_loss(held_out.unpooled)
     # Each curve ends at the source's `pooled_gain`, which is calibrated.
     ends = (1 - sources["pooled_gain"].to_numpy()) / np.maximum(curves[:, -1], 1e-100)
@@ -86,7 +88,7 @@ def decide(
         clusters=cluster_table(held_out, sources, margin),
         scores=held_out.scores,
         gain=gain,
-        worth=float(worth(held_out.curve, np.array([gain.value]), int(sizes[0]))[0]),
+        worth=float(worth(held_out.curve, np.array([gain.value]), int(sizes[0]), rows)[0]),
         curves=pd.DataFrame(
             np.where(comparable[:, None], curves, np.nan), sources.index, held_out.grid
         ),
@@ -95,7 +97,7 @@ def decide(
 
 def recommend(target: str, sources: pd.DataFrame, gain: Interval, *, confirmed: bool = True) -> str:
     """Which of `sources` to use, adapt or drop, and the advised model's `gain` if `confirmed`."""
-    target = spoken(target)
+    target = _names([spoken(target)])
     if sources.empty:
         return f"There are no sources, so the model uses {target} alone."
     ranked = sources.sort_values("gain", ascending=False, kind="stable")
@@ -116,16 +118,17 @@ def recommend(target: str, sources: pd.DataFrame, gain: Interval, *, confirmed: 
     if not confirmed:
         result = f"this rests on the sources, as {target} has too few labels to confirm it"
     elif gain.value < 0.005:
-        result = "expect next to no gain"
+        result = "expect little or no gain"
     else:
-        sure = "" if gain.low > 0 else ", though it may be none"
+        sure = "" if gain.low > 0 else ", though a loss is possible"
         share = f"{gain.value:.{int(gain.value < 0.0995)}%}"  # rounded as the report rounds it
         result = f"expect {share} less error than from {target} alone{sure}"
     return f"{todo[0].upper()}{todo[1:]}: {result}."
 
 
 def _names(names: Sequence[str]) -> str:
-    shown = list(names)
+    """Numbers are quoted, or "use 30, 25 and 24 other sources" would count them."""
+    shown = [f"'{name}'" if name.isdecimal() else name for name in names]
     if len(shown) > _NAMES_SHOWN:
         shown[_NAMES_SHOWN - 1 :] = [f"{len(shown) - _NAMES_SHOWN + 1:,} other sources"]
     return shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} and {shown[-1]}"

@@ -61,9 +61,11 @@ def source_table(
     """`sizes` are the rows of the target and then of each source."""
     estimator, target_rows, weights = held_out.gains, int(sizes[0]), held_out.weights
     gains = estimator.gains(held_out.with_each, margin=margin)
-    pooled = estimator.gains(held_out.pooled_each[:, -1], held_out.unpooled[None])[:, :3]
-    pooled[~comparable] = np.nan
-    kept = held_out.kept
+    pooled = estimator.gains(held_out.pooled_each[:, -1], held_out.unpooled[None], margin)
+    pooled[~comparable], kept = np.nan, held_out.kept
+    # A model that ignores a source gains exactly 0, which shows nothing of what it could gain.
+    ignored = ~gains.any(axis=1) & ~kept & (pooled[:, 2] > 0)
+    gains[ignored, 2:], pooled = pooled[ignored, 2:], pooled[:, :3]
     gains[~kept] = _at_most_nil(gains[~kept])
     joint = np.broadcast_to(held_out.joint, held_out.without_each.shape)
     added = np.where(kept[:, None], estimator.gains(joint, held_out.without_each)[:, :3], 0.0)
@@ -88,7 +90,7 @@ def source_table(
         "weight_high": np.maximum((as_good * grid).max(axis=1), weights)
         * (comparable & ~reversed_),
         **dict(zip(("added_gain", "added_low", "added_high"), added.T, strict=True)),
-        "worth": worth(held_out.curve, gains[:, 0], target_rows),
+        "worth": worth(held_out.curve, gains[:, 0], target_rows, sizes[1:]),
         "labels_needed": np.where(verdicts == "unclear", needed, np.nan),
         "action": pd.array(actions, dtype="str"),
     }
@@ -116,9 +118,11 @@ def cluster_table(
     return pd.DataFrame(rows, columns=CLUSTER_COLUMNS)
 
 
-def worth(curve: LearningCurve, gains: Array, target_rows: int) -> Array:
-    """The further target labels that would gain as much."""
-    return _rounded(target_rows * (curve.multiple_for(gains, 1 + _MOST_WORTH) - 1))
+def worth(curve: LearningCurve, gains: Array, target_rows: int, rows: Array) -> Array:
+    """The further target labels that would gain as much, up to the sources' `rows` where known:
+    on the flat end of the curve, a slight error in a gain is any number of labels."""
+    labels = _rounded(target_rows * (curve.multiple_for(gains, 1 + _MOST_WORTH) - 1))
+    return np.where(rows > 0, np.minimum(labels, rows), labels)
 
 
 def labels_needed(gains: Array, pooled: Array, target_rows: int, margin: float) -> Array:
@@ -131,14 +135,12 @@ def labels_needed(gains: Array, pooled: Array, target_rows: int, margin: float) 
         reach = np.maximum(table[:, 2] - table[:, 0], table[:, 0] - table[:, 1])
         return np.where(np.isnan(reach), 0, shrinkage(reach, margin - np.abs(table[:, 0])))
 
-    factor = np.minimum.reduce(
-        [
-            shrinkage(gains[:, 0] - gains[:, 1], gains[:, 0]),
-            shrinkage(pooled[:, 2] - pooled[:, 0], -pooled[:, 0]),
-            np.maximum(into_margin(gains), into_margin(pooled)),
-        ]
-    )
-    more = np.maximum(factor**2 - 1, 0.2)
+    helps = shrinkage(gains[:, 0] - gains[:, 1], gains[:, 0])
+    # Harm from pooling that is sure already, or that adapting avoids, will settle nothing.
+    harm = -pooled[:, 0] * (pooled[:, 2] >= 0) * (gains[:, 0] <= margin)
+    hurts = shrinkage(pooled[:, 2] - pooled[:, 0], harm)
+    negligible = np.maximum(into_margin(gains), into_margin(pooled))
+    more = np.maximum(np.minimum.reduce([helps, hurts, negligible]) ** 2 - 1, 0.2)
     return np.where(
         more < _MOST_NEEDED, _rounded(np.minimum(more, _MOST_NEEDED) * target_rows), np.inf
     )
