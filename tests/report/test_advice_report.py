@@ -8,7 +8,7 @@ from sklearn.metrics import brier_score_loss
 import taskscope as ts
 from taskscope.report.numbers import compact, number
 from taskscope.report.pages.advice.advice import summary
-from taskscope.report.pages.advice.advice_words import action_badge, gain_range
+from taskscope.report.pages.advice.advice_words import action_badge, gain_range, likelihood_word
 from taskscope.report.writing import html, rendered
 from tests.cli.tables import sites
 from tests.report import made_up_advice as made_up
@@ -54,7 +54,7 @@ def test_the_report_shows_the_advice_with_the_best_source_first(visit):
         "leeds 300 rows use pool at weight 0.5 >99% very likely +22% +14% to +30%",
         "york 300 rows drop leave it out: its labels seem reversed 31% unlikely",
         "hull 0.5 0.25 to 1 about 12 about 140",
-        "The sources are worth about 120",
+        "Together: about 120.",
         "The labels of 'york' run the wrong way.",
         "bern: 3 rows have no label",
     ]:
@@ -156,9 +156,7 @@ def test_the_first_screen_accounts_for_each_of_100_sources(visit, clusters):
     columns = ["sources", "rows", "gain", "low", "high", "chance", "verdict"]
     page = visit(made_up.advice(rows, clusters=pd.DataFrame(together, columns=columns)))
     first = "document.querySelector('table')"
-    told = re.findall(
-        r"(\d+) (?:separate )?sources.*?(use|drop)", page.evaluate(f"{first}.innerText"), re.DOTALL
-    )
+    told = re.findall(r"(\d+) sources.*?(use|drop)", page.evaluate(f"{first}.innerText"), re.DOTALL)
 
     assert sum(int(size) for size, action in told if action == "use") == 60
     assert sum(int(size) for size, action in told if action == "drop") == 40
@@ -187,7 +185,7 @@ def test_a_model_of_the_target_alone_claims_no_worth(visit, sources):
     advice = made_up.advice(sources, uses_sources=False, gain=(0, 0, 0))
     text = visit(advice).text
 
-    assert "sources are worth" not in text + summary(advice)
+    assert "Together" not in text
     assert "no source is used" in text
     assert ("Which sources help?" in text) == bool(sources)
 
@@ -200,6 +198,22 @@ def test_large_losses_and_ranges_of_gains_are_put_in_words():
         "1.10B",
     ]
     assert gain_range(-1e4, 0.5) == "at most +50%"
+    assert gain_range(-3e4, -82) == "at most -8,200%"
+    assert gain_range(0, 0) == "exactly"
+
+
+def test_a_chance_has_the_word_and_color_of_the_figure_that_is_shown():
+    for chance in (0.648, 0.652):
+        assert (likelihood_word(chance), action_badge("use", chance).tone) == ("likely", "good")
+
+
+def test_accuracy_stands_beside_a_constants_and_two_aucs_are_told_apart():
+    tables = {name: table.assign(y=table["y"] > 0) for name, table in sites().items()}
+    advice = ts.advise(tables.pop("home"), tables, label="y", metric="auc")
+
+    assert f"a constant: {advice.card.metrics.loc['accuracy', 'trivial']:.0%})" in summary(advice)
+    assert "in 1 - AUC)" in summary(advice)
+    assert "ranks rows within each fold" in html(advice)
 
 
 def test_perfect_scores_and_missing_curves_divide_nothing_by_zero():
@@ -226,7 +240,7 @@ def test_the_summary_stays_short_and_free_of_control_codes():
     many, awkward = summary(made_up.many()), summary(made_up.awkward(HOSTILE))
 
     assert sum(1 + len(line) // 80 for line in many.split("\n")) <= 24
-    assert "and 131 more" in many
+    assert "and 133 more" in many
     assert SHOWN in awkward
     assert awkward.replace("\n", "").isprintable()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -77,26 +77,7 @@ class Scale:
         return f"{100 * min(max(share, 0.0), 1.0):.1f}%"
 
 
-@dataclass(frozen=True)
-class Sparkline:
-    """Evenly spaced values as a small curve, cut off at `bottom` and `top`, with a line at 0."""
-
-    values: Sequence[float]
-    bottom: float
-    top: float
-    tone: Tone
-
-    def depth(self, value: float) -> float:
-        """How far below the top `value` lies, in percent of the height."""
-        return round(100 * (self.top - value) / (self.top - self.bottom), 1)
-
-    @property
-    def points(self) -> str:
-        finite = [(step, value) for step, value in enumerate(self.values) if math.isfinite(value)]
-        return " ".join(f"{step},{self.depth(value)}" for step, value in finite)
-
-
-Cell = str | Badge | Noted | Sparkline
+Cell = str | Badge | Noted
 Rows = list[list[Cell]]
 
 

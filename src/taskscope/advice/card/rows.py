@@ -178,11 +178,8 @@ class HeldOutRows:
         if saved > self.error_of_sum((theirs - ours - saved) * weights / weights.sum()):
             return []
         finding = "does not clearly beat" if saved > 0 else "does not beat"
-        message = (
-            f"On held-out rows the model {finding} a trivial one, which ignores every column. Do "
-            "not rely on its predictions for single rows. More labels or other columns may help."
-        )
-        return [Notice("no_skill", target, message)]
+        message = f"In held-out loss the model {finding} a constant, which ignores every column."
+        return [Notice("no_skill", target, f"{message} Do not rely on it for single rows.")]
 
     def frame(self, labels: Array, index: pd.Index, events: Mask | None) -> pd.DataFrame:
         """`Advice.held_out`, given all of the target's labeled rows."""

@@ -89,10 +89,8 @@ def label_warnings(analysis: Analysis, reversed_: Mask, harmful: Mask) -> list[N
         leveled = likelihood.mean(prior.offset + values + fit_intercepts(observed, values))
         predicted = likelihood.mean(tables.intercepts[own] + analysis.pieces[-1].own[own, rows])
         if shift := _level_shift(problem, target, problem.tables[k], predicted, leveled):
-            message = (
-                f"For rows like the target's, {name} {shift}. Our model corrects for that, but "
-                "plain concatenation would mislead: give this source an offset of its own."
-            )
+            shift += " per unit of exposure" * bool(problem.tasks.exposure)
+            message = f"For rows like the target's, {name} {shift}. Our model allows for that."
             found.append(Notice("offset", name, message))
         if harmful[k] and (columns := _differing(problem, target, target.responses - leveled)):
             message = f"In {name} the label depends differently on {listing(columns)}."
@@ -110,9 +108,9 @@ def few_labels(name: str, likelihood: Likelihood, labels: Array) -> list[Notice]
 
 def _reversal(problem: Problem, name: str, values: Array, target: Sample) -> str:
     classes = problem.tasks.classes
-    ending = "It gets weight 0. If its coding is a mistake, correct it and ask again."
+    ending = "It gets weight 0. Check its coding."
     if problem.likelihood.width == 1:
-        return f"The labels of {name} run the opposite way to the target's. {ending}"
+        return f"The labels of {name} seem to run the opposite way to the target's. {ending}"
     recoding = _recoding(values, target.responses)[0] if len(target) else np.eye(len(classes))
     moved = [(a, b) for a, b in enumerate(recoding.argmax(axis=1)) if a != b]
     pairs = [f"its {classes[a]!r} looks like the target's {classes[b]!r}" for a, b in moved[:3]]

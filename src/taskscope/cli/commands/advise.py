@@ -9,6 +9,8 @@ from taskscope.core.atomic import write_atomically
 from taskscope.core.errors import InputError
 from taskscope.report.spreadsheet import csv_parts
 
+_ABOUT_THE_REPORT = ("positive", "nearest_sources")  # notes on what the terminal does not show
+
 
 def advise(
     data: Path,
@@ -91,7 +93,8 @@ def advise(
 def hand_over(advice: Any, out: Path | None, json: bool, *, shareable: bool = False) -> None:
     """Print the advice, and say where its files are."""
     saved = out / "advice.json" if out and shareable else None
-    emit(advice, None, json, notes=advice.notes, saved=saved)
+    notes = [note for note in advice.notes if note.code not in _ABOUT_THE_REPORT]
+    emit(advice, None, json, notes=notes, saved=saved)
     if out is not None:
         tell(f"Saved the model in {out}. Report: {out / 'report.html'}")
     elif not json:

@@ -26,7 +26,7 @@ from taskscope.report.pages.advice import advice_words as words
 from taskscope.report.pages.advice import card, forecast
 from taskscope.report.terminal import shorten, some_names, table, wrap
 
-_MOST_SOURCES, _MOST_SHIFTS = 8, 6
+_MOST_SOURCES, _MOST_SHIFTS = 6, 6
 # The metrics that are easiest to picture, in order. All but the shares have the label's units.
 _PLAIN_ERRORS: dict[str, tuple[str, Show]] = {
     "mae": ("Average miss", compact),
@@ -94,18 +94,15 @@ def summary(advice: Advice) -> str:
 
 
 def _key_figures(advice: Advice) -> list[tuple[str, str, str, Tone]]:
-    """The gain, the model's error, and the sources' worth. Only labels can confirm a gain."""
+    """The gain and the model's error. Only labels can confirm a gain."""
     error, (value, low, high) = _error(advice), advice.gain
     if not advice.confirmed:
         return [*error, ("Confirmed by the target", "No", count(advice.rows, "label"), "caution")]
     if not advice.uses_sources:
         return [("Gain", "None", "no source is used", "neutral"), *error]
-    note = f"{words.gain_range(low, high)}, in {words.metric_name(advice)}"
-    figures = [("Gain", gain(value), note, tone_of(low, high)), *error]
-    if advice.worth >= 1:
-        note = "more target labels" + ("" if low > 0 else ", if the gain is real")
-        figures.append(("The sources are worth", words.label_count(advice.worth), note, "neutral"))
-    return figures
+    loss = "1 - " * (advice.metric in words.HIGHER_IS_BETTER) + words.metric_name(advice)
+    note = f"{words.gain_range(low, high)}, in {loss}"
+    return [("Gain", gain(value), note, tone_of(low, high)), *error]
 
 
 def _error(advice: Advice) -> list[tuple[str, str, str, Tone]]:
@@ -116,10 +113,9 @@ def _error(advice: Advice) -> list[tuple[str, str, str, Tone]]:
     metrics = advice._metrics.dropna(subset="value")
     if plain := next((metric for metric in _PLAIN_ERRORS if metric in metrics.index), None):
         label, show = _PLAIN_ERRORS[plain]
-        value, low, high = metrics.loc[plain, ["value", "low", "high"]]
-        if show is compact:
-            unit = {"ordinal": "grades", "share": "the share"}.get(advice.kind)
-            units = f", in {unit or shorten(advice.label, 30)}"
+        value, low, high, trivial = metrics.loc[plain]
+        unit = {"ordinal": "grades", "share": "the share"}.get(advice.kind, advice.label)
+        units = f", in {shorten(unit, 30)}" if show is compact else f"; a constant: {show(trivial)}"
     note = "no range can be given" if math.isnan(low) else span(low, high, show)
     label += " on held-out rows" if advice.confirmed else " to expect"
     return [] if math.isnan(value) else [(label, show(value), note + units, "neutral")]
@@ -170,6 +166,8 @@ def _scores(page: Page, advice: Advice, scale: float) -> None:
     scores = (advice.scores.dropna(subset="value") * scale).itertuples()
     rows = [[models[one.Index], ranged(one.value, one.low, one.high, compact)] for one in scores]
     metric = f"{words.capitalized(words.metric_name(advice))} ({words.direction(advice)})"
+    if advice.metric == "auc" and advice.card and len(advice.card.reliability):
+        caption += " This AUC ranks rows within each fold, and the card's ranks them all together."
     page.folded("Held-out scores of three models").table(["Model", metric], rows, caption)
 
 
@@ -181,7 +179,7 @@ def _shift(page: Page, shift: Shift) -> None:
     page.text(text)
     gaps, nearest = shift.columns[:_MOST_SHIFTS].items(), shift.distances[:_MOST_SHIFTS].items()
     rows = [[shorten(name, 40), f"{gap:+.2f}"] for name, gap in gaps]
-    caption = "The largest differences of means, in standard deviations."
+    caption = "Means, or the share of a category's most different level, in standard deviations."
     page.half().table(["Column", "Target minus sources"], rows, caption)
     rows = [[shorten(name, 40), f"{far:.3f}"] for name, far in nearest]
     caption = "The nearest sources. 0 means rows like the target's, and 1 rows wholly unlike them."
@@ -202,7 +200,7 @@ def _guide(page: Page, advice: Advice) -> None:
         Badge("use"): "Pool its rows with the target's, each counted at its weight.",
         Badge("adapt"): "Do not pool it. The model that comes with this report still draws on it.",
         Badge("drop"): "Neither pool it nor keep it.",
-        "Color": "Green: kept, and likely to help. Red: dropped, and unlikely to. Amber: even.",
+        "Color": "Green: kept and likely to help. Red: dropped and unlikely to. Amber: in doubt.",
     }
     basis = "the sources, and hold for the target only as far as it resembles them"
     if advice.confirmed:

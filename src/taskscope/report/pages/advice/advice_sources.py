@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.advice.decision.advice import Advice
-from taskscope.report.cells import Cell, Noted, Scale, Show, Sparkline, tone_of, verdict_badge
+from taskscope.report.cells import Cell, Noted, Scale, Show, tone_of, verdict_badge
 from taskscope.report.charts import FAINT, INK, Axes, is_wide
 from taskscope.report.numbers import (
     MISSING,
@@ -99,8 +99,8 @@ def _in_order(sources: pd.DataFrame) -> pd.DataFrame:
 
 def _caption(advice: Advice, clusters: Sequence[object]) -> str:
     caption = (
-        "To pool is to train on a source's rows too. Gain is how much the error falls with that "
-        f"source by itself, with its {level(advice.confidence)} interval. To help is to gain over "
+        "To pool is to train a model of your own on a source's rows too. Gain is how much the "
+        "advised model's error falls with that source by itself. To help is to gain over "
         f"{level(advice.margin)}."
     )
     if not advice.confirmed:
@@ -115,11 +115,8 @@ def _caption(advice: Advice, clusters: Sequence[object]) -> str:
 
 def _source_row(advice: Advice, source: Any) -> list[Cell]:
     how = _instruction(advice, source)
-    carried = source.action == "use" and any(
-        source.Index in cluster.sources and source.chance < 0.5 <= cluster.chance
-        for cluster in advice.clusters.itertuples()
-    )
-    note = "doubtful alone, but its cluster is likelier to help" if carried else ""
+    doubtful = source.action != "drop" and words.likelihood_word(source.chance).endswith("unlikely")
+    note = "expect little from it by itself" * doubtful
     if source.action == "use" and source.pooled_high < 0:
         note = "no more than that: at full weight it hurts"
     action = words.action_badge(source.action, source.chance)
@@ -127,12 +124,12 @@ def _source_row(advice: Advice, source: Any) -> list[Cell]:
 
 
 def _cluster_row(advice: Advice, cluster: Any, place: int) -> list[Cell]:
-    members = advice.sources.loc[list(cluster.sources)]
+    members = advice.sources.loc[list(cluster.sources)].sort_values("gain", ascending=False)
     usual = members["action"] == (action := _usual_action(members))
-    how = _joint_instruction(members[usual])
+    how, names = _joint_instruction(members[usual]), [*usual.index[usual], *usual.index[~usual]]
     name = f"Cluster {place}:" if len(advice.clusters) > 1 else "Cluster of"
     return [
-        Noted(f"{name} {len(members):,} sources", some_names(cluster.sources)),
+        Noted(f"{name} {len(members):,} sources", some_names(names)),
         words.action_badge(action, cluster.chance),
         how if usual.all() else Noted(how, f"exceptions: {words.action_tally(members[~usual])}"),
         *_evidence(cluster),
@@ -147,7 +144,7 @@ def _group_row(sources: pd.DataFrame) -> list[Cell]:
         return Noted(show(low) if show(low) == show(high) else span(low, high, show), "each")
 
     return [
-        Noted(f"{len(sources):,} separate sources", some_names(list(sources.index))),
+        Noted(f"{len(sources):,} sources, one by one", some_names(list(sources.index))),
         words.action_badge(sources["action"].iloc[0], sources["chance"].median()),
         _joint_instruction(sources),
         spread(sources["chance"], chance_text),
@@ -204,7 +201,7 @@ def gains(page: Page, advice: Advice) -> None:
         "points beyond it."
     )
     if advice.sources["pooled_gain"].isna().any():
-        caption += f" A source whose labels are of another sort cannot be pooled ({MISSING})."
+        caption += f" A summary, a model or another sort of label cannot be pooled ({MISSING})."
     _tables(page, advice, rows, caption)
 
 
@@ -215,35 +212,32 @@ def amounts(page: Page, advice: Advice) -> None:
         apart = "give each table its own last layer"
     page.text(
         f"If you fit a model of your own, {apart}, and count each target row as 1 and each source "
-        "row as its weight. Any weight in the range beneath does about as well."
+        "row as its weight. Any weight in the range beneath does about as well, if the other "
+        "sources keep theirs."
     )
     gains = 1 - advice.curves.replace([np.inf, -np.inf], np.nan).dropna(how="all")
-    (bottom, top), rows = _curve_axis(gains), _BySource()
+    rows = _BySource()
     for one in advice.sources.itertuples():
-        curve: Cell = MISSING
-        if one.Index in gains.index:
-            tone = tone_of(one.pooled_low, one.pooled_high)
-            curve = Sparkline(gains.loc[one.Index].tolist(), bottom, top, tone)
         needed = "" if math.isnan(one.labels_needed) else words.label_count(one.labels_needed)
         share = percent(advice.mixture[one.Index]) if len(advice.mixture) else ""
         rows[one.Index] = {
             "Source": shorten(one.Index, _LONGEST_NAME),
-            # The chart names only a few curves, so with more sources each row carries its own.
-            "Gain as its weight grows": curve if len(gains) > _MOST_NAMED_CURVES else "",
             "Weight": _with_range(one.weight, one.weight_low, one.weight_high, weight_text),
             "Share of the training rows": share,
             "Worth in target labels": words.label_count(one.worth),
             "More labels to settle it": needed,
         }
-    caption = "Worth: the further target labels that would gain as much as the source does."
+    caption = "Worth: the further target labels that would gain as much, if the gain is real."
+    caption += f" Together: {words.label_count(advice.worth)}." * advice.uses_sources
     if advice.sources["labels_needed"].notna().any():
         caption += " To settle it: how many more would turn an unclear verdict into a clear one."
     _tables(page, advice, rows, caption)
     caption = (
         "What one source's rows gain as more of them is pooled, in a simple model with no other "
-        "source's rows. The advised model does more than pool, so its gains differ."
+        "source's rows. Of weights that do about as well, the largest is advised. The advised "
+        "model does more than pool, so its gains differ."
     )
-    if (gains < bottom).any(axis=None):
+    if (gains < _curve_axis(gains)[0]).any(axis=None):
         caption += " A curve that leaves the bottom is worse than the scale can show."
     if not gains.empty:
         page.chart(caption, _draw_curves, advice, gains, phone=True)

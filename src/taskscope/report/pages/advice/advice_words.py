@@ -102,7 +102,9 @@ def error_change(gain: float) -> str:
 
 def gain_range(low: float, high: float) -> str:
     """A lower end of over ten times the error says only that there is none."""
-    return f"at most {gain(high)}" if low < -10 < high else span(low, high, gain)
+    if low == high:
+        return "exactly"
+    return f"at most {gain(high)}" if low < -10 else span(low, high, gain)
 
 
 def gain_cell(value: float, low: float, high: float) -> Noted:
@@ -120,11 +122,12 @@ def label_count(labels: float) -> str:
 
 def likelihood_word(chance: float) -> str:
     """A probability in words, from "very unlikely" to "very likely"; empty for NaN."""
-    return next((word for below, word in _LIKELIHOODS if chance < below), "")
+    return next((word for below, word in _LIKELIHOODS if round(chance, 2) < below), "")
 
 
 def action_badge(action: str, chance: float) -> Badge:
     """Green or red only where the chance speaks for the action, and amber where it is even."""
+    chance = round(chance, 2)  # as it is shown
     tone: Tone = "caution" if _UNLIKELY <= chance < _LIKELY else "neutral"
     if chance < _UNLIKELY if action == "drop" else chance >= _LIKELY:
         tone = "bad" if action == "drop" else "good"

@@ -6,7 +6,7 @@ from typing import Any
 from taskscope.advice.forecast import Forecast
 from taskscope.report.cells import Noted, Rows, Show, ranged
 from taskscope.report.charts import MUTED, PALETTE, Axes
-from taskscope.report.numbers import gain, level, number
+from taskscope.report.numbers import compact, gain, level
 from taskscope.report.page import Page, as_text
 from taskscope.report.pages.advice import advice_words as words
 from taskscope.report.terminal import notices, wrap
@@ -59,7 +59,7 @@ def _finding(forecast: Forecast) -> str:
     )
 
 
-def _cell(row: Any, name: str, show: Show = number) -> Noted:
+def _cell(row: Any, name: str, show: Show = compact) -> Noted:
     value, low, high = (getattr(row, name + end) for end in ("", "_low", "_high"))
     return ranged(value, low, high, show)
 
