@@ -47,11 +47,8 @@ def _pack(rows: Array, panels: Array, worker: int, workers: int) -> bool:
     bad = 0
     for panel in range(worker, len(panels), workers):
         flat = panels[panel].reshape(-1)
-        models = np.minimum(np.arange(panel * LANES, (panel + 1) * LANES), len(rows) - 1)
-        starts = models * (rows.strides[0] // rows.itemsize)
-        for column in range(0, length - 3, 4):
-            lanes.transpose_quad(rows, starts, column, flat)
-        for column in range(length - length % 4, length):
+        models = np.minimum(np.arange(LANES) + panel * LANES, len(rows) - 1).astype(np.uintp)
+        for column in range(length):
             for lane in range(LANES):
                 flat[column * LANES + lane] = rows[models[lane], column]
         poison = zero  # stays zero unless a root is NaN
@@ -121,12 +118,6 @@ def _aligned(shape: tuple[int, ...]) -> Array:
     return raw[start : start - _CACHE_LINE].view(np.float32).reshape(shape)
 
 
-def _flat_rows(block: Array) -> Array:
-    """(models, samples x classes), each row contiguous, as `transpose_quad` needs."""
-    rows = block.reshape(len(block), -1)
-    return rows if rows.strides[1] == rows.itemsize and rows.flags.aligned else rows.copy()
-
-
 def mean_log_overlaps(left: Models, right: Models) -> Array:
     """As `overlaps.mean_log_overlaps`, on as many threads as NumPy's BLAS may use.
 
@@ -151,7 +142,7 @@ def mean_log_overlaps(left: Models, right: Models) -> Array:
 
         for block in sample_blocks(samples, size):
             for side, packed in zip(sides, panels, strict=True):
-                if not all(share(_pack, _flat_rows(side.block(block)), packed)):
+                if not all(share(_pack, side.block(block).reshape(len(side), -1), packed)):
                     side.check(block)
             work = (panels[0], panels[-1], len(left), block.stop - block.start)
             share(_accumulate, *work, mantissas, exponents, left is right)

@@ -121,47 +121,6 @@ def root(_: Any, values: Any) -> Any:
 
 
 @_intrinsic
-def transpose_quad(_: Any, rows: Any, starts: Any, column: Any, out: Any) -> Any:
-    """out[LANES * k + lane] = rows.flat[starts[lane] + k], for four k from `column` on.
-
-    `starts` counts elements from the array's first, and each row must be contiguous.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        def shuffle(left: Any, right: Any, order: Any) -> Any:
-            order = list(order)
-            mask = ir.VectorType(ir.IntType(32), len(order))(order)
-            return builder.shuffle_vector(left, right, mask)
-
-        def quad(lane: int) -> Any:
-            at = _address(context, builder, starts, arguments[1], index(lane), index)
-            start = builder.add(builder.load(at), arguments[2])
-            stored = ir.VectorType(context.get_data_type(rows.dtype), 4)
-            address = _address(context, builder, rows, arguments[0], start, stored)
-            return builder.fptrunc(builder.load(address, align=1), ir.VectorType(ir.FloatType(), 4))
-
-        def quads(lane: int) -> Any:
-            halves = [shuffle(quad(k), quad(k + 4), range(8)) for k in (lane, lane + 8)]
-            return shuffle(halves[0], halves[1], range(LANES))
-
-        def mix(left: Any, right: Any, *pattern: int) -> Any:
-            return shuffle(left, right, (q + k for q in range(0, LANES, 4) for k in pattern))
-
-        # Four 4 x 4 transposes side by side, by shuffles that stay within 128 bits.
-        index = context.get_value_type(types.intp)
-        a, b, c, d = map(quads, range(4))
-        for k in range(4):
-            pair, half = 2 * (k // 2), 2 * (k % 2)
-            zipped = (pair, LANES + pair, pair + 1, LANES + pair + 1)
-            picked = (half, half + 1, LANES + half, LANES + half + 1)
-            values = mix(mix(a, b, *zipped), mix(c, d, *zipped), *picked)
-            at = builder.mul(builder.add(arguments[2], index(k)), index(LANES))
-            builder.store(values, _address(context, builder, out, arguments[3], at, _FLOATS), 4)
-
-    return types.void(rows, starts, types.intp, out), emit
-
-
-@_intrinsic
 def carry_exponents(_: Any, mantissas: Any, exponents: Any, at: Any) -> Any:
     """Bring positive mantissas[at : at + LANES] into [1, 2), adding to the int32 exponents."""
 
