@@ -57,11 +57,7 @@ def orthogonalize(basis: Array, vectors: Array, loads: Array) -> None:
         for k in range(len(vectors)):
             part = loads[k, first : first + 4]
             dot_rows(rows, vectors[k], part)
-            for i in range(len(part)):
-                part[i] = -part[i]
-            add_rows(part, rows, vectors[k])
-            for i in range(len(part)):
-                part[i] = -part[i]
+            add_rows(np.negative(part), rows, vectors[k])
 
 
 @jit
@@ -90,18 +86,6 @@ def draw_batch(order: Array, group: Array, chance: Array, carry: Array, mask: Ar
         total = carry[group[p], state] + chance[state]
         mask[p] = total >= 1
         carry[group[p], state] = total - mask[p]
-
-
-@jit
-def tally(value: Array, margin: Array, bounds: Array, out: Array) -> None:
-    """The mean loss and accuracy of each group, into `out` (groups, 2). A tie counts half."""
-    for j in range(len(out)):
-        values, margins = value[bounds[j] : bounds[j + 1]], margin[bounds[j] : bounds[j + 1]]
-        loss = right = 0.0
-        for p in range(len(values)):
-            loss += values[p]
-            right += 0.5 * (margins[p] > 0) + 0.5 * (margins[p] >= 0)
-        out[j, 0], out[j, 1] = loss / len(values), right / len(values)
 
 
 @jit

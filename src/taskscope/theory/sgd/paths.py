@@ -26,7 +26,7 @@ class Paths:
         masses = np.array(settings.samples_per_feature)[tasks] / (settings.clusters - 1)
         shares = masses / masses.max() if proportional else np.ones(len(masses))
         self.sizes = np.maximum(np.rint(count * shares), 8).astype(np.int64)
-        self.bounds = np.concatenate([[0], np.cumsum(self.sizes)])
+        self._starts = np.cumsum(self.sizes) - self.sizes
         self.group = np.repeat(np.arange(len(masses)), self.sizes)
         self.task = tasks[self.group]
         self.center = centers[self.group]
@@ -38,6 +38,10 @@ class Paths:
 
     def __len__(self) -> int:
         return len(self.group)
+
+    def means(self, values: Array) -> Array:
+        """(groups,), from a value for each path."""
+        return np.asarray(np.add.reduceat(values, self._starts) / self.sizes)
 
     def normals(self, rows: int, rng: np.random.Generator, *, mirrored: bool = False) -> Array:
         """Quasi-random standard normals, (rows, paths). `mirrored` makes neighbors opposites."""

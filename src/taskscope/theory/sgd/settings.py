@@ -20,7 +20,7 @@ from joblib import cpu_count
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count, number
-from taskscope.core.errors import InputError, Notice, suggest
+from taskscope.core.errors import InputError, Notice, explained, suggest
 from taskscope.core.plain import plain
 from taskscope.theory.sgd.losses import LossFunction, checked_loss
 
@@ -148,10 +148,8 @@ def _task_weights(given: Any, pretrain_steps: Any, steps: int, sizes: tuple[floa
     if given is None:
         return np.ones(len(sizes))
     form = f"task_weights must be a pair of numbers, or a schedule of shape ({steps}, 2)"
-    try:
+    with explained("task_weights cannot be read", f"{form}.", TypeError, ValueError):
         weights = np.array(given, dtype=float)
-    except (TypeError, ValueError):
-        raise InputError(f"{form}.") from None
     if weights.shape not in ((2,), (steps, 2)):
         raise InputError(f"{form}, but its shape is {weights.shape}.")
     if not np.all(np.isfinite(weights) & (weights >= 0)) or not weights.any():

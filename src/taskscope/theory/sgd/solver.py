@@ -27,7 +27,6 @@ from taskscope.theory.sgd.compiled import (
     draw_batch,
     extend_cholesky,
     sweep_back,
-    tally,
 )
 from taskscope.theory.sgd.limit import error_of
 from taskscope.theory.sgd.losses import loss_function
@@ -47,8 +46,7 @@ def solve(settings: Settings, plan: Plan, rng: Generator) -> dict[str, Array]:
     batches = Batches(settings, plan, paths, rng)
     schedule, watch = settings.schedule, Watch(settings, loss)
     magnetization, norm = np.empty((2, settings.steps + 1))
-    scores = np.empty((settings.steps + 1, len(paths.sizes), 2))
-
+    scores = np.empty((settings.steps + 1, 2, len(paths.sizes)))  # the loss and accuracy by group
     with np.errstate(all="ignore"):  # the watch reports an overflow, with its remedy
         for t in range(settings.steps + 1):
             field, magnetization[t], norm[t] = state.fields(t)
@@ -61,8 +59,8 @@ def solve(settings: Settings, plan: Plan, rng: Generator) -> dict[str, Array]:
                 if curvature is not None:
                     curvature = curvature * rate**2 + 2 * paths.label * slope
                 slope = slope * rate
-            tally(value, margin, paths.bounds, scores[t])
-            watch.check(t, norm[t], max(scores[t, :, 0].tolist()))
+            scores[t] = [paths.means(value), (1 + paths.means(np.sign(margin))) / 2]
+            watch.check(t, norm[t], max(scores[t, 0].tolist()))
             if t == settings.steps:
                 break
             if settings.batch_fraction < 1 or settings.tasks > 1:
@@ -70,15 +68,15 @@ def solve(settings: Settings, plan: Plan, rng: Generator) -> dict[str, Array]:
                 slope, curvature = slope * share, None if curvature is None else curvature * share
             state.advance(t, slope, curvature)
 
-    by_task = scores.reshape(len(scores), settings.tasks, -1, 2).mean(axis=2)
+    by_task = scores.reshape(len(scores), 2, settings.tasks, -1).mean(axis=3)
     door = settings.door if settings.clusters == 3 else None
     return {
         "test_error": error_of(magnetization, norm, settings.noise[0], door),
         "magnetization": magnetization,
         "squared_norm": norm,
         "train_loss": by_task[:, 0, 0],
-        "train_accuracy": by_task[:, 0, 1],
-        "task_loss": by_task[..., 0],
+        "train_accuracy": by_task[:, 1, 0],
+        "task_loss": by_task[:, 0],
         **(state.kernels() if plan.kernels else {}),
     }
 

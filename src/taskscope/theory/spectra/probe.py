@@ -210,9 +210,8 @@ def _predict(known: Array, labels: Array, new: Array, kind: Kind, estimator: Any
         return np.asarray(clone(estimator).fit(known, labels).predict(new))
     penalties = len(known) * np.logspace(-6, 2, 17)
     model = RidgeCV(alphas=penalties) if kind == "regression" else LogisticRegression(tol=1e-3)
-    with warnings.catch_warnings():
-        # Separable classes push the weights on long after the predictions have settled.
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    # Separable classes push the weights on long after the predictions have settled.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return np.asarray(model.fit(known, labels).predict(new))
 
 

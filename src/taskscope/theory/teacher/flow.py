@@ -18,7 +18,7 @@ from typing import Any, Literal
 
 import numpy as np
 from scipy.integrate import solve_ivp
-from scipy.special import logsumexp, ndtri
+from scipy.special import logsumexp, ndtri, softmax
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, count, generator, number, numbers, per_task
@@ -251,9 +251,7 @@ def _logits(weights: Array) -> Array:
 
 def _response(weights: Array) -> Array:
     """E[softmax(W x) x']."""
-    logits = _logits(weights)
-    p = np.exp(logits - logits.max(axis=0))
-    p /= p.sum(axis=0)
+    p = softmax(_logits(weights), axis=0)
     return np.asarray((np.diag(p.sum(axis=1)) - p @ p.T) @ weights / p.shape[1])
 
 
