@@ -1,4 +1,5 @@
 import json
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -218,3 +219,18 @@ def test_a_state_of_format_1_opens():
     assert_array_equal(dense, [[1.5, 1, 0], [np.nan, 0, 1], [np.nan, 0, 0]])
     with pytest.raises(InputError, match="newer"):
         Encoder.from_state(meta | {"format": FORMAT + 1}, {})
+
+
+def test_a_column_may_be_named_self():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=40).round(3)
+    paired = load_tasks((rng.normal(size=(40, 2)), values), label="self")
+    table = pd.DataFrame({"self": [Decimal(str(one)) for one in values], "ill": [0, 1] * 20})
+    tasks, encoder = fitted(table)
+    encoder = encoder.with_ranges([encoder.encode(tasks.target.features).dense])
+
+    new = encoder.encode_new(pd.DataFrame({"self": [0.5, -999, 1e9]}))
+
+    assert_array_equal(paired.target.labels, values)
+    assert_array_equal(tasks.target.features["self"], values)
+    assert_array_equal(new.dense[:, 0], [0.5, np.nan, np.nan])

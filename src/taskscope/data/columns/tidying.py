@@ -14,7 +14,7 @@ import pandas as pd
 from taskscope.core.errors import InputError, explained
 from taskscope.data import limits
 from taskscope.data.columns.table import Table
-from taskscope.data.formats.frames import from_objects, inferred
+from taskscope.data.formats.frames import from_objects, inferred, with_columns
 from taskscope.data.formats.raw import RawTable
 from taskscope.data.formats.records import flat_record
 from taskscope.data.names import distinct_names, match_names
@@ -52,7 +52,7 @@ def make_table(raw: RawTable, settings: Settings) -> Table:
         frame, vectors = _spread_vectors(_spread_records(frame, remarks.origin), remarks.origin)
         typed = {name: retyped(frame[name]) for name in _of_objects(frame)}
         originals = {name: frame[name].array for name, own in typed.items() if own is not None}
-        frame = frame.assign(**{name: typed[name] for name in originals}) if originals else frame
+        frame = with_columns(frame, {name: typed[name] for name in originals})
     labels = {renamed[old]: labels for old, labels in raw.value_labels.items()}
     codes = {renamed[old]: codes for old, codes in raw.codes.items()}
     tidied = vars(replace(raw, frame=frame, value_labels=labels, codes=codes))

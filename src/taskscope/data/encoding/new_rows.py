@@ -14,7 +14,7 @@ from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.data.columns.table import Table, is_numeric
 from taskscope.data.encoding.levels import Levels
-from taskscope.data.formats.frames import from_objects
+from taskscope.data.formats.frames import from_objects, with_columns
 from taskscope.data.names import match_names
 from taskscope.data.remarks import Remarks, counted, quoted
 from taskscope.data.tasks import NUMERIC_FORMS, Column
@@ -53,7 +53,10 @@ class NewRowNotices:
                     f"({counted(counts.total(), 'row')}), and took that for none of its categories."
                 )
                 unseen.add("unseen_category", text, name)
-        self._count_far(features)
+        for name, far in _outside(features, self._ranges).items():
+            self._far[name] += int(far.sum())
+            self._first_far.setdefault(name, self._rows + int(far.argmax()) + 1)
+        self._rows += len(features)
         for name, count in self._far.items():
             text = (
                 f"has values far outside those that the model was fitted on "
@@ -65,13 +68,6 @@ class NewRowNotices:
         read = self._read.notices()
         read = [replace(n, code="rows_dropped") if n.code in _ROWS_LEFT_OUT else n for n in read]
         return (*read, *unseen.notices())
-
-    def _count_far(self, features: pd.DataFrame) -> None:
-        """Count each column's values outside its range, and keep the first such row, from 1."""
-        for name, far in _outside(features, self._ranges).items():
-            self._far[name] += int(far.sum())
-            self._first_far.setdefault(name, self._rows + int(far.argmax()) + 1)
-        self._rows += len(features)
 
 
 def _outside(features: pd.DataFrame, ranges: Ranges) -> dict[str, Array]:
@@ -90,7 +86,7 @@ def without_new_codes(table: Table, features: pd.DataFrame, ranges: Ranges) -> p
     for name, far in _outside(features, ranges).items():
         values, kept = features[name], parse_numbers(table.settings.not_missing).values
         if codes := [v for v in np.setdiff1d(values[far], kept) if abs(v) >= 99 and is_code(v)]:
-            features = features.assign(**{name: values.mask(values.isin(codes))})
+            features = with_columns(features, {name: values.mask(values.isin(codes))})
             table.remarks.add("missing_code", read_as_missing(codes), name)
     return features
 
@@ -112,7 +108,7 @@ def without_outliers(features: pd.DataFrame, ranges: Ranges) -> pd.DataFrame:
     for name in _outside(features, ranges):
         low, high, fence, *_ = *ranges[name], np.inf
         beyond = (features[name] - (low + high) / 2).abs() > fence * (high - low) / 2
-        features = features.assign(**{name: features[name].mask(beyond)})
+        features = with_columns(features, {name: features[name].mask(beyond)})
     return features
 
 

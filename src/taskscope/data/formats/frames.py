@@ -18,7 +18,7 @@ def as_frame(data: Any, origin: str, label: str | None = None) -> pd.DataFrame:
         return data
     with explained(f"{origin} cannot be made a table", "Check its shape.", TypeError, ValueError):
         if isinstance(data, tuple) and len(data) == 2 and label and np.ndim(data[1]) == 1:
-            return as_frame(data[0], origin).assign(**{label: np.asarray(data[1])})
+            return with_columns(as_frame(data[0], origin), {label: np.asarray(data[1])})
         data = data.toarray() if hasattr(data, "toarray") else data  # sparse, and perhaps a dict
         if isinstance(data, Mapping):
             return pd.DataFrame({name: _column(values) for name, values in data.items()})
@@ -39,6 +39,14 @@ def as_frame(data: Any, origin: str, label: str | None = None) -> pd.DataFrame:
         "Arrow frame, or a pair (X, y) of a two-dimensional array and its labels. A database "
         "goes in database=."
     )
+
+
+def with_columns(frame: pd.DataFrame, columns: Mapping[str, Any]) -> pd.DataFrame:
+    """Like `DataFrame.assign`, which fails for a column named "self"."""
+    frame = frame.copy(deep=False)
+    for name, values in columns.items():
+        frame[name] = values
+    return frame
 
 
 def from_objects(frame: pd.DataFrame) -> pd.DataFrame:

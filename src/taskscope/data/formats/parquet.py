@@ -18,6 +18,7 @@ from taskscope.core.extras import require
 from taskscope.data import limits
 from taskscope.data.formats import images
 from taskscope.data.formats.arrow import INT96, PARQUET_STARTS, arrow_frame
+from taskscope.data.formats.frames import with_columns
 from taskscope.data.formats.unpacking import damage_explained
 from taskscope.data.names import match_names
 from taskscope.data.remarks import Remarks, counted, quoted
@@ -100,7 +101,7 @@ class Dataset:
             for _, frame in piece.frames():
                 fields = {str(name).partition(".")[0] for name in frame}
                 lacking = [n for n in self.columns if n not in frame and n not in fields]
-                yield frame.assign(**dict.fromkeys(lacking, None))
+                yield with_columns(frame, dict.fromkeys(lacking))
 
     def read(self) -> pd.DataFrame:
         """All rows at once."""

@@ -13,6 +13,7 @@ from taskscope.core.arrays import Array, slices
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
 from taskscope.data.columns.table import Table, is_numeric
+from taskscope.data.formats.frames import with_columns
 from taskscope.data.formats.images import DamagedImageError, locate, open_image
 from taskscope.data.remarks import counted, quoted
 from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, Column
@@ -60,7 +61,7 @@ def untouched_features(
             if (own := part.names.get(column.name))
             if (values := _as_in_file(table, own, column)) is not None
         }
-        return _with_columns(features, columns)
+        return with_columns(features, columns)
     names = list(part.names.values())
     dtypes = {table.dtypes[own] for own in names}
     originals = {own: table.originals[own] for own in names if own in table.originals}
@@ -68,7 +69,7 @@ def untouched_features(
     if same and not originals and _converts_back(features, dtypes, table):
         return features if dtypes == {np.dtype(float)} else features.astype(*dtypes)
     typed = {own: pd.Series(v, table.frame.index, v.dtype) for own, v in originals.items()}
-    frame = _with_columns(table.frame[names], typed)
+    frame = with_columns(table.frame[names], typed)
     if len(part.rows) < len(frame) or (np.diff(part.rows) != 1).any():
         frame = frame.take(part.rows)
     frame = frame.set_axis(list(part.names), axis=1).reset_index(drop=True)
@@ -96,14 +97,6 @@ def _as_in_file(table: Table, name: str, column: Column) -> Any:
     if column.form in ("number", "vector", "date") or is_numeric(table.dtypes[name]):
         return None
     return table.cells(name).as_text() if table.look(name) in ("flag", "words") else None
-
-
-def _with_columns(frame: pd.DataFrame, columns: dict[str, Any]) -> pd.DataFrame:
-    if columns:
-        frame = frame.copy(deep=False)
-        for name, values in columns.items():
-            frame[name] = values
-    return frame
 
 
 def _converts_back(features: pd.DataFrame, dtypes: set[Any], table: Table) -> bool:
