@@ -2,10 +2,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
-from sklearn.linear_model import Ridge
 
 from taskscope.subgroups import audit
-from taskscope.subgroups.adapting.gains import pulled_least_squares
 from taskscope.subgroups.auditing.estimates import (
     Aucs,
     Ranking,
@@ -48,13 +46,6 @@ def test_sparse_shares_are_tested_exactly():
     # One miss in a group of one has a chance of 2%, which chi-square would put below 1e-9.
     assert equal_shares(np.array([490.0, 490, 0]), np.array([500.0, 500, 1])) > 0.05
     assert equal_shares(np.array([490.0, 490, 0]), np.array([500.0, 500, 4])) < 1e-5
-
-
-def test_pulled_solution_is_ridge_on_the_residuals():
-    rng = np.random.default_rng(0)
-    X, y, start = rng.normal(size=(12, 4)), rng.normal(size=12), rng.normal(size=4)
-    ridge = Ridge(alpha=0.3 * 12, fit_intercept=False).fit(X, y - X @ start)
-    assert_allclose(pulled_least_squares(X, y, start, 0.3), start + ridge.coef_)
 
 
 def test_holm_steps_down_and_skips_what_was_not_tested():

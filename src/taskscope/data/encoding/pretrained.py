@@ -27,7 +27,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from taskscope.core.arrays import Array, slices
+from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, explained
 from taskscope.core.extras import require
 from taskscope.core.progress import track
@@ -40,12 +40,9 @@ _MODEL_FILES = (".json", ".safetensors", ".bin", ".txt", ".model")
 # Their cards ask for this prompt when embeddings serve as features, and their files name none.
 _E5 = re.compile(r"(?<![\w-])(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?(?![\w-])")
 FORMAT = 1
-_KEYS_AT_ONCE = 500
 _PATIENCE_SECONDS = 60
 _CREATE = "CREATE TABLE IF NOT EXISTS vectors (key BLOB PRIMARY KEY, vector)"
-_WELL_FORMED = (
-    "SELECT key, vector FROM vectors WHERE typeof(vector) = 'blob' AND length(vector) % 4 = 0"
-)
+_FIND = "SELECT vector FROM vectors WHERE key = ? AND typeof(vector) = 'blob'"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -263,10 +260,9 @@ class EmbeddingCache:
         """The vectors that are known."""
         found: dict[bytes, Array] = {}
         with suppress(sqlite3.Error, OSError), self._connect() as database:
-            for some in (keys[part] for part in slices(len(keys), _KEYS_AT_ONCE)):
-                marks = ",".join("?" * len(some))
-                rows = database.execute(f"{_WELL_FORMED} AND key IN ({marks})", some)
-                found |= {key: np.frombuffer(vector, "<f4") for key, vector in rows}
+            for key in keys:
+                if (row := database.execute(_FIND, [key]).fetchone()) and len(row[0]) % 4 == 0:
+                    found[key] = np.frombuffer(row[0], "<f4")
         return found
 
     def put(self, vectors: Mapping[bytes, Array]) -> None:

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 
 from taskscope.core import checks
-from taskscope.core.arrays import Array
 from taskscope.core.blas import one_blas_thread
 from taskscope.core.checks import check_settings
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.seeds import child, generator
-from taskscope.data.columns.table import Table
 from taskscope.data.remarks import counted
-from taskscope.data.tasks import Task, TaskSet
+from taskscope.data.tasks import TaskSet
 from taskscope.data.tasks.inputs import Input
 from taskscope.data.tasks.labeling import decide_coding, given_labels
 from taskscope.data.tasks.labels import Given
@@ -97,11 +95,16 @@ def choose_labels(
     random = round(count * checks.number("random_share=", random_share, low=0, high=1))
     request = checks.among(Request.of, locals(), fewest_labels=0)
     sources, fitted, request = split_sources(sources, request)
-    inputs = read_inputs(data, sources, request, seed, jobs)
-    tasks, positions = inputs.tasks, inputs.waiting.positions
+    tasks, own, has_model = read_inputs(data, sources, request, seed, jobs)
+    # These include the rows whose labels are of no use yet.
+    if (waiting := tasks.unlabeled) is None:
+        raise InputError(
+            f"No unlabeled row of {tasks.target.name!r} is usable. Check its weights and times."
+        )
+    positions, labeled = waiting.positions, own.rows[own.present]
     rng = generator(child(seed, "choosing"))
     shuffled = rng.permutation(len(positions))
-    done = np.isin(positions[shuffled], inputs.labeled)
+    done = np.isin(positions[shuffled], labeled)
     measured, free = shuffled[done][:_ROWS_COMPARED], shuffled[~done]
     if count > len(free):
         raise InputError(
@@ -110,7 +113,7 @@ def choose_labels(
         )
     compared = free[: max(_ROWS_COMPARED, _COMPARED_PER_CHOSEN * count)]
     with one_blas_thread():
-        waiting = inputs.waiting.take(np.r_[measured, compared])
+        waiting = waiting.take(np.r_[measured, compared])
         problem, pool, outliers = make_pool(tasks, waiting, fitted)
         belief = make_belief(problem, pool, len(measured), seed, jobs)
         found = select(belief, pool.weights[len(measured) :], count, random, rng)
@@ -122,31 +125,25 @@ def choose_labels(
         text = f"Chose among {len(compared):,} rows drawn at random from the {len(free):,}."
         notes.append(Notice("sampled", tasks.target.name, text))
     return Choice(
-        label=inputs.table.find(request.label) or request.label,
+        label=own.table.find(request.label) or request.label,
         rows=positions[compared[found.rows]],
         random=np.arange(count) >= count - random,
-        gain=found.gain if inputs.has_model else math.nan,
-        random_gain=found.random_gain if inputs.has_model else math.nan,
-        labeled=len(inputs.labeled),
+        gain=found.gain if has_model else math.nan,
+        random_gain=found.random_gain if has_model else math.nan,
+        labeled=len(labeled),
         unlabeled=len(free),
         warnings=(*tasks.warnings, *outliers),
         notes=tuple(notes),
-        _table=inputs.table,
+        _table=own.table,
         _blanks=tuple(request.outcome_columns),
     )
 
 
-@dataclass(frozen=True, eq=False)
-class Inputs:
-    table: Table  # that holds the target
-    tasks: TaskSet
-    waiting: Task  # the target's rows without a label, and those whose labels are of no use yet
-    labeled: Array  # the positions of its rows with a label
-    has_model: bool  # whether there are labels to fit one to, or a fitted source
-
-
-def read_inputs(data: Any, sources: Any, request: Request, seed: int, jobs: int | None) -> Inputs:
-    """The tasks and the target's unlabeled rows, of which there must be a usable one."""
+def read_inputs(
+    data: Any, sources: Any, request: Request, seed: int, jobs: int | None
+) -> tuple[TaskSet, Given, bool]:
+    """The tasks, the target's labels, and whether there is a model: labels to fit one to, or a
+    fitted source."""
     # One table of all tasks is read whole, since it may be written again.
     opener = sampling_opener(request, seed, jobs) if request.task is None else None
     inputs, task_column = request.split(data, sources, opener)
@@ -168,12 +165,8 @@ def read_inputs(data: Any, sources: Any, request: Request, seed: int, jobs: int 
         tasks = thin(_with_labels(inputs, given, task_column, request), seed)
     else:
         tasks = _without_labels(target, task_column, request)
-    if (waiting := tasks.unlabeled) is None:
-        raise InputError(
-            f"No unlabeled row of {target.name!r} is usable. Check its weights and times."
-        )
-    tasks = replace(tasks, remainders=())  # a sample of a large source is enough to choose by
-    return Inputs(target.table, tasks, waiting, target.rows[own.present], bool(has_model))
+    # A sample of a large source is enough to choose by.
+    return replace(tasks, remainders=()), own, bool(has_model)
 
 
 def _with_labels(

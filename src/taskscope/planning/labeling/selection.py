@@ -7,7 +7,7 @@ and Verdinelli, 1995). A term for miscalibration spreads the rows over the predi
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,7 @@ _FEW = 200  # choices, which take less time than the product of `cross` with its
 _RANDOM_SETS = 5  # whose mean gain stands for that of random rows
 
 
-@dataclass(frozen=True, eq=False)
-class Selection:
+class Selection(NamedTuple):
     rows: Array  # the chosen ones, best first, and then the random ones
     gain: float  # the share by which their labels are expected to lower the loss
     random_gain: float  # the same for as many random rows

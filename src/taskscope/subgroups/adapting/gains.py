@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy import optimize, special
+from sklearn.linear_model import Ridge
 
 from taskscope.advice.analysis import analyze
 from taskscope.advice.decision.draws import bootstrap_draws
@@ -155,17 +156,6 @@ def _part(task: Task, rows: Mask, name: str) -> Task:
     return replace(task.take(rows), name=name)
 
 
-def pulled_least_squares(X: Array, y: Array, start: Array, pull: float) -> Array:
-    """The minimum of |X w - y|^2 / 2n + pull |w - start|^2 / 2, which is
-
-        start + (X'X / n + pull I)^-1 X'(y - X start) / n.
-
-    X is (n, d), y is (n,), and `start` and the result are (d,).
-    """
-    gram = X.T @ X / len(X) + pull * np.eye(X.shape[1])
-    return np.asarray(start + np.linalg.solve(gram, X.T @ (y - X @ start) / len(X)))
-
-
 def as_probabilities(predictions: Predictions, sample: Array) -> Array:
     """The scores, if they can be judged as they are; else calibrated on the rows `sample`."""
     if predictions.form in ("probability", "amount"):
@@ -194,11 +184,9 @@ def recalibrate(predictions: Predictions, seed: int) -> Array:
         else:
             centered = (scores - scores[~held].mean()) / (scores[~held].std() or 1.0)
             X, errors = np.c_[np.ones(len(scores)), centered], labels - scores
-            pull = _PULL / (~held).sum()
-            root = np.sqrt(others.relative_weights())
-            weighted = root[:, None] * X[~held], root * errors[~held]
-            change = pulled_least_squares(*weighted, np.zeros(2), pull)
-            refitted[held] = scores[held] + X[held] @ change
+            ridge = Ridge(_PULL, fit_intercept=False)
+            ridge.fit(X[~held], errors[~held], others.relative_weights())
+            refitted[held] = scores[held] + ridge.predict(X[held])
     return refitted
 
 

@@ -127,7 +127,17 @@ def audit(
     check_settings(confidence=confidence, margin=margin, seed=seed, jobs=jobs)
     if kind is not None:
         choice("kind", kind, KINDS)
-    _check_request(labels, scores, by, data, estimator, ignore, classes)
+    if labels is None or by is None:
+        raise InputError("An audit needs the labels, and with by= the attributes to split rows by.")
+    if scores is None and data is None:
+        raise InputError("Give a model's scores, or with data= a table to make predictions from.")
+    if scores is not None and (estimator is not None or as_names(ignore)):
+        raise InputError(
+            "An estimator and ignore= are for making predictions, but scores= gives them. Leave "
+            "out one or the other."
+        )
+    if scores is None and classes is not None:
+        raise InputError("classes= orders the columns of scores=. Give both, or neither.")
     intersections = count("intersections", intersections, low=0)
     min_rows = count("min_rows", min_rows, low=0)
     arguments = {"labels": labels, "scores": scores, "by": by, "group": group}
@@ -196,22 +206,6 @@ def audit(
         _adaptation=adaptation,
         _distributions=distributions(judged, attributes),
     )
-
-
-def _check_request(
-    labels: Any, scores: Any, by: Any, data: Any, estimator: Any, ignore: Any, classes: Any
-) -> None:
-    if labels is None or by is None:
-        raise InputError("An audit needs the labels, and with by= the attributes to split rows by.")
-    if scores is None and data is None:
-        raise InputError("Give a model's scores, or with data= a table to make predictions from.")
-    if scores is not None and (estimator is not None or as_names(ignore)):
-        raise InputError(
-            "An estimator and ignore= are for making predictions, but scores= gives them. Leave "
-            "out one or the other."
-        )
-    if scores is None and classes is not None:
-        raise InputError("classes= orders the columns of scores=. Give both, or neither.")
 
 
 def _measures(asked: str | Sequence[str] | None, whole: Split) -> list[str]:

@@ -1,5 +1,1 @@
 """Remove the differences between sites from features."""
-
-from taskscope.subgroups.harmonizing.harmonizer import Harmonizer
-
-__all__ = ["Harmonizer"]
