@@ -57,10 +57,16 @@ def trained(angle, steps, checkpoints=50):
     w = best(inputs(angle)[:1], np.ones(1), np.zeros(1))
     start.weight.data = torch.tensor(np.array([-w / 2, w / 2])).float()
     schedule = lengths.Schedule(
-        steps=steps, checkpoints=checkpoints, rounds=1, block_size=1, batch_size=rows, lr=1.0
+        steps=steps,
+        checkpoints=checkpoints,
+        rounds=1,
+        block_size=1,
+        batch_size=rows,
+        lr=1.0,
+        seed=0,
     )
     paths = lengths.coupled_path, lengths.uncoupled_path
-    return [path(start, source, target, schedule, 0).length for path in paths]
+    return [path(start, source, target, schedule).length for path in paths]
 
 
 def main(folder):

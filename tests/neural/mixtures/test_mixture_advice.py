@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader
 import taskscope as ts
 from taskscope import neural
 from taskscope.neural.mixtures import runs
-from taskscope.neural.mixtures.corpora import Corpus, MixedBatches, mixed_loss
+from taskscope.neural.mixtures.corpora import Corpus, mixed_batches, mixed_loss
 from taskscope.neural.training.losses import mean_loss, predict, supervised_loss
 from taskscope.neural.training.optimizers import Training
 from taskscope.neural.training.reading import as_rows
@@ -193,7 +193,7 @@ def test_every_form_of_data_gives_the_same_held_out_losses(form):
 
 def test_batches_have_the_shares_and_their_loss_is_the_mean_over_tokens():
     corpora = [Corpus(str(k), as_rows((np.full((9, 1), k),) * 2, ""), 9) for k in range(3)]
-    batches = MixedBatches(corpora, np.array([0.7, 0.25, 0.05]), 8, 5, 0)
+    batches = mixed_batches(corpora, np.array([0.7, 0.25, 0.05]), 8, 5, 0)
     model, parts = hub.gpt(), [hub.language_collator(hub.sentences(n, n)) for n in (2, 5)]
     whole = hub.language_collator(hub.sentences(2, 2) + hub.sentences(5, 5))
 

@@ -75,9 +75,9 @@ def test_with_a_forced_plan_one_checkpoint_is_the_move_on_the_source_inputs():
     everything = lengths.Sample(inputs, torch.tensor(Y), inputs)
     source, target = everything.rows(np.arange(9)), everything.rows(np.arange(9, 18))
     schedule = lengths.Schedule(
-        steps=5, checkpoints=1, rounds=1, block_size=1, batch_size=4, lr=0.1
+        steps=5, checkpoints=1, rounds=1, block_size=1, batch_size=4, lr=0.1, seed=0
     )
-    length, model = lengths.coupled_path(start, source, target, schedule, seed=0)
+    length, model = lengths.coupled_path(start, source, target, schedule)
     before, after = (
         torch.distributions.Categorical(logits=m(source.inputs).double()) for m in (start, model)
     )

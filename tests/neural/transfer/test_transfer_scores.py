@@ -94,7 +94,7 @@ def test_task2vec_distance_reference_value():
 
 
 def test_task2vec_equals_the_fisher_of_one_example_at_a_time():
-    probe = convnet((8, 8), 10, channels=[3], hidden=5)
+    probe = convnet((8, 8), 10)
     inputs, labels = torch.tensor(X[:40]).reshape(-1, 8, 8), Y[:40] % 3
     found = neural.task2vec(probe, (inputs, labels), seed=1)
 

@@ -10,9 +10,8 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -145,8 +144,7 @@ def _uses(outputs: Tensor) -> Counter[int]:
     return uses
 
 
-@dataclass(frozen=True)
-class Factors:
+class Factors(NamedTuple):
     """A layer's block, over its weights as a matrix (outputs, inputs and bias) read row by row.
 
     A is the mean of a a' over rows and places, and G is the mean over rows of the sum of g g' over

@@ -101,8 +101,7 @@ def by_factors(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> 
     epsilon = torch.finfo(problem.dtype).eps
     bases, blocks = [], []
     for pair in factors.values():
-        left, outward = kronecker.eigenbasis(pair.gradients)
-        right, inward = kronecker.eigenbasis(pair.inputs)
+        (left, outward), (right, inward) = map(kronecker.eigenbasis, pair)
         bases.append((outward, inward))
         sides = (without_rounding(side.cpu().numpy(), epsilon) for side in (left, right))
         blocks.append(np.outer(*sides))
@@ -126,10 +125,7 @@ def by_factors(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> 
     return {
         "eigenvalues": values[order],
         "eigenvectors": _columns(vectors),
-        "factors": {
-            name: (pair.gradients.cpu().numpy(), pair.inputs.cpu().numpy())
-            for name, pair in factors.items()
-        },
+        "factors": {name: (g.cpu().numpy(), a.cpu().numpy()) for name, (g, a) in factors.items()},
         "trace": float(values.sum()),
         "sloppiness": measured,
         "warnings": _omissions(problem, layers, bases),
@@ -268,14 +264,10 @@ def _gram(problem: Problem, matrix: Matrix, side: int, gram_side: int) -> tuple[
     """
     if matrix.name not in OF_FEATURES:
         layers = kronecker.plain_layers(problem.model, problem.sample)
-        dense = {
-            name: layers[name] for name in kronecker.row_wise(problem.model, layers, problem.sample)
-        }
-        covered = sum(len(kronecker.weights_of(layer)) for layer in dense.values()) == len(
-            problem.weights
-        )
-        if covered and problem.rows * problem.row_bytes <= problem.memory:
-            return _dense_layer_gram(problem, matrix, dict(sorted(dense.items())))
+        names = sorted(kronecker.row_wise(problem.model, layers, problem.sample))
+        covered = sum(len(kronecker.weights_of(layers[name])) for name in names)
+        if covered == len(problem.weights) and problem.rows * problem.row_bytes <= problem.memory:
+            return _dense_layer_gram(problem, matrix, {name: layers[name] for name in names})
     _check_room(problem, gram_side * (side + _COPIES * gram_side))
     roots = torch.empty(gram_side, side, dtype=problem.dtype, device=problem.device)
     filled = 0

@@ -138,8 +138,21 @@ def train_local_entropy(
         epochs = math.ceil(whole_number("steps", steps) * inner_steps / count)
     settings = {"replicas": replicas, **optimizer.defaults, "epochs": epochs}
     batch_loss = loss or supervised_loss
-    rounds = _Rounds(optimizer, workers, batch_loss)
     held_out: Any = None if validation is None else as_batches(validation, 1024)
+
+    seen: list[float] = []  # the losses of this round
+
+    def noted_loss(network: nn.Module, batch: Batch) -> Tensor:
+        value = batch_loss(network, batch)
+        seen.append(float(value.detach().mean()))
+        return value
+
+    def end_round(_: History) -> None:
+        group, mean = optimizer.param_groups[0], workers.mean(math.fsum(seen) / len(seen))
+        spread = optimizer.spread() if isinstance(optimizer, Parle) else 0.0
+        # Kept in the optimizer, so that checkpoints carry them.
+        group.setdefault("rounds", []).append((mean, coupling_of(group), spread))
+        seen.clear()
 
     def score(network: nn.Module) -> float:
         refresh_batch_norm(network, batches, batch_size, batch_loss)
@@ -149,13 +162,13 @@ def train_local_entropy(
     history = train(
         network,
         _round(batches, count, workers.share(replicas), inner_steps),
-        loss=rounds.loss,
+        loss=noted_loss,
         optimizer=optimizer,
         schedule=schedule,
         steps=steps,
         validation=None if held_out is None else score,
         patience=patience,
-        on_epoch=rounds.record,
+        on_epoch=end_round,
         checkpoint=checkpoint,
         identity={
             "data set": fingerprint_of(batches),
@@ -167,7 +180,7 @@ def train_local_entropy(
     )
     if held_out is None:
         refresh_batch_norm(network, batches, batch_size, batch_loss)
-    losses, couplings, spreads = zip(*rounds.records, strict=True)
+    losses, couplings, spreads = zip(*optimizer.param_groups[0]["rounds"], strict=True)
     warnings = _warnings(history.steps, replicas, spreads)
     if start is not None and loss is None and not is_streamed(data):
         rows = as_rows(data, "data", seed)
@@ -191,33 +204,6 @@ class _SavedWhole(Parle):
 
     def state_dict(self) -> dict[str, Any]:
         return self.full_state_dict()
-
-
-class _Rounds:
-    """Each round's loss, coupling and spread."""
-
-    def __init__(self, optimizer: EntropySGD | Parle, workers: Workers, loss: Loss) -> None:
-        self._optimizer, self._workers, self._loss = optimizer, workers, loss
-        self._losses: list[float] = []
-
-    @property
-    def records(self) -> list[tuple[float, float, float]]:
-        """Kept in the optimizer, so that checkpoints carry them."""
-        records: list[Any] = self._optimizer.param_groups[0].setdefault("rounds", [])
-        return records
-
-    def loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        value = self._loss(model, batch)
-        self._losses.append(float(value.detach().mean()))
-        return value
-
-    def record(self, _: History) -> None:
-        """End a round: note its mean loss over workers, the coupling and the replicas' spread."""
-        optimizer = self._optimizer
-        mean = self._workers.mean(math.fsum(self._losses) / len(self._losses))
-        spread = optimizer.spread() if isinstance(optimizer, Parle) else 0.0
-        self.records.append((mean, coupling_of(optimizer.param_groups[0]), spread))
-        self._losses.clear()
 
 
 def _optimizer(

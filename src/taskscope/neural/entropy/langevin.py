@@ -97,8 +97,12 @@ class LocalEntropyOptimizer(Optimizer):
                 "with a closure that takes the next batch, calls backward and returns the loss."
             )
         common = self.param_groups[0]
-        noise = _Noise(common["seed"], common["step"], replica)
         chains = {weight: _Chain(weight, group) for group, weight in self._weights()}
+        # The noise depends only on this key, and leaves torch's global generators alone.
+        key = np.random.SeedSequence((common["seed"], common["step"], replica))
+        seed = int(key.generate_state(1, np.uint64)[0])
+        devices = enumerate(dict.fromkeys(weight.device for weight in chains))
+        generators = {one: torch.Generator(one).manual_seed(seed ^ k) for k, one in devices}
         losses = []
         try:
             for _ in range(common["inner_steps"]):
@@ -108,27 +112,12 @@ class LocalEntropyOptimizer(Optimizer):
                     losses.append(closure())
                 for weight, chain in chains.items():
                     if weight.grad is not None:
-                        chain.advance(weight.grad, noise)
+                        chain.advance(weight.grad, generators[weight.device])
         finally:
             for weight, chain in chains.items():
                 weight.copy_(chain.start)
             torch.clear_autocast_cache()
         return losses[0], {weight: c.mean.neg_() for weight, c in chains.items() if c.visits}
-
-
-class _Noise:
-    """Gaussian draws that depend only on a key, and leave torch's global generators alone."""
-
-    def __init__(self, *key: int) -> None:
-        self._seed = int(np.random.SeedSequence(key).generate_state(1, np.uint64)[0])
-        self._generators: dict[torch.device, torch.Generator] = {}
-
-    def like(self, weight: Tensor) -> Tensor:
-        """Standard normal draws with the shape, type and device of `weight`."""
-        if weight.device not in self._generators:
-            seed = self._seed ^ len(self._generators)
-            self._generators[weight.device] = torch.Generator(weight.device).manual_seed(seed)
-        return torch.empty_like(weight).normal_(generator=self._generators[weight.device])
 
 
 class _Chain:
@@ -142,7 +131,7 @@ class _Chain:
         self.mean, self.velocity = torch.zeros_like(self.iterate), torch.zeros_like(self.iterate)
         self.visits = 0
 
-    def advance(self, gradient: Tensor, noise: _Noise) -> None:
+    def advance(self, gradient: Tensor, generator: torch.Generator) -> None:
         """One step of the inner loop: the updates of y and mu that `EntropySGD` states."""
         weight, group, rate = self.iterate, self.group, self.group["inner_lr"]
         gradient = gradient.to_dense().to(weight.dtype)
@@ -151,7 +140,8 @@ class _Chain:
         direction = nesterov(gradient, self.velocity, group["momentum"])
         weight.lerp_(self.start.to(weight.dtype), rate * self.coupling).sub_(direction, alpha=rate)
         if group["noise"]:
-            weight.add_(noise.like(weight), alpha=group["noise"] * math.sqrt(2 * rate))
+            noise = torch.empty_like(weight).normal_(generator=generator)
+            weight.add_(noise, alpha=group["noise"] * math.sqrt(2 * rate))
         if weight is not self.weight:
             self.weight.copy_(weight)
         self.visits += 1

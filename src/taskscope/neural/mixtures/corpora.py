@@ -1,6 +1,6 @@
 """The rows of a whole network's run: which are held out, and in what order the others are drawn.
 
-`MixedBatches` draws them for our loop, and `Settings.dataset` lists the very same for Hugging
+`mixed_batches` draws them for our loop, and `Settings.dataset` lists the very same for Hugging
 Face's Trainer.
 """
 
@@ -192,27 +192,16 @@ def batch_counts(shares: Array, batch_size: int, steps: int) -> Iterator[list[in
         yield counts
 
 
-@dataclass(frozen=True)
-class MixedBatches:
+def mixed_batches(
+    corpora: Sequence[Corpus], shares: Array, batch_size: int, steps: int, seed: int
+) -> Iterator[list[Batch]]:
     """`steps` batches whose rows come from the corpora in these shares."""
-
-    corpora: Sequence[Corpus]
-    shares: Array
-    batch_size: int
-    steps: int
-    seed: int
-
-    def __len__(self) -> int:
-        return self.steps
-
-    def __iter__(self) -> Iterator[list[Batch]]:
-        needed = self.steps * self.batch_size
-        readers = [one.reader((self.seed, k), needed) for k, one in enumerate(self.corpora)]
-        for counts in batch_counts(self.shares, self.batch_size, self.steps):
-            parts = [reader.take(n) for reader, n in zip(readers, counts, strict=True) if n]
-            with suppress(ValueError):  # parts that cannot be padded alike pass one at a time
-                parts = [collation.join(parts)]
-            yield parts
+    readers = [one.reader((seed, k), steps * batch_size) for k, one in enumerate(corpora)]
+    for counts in batch_counts(shares, batch_size, steps):
+        parts = [reader.take(n) for reader, n in zip(readers, counts, strict=True) if n]
+        with suppress(ValueError):  # parts that cannot be padded alike pass one at a time
+            parts = [collation.join(parts)]
+        yield parts
 
 
 def mixed_loss(loss: Loss) -> Loss:

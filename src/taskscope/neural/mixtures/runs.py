@@ -18,15 +18,15 @@ from taskscope.core.errors import InputError, Notice
 from taskscope.neural.mixtures.corpora import (
     CLIP,
     Corpus,
-    MixedBatches,
     Settings,
+    mixed_batches,
     mixed_loss,
     read_corpora,
 )
 from taskscope.neural.mixtures.result import FittedNetwork
 from taskscope.neural.mixtures.search import Losses, Runs, announce
 from taskscope.neural.training import optimizers
-from taskscope.neural.training.batches import fingerprint
+from taskscope.neural.training.batches import Drawn, fingerprint
 from taskscope.neural.training.checkpoints import Checkpoint, FinishedRuns
 from taskscope.neural.training.context import seeded
 from taskscope.neural.training.features import probe_warning
@@ -163,10 +163,10 @@ class MixtureRuns(Runs):
     ) -> nn.Module:
         """The first `steps` of a full run, as Hugging Face's Trainer would make them."""
         settings, model = self.settings, private_copy(self._start)
-        size, decay = settings.batch_size, settings.weight_decay
+        size, decay, full = settings.batch_size, settings.weight_decay, max(settings.steps, steps)
         train(
             model,
-            MixedBatches(corpora, shares, size, max(settings.steps, steps), settings.seed),
+            Drawn(partial(mixed_batches, corpora, shares, size, full, settings.seed), full),
             loss=mixed_loss(self._scorer.loss),
             optimizer=partial(optimizers.adamw, lr=settings.lr, weight_decay=decay, biases=False),
             clip=CLIP,

@@ -30,7 +30,7 @@ from taskscope.neural.training.checkpoints import Checkpoint, checked
 from taskscope.neural.training.collation import Batch
 from taskscope.neural.training.context import Device, File
 from taskscope.neural.training.losses import Loss, mean_loss, supervised_loss
-from taskscope.neural.training.optimizers import MasterWeights, check_counts, make_optimizer
+from taskscope.neural.training.optimizers import MasterWeights, adamw, check_counts, slow_down
 from taskscope.neural.training.rows import Rows
 from taskscope.neural.training.weights import own_state, restore, snapshot, trainable
 
@@ -134,7 +134,12 @@ def train(
     if not (score is None or callable(score)):
         score = partial(mean_loss, data=as_batches(score, 1024), loss=loss)
     masters = MasterWeights([] if isinstance(optimizer, Optimizer) else trainable(model))
-    stepper = make_optimizer(masters, optimizer, lr, slowed, weight_decay)
+    if not isinstance(stepper := optimizer, Optimizer):
+        weights = list(masters.of.values())
+        stepper = stepper(weights) if stepper else adamw(weights, lr, weight_decay)
+        if slowed is not None and slowed[1] != 1:
+            slow = {masters.of[w] for w in slowed[0].parameters() if w.requires_grad}
+            slow_down(stepper, slow, slowed[1])
     run = _Run(model, stepper, masters, batches, loss, place, epochs, steps, clip)
     file = Checkpoint(
         checkpoint, _CHECKPOINT, lambda: {**run.settings(seed), **(identity or {})}, "settings"

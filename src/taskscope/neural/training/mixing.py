@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -94,8 +93,7 @@ class SideBySideBatches(_Mixed):
         return torch.cat(passes)[:needed].view(self.steps, -1)
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(NamedTuple):
     """The arguments `incremental`, `stage_epochs` and `goal` of `train_shared`."""
 
     batches: Any

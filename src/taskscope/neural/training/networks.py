@@ -16,7 +16,7 @@ from taskscope.core.errors import InputError
 from taskscope.neural.training.context import seeded
 from taskscope.neural.training.storing import part
 
-_POOLED_SIDE = 7
+_CHANNELS, _POOLED_SIDE, _DENSE_UNITS = (16, 32), 7, 64
 
 
 @part("as float", "shape")
@@ -52,32 +52,23 @@ def perceptron(
         return nn.Sequential(*layers, nn.Linear(widths[-1], outputs))
 
 
-def convnet(
-    shape: Sequence[int],
-    outputs: int,
-    *,
-    channels: Sequence[int] = (16, 32),
-    hidden: int = 64,
-    seed: int = 0,
-) -> nn.Sequential:
+def convnet(shape: Sequence[int], outputs: int, *, seed: int = 0) -> nn.Sequential:
     """Blocks of 3x3 convolution, pooling and ReLU, then a dense layer.
 
     `shape` is that of one image: (height, width) or (channels, height, width).
     """
-    if len(shape) not in (2, 3):
-        raise InputError(f"An image has the shape (channels, height, width), not {tuple(shape)}.")
     depth, *sides = (1, *shape) if len(shape) == 2 else shape
     layers: list[nn.Module] = [_AsFloat([depth, *sides])]
     with seeded(seed):
-        for before, after in pairwise([depth, *channels]):
+        for before, after in pairwise([depth, *_CHANNELS]):
             convolution = nn.Conv2d(before, after, 3, padding=1)
             layers += [convolution, nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()]
             depth, sides = after, [math.ceil(side / 2) for side in sides]
         if max(sides) > _POOLED_SIDE:
             sides = [min(side, _POOLED_SIDE) for side in sides]
             layers.append(nn.AdaptiveAvgPool2d((sides[0], sides[1])))
-        layers += [nn.Flatten(), nn.Linear(depth * math.prod(sides), hidden), nn.ReLU()]
-        return nn.Sequential(*layers, nn.Linear(hidden, outputs))
+        layers += [nn.Flatten(), nn.Linear(depth * math.prod(sides), _DENSE_UNITS), nn.ReLU()]
+        return nn.Sequential(*layers, nn.Linear(_DENSE_UNITS, outputs))
 
 
 def default_network(shape: Sequence[int], outputs: int, *, seed: int = 0) -> nn.Sequential:

@@ -155,25 +155,12 @@ class MasterWeights:
         torch.clear_autocast_cache()  # it would go on using its casts of the old weights
 
 
-def make_optimizer(
-    masters: MasterWeights,
-    given: Optimizer | Callable[[list[nn.Parameter]], Optimizer] | None,
-    lr: float,
-    slowed: tuple[nn.Module, float] | None,
-    weight_decay: float,
-) -> Optimizer:
-    """The given optimizer or AdamW, with the `slowed` part in groups of its own."""
-    if isinstance(given, Optimizer):
-        return given
-    weights = list(masters.of.values())
-    optimizer = given(weights) if given else adamw(weights, lr, weight_decay)
-    if slowed is not None and slowed[1] != 1:
-        slow = {masters.of[w] for w in slowed[0].parameters() if w.requires_grad}
-        for group in list(optimizer.param_groups):
-            own = [weight for weight in group["params"] if weight in slow]
-            group["params"] = [weight for weight in group["params"] if weight not in slow]
-            optimizer.add_param_group({**group, "params": own, "lr": group["lr"] * slowed[1]})
-    return optimizer
+def slow_down(optimizer: Optimizer, slow: set[nn.Parameter], factor: float) -> None:
+    """Move the `slow` weights to groups of their own, whose learning rate has this factor."""
+    for group in list(optimizer.param_groups):
+        own = [weight for weight in group["params"] if weight in slow]
+        group["params"] = [weight for weight in group["params"] if weight not in slow]
+        optimizer.add_param_group({**group, "params": own, "lr": group["lr"] * factor})
 
 
 def adamw(

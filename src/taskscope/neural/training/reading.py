@@ -83,10 +83,8 @@ def _rows(data: Any, in_order: bool) -> Rows:
             return as_tensors(collator([item] if batched else item))
 
         return _in_parts(part, [row_count(part(place)) for place in range(len(keys))])
-    plain = type(dataset) is loading.TensorDataset and collator in (
-        collate,
-        loading.default_collate,
-    )
+    stacks = collator in (collate, loading.default_collate)
+    plain = stacks and type(dataset) is loading.TensorDataset
     source = Held(tuple(dataset.tensors)) if plain else Collated(dataset, collator, loader)
     sampler: Any = loader.sampler
     shuffles = type(sampler) is loading.RandomSampler and not sampler.replacement

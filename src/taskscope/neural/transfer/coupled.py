@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -188,7 +188,8 @@ def transfer_distance(
             "There are more checkpoints than steps. Lower checkpoints, or raise steps."
         )
     lr = default_rate(lr, _RATE, model)
-    schedule = Schedule(steps=steps, **counts, block_size=block_size, lr=lr)
+    schedule = Schedule(steps=steps, **counts, block_size=block_size, lr=lr, seed=seed)
+
     network = _source_network(model, origin.rows(seen), width, steps, seed)
     goal = goal._replace(labels=torch.from_numpy(columns)[goal.labels])
     test = goal.rows(held_out)
@@ -199,13 +200,13 @@ def transfer_distance(
             _stratified(task, rows, size, rng)
             for task, rows in ((origin, seen), (origin, fresh), (goal, usable))
         )
-        noise = int(rng.integers(2**31))
-        start = lengths.settled(network, here, schedule, noise)
+        run = replace(schedule, seed=int(rng.integers(2**31)))
+        start = lengths.settled(network, here, run)
         paths = {
-            "coupled": lengths.coupled_path(start, here, there, schedule, noise),
-            "uncoupled": lengths.uncoupled_path(start, here, there, schedule, noise),
-            "fine_tuning": lengths.fine_tuning_path(start, there, test, schedule, noise),
-            "baseline": lengths.coupled_path(start, here, again, schedule, noise),
+            "coupled": lengths.coupled_path(start, here, there, run),
+            "uncoupled": lengths.uncoupled_path(start, here, there, run),
+            "fine_tuning": lengths.fine_tuning_path(start, there, test, run),
+            "baseline": lengths.coupled_path(start, here, again, run),
         }
         if repeat == 0:
             adapted = paths["coupled"].model.eval()
@@ -223,7 +224,7 @@ def transfer_distance(
         warnings=_warnings(measured, reached, reachable, test.labels, labels),
         model=adapted,
         outputs=dict(zip(tasks[1].classes, columns.tolist(), strict=True)),
-        settings={**vars(schedule), "samples": size, "labels": labels, "seed": seed},
+        settings={**vars(schedule), "samples": size, "labels": labels},
     )
 
 

@@ -65,6 +65,7 @@ class Schedule:
     block_size: int
     batch_size: int
     lr: float
+    seed: int
 
 
 def step_lengths(before: Tensor, after: Tensor) -> Tensor:
@@ -73,9 +74,7 @@ def step_lengths(before: Tensor, after: Tensor) -> Tensor:
     return (2 * (log_p.exp() * (log_p - log_q)).sum(-1)).clamp(min=0).sqrt()
 
 
-def coupled_path(
-    start: nn.Module, source: Sample, target: Sample, schedule: Schedule, seed: int
-) -> Path:
+def coupled_path(start: nn.Module, source: Sample, target: Sample, schedule: Schedule) -> Path:
     """Alternate between training along a transport plan and fitting the plan to the lengths.
 
     The samples are equally long. The plan is block diagonal, and the blocks are cut from the best
@@ -92,7 +91,7 @@ def coupled_path(
             plan = proximal_plan(costs, plan, _FIRST_RHO * _RHO_GROWTH ** (done - 1))
         # No plan follows the last round, so it needs only the pairs that it moves mass between.
         needed = plan > (0 if done == schedule.rounds - 1 else -1)
-        costs, model = _coupled_round(start, source, target, plan, needed, schedule, seed)
+        costs, model = _coupled_round(start, source, target, plan, needed, schedule)
     return Path(float((plan * costs).sum() / len(plan)), model)
 
 
@@ -107,17 +106,11 @@ def _first_costs(source: Sample, target: Sample) -> Array:
 
 
 def _coupled_round(
-    start: nn.Module,
-    source: Sample,
-    target: Sample,
-    plan: Array,
-    needed: Array,
-    schedule: Schedule,
-    seed: int,
+    start: nn.Module, source: Sample, target: Sample, plan: Array, needed: Array, schedule: Schedule
 ) -> tuple[Array, nn.Module]:
     """Train along a (blocks, n, n) plan. Returns each `needed` pair's length, and the model."""
     size = schedule.block_size
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(schedule.seed)
     cumulative = size * plan.reshape(-1, size).cumsum(axis=1)
 
     def blend(i: Array, j: Array, t: float) -> Tensor:
@@ -137,14 +130,12 @@ def _coupled_round(
         lengths = [_moved(before, after, blend(i, j, t)) for i, j in parts]
         costs[needed] += torch.cat(lengths).numpy()
 
-    return costs, _follow(start, draw, measure, schedule, seed)
+    return costs, _follow(start, draw, measure, schedule)
 
 
-def uncoupled_path(
-    start: nn.Module, source: Sample, target: Sample, schedule: Schedule, seed: int
-) -> Path:
+def uncoupled_path(start: nn.Module, source: Sample, target: Sample, schedule: Schedule) -> Path:
     """Train on the mixture (1 - t) source + t target, blending no inputs."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(schedule.seed)
     inputs = torch.cat([source.inputs, target.inputs])
     labels = torch.cat([source.labels, target.labels])
     count, lengths = len(source.labels), []
@@ -158,12 +149,12 @@ def uncoupled_path(
         moved = _moved(before, after, inputs)
         lengths.append(float((1 - t) * moved[:count].mean() + t * moved[count:].mean()))
 
-    model = _follow(start, draw, measure, schedule, seed)
+    model = _follow(start, draw, measure, schedule)
     return Path(sum(lengths), model)
 
 
 def fine_tuning_path(
-    start: nn.Module, target: Sample, held_out: Sample, schedule: Schedule, seed: int
+    start: nn.Module, target: Sample, held_out: Sample, schedule: Schedule
 ) -> Path:
     """Train on the target alone, and measure until accuracy is within 95% of its final value."""
     lengths, accuracies = [], [share_right(start, *held_out[:2])]
@@ -172,18 +163,18 @@ def fine_tuning_path(
         lengths.append(float(_moved(before, after, target.inputs).mean()))
         accuracies.append(share_right(after, *held_out[:2]))
 
-    model = _follow(start, _from_one(target, schedule, seed), measure, schedule, seed)
+    model = _follow(start, _from_one(target, schedule), measure, schedule)
     reached = np.argmax(np.array(accuracies) >= _NEARLY_FINAL_ACCURACY * accuracies[-1])
     return Path(float(sum(lengths[:reached])), model)
 
 
-def settled(start: nn.Module, source: Sample, schedule: Schedule, seed: int) -> nn.Module:
+def settled(start: nn.Module, source: Sample, schedule: Schedule) -> nn.Module:
     """A copy of `start` at rest on `source`, so that no path counts the source's own training."""
-    return _follow(start, _from_one(source, schedule, seed), lambda *_: None, schedule, seed)
+    return _follow(start, _from_one(source, schedule), lambda *_: None, schedule)
 
 
-def _from_one(task: Sample, schedule: Schedule, seed: int) -> _Draw:
-    rng = np.random.default_rng(seed)
+def _from_one(task: Sample, schedule: Schedule) -> _Draw:
+    rng = np.random.default_rng(schedule.seed)
 
     def draw(_: float) -> Batch:
         rows = _batch(len(task.labels), schedule, rng)
@@ -212,9 +203,7 @@ def _blended_loss(model: nn.Module, batch: Batch) -> Tensor:
     return torch.lerp(*losses, t)
 
 
-def _follow(
-    start: nn.Module, draw: _Draw, measure: _Measure, schedule: Schedule, seed: int
-) -> nn.Module:
+def _follow(start: nn.Module, draw: _Draw, measure: _Measure, schedule: Schedule) -> nn.Module:
     """Train a copy of `start` as t rises evenly to 1, measuring between its checkpoints."""
     model, previous = private_copy(start), private_copy(start)
     steps = schedule.steps
@@ -233,7 +222,7 @@ def _follow(
         optimizer=lambda w: torch.optim.SGD(w, schedule.lr, momentum=0.9, weight_decay=5e-4),
         steps=steps,
         on_step=on_step,
-        seed=seed,
+        seed=schedule.seed,
     )
     return model
 

@@ -195,8 +195,7 @@ def certify_sample(
         steps = min(max(rows // 2, 300), 1500) if settings.steps is None else settings.steps
         terms = Terms(rows, settings.confidence, settings.attempts)
         setup = fitting.Setup(center, sample.counted, sample.prior, terms, steps, seed)
-        mean = fitting.mean_start(setup, start)
-        posteriors = {method: fitting.fit(setup, mean, method) for method in settings.methods}
+        posteriors = fitting.fit(setup, start, settings.methods)
         figures = {name: _evaluate(setup, q, settings) for name, q in posteriors.items()}
         best = min(figures, key=lambda name: figures[name]["bound"])
         mean = posteriors[best].network(noisy=False)

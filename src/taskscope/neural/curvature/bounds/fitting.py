@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -65,14 +66,13 @@ class Setup:
     seed: int
 
 
-def mean_start(setup: Setup, start: nn.Module) -> nn.Module:
-    """The trained network that every method begins with."""
-    return _fit_mean(setup, start, _FIRST_PRECISION, setup.steps // 2)
-
-
-def fit(setup: Setup, mean: nn.Module, method: str) -> Posterior:
-    """The posterior of one method of `certify`, starting from the network `mean`."""
-    return _analytical(setup, mean) if method == "analytical" else _optimized(setup, mean, method)
+def fit(setup: Setup, start: nn.Module, methods: Iterable[str]) -> dict[str, Posterior]:
+    """The posterior of each method of `certify`. All begin with `start`, trained once."""
+    mean = _fit_mean(setup, start, _FIRST_PRECISION, setup.steps // 2)
+    return {
+        name: _analytical(setup, mean) if name == "analytical" else _optimized(setup, mean, name)
+        for name in methods
+    }
 
 
 def _rate(center: nn.Module) -> float:
@@ -125,11 +125,11 @@ def _optimized(setup: Setup, mean: nn.Module, method: str) -> Posterior:
     posterior = _around(setup, mean)
     if method == "fisher_prior":
         assert setup.prior_rows is not None
-        fisher = take_basis(posterior, _trainable(setup.center, mean), setup.prior_rows)
+        fisher = take_basis(posterior, setup.center, setup.prior_rows)
         for block, values in zip(posterior.blocks, fisher, strict=True):
             block.fisher = values
     elif method != "axes":
-        at = _trainable(setup.center, mean) if method == "initial_fisher" else mean
+        at = setup.center if method == "initial_fisher" else mean
         take_basis(posterior, at, setup.counted)
     curvature = fisher_diagonals(posterior, mean, setup.counted)
     index = _quadratic_index(setup, posterior, curvature)
@@ -141,13 +141,6 @@ def _optimized(setup: Setup, mean: nn.Module, method: str) -> Posterior:
             take_basis(posterior, posterior.network(noisy=False), setup.counted)
         _descend(setup, posterior, phase, phases)
     return posterior
-
-
-def _trainable(center: nn.Module, like: nn.Module) -> nn.Module:
-    network = private_copy(center)
-    for weight, other in zip(network.parameters(), like.parameters(), strict=True):
-        weight.requires_grad_(other.requires_grad)
-    return network
 
 
 def _around(setup: Setup, mean: nn.Module) -> Posterior:

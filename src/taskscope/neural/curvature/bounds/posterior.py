@@ -255,8 +255,7 @@ def take_basis(posterior: Posterior, network: nn.Module, rows: Rows) -> list[Ten
     for block in posterior.blocks:
         if block.layer is None:
             continue
-        pair = factors[block.layer]
-        bases = (eigenbasis(factor)[1] for factor in (pair.gradients, pair.inputs))
+        bases = (eigenbasis(factor)[1] for factor in factors[block.layer])
         left, right = (None if one is None else one.to(block.shift).contiguous() for one in bases)
         change = rotate(block.shift.detach(), block.left, block.right, back=True)
         block.shift.data = rotate(change, left, right, back=False)
@@ -285,8 +284,7 @@ def _diagonals(posterior: Posterior, problem: Problem, factors: dict[str, Factor
         if block.layer is None:
             found.append(next(others).reshape(1, -1))
         else:
-            pair = factors[block.layer]
-            sides = diagonal(pair.gradients, block.left), diagonal(pair.inputs, block.right)
+            sides = map(diagonal, factors[block.layer], (block.left, block.right))
             found.append(torch.outer(*sides).to(block.shift))
     return found
 
