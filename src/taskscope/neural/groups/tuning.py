@@ -40,6 +40,7 @@ from taskscope.neural.training.weights import Buildable, private_copy, started, 
 
 UNADAPTED = "no adaptation"
 
+_ByPull = Mapping[float, nn.Module]
 Network = TypeVar("Network", bound=nn.Module)
 _FOLDS = 4
 _PULLS = (10.0, 1.0, 0.1, 0.01)
@@ -273,7 +274,7 @@ def fine_tune(
     trade_off = None
     if old is not None:
         protected = {candidates[n]: on_first[n] for n in candidates} if stiff is not None else {}
-        trade_off = _trade_off(tuner, *splits[0], old, protected, strengths)
+        trade_off = tuner.trade_off(*splits[0], old, protected, strengths)
     return Tuned(
         model=tuned,
         chosen=chosen,
@@ -304,28 +305,22 @@ class _Tuner:
         found = self.scorer(network, rows.batches())
         return Scores(self.factor * found.sums, found.counts)
 
+    def trade_off(
+        self, seen: Rows, unseen: Rows, old: Rows, protected: _ByPull, strengths: Sequence[float]
+    ) -> pd.DataFrame:
+        """Each method's loss on the new task's `unseen` rows, and on the old task's."""
+        fisher = fisher_diagonal(self.start, old, self.settings["seed"])
+        pulls = [strength for strength in strengths if strength] or _PULLS
 
-def _trade_off(
-    tuner: _Tuner,
-    seen: Rows,
-    unseen: Rows,
-    old: Rows,
-    protected: Mapping[float, nn.Module],
-    strengths: Sequence[float],
-) -> pd.DataFrame:
-    """Each method's loss on the new task's `unseen` rows, and on the old task's."""
-    fisher = fisher_diagonal(tuner.start, old, tuner.settings["seed"])
-    pulls = [strength for strength in strengths if strength] or _PULLS
+        def row(method: str, pull: float, network: nn.Module) -> tuple[str, float, float, float]:
+            return method, pull, self.score(network, unseen).mean, self.score(network, old).mean
 
-    def row(method: str, pull: float, network: nn.Module) -> tuple[str, float, float, float]:
-        return method, pull, tuner.score(network, unseen).mean, tuner.score(network, old).mean
-
-    table = [row(UNADAPTED, np.nan, tuner.start), row("plain", 0.0, tuner.tune(seen, 0.0))]
-    for pull in track(pulls, "Comparing"):
-        table.append(row("pull", pull, tuner.tune(seen, pull)))
-        table.append(row("EWC", pull, tuner.tune(seen, pull, stiffness=fisher)))
-    table += [row("protected", pull, network) for pull, network in protected.items()]
-    return pd.DataFrame(table, columns=["method", "pull", "new_loss", "old_loss"])
+        table = [row(UNADAPTED, np.nan, self.start), row("plain", 0.0, self.tune(seen, 0.0))]
+        for pull in track(pulls, "Comparing"):
+            table.append(row("pull", pull, self.tune(seen, pull)))
+            table.append(row("EWC", pull, self.tune(seen, pull, stiffness=fisher)))
+        table += [row("protected", pull, network) for pull, network in protected.items()]
+        return pd.DataFrame(table, columns=["method", "pull", "new_loss", "old_loss"])
 
 
 def _rows(data: Data, name: str, seed: int, *, least: int) -> Rows:

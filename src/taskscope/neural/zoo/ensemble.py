@@ -215,7 +215,8 @@ class ModelZoo(Stored, kind="model zoo"):
         compared = [name for name in unseen if isolated and name in whole]
         baselines = {name: alone(name) for name in track(compared, "Training isolated networks")}
         ordered = {name: unseen[name] for name in self._memories if name in unseen}
-        return evaluate_members(self._members, ordered, baselines, wanted=isolated)
+        baselines |= {name: [] for name in unseen if isolated and name not in whole}
+        return evaluate_members(self._members, ordered, baselines)
 
     @classmethod
     def load(

@@ -75,13 +75,12 @@ class ZooEvaluation(StoredResult, kind="zoo evaluation"):
 
 
 def evaluate_members(
-    members: Sequence[Member],
-    tests: Mapping[Name, Task],
-    isolated: Mapping[Name, Sequence[MultiHead]],
-    *,
-    wanted: bool,
+    members: Sequence[Member], tests: Mapping[Name, Task], isolated: Mapping[Name, list[MultiHead]]
 ) -> ZooEvaluation:
-    """Members never change, so the first few of them are the zoo as it once was."""
+    """Members never change, so the first few of them are the zoo as it once was.
+
+    `isolated` has the networks of each task that is to be compared: none if they cannot be made.
+    """
     episodes = members[-1].episode + 1
     founders = {name for member in members if member.episode == 0 for name in member.tasks}
     history, table = {}, {}
@@ -101,7 +100,7 @@ def evaluate_members(
         if len(right) > 1:
             measured["backward_transfer"] = right[-1] - right[0]
             row["forgetting"] = accuracies.max() - accuracies[-1]
-        if name in isolated:
+        if isolated.get(name):
             alone = _right([network.respond(test.X, 0).numpy() for network in isolated[name]], test)
             row["isolated"] = alone[-1].mean()
             measured["sharing_gain"] = right[-1] - alone[-1]
@@ -112,7 +111,7 @@ def evaluate_members(
         table[name] = row | {measure: values.mean() for measure, values in measured.items()}
     columns = ["rows", "members", "first", "accuracy", "isolated", *_MEASURES[1:]]
     tasks = pd.DataFrame(list(table.values()), pd.Index(list(table), name="task"), columns)
-    missing = [name for name in tests if wanted and name not in isolated]
+    missing = [name for name in tests if isolated.get(name) == []]
     unmatched = missing and (
         f"The zoo kept only some rows of {listing(missing)}, so it cannot train them in isolation. "
         "For their forward transfer, pass their training rows as train=."
