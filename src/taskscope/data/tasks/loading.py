@@ -16,7 +16,7 @@ from taskscope.data.columns.table import Table, is_numeric
 from taskscope.data.names import match_names
 from taskscope.data.options import CONVENTIONS, as_names
 from taskscope.data.remarks import WARNING_CODES, counted
-from taskscope.data.tasks import labeling
+from taskscope.data.tasks import labeling, structure
 from taskscope.data.tasks.events import COMPETING, EVENT
 from taskscope.data.tasks.features import Part, read_features, read_numeric, untouched_features
 from taskscope.data.tasks.inputs import Input
@@ -26,13 +26,6 @@ from taskscope.data.tasks.missing import with_codes
 from taskscope.data.tasks.outcomes import Outcomes, read_outcomes, usable_rows
 from taskscope.data.tasks.request import COLUMN_OPTIONS, MIN_TARGET_ROWS, Request
 from taskscope.data.tasks.schema import infer_schema
-from taskscope.data.tasks.structure import (
-    is_cross_table,
-    read_frequencies,
-    read_groups,
-    read_times,
-    repeated,
-)
 from taskscope.data.tasks.taskset import NUMERIC_FORMS, Column, Task, TaskSet
 
 __all__ = ["MIN_TARGET_ROWS", "Plan", "Request", "align_tasks", "load_tasks", "plan_tasks"]
@@ -74,8 +67,8 @@ def plan_tasks(
     tables = list(dict.fromkeys(found.table for found in inputs))
     first, group, time = tables[0], request.group, request.time
     roles = _roles(first, task_column, request)
-    groups = None if group is None else read_groups(tables, str(group))
-    times = None if time is None else read_times(tables, str(time))
+    groups = None if group is None else structure.read_groups(tables, str(group))
+    times = None if time is None else structure.read_times(tables, str(time))
     if times is not None:
         inputs = [_with_times(found, times, str(time)) for found in inputs]
     every, inputs = inputs, [one for one in inputs if one.name not in request.source_label]
@@ -149,18 +142,18 @@ def _as_counted(
 ) -> tuple[list[Task], bool]:
     """The tasks with the rows that a frequency table stands for, and whether there is one."""
     if request.frequency is not None:
-        counts = read_frequencies(tables, request.frequency)
-        found = [repeated(task, counts[task.positions]) for task in tasks]
+        counts = structure.read_frequencies(tables, request.frequency)
+        found = [structure.repeated(task, counts[task.positions]) for task in tasks]
         if len(tasks[0].labels) and not len(found[0].labels):
             raise InputError(f"Every frequency of {tasks[0].name!r} is 0. Check frequency=.")
         return [found[0], *(task for task in found[1:] if len(task.labels))], True
-    tabled = list(map(is_cross_table, tasks))
+    tabled = list(map(structure.is_cross_table, tasks))
     if not any(tabled):
         return tasks, False
     text = "counts the rows of each combination, so it is read as frequency= reads it."
     tables[0].remarks.add("frequencies", text, *as_names(request.row_weight))
     return [
-        repeated(replace(task, weights=None), np.asarray(task.weights)) if own else task
+        structure.repeated(replace(task, weights=None), np.asarray(task.weights)) if own else task
         for task, own in zip(tasks, tabled, strict=True)
     ], True
 

@@ -23,12 +23,8 @@ from torch.nn import functional
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, count, number
 from taskscope.core.errors import InputError, Notice, notices
-from taskscope.neural.few_shot.networks import (
-    CosineHead,
-    Features,
-    Representation,
-    class_directions,
-)
+from taskscope.neural.few_shot import networks
+from taskscope.neural.few_shot.networks import CosineHead, Features, Representation
 from taskscope.neural.training import context
 from taskscope.neural.training.batches import fingerprint, fingerprints
 from taskscope.neural.training.calling import forward
@@ -181,7 +177,7 @@ def fit_few_shot(
 
     place = context.resolve_device(device, backbone)
     features = Features.around(backbone, representation, X).to(place)
-    head = CosineHead(class_directions(features.of(X), y), scale).to(
+    head = CosineHead(networks.class_directions(features.of(X), y), scale).to(
         place, context.float_type(features)
     )
     initial = Chain(features, head).eval()

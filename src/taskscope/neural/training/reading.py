@@ -19,20 +19,9 @@ from torch.utils.data import DataLoader
 
 from taskscope.core.arrays import Array, tensor_array
 from taskscope.core.errors import InputError, listing
+from taskscope.neural.training import collation
 from taskscope.neural.training.batches import as_batches, as_inputs, is_array, is_dataset, is_stream
-from taskscope.neural.training.collation import (
-    Batch,
-    as_tensor,
-    as_tensors,
-    check_one_shape,
-    collate,
-    inputs_of,
-    join,
-    row_count,
-    simplified,
-    split,
-    take,
-)
+from taskscope.neural.training.collation import Batch
 from taskscope.neural.training.context import seeded
 from taskscope.neural.training.rows import Collated, Held, Inputs, Parts, Rows, loaded
 
@@ -69,9 +58,11 @@ def _rows(data: Any, in_order: bool) -> Rows:
             return parts[0]  # type: ignore[no-any-return]
         return Rows(Held(tuple(map(loaded, parts))), torch.arange(batches.rows))
     if is_streamed(data) or not (is_dataset(data) or isinstance(data, DataLoader)):
-        kept = [as_tensors(batch) for batch in as_batches(data, 1024)]
-        return _in_parts(kept.__getitem__, list(map(row_count, kept)))
-    loader = data if isinstance(data, DataLoader) else DataLoader(data, 32, collate_fn=collate)
+        kept = [collation.as_tensors(batch) for batch in as_batches(data, 1024)]
+        return _in_parts(kept.__getitem__, list(map(collation.row_count, kept)))
+    loader = (
+        data if isinstance(data, DataLoader) else DataLoader(data, 32, collate_fn=collation.collate)
+    )
     dataset: Any = loader.dataset
     collator = loader.collate_fn
     batched = loader.batch_sampler is not None
@@ -80,10 +71,10 @@ def _rows(data: Any, in_order: bool) -> Rows:
 
         def part(place: int) -> Batch:
             item = dataset[keys[place]]
-            return as_tensors(collator([item] if batched else item))
+            return collation.as_tensors(collator([item] if batched else item))
 
-        return _in_parts(part, [row_count(part(place)) for place in range(len(keys))])
-    stacks = collator in (collate, loading.default_collate)
+        return _in_parts(part, [collation.row_count(part(place)) for place in range(len(keys))])
+    stacks = collator in (collation.collate, loading.default_collate)
     plain = stacks and type(dataset) is loading.TensorDataset
     source = Held(tuple(dataset.tensors)) if plain else Collated(dataset, collator, loader)
     sampler: Any = loader.sampler
@@ -122,7 +113,7 @@ def labeled_inputs(data: Any, name: str, seed: int | None = None) -> tuple[Any, 
     if _is_arrays(data) and len(data) == 2:
         X, y = data
         return (_inputs(as_inputs(X, f"X of {name}"), name)[0] if isinstance(X, Mapping) else X), y
-    if _is_arrays(data) and not isinstance(split(as_tensors(data))[0], Mapping):
+    if _is_arrays(data) and not isinstance(collation.split(collation.as_tensors(data))[0], Mapping):
         raise InputError(f"Give {name} as a pair (X, y), not as {len(data)} arrays.")
     with nullcontext() if seed is None else seeded(seed):
         inputs, labels = _inputs(as_rows(data, name), name)
@@ -148,8 +139,8 @@ def unlabeled_inputs(data: Any, name: str) -> Inputs:
     """The inputs of every batch, whether or not it has labels."""
     rows = as_rows(data, name)
     first = rows[:2].load()
-    if isinstance(first, tuple) and isinstance(inputs_of(first), Mapping):
-        rows = Rows.of(join([inputs_of(batch) for batch in rows.batches()]))
+    if isinstance(first, tuple) and isinstance(collation.inputs_of(first), Mapping):
+        rows = Rows.of(collation.join([collation.inputs_of(batch) for batch in rows.batches()]))
     return _inputs(rows, name)[0]
 
 
@@ -157,17 +148,17 @@ def _inputs(rows: Any, name: str) -> tuple[Inputs, list[Any]]:
     """One pass, which checks the inputs and keeps only each batch's labels."""
     if isinstance(rows.source, Held):
         whole = rows.source.batch
-        in_order = torch.equal(rows.places, torch.arange(row_count(whole)))
-        inputs, labels = split(whole if in_order else take(whole, rows.places))
-        if isinstance(inputs := simplified(inputs), Tensor):
-            return as_tensor(inputs, f"X of {name}"), [labels]
+        in_order = torch.equal(rows.places, torch.arange(collation.row_count(whole)))
+        inputs, labels = collation.split(whole if in_order else collation.take(whole, rows.places))
+        if isinstance(inputs := collation.simplified(inputs), Tensor):
+            return collation.as_tensor(inputs, f"X of {name}"), [labels]
     shapes, labels = set(), []
     for batch in rows.batches():
-        inputs, own = split(batch)
-        shapes.add(checked_shape(simplified(inputs), f"X of {name}"))
+        inputs, own = collation.split(batch)
+        shapes.add(checked_shape(collation.simplified(inputs), f"X of {name}"))
         labels.append(own)
     if () not in shapes and isinstance(rows.source, Parts):
-        check_one_shape(shapes, name)
+        collation.check_one_shape(shapes, name)
     shape = shapes.pop() if len(shapes) == 1 else ()
     return replace(rows, inputs_only=True, row_shape=shape), labels
 
@@ -177,9 +168,9 @@ def checked_shape(inputs: Any, name: str) -> tuple[int, ...]:
     if isinstance(inputs, Mapping):
         for key, part in inputs.items():
             if isinstance(part, Tensor):
-                as_tensor(part, f"{key!r} in {name}")
+                collation.as_tensor(part, f"{key!r} in {name}")
         return ()
-    return tuple(as_tensor(inputs, name).shape[1:]) or (1,)
+    return tuple(collation.as_tensor(inputs, name).shape[1:]) or (1,)
 
 
 def one_array(X: Any, name: str, seed: int | None = None) -> Any:
@@ -192,7 +183,7 @@ def one_array(X: Any, name: str, seed: int | None = None) -> Any:
             f"{name} has the fields {listing(first)}. Give embeddings."
         )
     with nullcontext() if seed is None else seeded(seed):
-        return join(list(X.batches()), name).cpu()
+        return collation.join(list(X.batches()), name).cpu()
 
 
 def as_array(values: Any) -> Array:
@@ -203,7 +194,7 @@ def as_array(values: Any) -> Array:
 def labeled_tensors(data: Any, name: str) -> tuple[Inputs, Tensor]:
     """Inputs, and the labels as the numbers that a user's own network takes."""
     given = labeled_inputs(data, name)
-    X, y = as_inputs(given[0], name), as_tensor(given[1], name).cpu()
+    X, y = as_inputs(given[0], name), collation.as_tensor(given[1], name).cpu()
     if len(X) != len(y):
         raise InputError(f"{name} has {len(X)} and {len(y)} rows. Give one label to each row.")
     return X, y

@@ -7,15 +7,7 @@ import numpy as np
 from taskscope.report.charts import INK, PALETTE, Axes, Figure
 from taskscope.report.numbers import MISSING, count, number
 from taskscope.report.page import Page, as_text
-from taskscope.report.pages.theory.sgd import (
-    BARS,
-    at_step,
-    draw_dots,
-    draw_line,
-    finish_errors,
-    method,
-    with_error,
-)
+from taskscope.report.pages.theory import sgd
 from taskscope.theory.sgd.curve import SGDCurve
 from taskscope.theory.sgd.sweep import SGDSweep, describe, label
 
@@ -35,10 +27,10 @@ def page(sweep: SGDSweep) -> Page:
         page.section("Phase diagram").panels(caption, _draw_diagram, sweep, height=3.6)
     places = np.unique(np.linspace(0, len(solved) - 1, _MOST_CURVES).round().astype(int))
     which = "every point" if len(places) == len(solved) else f"{len(places)} evenly spaced points"
-    caption, shown = f"The target's test error at {which}. {BARS}", [solved[k] for k in places]
+    caption, shown = f"The target's test error at {which}. {sgd.BARS}", [solved[k] for k in places]
     page.section("Learning curves").chart(caption, _draw_curves, names, shown, height=3.8)
     if len(names) == 1 and len(points) > 1:
-        caption = f"The test error and the best time to stop, against {names[0]}. {BARS}"
+        caption = f"The test error and the best time to stop, against {names[0]}. {sgd.BARS}"
         page.section("Best and final error").panels(caption, _draw_profile, sweep)
 
     simulated = any(curve.simulation for _, curve in solved)
@@ -47,8 +39,11 @@ def page(sweep: SGDSweep) -> Page:
     for point, curve in points:
         row = list(map(label, point.values()))
         if curve:
-            row += [f"{curve.best_step:,}", with_error(curve.best_error, curve.best_error_stderr)]
-            row += [at_step(end, "test_error", -1) for end in (curve, curve.simulation) if end]
+            row += [
+                f"{curve.best_step:,}",
+                sgd.with_error(curve.best_error, curve.best_error_stderr),
+            ]
+            row += [sgd.at_step(end, "test_error", -1) for end in (curve, curve.simulation) if end]
         rows.append(row + [MISSING] * (len(header) - len(row)))
     more, caption = max(len(rows) - _MOST_LINES, 0), "Each error with its standard error."
     page.section("Numbers")
@@ -57,7 +52,7 @@ def page(sweep: SGDSweep) -> Page:
     page.print(as_text(header, rows[:_MOST_LINES]), rest)
     varied = [name.removeprefix("source_") for name in names]
     varied += ["task_weights"] * bool({"weight", "pretrain_steps"} & set(varied))
-    method(page, solved[0][1], varied)
+    sgd.method(page, solved[0][1], varied)
     return page
 
 
@@ -72,13 +67,13 @@ def _draw_curves(
     colors = PALETTE if len(shown) <= len(PALETTE) else ramp
     for (point, curve), color in zip(shown, colors, strict=False):
         pace = curve.settings.lr * curve.settings.batch_fraction if rescaled else 1
-        draw_line(axes, curve, color, ", ".join(map(label, point.values())), pace=pace)
+        sgd.draw_line(axes, curve, color, ", ".join(map(label, point.values())), pace=pace)
         errors.append(curve.test_error)
         if curve.simulation:
-            draw_dots(axes, curve.simulation, color, pace=pace)
+            sgd.draw_dots(axes, curve.simulation, color, pace=pace)
             errors.append(curve.simulation.test_error)
     floors = {curve.bayes_error for _, curve in shown}
-    finish_errors(axes, errors, floors.pop() if len(floors) == 1 else None, "Bayes")
+    sgd.finish_errors(axes, errors, floors.pop() if len(floors) == 1 else None, "Bayes")
     axes.set_xlabel("Time (step * lr * batch_fraction)" if rescaled else "Step")
     axes.figure.legends[0].set(title=",\n".join(names), alignment="left")
 
