@@ -87,15 +87,13 @@ def paired_distance(first: Array, second: Array) -> float:
     return float(-np.where(shortfall < 0.5, near, np.log(np.vecdot(p, q) + FLOOR)).mean())
 
 
-class Nearest(NamedTuple):
-    """The point of the geodesic from ignorance to truth that is nearest to a model."""
+def nearest_on_geodesic(
+    table: Array, labels: Array, rule: Rule = "bhattacharyya"
+) -> tuple[float, float]:
+    """The progress of the point nearest to a model, from ignorance to truth, and its distance.
 
-    progress: float
-    distance: float
-
-
-def nearest_on_geodesic(table: Array, labels: Array, rule: Rule = "bhattacharyya") -> Nearest:
-    """Search the geodesic. Two overlaps per row suffice, so each step costs O(samples)."""
+    Two overlaps per row suffice, so each step of the search costs O(samples).
+    """
     samples, classes = table.shape
     roots = np.sqrt(table, dtype=np.float64)
     with_ignorance = roots.sum(axis=1) / np.sqrt(classes)
@@ -109,7 +107,7 @@ def nearest_on_geodesic(table: Array, labels: Array, rule: Rule = "bhattacharyya
 
     # The Bhattacharyya distance is convex in t; summed angles need not be, hence the grid.
     nearest = scan(distance, _COARSE_GRID, slack=1e-15)
-    return Nearest(nearest, max(0.0, distance(nearest)))
+    return nearest, max(0.0, distance(nearest))
 
 
 def progress(
@@ -147,7 +145,7 @@ def progress(
         normalized(tables[model], name=f"Model {model}", logits=logits)
         for model in track(range(len(tables)), "Progress")
     )
-    return np.array([nearest_on_geodesic(table, columns, rule).progress for table in checked])
+    return np.array([nearest_on_geodesic(table, columns, rule)[0] for table in checked])
 
 
 class Trajectory(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypedDict, Unpack, get_args
 
-from taskscope.core.checks import number
+from taskscope.core.checks import among, number
 from taskscope.core.errors import InputError, listing, suggest
 from taskscope.data.options import DataOptions, Settings, as_names, settle
 from taskscope.data.tasks.inputs import Input, Opener, split_inputs
@@ -112,26 +112,21 @@ class Request:
             raise InputError("label= names one column. Further label columns go in auxiliary=.")
         if not isinstance(source_label, Mapping | None):
             raise InputError("source_label= is a dict of sources' label columns: {'lab': 'water'}.")
-        return Request(
+        return among(
+            Request,
+            locals(),
             label=str(label),
-            task=task,
-            target=target,
             kind=_kind(given),
-            group=group,
-            time=time,
             ignore=as_names(ignore),
             auxiliary=as_names(auxiliary),
-            settings=settings,
             **columns,
             event_value=_values(given["event_value"]),
             competing=_values(given["competing"]),
-            horizon=horizon,
             positive=given["positive"],
             source_label={str(name): str(own) for name, own in (source_label or {}).items()},
             order=() if given["order"] is None else _order(given["order"], settings),
             unlabeled=bool(unlabeled),
             fewest_labels=0 if unlabeled else fewest_labels,
-            every_class=every_class,
         )
 
     @property
