@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.cross_decomposition import PLSRegression
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 import taskscope as ts
@@ -207,3 +208,13 @@ def test_a_weak_rule_for_censored_times_is_borrowed():
         patients(500, 9),
     )
     assert np.corrcoef(model.predict_incidence(new, [1])[:, 0], new["x0"])[0, 1] > 0.8
+
+
+def test_classes_on_more_columns_than_rows_are_fitted_as_by_a_tuned_logistic_regression():
+    rng = np.random.default_rng(0)
+    y = rng.integers(6, size=1100)
+    X = 0.14 * rng.normal(size=(6, 600))[y] + rng.normal(size=(len(y), 600))
+    rows = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    fits = [LogisticRegression(C=c).fit(X[:100], y[:100]) for c in (0.01, 0.1, 1, 10)]
+    best = min(((f.predict_proba(X[100:]) - np.eye(6)[y[100:]]) ** 2).sum(1).mean() for f in fits)
+    assert squared_error(ts.advise(rows[:100], [], label="y").model, rows[100:]) < 1.15 * best

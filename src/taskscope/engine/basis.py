@@ -15,7 +15,7 @@ import scipy.sparse
 from scipy.linalg import lapack
 
 from taskscope.core.arrays import Array, slices
-from taskscope.engine.kernel import Columns, Kernel, distances, matern
+from taskscope.engine.kernel import WIDE, Columns, Kernel, distances, matern
 from taskscope.engine.rows import Layout, Matrix, Rows, View, beside, dense
 from taskscope.engine.sample import spaced
 from taskscope.engine.terms import Levels, Linear, ScoreFunction, Smooth, Term
@@ -24,7 +24,6 @@ CENTERS = 400  # twice as many lost nothing on real tables, and took twice as lo
 RANK = 300  # of a subspace
 MIN_ROWS = 3  # behind a center, unless more are asked for
 _UNSEEN = 0.15  # of the variance of the mean of a center's rows
-_WIDE = 200
 _REACH = 3  # times the largest value seen: a slope on a skewed column seldom holds further out
 _ROWS_AT_ONCE = 2048
 _ROWS_IN_DOUBLE = 20_000  # more are held in single precision
@@ -34,7 +33,7 @@ def kernel_columns(rows: Rows) -> Columns:
     """The linear term also gets the skewed columns as they are, since a rule may be linear in
     them, and a 0/1 column for each of many levels. N-grams and levels share their slopes."""
     layout, parts = rows.layout, [rows.view(_linear(rows.layout))]
-    apart = int(len(layout.ties) <= _WIDE)  # more columns are too many for a length each
+    apart = int(len(layout.ties) <= WIDE)
     own = apart * layout.ties
     first = own.max(initial=-1) + 1
     ties = [own, np.full(rows.transformed.shape[1] - len(layout.ties), first)]
@@ -53,12 +52,12 @@ def kernel_columns(rows: Rows) -> Columns:
 
 def _linear(layout: Layout) -> View:
     """Many skewed columns are counts, whose proportions say more than their total."""
-    return "normalized" if len(layout.skewed) > max(_WIDE, len(layout.ties) / 2) else "transformed"
+    return "normalized" if len(layout.skewed) > max(WIDE, len(layout.ties) / 2) else "transformed"
 
 
 def _points(layout: Layout) -> View:
     """Wide rows, such as counts of words, differ mostly in length, which hides the rest."""
-    return "directions" if len(layout.ties) > _WIDE else "table"
+    return "directions" if len(layout.ties) > WIDE else "table"
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,22 +64,28 @@ def condition(
     choices: tuple[Covariances, Stories],
     group: float = 0.0,
     shape_spread: float = SHAPE_SPREAD,
+    *,
+    wide: bool = False,
 ) -> Conditioned:
-    """Laplace's method, with the chances of the `choices` renewed in every round."""
+    """Laplace's method, with the chances of the `choices` renewed in every round. The rows are
+    `wide` if each has a linear feature of its own."""
     (covariances, stories), likelihood = choices, sample.likelihood
-    rows = float(sample.weights.sum())
+    rows, settled = float(sample.weights.sum()), False
 
     def factorize(sites: Sites) -> Average:
         given = Conditioner(
             design.features, sites.precision, covariances, rows, sample.groups, group
         )
-        return Average(given, design.functions[None], stories, sites.values)
+        return Average(given, design.functions[None], stories, sites.values, settled=settled)
 
     own = fit_intercepts(observed)[0]
     start = observed.shifted(own).start() + (own if likelihood.width > 1 else own.mean())
     average, sites = laplace(observed, start, factorize, 3)
     if likelihood.is_conjugate and len(sample) > _ROWS_FOR_TAILS:
         average = _with_long_tails(average, sites, factorize)
+    if wide and not (likelihood.has_dispersion or group) and len(sample) > _ROWS_FOR_TAILS:
+        stories, settled = _by_leaving_out(average, sites, observed), True
+        average, sites = laplace(observed, average.smooth(sites.values), factorize, 3)
     if likelihood.intercepts > likelihood.width and len(sample):
         observed, values = with_shapes(observed, average, sites, shape_spread)
         average, sites = laplace(observed, values, factorize, 2)
@@ -88,6 +94,22 @@ def condition(
         unseen = replace(observed, offset=found.scores(design))
         found = replace(found, offset=found.offset + fit_intercepts(unseen, spread=0.3)[0])
     return found
+
+
+def _by_leaving_out(average: Average, sites: Sites, observed: Observed) -> Stories:
+    """Wide rows hardly correlate, so their kernel is mostly variance of each row by itself. That
+    does not change how likely a class is, but Laplace's evidence counts it as misfit, and always
+    takes the smallest covariance. So each gets its chance from its leave-one-out density instead
+    (Rasmussen and Williams, 2006, section 5.5.3)."""
+    z, stories, prior = sites.values, average.stories, average.stories.log_prior
+    logs = np.full(prior.shape, -np.inf)
+    for c in np.flatnonzero(np.isfinite(prior).any(axis=1)):
+        only = np.where(np.arange(len(prior))[:, None] == c, prior, -np.inf)
+        one = Average(average.given, average.functions, replace(stories, log_prior=only), z)
+        left = z - (z - one.smooth(z)) / (1 - one.leverages())[:, None]
+        logs[c] = np.log(one.chances[0, 0] + 1e-300) + np.logaddexp.reduce(prior[c])
+        logs[c] += observed.log_density(left)
+    return replace(stories, log_prior=logs)
 
 
 def _with_long_tails(
@@ -189,14 +211,16 @@ def fit_rows(sample: Sample, train: Array, prior: Prior, design: Design, basis: 
     )
     plain = Design(own, np.zeros((0, len(own), likelihood.width)))
     choices = Covariances(components, _ALONE[:, :2]), stories
-    alone = condition(sample, observed, plain, choices, group, likelihood.free_shape)
+    wide = basis.span is not None and len(sample) <= 2 * RANK  # no label chose that span
+    alone = condition(sample, observed, plain, choices, group, likelihood.free_shape, wide=wide)
     if prior.is_empty:
         return Fit(train, prior, basis, alone, alone, None)
     if noise and prior.noise:
         noise = prior.noise / (1 + group)
     settings = components.sum(axis=0), kernel.fitted, level, noise
     start = Observed.of(sample, prior.offset if prior.shares.any() else observed.offset)
-    advised = condition(sample, start, _joined(design, own), prior.choices(*settings), group)
+    choices = prior.choices(*settings)
+    advised = condition(sample, start, _joined(design, own), choices, group, wide=wide)
     return Fit(train, prior, basis, alone, advised, prior.choices(*settings, single=True))
 
 

@@ -18,13 +18,14 @@ import numpy as np
 from scipy.linalg import lapack
 
 from taskscope.core.arrays import Array
-from taskscope.engine.kernel import Columns, Kernel, distances
+from taskscope.engine.kernel import WIDE, Columns, Kernel, distances
 from taskscope.engine.rows import Matrix, dense, row_squares
 
 # Shares of the values' variance: the shared and the own terms, the noise, and a group's effect.
 _START = np.array([0.3, 0.2, 0.4, 0.05, 0.02, 0.03, 0.37, 0.2])
 _NOISE = 6
 _FEW_ROWS = 350
+_BANDS = 0.035, 0.15  # shares of the rows that part rare, usual and common n-grams
 _COLLINEAR = 20  # times the values' variance: a linear amplitude that only small directions need
 
 
@@ -87,7 +88,7 @@ def learn_kernel(
         columns = replace(columns, points=points, point_ties=np.r_[ties, ties.max() + 1])
         scales = np.r_[scales, 0.5]
     # Logarithms over the start: of the amplitudes, then of the slopes' and the scales' ties.
-    ties, start = np.r_[:8, 8 + columns.linear_ties], np.r_[start, slopes, scales]
+    ties, start = np.r_[:8, 8 + _by_frequency(columns)], np.r_[start, slopes, scales]
     cut, ties = len(ties), np.r_[ties, ties.max() + 1 + columns.point_ties]
     theta = np.zeros(ties.max() + 1)
     is_amplitude = np.arange(len(theta)) < 8
@@ -135,6 +136,17 @@ def learn_kernel(
         float(pull()[8:] @ theta[8:]),
         None if index is None else index * scales[-1],
     )
+
+
+def _by_frequency(columns: Columns) -> Array:
+    """The linear ties, with sparse columns split by how many rows have them. One label rests on
+    common words, and another on rare ones."""
+    X, ties = columns.linear, columns.linear_ties
+    if isinstance(X, np.ndarray):
+        return ties
+    shares = np.bincount(X.indices, minlength=X.shape[1]) / X.shape[0]
+    bands = np.digitize(shares, _BANDS) * (np.bincount(ties)[ties] > WIDE)
+    return np.unique(3 * ties + bands, return_inverse=True)[1]
 
 
 def _units(columns: Columns) -> tuple[Array, Array]:
@@ -200,13 +212,18 @@ def _gradient(
     The rows are in runs of these `sizes`, one for each task, and `related` is [same cluster] b b'.
     Single precision is faster, and serves unless the noise lies in the last digits.
     """
-    X, points = columns.linear * slopes, (columns.points * scales).astype(np.float32)
+    X, points = columns.linear, (columns.points * scales).astype(np.float32)
+    used, on_slopes = np.arange(len(slopes)), np.zeros(len(slopes))
+    if not isinstance(X, np.ndarray):  # a block has few of all n-grams
+        used = np.flatnonzero(np.bincount(X.indices))
+        X = X[:, used]
+    X = X * slopes[used]
     size = v[1] * row_squares(X).mean() + v[[0, 2, 3]].sum()
     dtype = np.dtype(np.float32 if size * precision.max() < 1e3 * v[_NOISE] else float)
     X, masks = X.astype(dtype), np.array([related, np.eye(len(sizes))])
     amplitudes = np.tensordot(v[:6].reshape(2, 3).T, masks, 1).astype(dtype)
     K, on_linear, on_smooth = amplitudes.repeat(sizes, axis=2).repeat(sizes, axis=1)
-    linear, r = dense(X @ X.T), distances(points, points)
+    linear, r = X @ dense(X.T), distances(points, points)
     decay = np.exp(-r)
     smooth = decay + r * decay
     K += on_linear * linear
@@ -230,9 +247,10 @@ def _gradient(
     person = 0 if groups is None else M[groups[:, None] == groups].sum()
     on_amplitudes = [*np.einsum("mst,kst->mk", masks, sums).flat, M.diagonal() @ (1 / precision)]
     pulls = M * on_smooth * decay  # minus twice the gradient in r^2
+    on_slopes[used] = (X * ((M * on_linear) @ X)).sum(axis=0)
     parts = (
         v * np.array([*on_amplitudes, person]) / 2,
-        np.asarray((X * ((M * on_linear) @ X)).sum(axis=0)).ravel(),
+        on_slopes,
         (points * (pulls @ points)).sum(axis=0) - pulls.sum(axis=0) @ points**2,
     )
     return np.asarray(degrees * np.concatenate(parts))

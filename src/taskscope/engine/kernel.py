@@ -18,6 +18,8 @@ import numpy as np
 from taskscope.core.arrays import Array
 from taskscope.engine.rows import Matrix, dense, row_squares
 
+WIDE = 200  # more columns are too many for a length each
+
 
 @dataclass(frozen=True, eq=False)
 class Columns:
