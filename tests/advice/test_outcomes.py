@@ -351,3 +351,26 @@ def test_the_deviance_with_exposure_and_row_weights_is_scikit_learns():
         target["y"], predicted, sample_weight=target["w"], power=1
     )
     assert advice.scores.loc["advised", "value"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("keyword", ["trials", "exposure"])
+@pytest.mark.parametrize("spread", [0, 0.7])
+def test_rows_of_very_unequal_size_are_weighed_as_by_a_fit_that_knows_their_variance(
+    keyword, spread
+):
+    def plants(rows, seed):
+        rng = np.random.default_rng(seed)
+        X, n = rng.normal(size=(rows, 3)), np.ceil(rng.lognormal(4, 1.8, rows)).astype(int)
+        score = X @ [0.5, -0.3, 0] - 3 + spread * rng.normal(size=rows)
+        y = rng.binomial(n, np.exp(score).clip(0, 1))
+        return pd.DataFrame(X).add_prefix("x").assign(n=n, y=y)
+
+    target, source, new = plants(70, 0), plants(500, 1), plants(500, 2).assign(n=1)
+    ours = ts.advise(target, [source], label="y", **{keyword: "n"}).model.predict(new)
+    both, truth = pd.concat([target, source]), np.exp(new.iloc[:, :3] @ [0.5, -0.3, 0])
+    weights = 1 / (20 / both["n"] + np.expm1(spread**2))
+    known = PoissonRegressor(alpha=0, tol=1e-8).fit(
+        both.iloc[:, :3], both["y"] / both["n"], weights
+    )
+    errors = [np.log(one / truth).std() for one in (ours, known.predict(new.iloc[:, :3]))]
+    assert errors[0] < errors[1] + 0.05

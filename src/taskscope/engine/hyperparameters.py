@@ -46,11 +46,12 @@ def learn_kernel(
     clusters: Array | None = None,
     groups: Array | None = None,
     indexed: bool = False,
+    row_effects: bool = False,
 ) -> Kernel:
     """The kernel of (rows, outputs) `values`. Several outputs are taken to sum to 0.
 
-    `loadings` and `clusters` are by task, and all else by row. Each step costs
-    O(block^3 + block^2 columns).
+    `loadings` and `clusters` are by task, and all else by row. With `row_effects`, each row is a
+    group. Each step costs O(block^3 + block^2 columns).
 
     The signal of a spectrum lies in directions too small for any length to show. If `indexed`, the
     best linear fit is then one more coordinate, so that the rule can bend along it.
@@ -78,7 +79,9 @@ def learn_kernel(
     start[[1, 2, 5, _NOISE]] = max(linear, 0.1), left / 4, left / 20, 3 * left / 4
     if len(np.unique(tasks)) == 1:
         start[3:6] = 0
-    if groups is None or len(np.unique(groups)) == n:
+    if row_effects:
+        groups = np.arange(n)
+    elif groups is None or len(np.unique(groups)) == n:
         start[7], groups = 0, None
     index = None
     if indexed and degrees == 1 and linear > _COLLINEAR and len(scales):

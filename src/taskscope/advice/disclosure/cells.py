@@ -28,7 +28,7 @@ from taskscope.engine.terms import ScoreFunction
 from taskscope.model.scaling import Scaler
 
 # Likelihoods' parameters that may be handed on: as they are, or as `Cells.likelihood` has them.
-DECLARED = {"nonnegative", "shares", "unit", "origin", "classes", "grades"}
+DECLARED = {"nonnegative", "shares", "unit", "heterogeneity", "origin", "classes", "grades"}
 DECLARED |= {"horizon", "starts", "marginal", "competing", "stated", "followed"}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice
+from taskscope.data.formats.frames import with_columns
 from taskscope.data.tasks import Task, TaskSet
 
 _ROWS_FOR_SCALE = 400
@@ -57,7 +58,7 @@ def without_outliers(tasks: TaskSet) -> tuple[TaskSet, list[Mask], list[Notice]]
         found = [(names[j], features[k][:, j], mask[:, j]) for j in places]
         warnings.append(_warning(every[k], found, "read as missing"))
         cleaned = {name: np.where(far, np.nan, values) for name, values, far in found}
-        every[k] = replace(every[k], features=every[k].features.assign(**cleaned))
+        every[k] = replace(every[k], features=with_columns(every[k].features, cleaned))
     labels = [np.zeros(len(task.labels), dtype=bool) for task in every]
     amounts = [k for k, task in enumerate(every) if task.labels.dtype.kind == "f"]
     amounts = [k for k in amounts if every[k].kind != "share"]  # whose range is checked

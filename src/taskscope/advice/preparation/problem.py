@@ -17,6 +17,7 @@ from taskscope.data.encoding import Encoded, Encoder
 from taskscope.data.names import distinct_names
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.data.tasks.request import MIN_TARGET_ROWS
+from taskscope.engine.heterogeneity import with_heterogeneity
 from taskscope.engine.likelihoods import Likelihood, choose_likelihood, own_likelihood
 from taskscope.engine.likelihoods.survival import Survival
 from taskscope.engine.rows import Rows
@@ -93,7 +94,7 @@ def prepare(
 ) -> Problem:
     """Encode and scale the tasks, leaving out the values and rows that must not be used."""
     tasks, outlying, outliers = without_outliers(tasks)
-    every = (tasks.target, *tasks.sources)
+    every, settled = (tasks.target, *tasks.sources), likelihood is not None
     encoder, likelihood = Encoder.fit(tasks), likelihood or _likelihood(tasks, fitted)
     encoder = replace(encoder, time=tasks.time, dated=tasks.dated)
     pairs = zip(encoder.encode_tasks(tasks), every, strict=True)
@@ -131,6 +132,8 @@ def prepare(
         )
         for k, (task, mask, groups) in enumerate(zip(every, used, screening.groups, strict=True))
     )
+    if not settled:
+        target, *tables = with_heterogeneity([target, *tables])
     unlabeled = scaler.transform(waiting) if waiting else None
 
     def evaluated(rows: Rows, frame: pd.DataFrame) -> Rows:

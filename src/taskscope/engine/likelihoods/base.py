@@ -43,6 +43,7 @@ class Likelihood(ABC):
     has_dispersion: ClassVar[bool] = False  # the noise has a variance that must be estimated
     is_conjugate: ClassVar[bool] = False  # the evidence of a Gaussian process is in closed form
     free_shape: ClassVar[float] = 0.0  # how far intercepts may stray from `baseline`, one by one
+    heterogeneity = 0.0  # see `information`
 
     @classmethod
     @abstractmethod
@@ -105,6 +106,12 @@ class Likelihood(ABC):
     def precision(self, labels: Array) -> Array:
         """(rows,): how much each row's responses count in least squares and in a metric."""
         return np.ones(len(labels))
+
+    def information(self, labels: Array) -> Array:
+        """(rows,): how much each counts in the likelihood. Its variance is in proportion to
+        1 / precision + heterogeneity."""
+        sizes = self.precision(labels)
+        return sizes * (1 + self.heterogeneity) / (1 + self.heterogeneity * sizes)
 
     def known(self, labels: Array) -> Array | None:
         """(rows, outputs): a metric's weight on each response, if censoring hides some."""

@@ -29,6 +29,7 @@ class LogLink(Likelihood):
     power: ClassVar[float]
 
     unit: float = 1.0  # the target's mean exposure, which makes a mean deviance one per row
+    heterogeneity: float = 0.0
 
     @classmethod
     def of(cls, tasks: TaskSet) -> LogLink:
@@ -55,15 +56,15 @@ class LogLink(Likelihood):
         return np.asarray(np.log(np.maximum(means, _TINY + 1e-3 * np.abs(means).mean())))
 
     def log_density(self, labels: Array, scores: Array) -> Array:
-        """The quasi-likelihood: -precision * deviance / 2."""
+        """The quasi-likelihood: -information * deviance / 2."""
         deviance = self.deviance(self.responses(labels), self.mean(scores))
-        return np.asarray(-0.5 * deviance * self.precision(labels))
+        return np.asarray(-0.5 * deviance * self.information(labels))
 
     def derivatives(self, labels: Array, scores: Array) -> Derivatives:
-        """The expected curvature c = precision * mean^(2 - power), as in Fisher scoring, and the
+        """The expected curvature c = information * mean^(2 - power), as in Fisher scoring, and the
         gradient c (y / mean - 1)."""
         means = self.mean(scores)
-        curvature = means ** (2 - self.power) * self.precision(labels)[:, None]
+        curvature = means ** (2 - self.power) * self.information(labels)[:, None]
         return Derivatives(curvature * (labels[:, :1] / means - 1), curvature)
 
     def deviance(self, responses: Array, means: Array) -> Array:

@@ -30,6 +30,7 @@ class Binomial(Likelihood):
     has_dispersion = True
 
     unit: float = 1.0
+    heterogeneity: float = 0.0
 
     @classmethod
     def of(cls, tasks: TaskSet) -> Self:
@@ -54,12 +55,13 @@ class Binomial(Likelihood):
         return np.asarray(logit(self.from_estimator(means)))
 
     def log_density(self, labels: Array, scores: Array) -> Array:
-        """The quasi-likelihood: -precision * deviance / 2."""
-        return np.asarray(-0.5 * self.deviance(labels, self.mean(scores)) * self.precision(labels))
+        """The quasi-likelihood: -information * deviance / 2."""
+        deviance = self.deviance(labels, self.mean(scores))
+        return np.asarray(-0.5 * deviance * self.information(labels))
 
     def derivatives(self, labels: Array, scores: Array) -> Derivatives:
         """The gradient n (y - p) and the curvature n p (1 - p)."""
-        means, trials = self.mean(scores), labels[:, 1:]
+        means, trials = self.mean(scores), self.information(labels)[:, None]
         return Derivatives(trials * (labels[:, :1] - means), trials * self.variance(means))
 
     def deviance(self, responses: Array, means: Array) -> Array:

@@ -47,7 +47,7 @@ def make_belief(
     means = likelihood.bound(likelihood.mean(fit.advised.scores(design)))
     hedged = (1 - _HEDGE) * means + _HEDGE * means.mean(axis=0)
     information, sensitivity = local_terms(likelihood, likelihood.scores_of(hedged))
-    precision, dispersion = likelihood.precision(pool.labels), fit.advised.noise
+    precision, dispersion = likelihood.information(pool.labels), fit.advised.noise
     information = _uncensored(problem) * precision * information / dispersion
     root = fit.advised.average.posterior_root(design.features, design.functions) * dispersion**0.5
     if measured:
