@@ -218,3 +218,9 @@ def test_classes_on_more_columns_than_rows_are_fitted_as_by_a_tuned_logistic_reg
     fits = [LogisticRegression(C=c).fit(X[:100], y[:100]) for c in (0.01, 0.1, 1, 10)]
     best = min(((f.predict_proba(X[100:]) - np.eye(6)[y[100:]]) ** 2).sum(1).mean() for f in fits)
     assert squared_error(ts.advise(rows[:100], [], label="y").model, rows[100:]) < 1.15 * best
+
+
+def test_many_rows_of_few_people_are_few_labels():
+    rows = four_columns("numbers", 64, 0).assign(person=np.arange(64) // 8)
+    notes = ts.advise(rows, label="y", group="person").warnings
+    assert any("only 8 groups" in one.message for one in notes if one.code == "few_labels")

@@ -203,7 +203,7 @@ def _advise(
         evidence = CardEvidence.validated(problem, fitted.folds, means, fold_models, seed)
         warnings = [
             *label_warnings(analysis, reversed_, decision.sources["pooled_high"].to_numpy() < 0),
-            *few_labels(tasks.target.name, target.likelihood, target.labels),
+            *few_labels(tasks.target.name, target.likelihood, target.labels, target.groups),
             *evidence.warnings(tasks.target.name),
         ]
         if forecast:

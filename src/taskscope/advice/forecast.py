@@ -92,7 +92,7 @@ def _caveats(target: Sample, metric: str, own_estimator: bool) -> tuple[Notice, 
     counts, has_classes = target.responses.sum(axis=0), target.likelihood.kind == "classification"
     rarest = counts[counts > 0].min() if has_classes else np.inf
     subject = "classes" if has_classes else "absolute error" if metric == "mae" else metric
-    grouped = target.groups is not None and len(np.unique(target.groups)) < len(target)
+    grouped = target.groups is not None and len(np.unique(target.groups)) < 0.9 * len(target)
     parts = [target.rows.table] if has_classes else [target.rows.table, target.responses]
     squares = [np.sort(((one - one.mean(axis=0)) ** 2).sum(axis=1)) for one in parts]
     heavy = [one[len(one) - len(one) // 20 :].sum() > _HEAVY_SHARE * one.sum() for one in squares]

@@ -41,17 +41,17 @@ class Claims:
 class Calibration:
     """The defaults were fitted to true gains, as `python -m benchmarks gains` does it."""
 
-    final: float = 0.67
-    trust: float = 0.16  # in the labels, where they are more precise than the claim
+    final: float = 0.62
+    trust: float = 0.11  # in the labels, where they are more precise than the claim
     # The scales toward 0 and away from it, for a unit of each cause.
-    inner_leverage: float = 0.42
-    inner_error: float = 8.6
-    inner_value: float = 0.11
-    inner_gap: float = 0.33
-    outer_error: float = 0.9
-    outer_value: float = 0.15
-    outer_gap: float = 0.83
-    outer_rows: float = 1.55
+    inner_leverage: float = 0.36
+    inner_error: float = 8.52
+    inner_value: float = 0.17
+    inner_gap: float = 0.26
+    outer_error: float = 1.07
+    outer_value: float = 0.03
+    outer_gap: float = 0.84
+    outer_rows: float = 0.69
 
     def gains(self, claims: Claims, confidence: float, margin: float) -> Array:
         z, error = claims.value * (1 + self.final * (claims.final - 1)), claims.error + 1e-100
@@ -61,7 +61,7 @@ class Calibration:
         own = self.inner_leverage * claims.leverage + 1e-100
         least = 1 / np.hypot(1 / own, 1 / (self.inner_error * error))
         # A gain of which the posterior and the labels are each sure by themselves keeps its sign.
-        sure = (claims.value > 2 * error) & (claims.shown > 2.5 * claims.shown_error)
+        sure = (claims.value > 2 * error) & (claims.shown > 2 * claims.shown_error)
         least = np.where(sure, np.minimum(least, np.abs(center) / 5), least)
         inner = np.hypot(least, np.hypot(self.inner_value * z, self.inner_gap * gap))
         outer = np.hypot(self.outer_error * error, self.outer_rows / claims.rows)

@@ -98,10 +98,13 @@ def label_warnings(analysis: Analysis, reversed_: Mask, harmful: Mask) -> list[N
     return found
 
 
-def few_labels(name: str, likelihood: Likelihood, labels: Array) -> list[Notice]:
-    """A warning if the target has few rows, few outside one class, or few events."""
-    few_rows = f"only {len(labels)} labeled rows" if len(labels) < _FEW_ROWS else None
-    scarce = likelihood.scarcity(labels) or few_rows
+def few_labels(
+    name: str, likelihood: Likelihood, labels: Array, groups: Array | None = None
+) -> list[Notice]:
+    """A warning if the target has few rows or groups, few outside one class, or few events."""
+    count = len(labels if groups is None else np.unique(groups))
+    few = f"only {count} {'labeled rows' if count == len(labels) else 'groups of labeled rows'}"
+    scarce = likelihood.scarcity(labels) or (count < _FEW_ROWS and few)
     message = f"{name} has {scarce}, so the scores and verdicts are rough."
     return [Notice("few_labels", name, message)] if scarce else []
 

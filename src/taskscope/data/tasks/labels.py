@@ -238,9 +238,10 @@ def source_classes(
         given.say(code, unrelated_text(given, found, wanted))
         return _coded(given, cells, {}, comparable=False)
     if extra:
+        shown = [word for word in sorted(spellings) if given.table.key(word) in extra] or extra
         given.say(
             "label_codes" if shifted or given.numeric else "labels_partly_shared",
-            f"{given.task!r} has the labels {quoted(extra)}, which the target lacks and the model "
+            f"{given.task!r} has the labels {quoted(shown)}, which the target lacks and the model "
             "never predicts. If they are the target's under other codes, give label_map=.",
         )
     if len(own) == 1:
