@@ -78,3 +78,21 @@ def test_no_source_of_the_penguins_is_both_to_use_and_harmful():
     table = files("taskscope.cli") / "demo_data" / "penguins.csv"
     advice = ts.advise(table, label="bill_depth_mm", task="site", target="Biscoe-2009")
     assert advice.sources.query("action == 'use' and verdict == 'hurts'").empty
+
+
+def test_a_source_with_another_rule_does_not_take_on_the_gain_of_the_others():
+    def site(rows, seed, sign=1):
+        rng = np.random.default_rng(seed)
+        X = rng.uniform(-2, 2, size=(rows, 3))
+        y = rng.normal(X[:, 1] + 2 * (np.sin(3 * X[:, 0]) if sign > 0 else X[:, 2] / 2), 0.5)
+        return pd.DataFrame(X).add_prefix("x").assign(y=y)
+
+    target, new = site(30, 0), site(2000, 9)
+    sources = {"a": site(300, 1), "b": site(300, 2), "other": site(300, 3, -1)}
+    stated = ts.advise(target, sources, label="y").sources["gain"]
+    alone, other = (
+        squared_error(ts.advise(target, given, label="y").model, new)
+        for given in ([], [sources["other"]])
+    )
+    assert stated["other"] == pytest.approx(1 - other / alone, abs=0.3)
+    assert stated["other"] < stated[["a", "b"]].min() / 2

@@ -10,7 +10,9 @@ each counts for half:
 
 A step s toward the advised model gives 1 - (1 - s)^2 of its gain, and that is set to
 log(1 + m_A / n) / log(1 + m / n), for n target rows, m source rows, and A's share m_A of those that
-the target relies on. No source gives the model alone, and all give the advised one.
+the target relies on. Rows of another rule teach less, so for a single table that is multiplied by
+how well its own function explains the step. No source gives the model alone, and all give the
+advised one.
 """
 
 from __future__ import annotations
@@ -26,7 +28,7 @@ from taskscope.engine.basis import kernel_columns, leading_axes
 from taskscope.engine.fitting import Fit, Fitted
 from taskscope.engine.laplace import product, root_of, solve_both, solve_root
 from taskscope.engine.prior import Design, Prior
-from taskscope.engine.rows import Rows
+from taskscope.engine.rows import Rows, row_squares
 from taskscope.engine.sample import spaced
 from taskscope.engine.sources import Sources
 from taskscope.engine.target import Average
@@ -121,19 +123,39 @@ def subset_scores(
         values = _process(fit, functions[:, fit.train], Design(joined.features, functions[:, test]))
         values = values[:-1] - values[-1]
         sets = np.r_[prior.places, count + prior.places, 2 * count + np.arange(first)]
-        found[np.ix_(sets, inside)] = between(fit, alone[inside], advised[inside], values, share)
+        reach = np.ones(len(share))
+        if prior.main:
+            theirs = own.own[:, fitted.tested[some]]
+            theirs = theirs @ prior.main.tasks.relations.recoding.swapaxes(1, 2)
+            reach[: len(theirs)] = _explained(theirs, alone, advised)
+        ends = alone[inside], advised[inside]
+        found[np.ix_(sets, inside)] = between(fit, *ends, values, share, reach)
     found = found.reshape(len(found), *alone.shape)
     return found[:count], found[count : 2 * count], found[2 * count :]
 
 
-def between(fit: Fit, alone: Array, advised: Array, process: Array, shares: Array) -> Array:
+def _explained(functions: Array, alone: Array, advised: Array) -> Array:
+    """Each function's partial correlation with the advised scores given those alone, over the
+    largest."""
+    if functions.shape[2] == 1:  # grades and hazards have a score for each step
+        alone, advised = (one.mean(axis=1, keepdims=True) for one in (alone, advised))
+    X = np.array([alone, advised, *functions])
+    X = (X - X.mean(axis=1, keepdims=True)).reshape(len(X), -1)
+    X = X[1:] - np.outer(X[1:] @ X[0], X[0]) / (X[0] @ X[0] + 1e-300)
+    squares = (X[1:] @ X[0]) ** 2 / (row_squares(X[1:]) + 1e-300) + 1e-300
+    return np.asarray(np.sqrt(squares / squares.max()))
+
+
+def between(
+    fit: Fit, alone: Array, advised: Array, process: Array, shares: Array, reach: Array | float = 1
+) -> Array:
     """The scores of subsets with these `shares`, from what their `process` adds, and last all's."""
     prior = fit.prior
     rows = sum(one.rows for one in prior.known) + sum(
         len(one.tasks.sample) for one in (prior.main, *prior.foreign) if one
     )
     ratio = rows / max(len(fit.train), 1) + 1e-9
-    gain = np.log1p(shares.clip(0, 1) * ratio) / np.log1p(ratio)
+    gain = reach * np.log1p(shares.clip(0, 1) * ratio) / np.log1p(ratio)
     rest = advised - alone - process[-1] / 2
     return np.asarray(alone + process[:-1] / 2 + (1 - np.sqrt(1 - gain))[:, None, None] * rest)
 
