@@ -10,14 +10,15 @@ from taskscope.core.errors import Notice
 
 
 class Result:
+    warnings = (Notice("code", None, "Mind this."),)
+
     def to_dict(self):
         return {"format": 1, "name": "a\x1b\x9b", "worth": math.inf}
 
 
 def test_json_stands_alone_on_stdout_and_the_suffix_chooses_the_file(tmp_path, capsys):
     table = pd.DataFrame({"name": ["=a"], "gain": [-0.5]})
-    warnings = [Notice("code", None, "Mind this.")]
-    emit(Result(), tmp_path / "a.CSV", True, summary="Summary", table=table, warnings=warnings)
+    emit(Result(), tmp_path / "a.CSV", True, summary="Summary", table=table)
     out, err = capsys.readouterr()
 
     assert json.loads(out) == {"format": 1, "name": "a\x1b\x9b", "worth": None}
