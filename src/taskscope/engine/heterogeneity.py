@@ -25,10 +25,8 @@ _UNEQUAL = 0.7  # the spread of log sizes, below which any h weighs the rows muc
 
 def with_heterogeneity(samples: Sequence[Sample]) -> Sequence[Sample]:
     """The comparable ones get a likelihood with the h that they show together."""
-    alike, likelihood = (
-        [one for one in samples if one.comparable and len(one)],
-        samples[0].likelihood,
-    )
+    likelihood = samples[0].likelihood
+    alike = [one for one in samples if one.comparable and len(one)]
     if not alike or not isinstance(likelihood, Binomial | LogLink):
         return samples
     sample = Sample.stack(alike)

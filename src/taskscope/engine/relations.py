@@ -88,11 +88,11 @@ def relate(
     variance = (squares + 2 * usual) / (rows * degrees + 2)
 
     # A class that a task hardly has shows no effect there, whatever its score does.
-    gains = np.ones((count, 1, 1))
+    hessians = np.ones((count, 1, 1))
     if width > 1:
         p = likelihood.mean(intercepts)[:, None]
-        gains = p * (np.eye(width) - p.swapaxes(1, 2))
-        gains *= degrees / np.trace(gains, axis1=1, axis2=2)[:, None, None]
+        hessians = p * (np.eye(width) - p.swapaxes(1, 2))
+        hessians *= degrees / np.trace(hessians, axis1=1, axis2=2)[:, None, None]
 
     # A measurement that never varies is a filler, and would pass for one without noise.
     stuck = np.array([not np.ptp(sites.values[own]) for own in tasks])
@@ -102,7 +102,7 @@ def relate(
     for k in range(_MOST_CLUSTERS):
         if len(left) < 2:
             break
-        moments = grams[left], crosses[left], gains[left], variance[left], rows[left]
+        moments = grams[left], crosses[left], hessians[left], variance[left], rows[left]
         found = _agree(*moments, unit[left] != 1)
         inside, joined = found[0], left[found[0]]
         if len(joined) < 2:
@@ -146,7 +146,7 @@ def _evidence(gram: Array, cross: Array, degrees: int) -> Array:
 
 
 def _agree(
-    grams: Array, crosses: Array, gains: Array, variance: Array, rows: Array, rescaled: Mask
+    grams: Array, crosses: Array, hessians: Array, variance: Array, rows: Array, rescaled: Mask
 ) -> tuple[Mask, Array, Array]:
     """Who belongs to the leading cluster, with their loadings and recodings."""
     count, width, eye = len(grams), crosses.shape[2], np.eye(grams.shape[1])
@@ -165,16 +165,15 @@ def _agree(
         own_grams = b[:, None, None] ** 2 * grams
         own_crosses = b[:, None, None] * crosses @ recoding.swapaxes(1, 2)
         w = np.linalg.solve(own_grams.sum(0) + eye - own_grams, own_crosses.sum(0) - own_crosses)
-        matches, moments = w.swapaxes(1, 2) @ crosses @ gains, w.swapaxes(1, 2) @ grams @ w
+        matches, moments = w.swapaxes(1, 2) @ crosses @ hessians, w.swapaxes(1, 2) @ grams @ w
         other = np.array([best_recoding(one) for one in matches])
         size, other_size = (
             (one * (moments @ one)).sum(axis=(1, 2)) + 1e-9 * variance
-            for one in (gains, other @ gains)
+            for one in (hessians, other @ hessians)
         )
         given = np.trace(matches, axis1=1, axis2=2) / size
-        slopes = np.c_[
-            given, (matches * other).sum(axis=(1, 2)) / np.sqrt(size * other_size), given
-        ]
+        turned = (matches * other).sum(axis=(1, 2)) / np.sqrt(size * other_size)
+        slopes = np.c_[given, turned, given]
         # Predictions that are shrunk too little or too much scale all slopes alike.
         weights = np.abs(b) * size / (variance + _SPREAD**2 * size)
         usual = (weights @ slopes.max(axis=1) + 4) / (weights.sum() + 4)
