@@ -66,9 +66,26 @@ def test_tables_that_code_the_event_differently_are_refused(options):
         load_tasks(own, {"york": other}, label="y", event="status", **options)
 
 
-def test_an_event_value_that_is_in_no_row_is_named_as_the_cause():
-    with pytest.raises(InputError, match=r"names 'dead', which is in no row.*'A', 'D'"):
-        load_tasks(ending("end", ["A", "D"]), label="y", event="end", event_value="dead")
+@pytest.mark.parametrize(
+    ("values", "event_value", "competing"),
+    [
+        (["A", "D"], "dead", None),
+        (["alive", "censored"], "dead", None),
+        (["A", "D", "R"], "R", "dead"),
+        (["D", "R"], "R", "dead"),  # the one value left over is not taken for censoring
+        (["D", "R"], ["R", "dead"], None),
+    ],
+)
+def test_a_value_that_is_in_no_row_is_named_as_the_cause(values, event_value, competing):
+    options = {"event": "end", "event_value": event_value, "competing": competing}
+    option, known = "competing" if competing else "event_value", str(values)[1:-1]
+    with pytest.raises(InputError, match=f"{option}= names 'dead', .*no row.*'end'.*{known}"):
+        load_tasks(ending("end", values), label="y", **options)
+
+
+def test_a_cause_that_never_occurred_draws_a_warning_where_no_row_is_in_doubt():
+    tasks = load_tasks(table(), label="y", event="e", event_value=1, competing=2)
+    assert "competing= names '2', which is in no row" in tasks.warnings[0].message
 
 
 def test_competing_events_are_neither_the_event_nor_censored():
@@ -127,7 +144,7 @@ def test_a_bad_value_is_named_with_its_table_column_and_row(column, value, optio
         ({"event": "e", "event_value": 1, "competing": [True]}, "both name"),
         ({"kind": "share"}, "'y' has .* in row 1 .*trials="),
         ({"kind": "share", "exposure": "t"}, "'count' or 'positive'"),
-        ({"label": "e", "positive": "ill"}, "'ill' is no class in column 'e'"),
+        ({"label": "e", "positive": "ill"}, "'ill' is no class in column 'e'. Choose from '"),
         ({"event_vlaue": 1}, "event_value"),
     ],
 )

@@ -12,7 +12,7 @@ from taskscope.core.errors import InputError
 from taskscope.data.columns.table import Table
 from taskscope.data.remarks import quoted
 from taskscope.data.tasks.request import Request
-from taskscope.data.values.cells import FLAGS, label_key
+from taskscope.data.values.cells import FLAGS, label_key, spell
 
 CENSORED, EVENT, COMPETING = 0.0, 1.0, 2.0
 _WORDS = dict.fromkeys(["dead", "died", "death", "deceased", "event", "failed", "failure"], EVENT)
@@ -26,16 +26,19 @@ _DOUBTFUL = re.compile(
 _LEFT = re.compile("lost|cens")
 
 
-def read_events(columns: Sequence[tuple[Table, str]], request: Request) -> list[Array]:
+def read_events(columns: Sequence[tuple[Table, str]], request: Request, fresh: bool) -> list[Array]:
     """For each table's column: `EVENT`, `COMPETING` or `CENSORED` by row, and NaN where it is
-    empty. A value means the same in all tables."""
+    empty. A value means the same in all tables. Unless these are a fit's `fresh` rows, they may
+    lack a value that an option names."""
     values = [_spellings(table, name) for table, name in columns]
     every = [one for own in values for one in own]
+    absent = _absent(columns, every, request) if fresh and every else ""
     if request.event_value:
         meanings = _as_named(every, request, columns[0][1])
-        rule = (
-            "no option says what that means. Name it with event_value= if it is the event, or "
-            "with competing= if it rules the event out. Censored rows all need the same value"
+        rule = "no option says what that means. " + (
+            absent
+            or "Name it with event_value= if it is the event, or with competing= if it rules the "
+            "event out. Censored rows all need the same value"
         )
     else:
         meanings = _as_usual(every, *columns[0])
@@ -47,14 +50,31 @@ def read_events(columns: Sequence[tuple[Table, str]], request: Request) -> list[
     for (table, name), own in zip(columns, values, strict=True):
         cells, codes = table.cells(name), np.array([meanings[one] for one in own], dtype=float)
         if (wrong := cells.spread(np.isnan(codes), False)).any():
-            if request.event_value and EVENT not in meanings.values():
-                raise InputError(
-                    f"event_value= names {request.event_value[0]!r}, which is in no row of column "
-                    f"{name!r}. Choose from {quoted(sorted(cells.words), 8)}."
-                )
             raise table.refusal(name, np.flatnonzero(wrong), rule)
         found.append(cells.spread(codes))
+    if absent:
+        # The value that was meant may have been taken for censoring. Beside a fitted source, a few
+        # rows need not show every cause.
+        guessed = any(code == CENSORED != _usual(value) for value, code in meanings.items())
+        if request.fitted_classes is None and (guessed or EVENT not in meanings.values()):
+            raise InputError(f"{absent}.")
+        columns[0][0].remarks.add("event_codes", f"{absent}.")
     return found
+
+
+def _absent(
+    columns: Sequence[tuple[Table, str]], values: Sequence[tuple[str, ...]], request: Request
+) -> str:
+    """What to say of the first value that an option names and no row has, if there is one."""
+    keys = {key for value in values for key in value}
+    for option in ("event_value", "competing"):
+        if lacking := [one for one in getattr(request, option) if label_key(one) not in keys]:
+            words = {word for table, name in columns for word in table.cells(name).words}
+            return (
+                f"{option}= names {spell(lacking[0])!r}, which is in no row of column "
+                f"{columns[0][1]!r}. Choose from {quoted(sorted(words), 12)}"
+            )
+    return ""
 
 
 def _spellings(table: Table, name: str) -> list[tuple[str, ...]]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, suggest
+from taskscope.core.errors import InputError, listing, suggest
 from taskscope.data.names import distinct_names
 from taskscope.data.remarks import counted
 from taskscope.data.tasks import labels as reading
@@ -151,7 +151,7 @@ def positive_class(coding: Coding, labels: Sequence[Labels], request: Request) -
         if key not in keys and not any(same):
             raise InputError(
                 f"positive={request.positive!r} is no class in column {request.label!r}. "
-                f"{suggest(str(request.positive), list(map(str, coding.classes.values())))}"
+                f"Choose from {listing(coding.classes.values())}."
             )
         return keys.index(key) if key in keys else same.index(True)
     if coding.kind != "classification" or len(keys) != 2:

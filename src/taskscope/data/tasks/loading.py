@@ -73,7 +73,8 @@ def plan_tasks(
         inputs = [_with_times(found, times, str(time)) for found in inputs]
     every, inputs = inputs, [one for one in inputs if one.name not in request.source_label]
     given = labeling.given_labels(inputs, request, plan.label_codes if plan else None)
-    outcomes = read_outcomes(every, request, target_labeled=bool(given[0].present.any()))
+    fresh, has_labels = plan is None, bool(given[0].present.any())
+    outcomes = read_outcomes(every, request, target_labeled=has_labels, fresh=fresh)
     inputs, given = _usable(inputs, given, outcomes, request)
     coding = plan.coding if plan else labeling.decide_coding(given[0], given[1:], request)
     labeled = labeling.read_labels(inputs, given, coding, request)
@@ -86,7 +87,6 @@ def plan_tasks(
 
     aside = [*roles, *as_names(group), *as_names(time), *_ignored(tables, request.ignore)]
     aside += request.source_label.values()
-    fresh = plan is None
     if plan is None:
         unused = {first.find(name) for name in aside}
         names = [name for name in first.dtypes if name not in unused]

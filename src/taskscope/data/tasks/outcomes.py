@@ -36,7 +36,9 @@ class Outcomes:
     entries: Array | None
 
 
-def read_outcomes(inputs: Sequence[Input], request: Request, *, target_labeled: bool) -> Outcomes:
+def read_outcomes(
+    inputs: Sequence[Input], request: Request, *, target_labeled: bool, fresh: bool = True
+) -> Outcomes:
     """A source without the weights' column has weights of 1. The others must be there."""
     tables = list(dict.fromkeys(found.table for found in inputs))
     needing = {found.table for found in inputs if found.name not in request.source_label}
@@ -54,7 +56,7 @@ def read_outcomes(inputs: Sequence[Input], request: Request, *, target_labeled: 
             if table.find(name) or (table in needing and not weights)
         }
         if purpose == "events":
-            parts = read_events(list(columns.items()), request) if columns else []
+            parts = read_events(list(columns.items()), request, fresh) if columns else []
         elif purpose == "entries":
             parts = [read_follow_up(table, request.label, name)[0] for table in columns]
         else:
