@@ -94,6 +94,59 @@ def test_few_errors_cover_half_a_rank_above_their_level(rows):
     assert np.mean(covered) == pytest.approx(0.9, abs=0.01)
 
 
+def sized(kind, sizes, rng):
+    """Labels, their true means and `sizes`, where part of the noise is the row's own."""
+    score = 0.5 * rng.normal(size=len(sizes))
+    rates = np.exp(score) * rng.gamma(20, 0.05, len(sizes))
+    if kind == "share":
+        return rng.binomial(sizes, rates / (1 + rates)) / sizes, 1 / (1 + np.exp(-score))
+    if kind == "count":
+        return rng.poisson(sizes * rates / 4), sizes * np.exp(score) / 4
+    claims = rng.poisson(sizes * rates / 400)  # most rows of the usual size have none
+    return rng.gamma(claims, 400.0), sizes * np.exp(score)
+
+
+@pytest.mark.parametrize("spread", [0, 1], ids=["equal", "unequal"])
+@pytest.mark.parametrize("kind", ["share", "count", "cost"])
+def test_intervals_cover_rows_of_any_exposure_or_trials(kind, spread):
+    rng, covered = np.random.default_rng(0), []
+    options = {"nonnegative": True, "whole": kind == "count", "shares": kind == "share"}
+    for _ in range(30):
+        sizes = np.ceil(30 * np.exp(spread * rng.normal(size=200))).astype(int)
+        fitted = *sized(kind, sizes, rng), np.ones(200), 200
+        errors = ErrorQuantiles.of_numbers(*fitted, sizes=sizes, **options)
+        new = np.r_[sizes, np.repeat([3, 10, 120, 600], 200)]
+        labels, means = sized(kind, new, rng)
+        low, high = errors.around(means, 0.9, sizes=new).T
+        covered.append(((low <= labels) & (labels <= high)).reshape(5, -1).mean(axis=1))
+    mean, error = np.mean(covered, axis=0), np.std(covered, axis=0) / np.sqrt(30)
+    assert (mean > 0.9 - 3 * error).all()
+    assert mean[0] < 0.95
+
+
+def test_a_shares_interval_follows_the_rows_trials_however_the_model_is_kept(tmp_path, capsys):
+    def sown(rows, seed, trials):
+        rng, frame = np.random.default_rng(seed), table(rows, seed, slopes=np.ones(2))
+        trials = rng.choice(trials, rows)
+        return frame.assign(n=trials, y=rng.binomial(trials, 1 / (1 + np.exp(-frame["x0"]))))
+
+    advice = ts.advise(sown(400, 0, [5, 20, 80]), label="y", trials="n")
+    advice.save(tmp_path, shareable=True)
+    for model in (advice.model, pickle.loads(pickle.dumps(advice.model)), ts.load_model(tmp_path)):
+        for new in (sown(2000, 1, [5]), sown(2000, 2, [80])):
+            low, high = model.predict_interval(new).T
+            # Three standard errors of a quantile of 133 errors, and of the new rows.
+            assert (new["y"] / new["n"]).between(low, high).mean() == pytest.approx(0.9, abs=0.08)
+    assert_array_equal(model.predict_interval(new.iloc[0]), model.predict_interval(new)[:1])
+    new.to_csv(tmp_path / "new.csv", index=False)
+    assert_allclose(
+        predicted(capsys, tmp_path, tmp_path / "new.csv", "--interval").low.map(float), low
+    )
+    with pytest.warns(UserWarning, match="'n'.*mean number of trials"):
+        unknown = model.predict_interval(new.drop(columns="n"))
+    assert_allclose(unknown, model.predict_interval(new.assign(n=35)), atol=0.02)
+
+
 def test_intervals_follow_the_weighted_rows():
     def noisy(rows, seed):
         wide = np.arange(rows) % 2

@@ -109,9 +109,9 @@ class Model(ABC):
     ) -> Array:
         """(rows, 2): a range that holds a new label with this probability, on average over rows.
 
-        It is in the label's units, or two grades, or two times of the event. With `of="mean"` it
-        holds the expected value, or the risk of the positive class. Grades, and more than two
-        classes without `positive=`, then give (rows, classes, 2).
+        It is in the label's units, for the row's exposure or trials; or two grades, or two times of
+        the event. With `of="mean"` it holds the expected value, or the risk of the positive class.
+        Grades, and more than two classes without `positive=`, then give (rows, classes, 2).
         """
         self._check_interval(confidence, of)
         return warned(*self._intervals(data, options, confidence, of))
@@ -275,12 +275,11 @@ class Model(ABC):
                 "at least 5 labels."
             )
 
-    def _around(self, responses: Array, confidence: float, noise: Array | float = 1.0) -> Array:
+    def _around(self, responses: Array, confidence: float, *noise: Any) -> Array:
         assert self._errors is not None
         if self._classes:
             return self.classes_[self._errors.grades(self._probabilities(responses), confidence)]
-        ends = self._errors.around(self._decide(responses), confidence, noise)
-        return np.minimum(ends, 1) if self.kind == "share" else ends
+        return self._errors.around(self._decide(responses), confidence, *noise)
 
     def _intervals(self, data: Any, options: ReadOptions, confidence: float, of: str) -> Noticed:
         responses, notices = self._respond(data, options)

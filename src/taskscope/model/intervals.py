@@ -4,14 +4,17 @@ A row's score says how far its label lies from its prediction. The interval at a
 labels whose score is under that quantile of the held-out scores (cross-conformal prediction).
 
 Errors are scaled with the prediction where labels are never negative, and with the columns where
-the noise varies.
+the noise varies. A rate or a share from n times the usual exposure or trials has c + (1 - c) / n
+times the variance, where c is the part that is steady: the row's own effect and the model's error.
+Rows of equal size cannot show c, so other sizes get the widest interval of any likely c.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri, softmax
@@ -19,7 +22,9 @@ from scipy.special import ndtri, softmax
 from taskscope.core.arrays import Array, slices
 
 LEVELS = np.array([0, 0.2, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99])
+_EVERY = (np.arange(500) + 0.5) / 500
 _POWERS = np.array([0, 0.25, 0.5, 0.75, 1])
+_STEADY = np.array([0, 0.01, 0.03, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.99, 1])
 _FLOOR = 0.2  # of the mean prediction: errors do not vanish where predictions do
 _MOST_LOG = 2.0  # of a row's noise over the usual
 _STEPS = 50  # stored figures are rounded to 1 part in this many, so that none gives away a label
@@ -27,8 +32,8 @@ _STEPS = 50  # stored figures are rounded to 1 part in this many, so that none g
 
 @dataclass(frozen=True, eq=False)
 class ErrorQuantiles:
-    """The score of a number is |label - prediction| / (prediction + floor)^power / exp(s'x). That
-    of a grade is minus the log of its smaller tail probability, the grade itself included."""
+    """The score of a number is |label - prediction| / `_spread` / exp(s'x). That of a grade is
+    minus the log of its smaller tail probability, the grade itself included."""
 
     quantiles: Array  # of the scores, at `LEVELS`
     power: float = 0.0
@@ -36,6 +41,9 @@ class ErrorQuantiles:
     nonnegative: bool = False
     whole: bool = False  # labels are counts
     slopes: Array | None = None  # s, on the table's columns, and last the constant
+    shares: bool = False  # labels are from 0 to 1
+    size: float | None = None  # the rows' mean exposure or trials, if they had any
+    steady: Sequence[float] = (0.0,)  # the least and the most that c may well be
 
     @staticmethod
     def of_numbers(
@@ -44,20 +52,28 @@ class ErrorQuantiles:
         weights: Array,
         rows: float,
         *,
-        nonnegative: bool,
-        whole: bool,
         table: Array | None = None,
+        sizes: Array | None = None,
+        **kind: Any,
     ) -> ErrorQuantiles:
         """`rows` is the effective number of independent ones. The power is 0 unless labels cannot
-        be negative, and then the likeliest for errors with Laplace tails."""
-        errors, shares = np.abs(labels - means), weights / weights.sum()
-        floor = float(_rounded(_FLOOR * np.abs(means).mean())) if nonnegative else 0.0
-        found = ErrorQuantiles(LEVELS, 0.0, floor, nonnegative, whole)
-        if floor and errors.any():
-            spreads = (np.maximum(means, 0) + floor) ** _POWERS[:, None]
-            fit = -rows * (np.log((errors / spreads) @ shares) + np.log(spreads) @ shares)
-            found = replace(found, power=round(float(softmax(fit) @ _POWERS), 2))
-        scores, slopes = errors / found._spread(means), None
+        be negative. It and c are judged by their likelihood for errors with Laplace tails."""
+        errors, parts = np.abs(labels - means), weights / weights.sum()
+        size = None if sizes is None else float(_rounded(parts @ sizes))
+        found = ErrorQuantiles(LEVELS, size=size, **kind)
+        if found.nonnegative and errors.any():
+            floor = float(_rounded(_FLOOR * np.abs(found._level(means, sizes)).mean()))
+            found, steady = replace(found, floor=floor), _STEADY[: None if size else 1]
+            tried = (
+                replace(found, power=p, steady=[c]) for p in _POWERS * bool(floor) for c in steady
+            )
+            spreads = (one._spread(means, sizes) for one in tried)
+            fit = [-np.log(errors / one @ parts) - np.log(one) @ parts for one in spreads]
+            chances = softmax(rows * np.array(fit)).reshape(len(_POWERS), -1)
+            power = round(float(chances.sum(axis=1) @ _POWERS), 2) * bool(floor)
+            ends = steady[chances.sum(axis=0).cumsum().searchsorted([0.2, 0.8])]
+            found = replace(found, power=power, steady=ends.tolist())
+        scores, slopes = errors / found._spread(means, sizes), None
         if table is not None and scores.any():
             slopes, held_out = _log_spread(table, scores, rows)
             scores = scores / np.exp(held_out)
@@ -77,18 +93,24 @@ class ErrorQuantiles:
         logs = table.clip(-3, 3) @ self.slopes[:-1] + self.slopes[-1]
         return np.asarray(np.exp(logs.clip(-_MOST_LOG, _MOST_LOG)))
 
-    def around(self, means: Array, confidence: float, factors: Array | float = 1.0) -> Array:
+    def around(
+        self, means: Array, confidence: float, factors: Any = 1.0, sizes: Array | None = None
+    ) -> Array:
         """(rows, 2) numbers."""
-        reach = self._at(confidence) * self._spread(means) * factors
+        reach = self._at(confidence)
+        # Most errors of rare events are tiny. Those of sums of n such rows tend to normal ones.
+        normal = ndtri((1 + confidence) / 2) * np.sqrt(np.mean(self._at(_EVERY) ** 2))
+        reach = reach + max(normal - reach, 0) * np.maximum(1 - 1 / self._times(sizes), 0)
+        reach = reach * self._spread(means, sizes) * factors
         low, high = means - reach, means + reach
         if self.whole:
             low, high = np.minimum(np.ceil(low), means), np.maximum(np.floor(high), means)
         low = np.maximum(low, np.minimum(means, 0)) if self.nonnegative else low
-        return np.column_stack([low, high])
+        return np.column_stack([low, np.minimum(high, 1) if self.shares else high])
 
-    def excess(self, labels: Array, means: Array) -> float:
+    def excess(self, labels: Array, means: Array, sizes: Array | None) -> float:
         """The factor by which its 90% intervals must grow to hold 90% of these labels."""
-        scores = np.abs(labels - means) / self._spread(means)
+        scores = np.abs(labels - means) / self._spread(means, sizes)
         return max(float(np.quantile(scores, 0.9)) / (self._at(0.9) + 1e-300), 1.0)
 
     def grades(self, probabilities: Array, confidence: float) -> Array:
@@ -97,11 +119,25 @@ class ErrorQuantiles:
         last = inside.shape[1] - 1
         return np.asarray(np.c_[inside.argmax(axis=1), last - inside[:, ::-1].argmax(axis=1)])
 
-    def _spread(self, means: Array) -> Array:
-        return np.asarray((np.maximum(means, 0) + self.floor) ** self.power)
+    def _times(self, sizes: Array | None) -> Any:
+        """n, which is 1 where it is not known."""
+        if sizes is None or self.size is None:
+            return 1.0
+        return np.nan_to_num(sizes / self.size, nan=1).clip(1e-12)
 
-    def _at(self, level: float) -> float:
-        return float(_with_tail(np.array([level]), LEVELS, self.quantiles)[0])
+    def _level(self, means: Array, sizes: Array | None) -> Array:
+        """What errors grow with: the mean for the usual exposure, or p (1 - p)."""
+        level = means * (1 - means) if self.shares else means / self._times(sizes)
+        return np.asarray(level).clip(0)
+
+    def _spread(self, means: Array, sizes: Array | None) -> Array:
+        n = self._times(sizes)
+        noise = np.sqrt(np.max([c + (1 - c) / n for c in self.steady], axis=0))
+        spread = (self._level(means, sizes) + self.floor) ** self.power * noise
+        return np.asarray(spread if self.shares else spread * n)
+
+    def _at(self, level: Any) -> Any:
+        return _with_tail(level, LEVELS, self.quantiles)[()]
 
 
 def mean_interval(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -69,16 +69,23 @@ class AveragedModel(Model):
         """Under the event's own hazard alone."""
         return replace(self._survival, competing=None).survival(self._respond(data, {})[0], times)
 
-    def _by_chunk(self, data: Any, options: ReadOptions, of: Callable[[Encoded], Array]) -> Noticed:
-        chunks = self._encoder.chunks(data, options, untouched=self._reads_untouched)
-        found = [(of(encoded), encoded.notices) for encoded in track(chunks, "Predicting")]
+    def _chunks(self, data: Any, options: ReadOptions, of: str, **more: Any) -> Iterable[Encoded]:
+        """Only an interval `of` the label needs the rows' trials."""
+        trials = (self.provenance or {}).get("options", {}).get("trials") if of == "label" else None
+        more |= {"untouched": self._reads_untouched, "trials": trials}
+        return track(self._encoder.chunks(data, options, **more), "Predicting")
+
+    @staticmethod
+    def _by_chunk(chunks: Iterable[Encoded], of: Callable[[Encoded], Array]) -> Noticed:
+        found = [(of(encoded), encoded.notices) for encoded in chunks]
         return np.concatenate([values for values, _ in found]), found[-1][1]
 
     def _respond(self, data: Any, options: ReadOptions) -> Noticed:
-        return self._by_chunk(data, options, self._responses)
+        return self._by_chunk(self._chunks(data, options, "mean"), self._responses)
 
     def _intervals(self, data: Any, options: ReadOptions, confidence: float, of: str) -> Noticed:
-        return self._by_chunk(data, options, lambda rows: self._interval(rows, confidence, of))
+        chunks = self._chunks(data, options, of)
+        return self._by_chunk(chunks, lambda rows: self._interval(rows, confidence, of))
 
     def _responses(self, encoded: Encoded) -> Array:
         """The expected responses at any exposure, or for survival the scores, which give the curve
@@ -103,7 +110,8 @@ class AveragedModel(Model):
         places, codes = np.unique(self._owners(encoded), return_inverse=True)
         noise = np.sqrt([self._function(place).dispersion for place in places])[codes]
         noise *= self._errors.factors(self._scaler.transform(encoded).table)
-        ends = self._around(responses, confidence, noise)
+        sizes = encoded.exposure if encoded.trials is None else encoded.trials
+        ends = self._around(responses, confidence, noise, sizes)
         return ends if self._classes else np.minimum(ends, likelihood.ceiling)
 
     def _mean_interval(self, encoded: Encoded, confidence: float) -> Array:

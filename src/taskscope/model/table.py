@@ -8,7 +8,6 @@ from typing import Any, Unpack
 import pandas as pd
 
 from taskscope.core.errors import InputError, Notice, listing
-from taskscope.core.progress import track
 from taskscope.data.options import ReadOptions
 from taskscope.model.explaining import explanation
 from taskscope.model.model import AveragedModel
@@ -33,9 +32,8 @@ def prediction_table(
     if explain and model._about is not None:
         text = f"The explanation is of the score for {model._classes[model._about]!r}."
         notices = [Notice("positive", None, text)]
-    tables, untouched, keep = [], model._reads_untouched, list(dict.fromkeys(keep))
-    chunks = model._encoder.chunks(data, options, untouched=untouched, keep=keep)
-    for rows in track(chunks, "Predicting"):
+    tables, keep = [], list(dict.fromkeys(keep))
+    for rows in model._chunks(data, options, of if confidence else "mean", keep=keep):
         responses = model._responses(rows)
         found = {"prediction": model._decide(responses)}
         if confidence is not None:

@@ -37,6 +37,7 @@ class HeldOutRows:
     weights: Array
     groups: Array  # codes from 0
     exposure: Array
+    sizes: Array | None = None  # the exposures or trials, if there are any
     events: Mask | None = None
     nonnegative: bool = False  # no label of any task is negative
     table: Array | None = None  # the scaled columns, by which the noise may vary
@@ -82,6 +83,7 @@ class HeldOutRows:
             classes=classes,
             weights=None if task.weights is None else task.weights / task.weights.mean(),
             exposure=task.exposure,
+            sizes=task.exposure if task.trials is None else task.trials,
             events=task.events,
             **own,
         )
@@ -161,7 +163,9 @@ class HeldOutRows:
             *sizes,
             nonnegative=self.nonnegative,
             whole=kind == "count",
+            shares=kind == "share",
             table=self.table,
+            sizes=self.sizes,
         )
 
     def warnings(self, target: str) -> list[Notice]:
@@ -189,7 +193,7 @@ class HeldOutRows:
         found = {"prediction": self.predictions if names is None else names[self.predictions]}
         if (errors := self.errors()) and names is None:
             factors = 1.0 if self.table is None else errors.factors(self.table)
-            ends = errors.around(self.predictions, 0.9, factors)
+            ends = errors.around(self.predictions, 0.9, factors, self.sizes)
             found["low"], found["high"] = np.minimum(ends, self.likelihood.ceiling).T
         if self.classes:
             columns = [f"probability_{name}" for name in self.classes]

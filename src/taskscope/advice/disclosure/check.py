@@ -246,12 +246,12 @@ def coarse_errors(
     mean of the largest errors. They are widened as far as imitating has raised the `loss`."""
     last = 1 - min_rows / people
     knots = np.r_[0, LEVELS[(1 - last <= LEVELS) & (last > LEVELS)], last]
-    heights = np.array([errors._at(level) for level in knots])
+    heights = errors._at(knots)
     beyond = last + (1 - last) * (np.arange(200) + 0.5) / 200
-    excess = np.mean([errors._at(level) for level in beyond]) - heights[-1]
+    excess = errors._at(beyond).mean() - heights[-1]
     tail = excess * np.log(np.maximum((1 - last) / (1 - LEVELS), 1))
     quantiles = (np.interp(LEVELS, knots, heights) + tail) * np.sqrt(max(loss, 1))
-    return ErrorQuantiles(quantiles, errors.power, errors.floor, errors.nonnegative, errors.whole)
+    return replace(errors, quantiles=quantiles, slopes=None)
 
 
 def limit(

@@ -95,4 +95,4 @@ def _errors(sites: list[Site], dispersions: Array) -> tuple[ErrorQuantiles | Non
     ).errors()
     assert errors is not None
     left = HeldOutRows.stack([one.left_out for one in sites])
-    return errors, errors.excess(left.labels, left.predictions) ** 2
+    return errors, errors.excess(left.labels, left.predictions, left.sizes) ** 2

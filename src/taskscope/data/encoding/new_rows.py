@@ -30,6 +30,10 @@ _ROWS_LEFT_OUT = ("footer", "empty_rows")
 _TAIL_VALUES, _WIDEST_FENCE = 8, 100.0
 Ranges = Mapping[str, tuple[float, ...]]  # as an `Encoder` has them
 _UNBOUNDED = (-np.inf, np.inf)
+_USUAL_SIZES = {
+    "exposures": (1.0, "predictions are for an exposure of 1"),
+    "trials": (np.nan, "intervals are for the fitted rows' mean number of trials"),
+}
 
 
 class NewRowNotices:
@@ -163,15 +167,15 @@ def match_columns(table: Table, wanted: Sequence[str]) -> Part:
     return Part(table, np.arange(len(table.frame)), names)
 
 
-def read_exposure(table: Table, name: str) -> Array:
-    """Each row's exposure, or 1 where it has none."""
+def read_size(table: Table, name: str, purpose: str) -> Array:
+    """Each row's value of the "exposures", or 1 where it has none; or of the "trials", or NaN."""
     own = table.find(name)
-    values = read_amounts(table, own, "exposures") if own else np.full(len(table.frame), np.nan)
+    values = read_amounts(table, own, purpose) if own else np.full(len(table.frame), np.nan)
+    usual, meaning = _USUAL_SIZES[purpose]
     if (lacking := np.isnan(values)).any():
         where = "is empty in some rows" if own else "is not in this table"
-        text = f"{where}, so those predictions are for an exposure of 1."
-        table.remarks.add("exposure_lacking", text, name)
-    return np.where(lacking, 1.0, values)
+        table.remarks.add("exposure_lacking", f"{where}, so those {meaning}.", name)
+    return np.where(lacking, usual, values)
 
 
 def read_time(table: Table, name: str, dated: bool) -> Array:

@@ -44,7 +44,9 @@ fitted_sources
 errors
     for intervals: `quantiles` of the absolute error over (prediction + `floor`)^`power` and over
     exp(`slopes` times the row), at 0, 20, 50, 60, 70, 80, 85, 90, 95, 97.5 and 99%; `nonnegative`,
-    `whole_numbers`. For grades, of minus the log tail probability
+    `whole_numbers`. For `shares`, p (1 - p) stands for the prediction. A rate or share of n times
+    the mean `size` has the variance c + (1 - c) / n, at its largest for the c in `steady`. For
+    grades, `quantiles` are of minus the log tail probability
 disclosure
     after the check: `min_rows`, the `people`, whether they are `grouped` rows, the number of
     `weights`, the `smallest` group behind each sort of figure, and the held-out `loss` over the
@@ -127,7 +129,9 @@ _SCALING = _keys("center scale limit ngrams ties levels clock", missing_flags="f
 _SCALING |= _keys(asinh_columns="skewed", asinh_origin="knee", asinh_unit="bend")
 _SCALING |= _keys(asinh_center="skewed_center", asinh_scale="skewed_scale")
 _TREES = _keys("roots children", columns="column", thresholds="threshold", values="value")
-_ERRORS = _keys("quantiles power floor nonnegative slopes", whole_numbers="whole")
+_ERRORS = _keys(
+    "quantiles power floor nonnegative slopes shares size steady", whole_numbers="whole"
+)
 _POSTERIOR = _keys("roots rest noise fitted added group seen batches")
 _PROMISE = _keys("metric losses highs rows center spread sizes")
 _TERMS: dict[str, tuple[type[Term], dict[str, str]]] = {
@@ -221,7 +225,8 @@ def read_model(document: Document, version: int) -> AveragedModel:
     )
     fitted = tuple(node and source(node) for node in document["fitted_sources"])
     classes = tuple(_read_label(label) for label in document["classes"])
-    errors = document["errors"] and ErrorQuantiles(**_fields(document["errors"], _ERRORS))
+    unsized = {"shares": False, "size": None, "steady": [0.0]}
+    errors = (node := document["errors"]) and ErrorQuantiles(**_fields(unsized | node, _ERRORS))
 
     if {one.intercepts.shape for one in predictor.every_function} != {(likelihood.intercepts,)}:
         raise ValueError("the intercepts are not those of the likelihood")
@@ -237,7 +242,12 @@ def read_model(document: Document, version: int) -> AveragedModel:
         raise ValueError("the parts do not fit together")
     if classes and likelihood.probabilities(trials[0]).shape[1] != len(classes):
         raise ValueError("the classes are not those of the likelihood")
-    if errors and (errors.quantiles.shape != LEVELS.shape or not errors.factors(row.table) > 0):
+    if errors and (
+        errors.quantiles.shape != LEVELS.shape
+        or not np.isfinite(
+            errors.around(np.ones(1) / 2, 0.9, errors.factors(row.table), np.ones(1))
+        ).all()
+    ):
         raise ValueError("the errors do not fit")
     model = AveragedModel(encoder, classes, scaler, predictor, fitted, _errors=errors)
     model.provenance = json.loads(document["provenance"] or "null")
