@@ -17,7 +17,7 @@ from taskscope.advice.card.building import CardEvidence
 from taskscope.advice.card.provenance import provenance
 from taskscope.advice.decision.building import recommend
 from taskscope.advice.decision.curves import LearningCurve
-from taskscope.advice.decision.tables import CLUSTER_COLUMNS, SOURCE_COLUMNS, labels_needed
+from taskscope.advice.decision.tables import CLUSTER_COLUMNS, SOURCE_COLUMNS, labels_needed, worth
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.checks import among, check_settings, count
 from taskscope.core.errors import InputError, Notice, listing, notices
@@ -49,7 +49,6 @@ _NOT_OPTIONS = {
     *("checkpoint", "device", "seed"),
 }
 _GAIN, _POOLED = ("gain", "low", "high"), ("pooled_gain", "pooled_low", "pooled_high")
-_MOST_WORTH = 21  # times the target's rows
 _CURVE_WEIGHTS = np.array([0, 0.01, 0.03, 0.1, 0.3, 1])
 _NOT_IN_CARD = (
     "A search over mixtures keeps each held-out row's loss and not its prediction, so the card has "
@@ -206,13 +205,14 @@ def advise_mixture(
     actions, verdicts = np.array(said, dtype=str).reshape(-1, 2).T
     needed = labels_needed(own, whole, sizes[0], margin)
     curve = LearningCurve.typical(max(gain.value, np.nanmax(own[:, 0], initial=0)))
-    worths = sizes[0] * (curve.multiple_for(np.r_[gain.value, own[:, 0]], _MOST_WORTH) - 1)
+    rows = np.r_[sizes[1:] @ (weights > 0), sizes[1:]]
+    worths = worth(curve, np.r_[gain.value, own[:, 0]], sizes[0], rows)
     sources = sources.assign(
         rows=sizes[1:],
         weight=weights,
         action=pd.array(actions, dtype="str"),
         verdict=pd.array(verdicts, dtype="str"),
-        worth=worths[1:].round(),
+        worth=worths[1:],
         labels_needed=np.where((verdicts == "unclear") & (own[:, 0] <= 1), needed, np.nan),
         **_interpolated(search, choice, sizes, confidence),
     )[SOURCE_COLUMNS]
@@ -236,7 +236,7 @@ def advise_mixture(
         mixture=pd.Series(choice.mixture, pd.Index(runs.names, name="task"), name="share"),
         scores=pd.DataFrame(map(halves.score, models.values()), list(models)),
         gain=gain,
-        worth=float(worths[0].round()),
+        worth=float(worths[0]),
         curves=_curves(search, sizes, sources.index),
         uses_sources=bool(weights.any()),
         sample_weight=np.repeat([1.0, *weights], sizes),

@@ -111,3 +111,12 @@ def test_many_small_shares_are_not_all_dropped():
     advice = advised(Runs(lambda m: 1 + m @ m, 30, rows=20, noise=0.01), 36)
 
     assert (advice.sources["action"] == "use").sum() > 15
+
+
+def test_sources_are_worth_at_most_their_rows():
+    runs = Runs(lambda m: 1 + 9 * m[0] ** 4, 2)
+    runs.sizes = np.array([100, 60, 80])
+    advice = advised(runs, 8)
+
+    assert advice.sources["worth"].tolist() == [60, 80]
+    assert advice.worth == 140
