@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.errors import InputError, Notice, listing
-from taskscope.data.columns.table import AmbiguousDatesError, Table, is_numeric
+from taskscope.data.columns.conventions import AmbiguousDatesError
+from taskscope.data.columns.table import Table, is_numeric
 from taskscope.data.columns.tidying import make_table
 from taskscope.data.formats.databases import is_in_database, read_database
 from taskscope.data.formats.files import file_stem, read_path
