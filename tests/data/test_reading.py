@@ -162,7 +162,7 @@ def test_spellings_of_missing_can_be_added_and_withdrawn(saved):
 @pytest.mark.parametrize(
     "cell",
     ["2024-02-01", "1 Feb 2024", "February 1st, 2024", "01.02.2024", "01-Feb-24", "2024/2/1",
-     "2024-02-01T01:30:00+01:30", "Thu, 1 Feb 2024 12:00 AM"],
+     "2024-02-01T01:30:00+01:30", "Thu, 1 Feb 2024 12:00 AM", "01FEB2024", "1feb24:00:00:00"],
 )  # fmt: skip
 def test_dates_are_read_as_written(cell, saved):
     assert column(saved, cell) == [pd.Timestamp("2024-02-01")]

@@ -21,6 +21,7 @@ _PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 is_birth = re.compile(r"(?i)birth|born|(?<![a-z])(d\W?o\W?b|b_?da[yt]|geb)|naiss|na[cs]+im").search
 _DEADLINE = re.compile(r"(?i)expir|matur|(?<![a-z])due")
 _QUARTER = re.compile(r"(\d{4})[- ]?Q([1-4])|Q([1-4])[- /](\d{4})")
+_PACKED = re.compile(r"^(\d\d?)([a-z]{3})(\d{4}|\d\d)(?:[: ]|$)")  # as SAS and Stata write them
 _ISO_DATES = re.compile(
     r"(?a)(?:[12]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)?\n)++"
 )
@@ -41,7 +42,8 @@ def parse_dates(words: Sequence[str]) -> dict[str, Array]:
         return {order: iso.copy() for order in ORDERS}
     days = {order: np.full(len(words), np.nan) for order in ORDERS}
     for place, word in enumerate(words):
-        if len(word) <= 48 and (parts := _DATE.fullmatch(" ".join(word.lower().split()))):
+        spaced = _PACKED.sub(r"\1 \2 \3 ", " ".join(word.lower().split())).strip()
+        if len(word) <= 48 and (parts := _DATE.fullmatch(spaced)):
             time = _time_of_day(*parts.groups()[4:])
             for order, day in _readings(parts[1], parts[3], parts[4], parts[2]).items():
                 days[order][place] = day + time
