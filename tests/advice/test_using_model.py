@@ -124,6 +124,16 @@ def test_intervals_cover_rows_of_any_exposure_or_trials(kind, spread):
     assert mean[0] < 0.95
 
 
+def test_an_interval_holds_0_for_policies_that_mostly_have_no_claim():
+    rng = np.random.default_rng(0)
+    sizes = rng.integers(1, 10, 3000)
+    labels, means = sized("cost", sizes, rng)
+    fitted = labels, means, np.ones(3000), 3000
+    errors = ErrorQuantiles.of_numbers(*fitted, sizes=sizes, nonnegative=True)
+    assert np.mean(labels[means > np.quantile(means, 0.99)] == 0) > 0.8
+    assert not errors.around(means, 0.9, sizes=sizes)[:, 0].any()
+
+
 def test_a_shares_interval_follows_the_rows_trials_however_the_model_is_kept(tmp_path, capsys):
     def sown(rows, seed, trials):
         rng, frame = np.random.default_rng(seed), table(rows, seed, slopes=np.ones(2))

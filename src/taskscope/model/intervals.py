@@ -97,12 +97,14 @@ class ErrorQuantiles:
         self, means: Array, confidence: float, factors: Any = 1.0, sizes: Array | None = None
     ) -> Array:
         """(rows, 2) numbers."""
-        reach = self._at(confidence)
-        # Most errors of rare events are tiny. Those of sums of n such rows tend to normal ones.
-        normal = ndtri((1 + confidence) / 2) * np.sqrt(np.mean(self._at(_EVERY) ** 2))
-        reach = reach + max(normal - reach, 0) * np.maximum(1 - 1 / self._times(sizes), 0)
-        reach = reach * self._spread(means, sizes) * factors
-        low, high = means - reach, means + reach
+        reach, spread = self._at(confidence), self._spread(means, sizes) * factors
+        # Most errors of rare events are tiny. Those of sums of n such rows tend to normal ones, and
+        # a label whose mean is under its deviation is often 0.
+        z, deviation = ndtri((1 + confidence) / 2), np.sqrt(np.mean(self._at(_EVERY) ** 2))
+        reach += max(z * deviation - reach, 0) * np.maximum(1 - 1 / self._times(sizes), 0)
+        low, high = means - reach * spread, means + reach * spread
+        if self.nonnegative:
+            low = np.where(means < min(z, 1) * deviation * spread, np.minimum(low, 0), low)
         if self.whole:
             low, high = np.minimum(np.ceil(low), means), np.maximum(np.floor(high), means)
         low = np.maximum(low, np.minimum(means, 0)) if self.nonnegative else low
