@@ -180,6 +180,52 @@ def test_rare_large_errors_that_few_labels_would_often_miss_raise_no_alarm():
     assert judged(1e4 * rare) is False
 
 
+def test_a_survival_promise_is_for_the_times_that_the_rows_were_followed():
+    def until(frame, end):
+        return frame.assign(y=frame["y"].clip(upper=end), died=frame["died"] & (frame["y"] < end))
+
+    model, new = advice_for("survival").model, made("survival", 1500, 9)
+    for end in (4, 8):
+        result = ts.evaluate(model, until(new, end))
+        assert result.within_promise
+        assert_allclose(*result.promise["value"], rtol=0.3)
+    sicker = outcome("survival", 1500, 9, level=1.5)
+    assert ts.evaluate(model, until(sicker, 4)).within_promise is False
+    assert "level" in codes(ts.evaluate(model, sicker)) - codes(result)
+    early = until(made("survival", 150, 0), 5), [made("survival", 300, 1)]
+    young = ts.advise(*early, label="y", event="died", horizon=15).model
+    assert ts.evaluate(young, new).within_promise
+
+
+@pytest.mark.parametrize("died", [False, True])
+def test_later_rows_with_one_status_are_read_as_the_fit_read_it(died, tmp_path):
+    def coded(frame):
+        return frame.assign(status=1 + frame["died"]).drop(columns="died")
+
+    target, source = made("survival", 20, 2).drop(columns=["y", "died"]), made("survival", 60, 0)
+    fitted = ts.advise(target, [coded(source)], label="y", event="status", unlabeled=True).model
+    model, new = ts.load_model(saved(fitted, tmp_path)), made("survival", 40, 1).assign(died=died)
+    assert f"counted {40 * died} events" in ts.evaluate(model, coded(new)).notes[0].message
+    assert ((model.update(coded(new)).predict(new) < model.predict(new)).mean() > 0.5) == died
+
+
+def test_a_model_of_amounts_above_0_refuses_to_be_scored_on_a_0():
+    rows = made("positive", 80, 0)
+    model = ts.advise(rows[rows["y"] > 0], label="y", kind="positive").model
+    for call in (model.update, functools.partial(ts.evaluate, model)):
+        with pytest.raises(ts.InputError, match=r"'y' has 0 in row .*above 0"):
+            call(rows)
+
+
+def test_an_input_named_baseline_is_explained():
+    rows = made("numbers", 40, 0).rename(columns={"x0": "baseline"})
+    model = ts.advise(rows, label="y").model
+    assert list(model.explain(rows))[:2] == ["baseline", "baseline_2"]
+    assert_allclose(model.explain(rows).sum(axis=1), model.predict(rows))
+    with pytest.raises(ts.InputError, match="background= has no row"):
+        model.explain(rows, background=rows[:0])
+
+
 def test_an_evaluation_is_scikit_learns_and_names_the_shifted_columns():
     model, new = advice_for("two").model, made("two", 200, 9)
     new = new.assign(x3=new["x3"] + 1, y=new["y"].mask(new.index < 20))

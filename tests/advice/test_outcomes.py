@@ -207,6 +207,8 @@ def test_shares_are_near_the_truth_and_need_no_trials_to_predict():
     usual = sm.GLM(counts, columns(own), sm.families.Binomial()).fit().predict(columns(new))
     ours = model.predict(new.drop(columns="sown"))
     assert np.abs(ours - truth).mean() < np.abs(usual - truth).mean()
+    with pytest.raises(ts.InputError, match="Divide the successes"):
+        model.score(new, new["y"])
     assert np.isfinite(advice_for("share").card.calibration.to_numpy()).all()
 
 

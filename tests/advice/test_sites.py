@@ -182,6 +182,7 @@ def test_an_update_teaches_one_site_and_adds_a_new_one():
     assert_allclose(*(one.predict(test[test["site"] == "b"]) for one in (model, found)))
     with pytest.raises(ts.InputError, match="already learned"):
         found.update(pd.concat([new, sites("numbers", 40, 0)]))
+    assert model.update(new[-4:].assign(site=["Z", "z "] * 2))._encoder.tasks[-2:] == ("j", "Z")
 
 
 def test_a_sites_new_rows_are_compared_with_its_own_fitted_ones():

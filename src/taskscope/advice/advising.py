@@ -220,8 +220,7 @@ def _advise(
     model = evidence.equip(model, problem, kept, origin)
     borrowed = analysis.prior.new_task() if analysis.prior.main and not alone else None
     evidence = replace(evidence, cohort=Cohort.of(problem, fitted.folds, kept), borrowed=borrowed)
-    own, sizes = problem.encoded[0].dense, problem.likelihood.precision(problem.target.labels)
-    model._promise = promise_of(metric.name, decision.scores[-1], confidence, own, sizes)
+    model._promise = promise_of(metric.name, decision.scores[-1], confidence, problem)
     if isinstance(model, AveragedModel):
         model._posterior = target_posterior(analysis, alone=alone)
     shift, shifted, nearest = find_shift(problem)

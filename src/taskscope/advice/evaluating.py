@@ -18,6 +18,7 @@ from taskscope.advice.card.building import scored_card
 from taskscope.advice.card.metrics import loss_interval, metric_table
 from taskscope.advice.card.result import ModelCard
 from taskscope.advice.card.rows import HeldOutRows
+from taskscope.advice.preparation.problem import Problem
 from taskscope.core.arrays import Array
 from taskscope.core.blas import one_blas_thread
 from taskscope.core.checks import check_settings
@@ -38,6 +39,7 @@ from taskscope.model.updating import repeats
 
 _ASSUMED_ROWS = 30  # behind a model that does not say
 _SHIFTED, _FALSE_SHIFTS = 0.25, 0.01  # in standard deviations; and the chance, over all columns
+_FAR_OFF = np.log(1.5)  # of a rate, a hazard or the odds
 _NO_PROMISE = (
     "Nothing was promised for these rows, so their error is not judged. That takes 5 rows of the "
     "model's own task, and a model with a held-out score: fit again, with at least 5 labels."
@@ -150,15 +152,20 @@ def evaluate(
     shift = _shift(before, new.owners[covered], new.encoded.dense[covered], model._encoder.columns)
     shifted, known = list(shift.index[shift["shifted"]]), 0
     if isinstance(model, AveragedModel) and model._posterior:
-        hashes = row_hashes(new.encoded, task, new.names.tolist())
+        hashes = row_hashes(new.encoded, task, new.names.tolist())[covered]
         known = int(repeats(model._posterior, hashes, []).sum())
+    low, high = card.calibration.loc["intercept", ["low", "high"]]
     texts = {
         "no_promise": within is None and _NO_PROMISE,
         "shifted_columns": shifted
         and f"The new rows differ from the fitted ones in {listing(shifted)}. Check that they mean "
         "the same.",
+        "level": likelihood.link != "identity"
+        and max(low, -high) > _FAR_OFF
+        and f"The predictions are far too {'low' if low > 0 else 'high'} on average, as the "
+        "calibration intercept shows. The error need not rise with that. Update the model.",
         "fitted_rows": known
-        and f"The model has learned {counted(known, 'row')} of these, so its scores are too good.",
+        and f"The model has learned {counted(known, 'row')} of these, which flatters it.",
     }
     return Evaluation(
         label=new.tasks.label,
@@ -177,11 +184,15 @@ def evaluate(
     )
 
 
-def promise_of(metric: str, scores: Array, confidence: float, dense: Array, sizes: Any) -> Promise:
+def promise_of(
+    metric: str, scores: Array, confidence: float, fit: Problem | None = None
+) -> Promise:
     """From the advised model's value, low and high at this `confidence`, and the target's rows."""
     loss, high = 1 - scores[:2] if METRICS[metric].is_share else scores[[0, 2]]
     high = loss + (high - loss) * ndtri(0.975) / ndtri((1 + confidence) / 2)
-    size = np.sum(sizes) / max(len(dense), 1)
+    dense, size = np.zeros((1, 0)) if fit is None else fit.encoded[0].dense, 1.0
+    if fit is not None and len(fit.target):
+        size = Promise.sizes_of(fit.likelihood, fit.target.labels).mean()
     return Promise.of(metric, np.array([loss]), np.array([high]), [dense], [size])
 
 
@@ -191,11 +202,11 @@ def _stated_promise(model: Model, folder: Path | None) -> Promise | None:
     if not isinstance(model, AveragedModel):
         return None
     metric, rows = model._predictor.likelihood.metrics[0], _ASSUMED_ROWS
-    found = promise_of(metric, np.full(3, np.nan), 0.95, np.zeros((1, 0)), 1)
+    found = promise_of(metric, np.full(3, np.nan), 0.95)
     with suppress(OSError, ValueError, LookupError, TypeError):
         advice = json.loads((folder / "advice.json").read_bytes()) if folder else {}
         scores = np.array([advice["scores"]["advised"][k] for k in ("value", "low", "high")], float)
-        found = promise_of(advice["metric"], scores, advice["confidence"], np.zeros((1, 0)), 1)
+        found = promise_of(advice["metric"], scores, advice["confidence"])
         rows, more = int(advice["rows"]), max((model._disclosure or {}).get("loss", 1), 1)
         # A shareable folder states the full model's score.
         found = replace(found, losses=more * found.losses, highs=more * found.highs)
@@ -218,15 +229,19 @@ def _judged(
     # With too few rows of its own, a task has the promise of a new one, from the other tasks.
     promise = promise.take(np.where(promise.rows[tasks] < FEWEST_ROWS, -1, tasks))
     shares = np.bincount(codes, rows.precision) / rows.precision.sum()
-    # A rate from less exposure, or a share of fewer trials, is noisier by at most this.
-    sizes = np.bincount(codes, rows.likelihood.precision(rows.encoded)) / np.bincount(codes)
-    more = np.maximum(promise.sizes / sizes, 1) ** (0.5 if metric.name == "mae" else 1)
+    sizes = np.bincount(codes, Promise.sizes_of(rows.likelihood, rows.encoded)) / np.bincount(codes)
+    if rows.events is None:  # a rate from less exposure or fewer trials is noisier by at most this
+        more = np.maximum(promise.sizes / sizes, 1) ** (0.5 if metric.name == "mae" else 1)
+    else:  # a shorter follow-up holds less of the loss, which rests on as few of the fitted events
+        more = np.maximum(sizes, 1e-3) / np.maximum(promise.sizes, 1e-3)
     promise = replace(promise, losses=more * promise.losses, highs=more * promise.highs)
     behind = np.where(promise.rows < FEWEST_ROWS, 1e12, promise.rows)
     count, losses = 1 / (shares**2 / behind).sum(), np.maximum(promise.losses, promise.highs / 100)
     # The tasks' errors add on the logarithm: else the long tail of one small task hides any rise.
     logs = np.log((promise.highs + 1e-300) / (losses + 1e-300)) / stdtrit(behind - 1, 0.975)
-    error = np.linalg.norm(shares * losses * logs) / (shares @ losses + 1e-300)
+    error = np.linalg.norm(shares * losses * logs / np.sqrt(np.minimum(more, 1))) / (
+        shares @ losses + 1e-300
+    )
     promised, found = shares @ promise.losses, loss_interval(rows, metric)
     reach = shares @ losses * np.exp(stdtrit(count - 1, 0.975) * error) - promised
     values = np.array([[promised, np.nan, promised + reach], found])

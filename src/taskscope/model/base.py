@@ -131,7 +131,7 @@ class Model(ABC):
         of a share, or of the positive one of two classes; or among more, the centered log
         probability of the positive or else the likeliest. `of` names another class. For grades and
         survival, higher scores mean higher and later. The baseline is the score of the fitted
-        rows' mean, or the mean over `background` rows.
+        rows' mean, or the mean over `background` rows. An input of that name is `baseline_2`.
         """
         read = partial(self._encoder.encode_new, options=options, untouched=self._reads_untouched)
         model, rows = self._with_terms(), read(data)
@@ -159,6 +159,8 @@ class Model(ABC):
         two columns: the time and the event."""
         from sklearn.metrics import accuracy_score, r2_score
 
+        if self.kind == "share" and np.max(y) > 1:
+            raise InputError("This model predicts shares. Divide the successes y by their trials.")
         if self.kind != "survival":
             metric = accuracy_score if self._classes else r2_score
             return float(metric(y, self.predict(X), sample_weight=sample_weight))
@@ -208,6 +210,10 @@ class Model(ABC):
     @property
     def _reads_untouched(self) -> bool:
         return False
+
+    @property
+    def _metric(self) -> str | None:
+        return self._promise.metric if self._promise else None
 
     @property
     def _about(self) -> int | None:

@@ -19,6 +19,7 @@ from taskscope.core.arrays import Array, Mask, slices
 from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError, suggest
 from taskscope.data.encoding import Encoded
+from taskscope.data.names import distinct_names
 from taskscope.data.options import as_names
 from taskscope.data.values.cells import spell
 from taskscope.engine.rows import Rows, stack
@@ -38,8 +39,8 @@ def explanation(
     encoder, likelihood, count = model._encoder, model._predictor.likelihood, len(encoded.dense)
     inputs = (c.name.rpartition("[")[0] if c.form == "vector" else c.name for c in encoder.schema)
     names = [*dict.fromkeys(inputs), *as_names(encoder.time)]
-    if "baseline" in names:
-        raise InputError("The explanation has a column 'baseline'. Rename yours, and fit again.")
+    if background is not None and not len(background.dense):
+        raise InputError("background= has no row. Give the rows to compare with, or leave it out.")
     sources = [k for k, one in enumerate(model._fitted) if one]
     coalitions, weights = _coalitions(len(names) + len(sources))
     rows, owners = model._rows(encoded), model._owners(encoded)
@@ -86,12 +87,13 @@ def explanation(
         np.add.at(values, (own - own[0], coalition), output(scores, own) / others)
         found[own[0] : own[-1] + 1] += values @ weights
     fitted = [f"source {one.name}" for one in model._fitted if one]
-    table = pd.DataFrame(found, columns=["baseline", *names, *fitted])
+    table = pd.DataFrame(found, columns=distinct_names(["baseline", *names, *fitted]))
     if not model._classes and likelihood.link != "logit":  # from the engine's units to the label's
         level = likelihood.prediction(likelihood.mean(np.zeros((1, 1))))[0]
         table["baseline"] += math.log(level) if likelihood.link == "log" else level
     if encoded.exposure is not None:
-        table[str(encoder.exposure)] = np.log(encoded.exposure)
+        with np.errstate(divide="ignore"):
+            table[str(encoder.exposure)] = np.log(encoded.exposure)
     return table
 
 

@@ -13,6 +13,7 @@ from taskscope.core.errors import InputError, Notice, listing
 from taskscope.data.encoding import Encoded
 from taskscope.data.options import ReadOptions
 from taskscope.data.tasks import Task, TaskSet
+from taskscope.data.tasks.inputs import task_key
 from taskscope.data.tasks.request import LabelOptions
 from taskscope.data.values.cells import spell, value_key
 
@@ -75,6 +76,9 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
     if classes and (unknown := task.labels >= len(classes)).any():
         rule = f"the model knows only the classes {listing(model._classes)}. Correct it, or refit"
         raise table.refusal(column, task.positions[unknown], rule)
+    if model._metric == "gamma_deviance" and not task.labels.all():
+        rule = "the model was fitted on amounts above 0. Leave out such rows, or refit with them"
+        raise table.refusal(column, task.positions[task.labels == 0], rule)
 
     keep = [str(encoder.task)] if model._serves_all and table.find(str(encoder.task)) else []
     every = encoder.encode_new(data, options, untouched=model._reads_untouched, keep=keep)
@@ -82,7 +86,8 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
     owners = model._owners(encoded)
     names = np.array([*encoder.tasks, ""] if keep else [""], dtype=object)[owners * bool(keep)]
     if encoded.kept is not None:
-        written = encoded.kept.iloc[:, 0].to_numpy(object)[owners < 0]
-        names[owners < 0] = ["" if pd.isna(one) else spell(one).strip() for one in written]
-    notices = (*tasks.warnings, *tasks.notes, *every.notices)
+        cells, first = encoded.kept.iloc[:, 0].to_numpy(object)[owners < 0], dict[str, str]()
+        words = ("" if pd.isna(one) else spell(one).strip() for one in cells)
+        names[owners < 0] = [first.setdefault(task_key(w, request.settings), w) for w in words]
+    notices = (replace(n, source=None) for n in (*tasks.warnings, *tasks.notes, *every.notices))
     return Labeled(tasks, encoded, owners, names, tuple({n.message: n for n in notices}.values()))

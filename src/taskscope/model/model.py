@@ -54,6 +54,10 @@ class AveragedModel(Model):
     def _reads_untouched(self) -> bool:
         return bool(self._fitted)
 
+    @property
+    def _metric(self) -> str:
+        return self._predictor.likelihood.metrics[0]
+
     def _known(self) -> Posterior:
         return self._posterior or super()._known()
 
@@ -72,7 +76,7 @@ class AveragedModel(Model):
     def _chunks(self, data: Any, options: ReadOptions, of: str, **more: Any) -> Iterable[Encoded]:
         """Only an interval `of` the label needs the rows' trials."""
         trials = (self.provenance or {}).get("options", {}).get("trials") if of == "label" else None
-        more |= {"untouched": self._reads_untouched, "trials": trials}
+        more |= {"untouched": self._reads_untouched, "trials": trials and str(trials)}
         return track(self._encoder.chunks(data, options, **more), "Predicting")
 
     @staticmethod

@@ -18,7 +18,9 @@ import numpy as np
 from taskscope.core.arrays import Array
 from taskscope.data.encoding import Encoded
 from taskscope.data.tasks import OUTCOME_FIELDS, Task
+from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.likelihoods.metrics import METRICS
+from taskscope.engine.likelihoods.survival import Survival
 from taskscope.engine.rows import Rows
 from taskscope.engine.terms import ScoreFunction
 
@@ -74,7 +76,7 @@ class Promise:
     rows: Array
     center: Array  # (tasks, each of `Promise.columns`)
     spread: Array
-    sizes: Array  # the mean of the rows' exposures or trials, as the likelihood counts them
+    sizes: Array  # the mean of `Promise.sizes_of` the rows
 
     @staticmethod
     def of(metric: str, losses: Array, highs: Array, dense: Sequence[Array], sizes: Any) -> Promise:
@@ -97,6 +99,15 @@ class Promise:
         wanted = 3 * [(tasks,)] + 2 * [(tasks, 2 * columns)] + [(tasks,)]
         if shapes != wanted or self.metric not in METRICS:
             raise ValueError("the promise does not fit")
+
+    @staticmethod
+    def sizes_of(likelihood: Likelihood, labels: Array) -> Array:
+        """Each row's exposure or trials, as the likelihood counts them. For survival it is the
+        share of the usual loss that lies within the follow-up, as later times score nothing."""
+        if not isinstance(likelihood, Survival):
+            return likelihood.precision(labels)
+        usual = likelihood.variance(likelihood.mean(likelihood.marginal[None]))[0] + 1e-12
+        return np.asarray(likelihood.known(labels) @ usual / usual.sum())
 
     @staticmethod
     def columns(dense: Array) -> tuple[Array, Array, Array]:

@@ -67,7 +67,7 @@ def survey_model(
     logs = np.log(np.maximum(left, 1e-100))
     high = np.exp(logs.mean() + 2 * logs.std() * (len(logs) + 1) / max(len(logs) - 1, 1))
     losses, highs = np.vstack([known, [left.mean(), max(high, left.max())]]).T
-    sizes = [problem.likelihood.precision(one.held_out.encoded).mean() for one in sites]
+    sizes = [Promise.sizes_of(problem.likelihood, one.held_out.encoded).mean() for one in sites]
     sizes, dense = [*sizes, np.mean(sizes)], [*dense, np.concatenate(dense)]
     competing = []
     if together.competing and (other := together.competing.prior).main:

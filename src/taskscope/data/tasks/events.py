@@ -32,7 +32,13 @@ def read_events(columns: Sequence[tuple[Table, str]], request: Request, fresh: b
     lack a value that an option names."""
     values = [_spellings(table, name) for table, name in columns]
     every = [one for own in values for one in own]
-    absent = _absent(columns, every, request) if fresh and every else ""
+    choices = quoted(sorted({word for one, name in columns for word in one.cells(name).words}), 12)
+    keys, absent = {key for value in every for key in value}, ""
+    for option in ("competing", "event_value"):
+        for one in getattr(request, option) if fresh and every else ():
+            if label_key(one) not in keys:
+                absent = f"{option}= names {spell(one)!r}, which is in no row of column "
+                absent += f"{columns[0][1]!r}. Choose from {choices}"
     if request.event_value:
         meanings = _as_named(every, request, columns[0][1])
         rule = "no option says what that means. " + (
@@ -44,7 +50,8 @@ def read_events(columns: Sequence[tuple[Table, str]], request: Request, fresh: b
         meanings = _as_usual(every, *columns[0])
         rule = (
             "an event column has 1 or yes where the event was observed, and 0 or no where the time "
-            "is censored. Else name the event with event_value=, and other causes with competing="
+            "is censored. Else name the event with event_value=, and other causes with competing=. "
+            f"Choose from {choices}"
         )
     found = []
     for (table, name), own in zip(columns, values, strict=True):
@@ -60,21 +67,6 @@ def read_events(columns: Sequence[tuple[Table, str]], request: Request, fresh: b
             raise InputError(f"{absent}.")
         columns[0][0].remarks.add("event_codes", f"{absent}.")
     return found
-
-
-def _absent(
-    columns: Sequence[tuple[Table, str]], values: Sequence[tuple[str, ...]], request: Request
-) -> str:
-    """What to say of the first value that an option names and no row has, if there is one."""
-    keys = {key for value in values for key in value}
-    for option in ("event_value", "competing"):
-        if lacking := [one for one in getattr(request, option) if label_key(one) not in keys]:
-            words = {word for table, name in columns for word in table.cells(name).words}
-            return (
-                f"{option}= names {spell(lacking[0])!r}, which is in no row of column "
-                f"{columns[0][1]!r}. Choose from {quoted(sorted(words), 12)}"
-            )
-    return ""
 
 
 def _spellings(table: Table, name: str) -> list[tuple[str, ...]]:
@@ -108,9 +100,13 @@ def _as_usual(
             f"event, or those with it. Say which of {quoted(sorted({v[0] for v in values}))} is "
             "the event, with event_value=0 for example."
         )
-    if {value[0] for value in values} == {"1", "2"} and name.casefold() == "status":
+    # Later rows may all be censored, or all have had the event.
+    codes, known = {value[0] for value in values}, table.assumed.get("event") == "2"
+    if codes <= {"1", "2"} and (known or (len(codes) == 2 and name.casefold() == "status")):
         text = "read 2 as the event and 1 as censored, as R does; event_value= overrides."
-        table.remarks.add("event_codes", text, name)
+        table.learned["event"] = "2"
+        if not known:
+            table.remarks.add("event_codes", text, name)
         return {value: float(value[0] == "2") for value in values}
     return {value: _usual(value) for value in values}
 

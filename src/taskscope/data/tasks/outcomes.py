@@ -57,6 +57,7 @@ def read_outcomes(
         }
         if purpose == "events":
             parts = read_events(list(columns.items()), request, fresh) if columns else []
+            tables[0].learned |= {"event": "2"} if any("event" in t.learned for t in tables) else {}
         elif purpose == "entries":
             parts = [read_follow_up(table, request.label, name)[0] for table in columns]
         else:

@@ -57,7 +57,8 @@ posterior
     `fitted` and `added`; a person's `group` variance; a hash of each row `seen`, in `batches`
 promise
     the `metric`; by task its `losses`, their 95% `highs`, the `rows`, the `center` and `spread` of
-    each encoded column and of its gaps, and the mean exposure or trials as `sizes`
+    each encoded column and of its gaps, and as `sizes` the mean exposure or trials, or for survival
+    the share of the loss that was within the follow-up
 provenance
     the advice's, as JSON text
 
