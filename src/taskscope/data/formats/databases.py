@@ -16,14 +16,10 @@ import pandas as pd
 from taskscope.core.errors import InputError, cause_of, explained, listing, suggest
 from taskscope.core.extras import require
 from taskscope.data import limits
+from taskscope.data.formats import unpacking
 from taskscope.data.formats.frames import from_objects
 from taskscope.data.formats.raw import RawTable
-from taskscope.data.formats.unpacking import (
-    MAY_HOLD_PASSWORD,
-    damage_explained,
-    decode,
-    open_content,
-)
+from taskscope.data.formats.unpacking import MAY_HOLD_PASSWORD
 from taskscope.data.names import match_names
 from taskscope.data.options import Settings
 from taskscope.data.remarks import Remarks
@@ -55,8 +51,8 @@ def read_database(given: str, name: str | None, settings: Settings) -> RawTable:
         query, name = _one_statement(given), name or "query"
         origin = f"The query {name!r}" if name != "query" else "The query"
     elif given.lower().endswith(".sql"):
-        with open_content(Path(given)) as content:
-            text, _ = decode(content.read(), settings.encoding, Remarks(given))
+        with unpacking.open_content(Path(given)) as content:
+            text, _ = unpacking.decode(content.read(), settings.encoding, Remarks(given))
         query, name, origin = _one_statement(text), Path(given).stem, given
     else:
         name, origin = given, f"Table {given!r} of the database"
@@ -107,7 +103,7 @@ def _sqlite(
     options = (options or {}) | {"mode": "ro"}
     address = ":memory:" if content else f"{path.absolute().as_uri()}?{urlencode(options)}"
     with (
-        damage_explained(str(path), "SQLite file"),
+        unpacking.damage_explained(str(path), "SQLite file"),
         closing(sqlite3.connect(address, uri=True)) as connection,
     ):
         if content:

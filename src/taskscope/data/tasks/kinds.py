@@ -12,14 +12,7 @@ from taskscope.core.errors import InputError, listing
 from taskscope.data import limits
 from taskscope.data.remarks import counted, quoted
 from taskscope.data.tasks import labels
-from taskscope.data.tasks.labels import (
-    MOST_CODED_CLASSES,
-    Given,
-    Labels,
-    keyed,
-    numbered,
-    strays_among_numbers,
-)
+from taskscope.data.tasks.labels import MOST_CODED_CLASSES, Given, Labels
 from taskscope.data.tasks.taskset import Kind
 from taskscope.data.values.cells import spell
 from taskscope.data.values.codes import scale_of
@@ -40,7 +33,7 @@ _SKEWED = 1.0  # an exponential distribution has 2, and a sample of 30 normals r
 def guess_kind(target: Given, sources: Sequence[Given] = ()) -> Kind:
     """Classes for words, for two values, and for a few codes that count up from 0 or 1."""
     if not target.numeric:
-        return "regression" if strays_among_numbers(target) else "classification"
+        return "regression" if labels.strays_among_numbers(target) else "classification"
     if isinstance(target.dtype, pd.CategoricalDtype):
         return "classification"
     own = target.distinct
@@ -102,17 +95,17 @@ def find_grades(first: Given, others: Sequence[Given], order: Sequence[Any]) -> 
     if not order and not first.numeric:
         remedy = "List them from the lowest to the highest with order=."
         raise InputError(f"{first.where} has the grades {listing(first.distinct)}. {remedy}")
-    grades = list(order) or numbered(_shared_scale(first, others))
+    grades = list(order) or labels.numbered(_shared_scale(first, others))
     numbers = parse_numbers([spell(grade) for grade in grades]).values
     if first.numeric and isinstance(grades[0], str) and not np.isnan(numbers).any():
-        grades = numbered(numbers)  # a command line gives them as text
+        grades = labels.numbered(numbers)  # a command line gives them as text
     limits.enforce("classes", len(grades), first.where)
     return {first.table.key(spell(grade)): grade for grade in grades}
 
 
 def as_grades(given: Given, grades: dict[str, Any], *, ordered: bool, source: bool) -> Labels:
     """Labels as places among the `grades`. If the user `ordered` them, they must be complete."""
-    cells, spellings = keyed(given)
+    cells, spellings = labels.keyed(given)
     places = {key: place for place, key in enumerate(grades)}
     codes = cells.spread(np.array([places.get(key, -1) for key in cells.words], dtype=np.intp), -1)
     unknown, shown = given.present & (codes < 0), listing(grades.values())

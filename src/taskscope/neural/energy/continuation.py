@@ -17,14 +17,8 @@ from scipy.optimize import brentq
 from torch import Tensor
 
 from taskscope.core.errors import Notice, notices
-from taskscope.neural.energy.objective import (
-    COLLAPSED_RATE,
-    Mixture,
-    Relaxation,
-    accuracy,
-    label_loss,
-    measure,
-)
+from taskscope.neural.energy import objective
+from taskscope.neural.energy.objective import COLLAPSED_RATE, Mixture, Relaxation, accuracy
 from taskscope.neural.energy.representation import Placed, Representation
 from taskscope.neural.training.batches import for_model
 from taskscope.neural.training.context import resolve_device, seeded
@@ -136,7 +130,7 @@ class Continuation:
 
     def loss(self, progress: float) -> float:
         """C on the rows that steer b, mixed as (1 - progress) source + progress target."""
-        return measure(self.model, mixed(self.steering, progress), decode=False)[2]
+        return objective.measure(self.model, mixed(self.steering, progress), decode=False)[2]
 
     def settle(
         self, control: Controller, stage: int, progress: float, weight: float
@@ -170,7 +164,7 @@ class Continuation:
         kept, state = min(rounds, key=lambda one: control.miss(one.measured.loss))
         model.load_state_dict(state, strict=False)
         control.correct(kept)  # a head start for the next stage
-        rate, distortion, _ = measure(model, mixed(self.steering, progress))
+        rate, distortion, _ = objective.measure(model, mixed(self.steering, progress))
         record = Stage(
             progress=progress,
             status=control.status(kept.loss),
@@ -179,7 +173,7 @@ class Continuation:
             rate=rate,
             distortion=distortion,
             classification_loss=kept.loss,
-            train_loss=measure(model, mixture, decode=False)[2],
+            train_loss=objective.measure(model, mixture, decode=False)[2],
             accuracy=accuracy(model, self.steering[-1]),
             updates=updates,
         )
@@ -237,7 +231,7 @@ def _fit_classifier(
         total = torch.zeros((), device=device)
         for codes, labels, span, share in parts:
             outputs = model.classifier(codes.flatten(0, 1)).unflatten(0, codes.shape[:2])
-            total = total + share * label_loss(outputs[..., span], labels)
+            total = total + share * objective.label_loss(outputs[..., span], labels)
         torch.autograd.backward(total)
         return total
 
