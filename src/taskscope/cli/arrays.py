@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, Notice, listing, suggest
+from taskscope.core.errors import InputError, Notice, listing, refuse_unknown
 from taskscope.data.columns.reading import open_table, read_table
 from taskscope.data.encoding.matrix import MatrixEncoder
 from taskscope.data.options import ReadOptions, settle
@@ -34,9 +34,7 @@ def read_arrays(path: Path, *, label: str | None, group: str | None) -> Arrays:
     """`X` from an .npz file, with the labels `y` or `label`, and the array named `group`."""
     if not isinstance(file := load_numpy(path), dict):
         raise InputError(f"Cannot read {path}. Save its arrays with numpy.savez(X=..., y=...).")
-    for name in filter(None, ("X", label, group)):
-        if name not in file:
-            raise InputError(f"{path} has no array {name!r}. {suggest(name, file)}")
+    refuse_unknown(f"{path} has no array", filter(None, ("X", label, group)), file)
     X, y, groups = file["X"], file.get(label or "y"), file.get(group or "")
     if X.dtype.kind not in "biuf" or X.ndim < 2 or not X.size:
         raise InputError(f"X in {path} must hold numbers, with one row for each example.")
@@ -53,9 +51,7 @@ def read_plain_table(path: Path, columns: dict[str, Any], reading: dict[str, Any
     label, group, ignore, kind = (columns[key] for key in ("label", "group", "ignore", "kind"))
     frame, notices = read_table(path, **reading)
     aside = [label, *ignore, *filter(None, [group])]
-    for name in aside:
-        if name not in frame:
-            raise InputError(f"{path} has no column {name!r}. {suggest(name, frame.columns)}")
+    refuse_unknown(f"{path} has no column", aside, frame.columns)
     features = frame.drop(columns=aside)
     if words := list(features.select_dtypes(exclude=["number", "bool"])):
         raise InputError(

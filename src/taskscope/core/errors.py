@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -60,3 +60,10 @@ def suggest(name: object, choices: Iterable[object]) -> str:
     known = [str(choice) for choice in choices]
     close = difflib.get_close_matches(str(name), known, n=1)
     return f"Did you mean {close[0]!r}?" if close else f"Choose from {listing(known)}."
+
+
+def refuse_unknown(complaint: str, names: Iterable[object], choices: Collection[object]) -> None:
+    """Raise "complaint 'name'. Did you mean ...?" for the first name that is not in `choices`."""
+    for name in names:
+        if name not in choices:
+            raise InputError(f"{complaint} {name!r}. {suggest(name, choices)}")

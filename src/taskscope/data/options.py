@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
-from taskscope.core.errors import InputError, listing, suggest
+from taskscope.core.errors import InputError, listing, refuse_unknown
 
 Names = str | Sequence[str]
 
@@ -92,10 +92,7 @@ class Settings:
 
 def settle(options: Mapping[str, Any], known: Iterable[str]) -> Settings:
     """Check the user's options, of which only the `known` ones are allowed."""
-    known = sorted(known)
-    for key in options:
-        if key not in known:
-            raise InputError(f"There is no option {key!r}. {suggest(key, known)}")
+    refuse_unknown("There is no option", options, sorted(known))
     given = {key: value for key, value in options.items() if value is not None}
     for key, value in given.items():
         if key in _CHOICES and value not in _CHOICES[key]:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count as whole_number
-from taskscope.core.errors import InputError, Notice, notices, suggest
+from taskscope.core.errors import InputError, Notice, notices, refuse_unknown
 from taskscope.core.plain import plain
 from taskscope.neural.entropy.langevin import EntropySGD, coupling_of, refresh_batch_norm
 from taskscope.neural.entropy.parle import Parle, Workers
@@ -211,9 +211,8 @@ def _optimizer(
 ) -> EntropySGD | Parle:
     kind = EntropySGD if replicas == 1 else Parle
     parameters = inspect.signature(kind).parameters
-    known = parameters.keys() - {"params"}
-    for name in options.keys() - known:
-        raise InputError(f"{kind.__name__} has no option {name!r}. {suggest(name, sorted(known))}")
+    known = sorted(parameters.keys() - {"params"})
+    refuse_unknown(f"{kind.__name__} has no option", options, known)
     weights = trainable(model)
     options = {"inner_lr": parameters["inner_lr"].default * slowdown(model), **options}
     if replicas == 1:

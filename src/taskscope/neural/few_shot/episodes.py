@@ -21,7 +21,7 @@ from torch.nn import functional
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import count, generator, number
-from taskscope.core.errors import InputError, Notice, notices, suggest
+from taskscope.core.errors import InputError, Notice, notices, refuse_unknown
 from taskscope.core.progress import track
 from taskscope.neural.few_shot.fitting import Method, fit_few_shot
 from taskscope.neural.few_shot.networks import Features, class_directions, directions
@@ -155,8 +155,7 @@ def _checked(methods: Mapping[str, Mapping[str, Any]] | None) -> Mapping[str, Ma
         raise InputError("Give methods as names with keywords: {'plain': {'method': 'initial'}}.")
     known = sorted(set(inspect.signature(fit_few_shot).parameters) - _NOT_PER_METHOD)
     for name, keywords in methods.items():
-        for key in set(keywords) - set(known):
-            raise InputError(f"Method {name!r} cannot set {key!r}. {suggest(key, known)}")
+        refuse_unknown(f"Method {name!r} cannot set", keywords, known)
     return methods
 
 

@@ -22,7 +22,7 @@ from torch import Tensor, nn
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import among, count, generator
-from taskscope.core.errors import InputError, suggest
+from taskscope.core.errors import InputError, refuse_unknown
 from taskscope.core.progress import track
 from taskscope.neural.training.batches import is_array
 from taskscope.neural.training.checkpoints import checked, conforming
@@ -334,8 +334,7 @@ class ModelZoo(Stored, kind="model zoo"):
     def _memory(self, name: Name) -> Memory:
         if not self._memories:
             raise InputError("The zoo has no tasks yet. Call add_task first.")
-        if name not in self._memories:
-            raise InputError(f"The zoo has no task {name!r}. {suggest(name, self._memories)}")
+        refuse_unknown("The zoo has no task", [name], self._memories)
         return self._memories[name]
 
     def _more(self, name: Name, data: Any) -> Task:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, generator, numbers
-from taskscope.core.errors import InputError, Notice, listing, suggest
+from taskscope.core.errors import InputError, Notice, listing, refuse_unknown
 from taskscope.theory.design.fields import FieldPosterior, FieldPrior, fit_prior
 
 MOST_SITES = 30_000  # the variance of a total sums over all pairs of sites
@@ -82,8 +82,7 @@ def as_sites(
 
 def column(frame: pd.DataFrame, name: object) -> pd.Series:
     """The sites' column of this name, indexed by position, or an error that suggests another."""
-    if str(name) not in frame:
-        raise InputError(f"The sites have no column {str(name)!r}. {suggest(name, frame.columns)}")
+    refuse_unknown("The sites have no column", [str(name)], frame.columns)
     return frame[str(name)].reset_index(drop=True)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import nnls
 
-from taskscope.core.errors import InputError, Notice, listing, suggest
+from taskscope.core.errors import InputError, Notice, listing, refuse_unknown
 from taskscope.planning.mixtures.search import MixtureSearch
 
 _ROUNDING = 0.02  # of the sum of a run's shares
@@ -23,9 +23,8 @@ def search_of(
     **options: Any,
 ) -> tuple[MixtureSearch, list[Notice]]:
     """`weights` names the columns of losses. By default the `corpora` are found by their sum."""
+    refuse_unknown("The runs have no column", [*weights, *corpora], runs.columns)
     for name in (*weights, *corpora):
-        if name not in runs:
-            raise InputError(f"The runs have no column {name!r}. {suggest(name, runs.columns)}")
         if runs[name].dtype.kind not in "iuf":
             raise InputError(f"The column {name!r} must hold numbers, and holds something else.")
     finished = np.isfinite(runs[list(weights)]).all(axis=1)

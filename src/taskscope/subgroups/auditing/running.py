@@ -11,7 +11,7 @@ import pandas as pd
 
 from taskscope.advice.preparation.leakage import label_leaks
 from taskscope.core.checks import check_settings, choice, count
-from taskscope.core.errors import InputError, Notice, suggest
+from taskscope.core.errors import InputError, Notice, refuse_unknown
 from taskscope.data.encoding import Encoder
 from taskscope.data.options import DataOptions, as_names, settle
 from taskscope.data.remarks import WARNING_CODES
@@ -212,10 +212,7 @@ def _measures(asked: str | Sequence[str] | None, whole: Split) -> list[str]:
     offered = [name for name in MEASURES if parts_of(name, whole.metrics)]
     choices = offered + ["equalized_odds"] * ("equal_opportunity" in offered)
     names = set(as_names(asked) or offered)
-    if unknown := sorted(names - set(choices)):
-        raise InputError(
-            f"These predictions have no measure {unknown[0]!r}. {suggest(unknown[0], choices)}"
-        )
+    refuse_unknown("These predictions have no measure", sorted(names), choices)
     names |= set(EQUALIZED_ODDS if "equalized_odds" in names else ())
     return [name for name in offered if name in names]
 

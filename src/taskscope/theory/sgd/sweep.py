@@ -12,7 +12,7 @@ import numpy as np
 
 from taskscope.core.arrays import Array
 from taskscope.core.cluster import takes_scheduler
-from taskscope.core.errors import InputError, Notice, listing, suggest
+from taskscope.core.errors import InputError, Notice, listing, refuse_unknown
 from taskscope.core.parallel import run_jobs
 from taskscope.core.plain import Result, plain
 from taskscope.theory.sgd.curve import SGDCurve, sgd_curve
@@ -170,10 +170,7 @@ def _check_values(
     """The values of each varied setting as a list. Unknown and missing settings are refused."""
     if not isinstance(vary, Mapping) or not vary:
         raise InputError('Say what to vary, such as {"lr": [0.1, 0.2, 0.4]}.')
-    known = [*_KEYWORDS, *_SOURCE_KEYWORDS]
-    for name in (*vary, *settings):
-        if name not in known:
-            raise InputError(f"There is no setting {name!r}. {suggest(name, known)}")
+    refuse_unknown("There is no setting", [*vary, *settings], [*_KEYWORDS, *_SOURCE_KEYWORDS])
     required = [name for name, keyword in _KEYWORDS.items() if keyword.default is keyword.empty]
     if missing := [name for name in required if name not in vary and name not in settings]:
         raise InputError(f"Give or vary {listing(missing)} too.")

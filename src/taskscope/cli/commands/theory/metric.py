@@ -4,7 +4,6 @@ from pathlib import Path
 
 from taskscope.cli import options as o
 from taskscope.cli.output import check_out, emit
-from taskscope.core.errors import InputError, suggest
 
 
 def metric(
@@ -41,16 +40,15 @@ def metric(
     """
     check_out(out, pairs, suffixes=(".json", ".csv"))
     from taskscope.core.checks import numbers
+    from taskscope.core.errors import refuse_unknown
     from taskscope.data.columns.reading import read_table
     from taskscope.report.pages.theory.metric import summary, with_calls
     from taskscope.theory import accuracy_metric
 
     frame, notes = read_table(pairs, **o.keywords(reading))
-    columns = []
-    for name in [target_score, source_score, *filter(None, [gain])]:
-        if name not in frame:
-            raise InputError(f"{pairs} has no column {name!r}. {suggest(name, frame.columns)}")
-        columns.append(numbers(f"The column {name!r}", frame[name]))
+    names = [target_score, source_score, *filter(None, [gain])]
+    refuse_unknown(f"{pairs} has no column", names, frame.columns)
+    columns = [numbers(f"The column {name!r}", frame[name]) for name in names]
     gains = columns.pop() if gain else None
     found = accuracy_metric(*columns, gains=gains, thresholds=threshold or (0, 0.1, 0.2))
     emit(found, out, json, summary=summary(found), table=with_calls(found, frame), notes=notes)
