@@ -58,7 +58,7 @@ class Comparison(NamedTuple):
 
 def compare(group: Predictions, adapted: Array, confidence: float, seed: int) -> Comparison:
     """`adapted` against the group's scores, by the bootstrap over people that judges a source."""
-    weights = group.partition().weights(np.ones(len(adapted), dtype=bool))
+    weights = group.partition().weights()
     losses = np.array([group.losses(scores) for scores in (group.scores, adapted)])[..., None]
     rows = bootstrap_draws(losses[0], group.people, child(seed, "bootstrap"), weights)
     gain = GainEstimator(_MEAN_LOSS, rows, losses[0], confidence).gains(losses[1:])[0, :3]

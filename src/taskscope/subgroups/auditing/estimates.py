@@ -15,11 +15,10 @@ out of both tests.
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -53,9 +52,8 @@ class Estimates(ABC):
 
     def select(self, groups: Mask) -> Self:
         """The same estimates for some of the groups."""
-        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        arrays = {name: one[groups] for name, one in fields.items() if isinstance(one, np.ndarray)}
-        return dataclasses.replace(self, **arrays)
+        arrays = {k: one[groups] for k, one in vars(self).items() if isinstance(one, np.ndarray)}
+        return replace(self, **arrays)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +67,7 @@ class Shares(Estimates):
         With sampling weights, the size is Kish's or p (1 - p) over the linearized variance,
         whichever is less: the second is less where the rarer outcome has the larger weights.
         """
-        weights = partition.weights(np.ones_like(hits) if among is None else among)
+        weights = partition.weights(among)
         sizes = partition.sizes(weights)
         shares = np.minimum(ratio(partition.total(weights * hits), sizes), 1)
         if partition.row_weights is not None:
@@ -107,7 +105,7 @@ class Means(Estimates):
         cls, partition: Partition, values: Array, *, is_loss: bool = False, skewed: bool = True
     ) -> Means:
         """`skewed` values have the cautious variance in their intervals too."""
-        weights = partition.weights(np.ones(len(values), dtype=bool))
+        weights = partition.weights()
         sizes = partition.sizes(weights)
         means = ratio(partition.total(weights * values), sizes)
         squares = partition.squares(weights, values, means)

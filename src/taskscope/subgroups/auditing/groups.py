@@ -50,10 +50,10 @@ MEASURES = {
 def rank(predictions: Predictions) -> list[Ranking]:
     """A ranking for each class that has an AUC, and is in the data."""
     labels, scores = predictions.labels, predictions.scores
-    if predictions.form in ("amount", "decision") and not predictions.is_binary:
-        return []
     if predictions.is_binary:
         return [Ranking.of(labels == 1, scores)]
+    if predictions.form in ("amount", "decision"):
+        return []
     return [Ranking.of(labels == code, scores[:, code]) for code in np.unique(labels)]
 
 
@@ -119,9 +119,7 @@ class Split:
         counts = [partition.people(predictions.labels == code) for code in classes]
         by_class = np.array(counts, dtype=np.int64).reshape(len(classes), len(rows)).T
         caveats = tuple(map(_caveats, [predictions] * len(rows), rows, people, by_class))
-        effective = None
-        if predictions.weights is not None:
-            effective = partition.sizes(partition.weights(np.ones(len(attribute.codes), bool)))
+        effective = None if predictions.weights is None else partition.sizes(partition.weights())
         for code, found in enumerate(caveats):
             if effective is not None and not found and effective[code] < THIN:
                 found["thin"] = f"the evidence is thin, worth {effective[code]:.0f} equal weights"

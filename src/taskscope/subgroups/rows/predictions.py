@@ -30,7 +30,7 @@ class Partition:
         """The sum over each group's rows."""
         return np.bincount(self.codes, values, self.size)
 
-    def weights(self, among: Mask) -> Array:
+    def weights(self, among: Mask | None = None) -> Array:
         """A weight per row, 0 outside `among`. Those of a group sum to its effective size.
 
         A member weighs m, the mean of its rows' sampling weights, or 1 without any. Scaled by
@@ -51,7 +51,6 @@ class Partition:
 
     def people(self, among: Mask | None = None) -> Array:
         """How many people each group has, or has with a row `among`."""
-        among = np.ones(len(self.codes), dtype=bool) if among is None else among
         return np.round(self.total(self._shares(among))).astype(np.int64)
 
     def by_member(self, values: Array) -> tuple[Array, Array]:
@@ -71,8 +70,9 @@ class Partition:
         own, groups = self.by_member(weights * (values - np.nan_to_num(means)[self.codes]))
         return np.bincount(groups, own**2, self.size)
 
-    def _shares(self, among: Mask) -> Array:
+    def _shares(self, among: Mask | None) -> Array:
         """Each member's rows `among` sum to 1."""
+        among = np.ones(len(self.codes), dtype=bool) if among is None else among
         if self.members is None:
             return among.astype(float)
         rows = np.bincount(self.members, among)[self.members]
