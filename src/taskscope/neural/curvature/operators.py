@@ -49,7 +49,6 @@ class Operator:
 
     def __init__(self, problem: Problem, matrix: Matrix) -> None:
         self.problem, self.matrix = problem, matrix
-        self.dimension = dimension(problem, matrix)
         self._route = _route(problem, matrix)
         # Each chunk's graph also holds a gradient as large as the weights.
         chunks = problem.rows / problem.chunk_rows + 1

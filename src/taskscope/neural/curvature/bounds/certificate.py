@@ -6,7 +6,7 @@ import json
 import math
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -39,6 +39,11 @@ class Certificate(StoredResult, kind="certificate"):
 
     _page = "neural.certificate"
     _derived = ("statement", "scope", "recommendation")
+    scope: ClassVar[str] = (  # what is not certified
+        "The randomized network draws fresh weights for each prediction. The bound is on its "
+        "expected share of errors. It does not cover one fixed set of weights, the predicted "
+        "probabilities, or data that has shifted."
+    )
 
     bound: float
     confidence: float
@@ -75,15 +80,6 @@ class Certificate(StoredResult, kind="certificate"):
             f"With {100 * self.confidence:.10g}% confidence, the randomized network misclassifies "
             f"at most {rounded_up(self.bound)} of new cases from the same source as the "
             f"{self.rows:,} counted rows."
-        )
-
-    @property
-    def scope(self) -> str:
-        """What is not certified."""
-        return (
-            "The randomized network draws fresh weights for each prediction. The bound is on its "
-            "expected share of errors. It does not cover one fixed set of weights, the predicted "
-            "probabilities, or data that has shifted."
         )
 
     @property
