@@ -111,7 +111,7 @@ from taskscope.engine.terms import (
 )
 from taskscope.engine.trees import Trees
 from taskscope.model.external import FittedSource
-from taskscope.model.intervals import LEVELS, ErrorQuantiles
+from taskscope.model.intervals import ErrorQuantiles
 from taskscope.model.model import AveragedModel
 from taskscope.model.posterior import Posterior, Promise
 from taskscope.model.scaling import Scaler
@@ -204,9 +204,8 @@ def read_model(document: Document, version: int) -> AveragedModel:
     def term(node: Document) -> Term:
         kind, keys = _TERMS[node["kind"]]
         node = node | {"trees": trees[node["trees"]]} if kind is Forest else {"limit": None} | node
-        view = node.get("features", "table")
-        if not np.isfinite(node["weights"]).all() or view not in get_args(View):
-            raise ValueError("a term is out of range")
+        known = node.get("features", "table") in get_args(View)
+        _need(known and np.isfinite(node["weights"]).all(), "a term is out of range")
         return kind(node["weights"], **_fields(node, keys))
 
     def function(node: Document) -> ScoreFunction:
@@ -229,27 +228,22 @@ def read_model(document: Document, version: int) -> AveragedModel:
     unsized = {"shares": False, "size": None, "steady": [0.0]}
     errors = (node := document["errors"]) and ErrorQuantiles(**_fields(unsized | node, _ERRORS))
 
-    if {one.intercepts.shape for one in predictor.every_function} != {(likelihood.intercepts,)}:
-        raise ValueError("the intercepts are not those of the likelihood")
-    if not (scaler.scale > 0).all():
-        raise ValueError("a scale is out of range")
+    shapes = {one.intercepts.shape for one in predictor.every_function}
+    _need(shapes == {(likelihood.intercepts,)}, "the intercepts are not those of the likelihood")
+    _need((scaler.scale > 0).all(), "a scale is out of range")
     text = scipy.sparse.csr_array((1, scaler.ngrams.max() + 1)) if len(scaler.ngrams) else None
     codes = np.zeros((1, len(encoder.coded)), dtype=np.int32)
     row = scaler.transform(Encoded(np.zeros((1, len(encoder.columns))), text, codes=codes))
     row = replace(row, external=np.zeros((1, len(fitted), likelihood.width)))
     trials = [likelihood.mean(one.predict(row)) for one in predictor.every_function]
     trials.append(predictor.predict(row))
-    if np.shape(trials)[1:] != (1, likelihood.outputs) or not np.isfinite(trials).all():
-        raise ValueError("the parts do not fit together")
-    if classes and likelihood.probabilities(trials[0]).shape[1] != len(classes):
-        raise ValueError("the classes are not those of the likelihood")
-    if errors and (
-        errors.quantiles.shape != LEVELS.shape
-        or not np.isfinite(
-            errors.around(np.ones(1) / 2, 0.9, errors.factors(row.table), np.ones(1))
-        ).all()
-    ):
-        raise ValueError("the errors do not fit")
+    whole = np.shape(trials)[1:] == (1, likelihood.outputs)
+    _need(whole and np.isfinite(trials).all(), "the parts do not fit together")
+    outputs = len(classes) and likelihood.probabilities(trials[0]).shape[1]
+    _need(outputs == len(classes), "the classes are not those of the likelihood")
+    if errors:
+        ends = errors.around(np.full(1, 0.5), 0.9, errors.factors(row.table), np.ones(1))
+        _need(np.isfinite(ends).all(), "the errors do not fit")
     model = AveragedModel(encoder, classes, scaler, predictor, fitted, _errors=errors)
     model.provenance = json.loads(document["provenance"] or "null")
     model._disclosure = _read_disclosure(document.get("disclosure"))
@@ -257,8 +251,8 @@ def read_model(document: Document, version: int) -> AveragedModel:
         model._positive = range(len(classes)).index(positive)
     model._competing = tuple(map(function, document.get("competing", ())))
     for scores in (one.predict(row) for one in model._competing):
-        if scores.shape != (1, likelihood.intercepts) or not np.isfinite(scores).all():
-            raise ValueError("the competing hazard does not fit")
+        whole = scores.shape == (1, likelihood.intercepts)
+        _need(whole and np.isfinite(scores).all(), "the competing hazard does not fit")
     tasks = len(encoder.tasks) + 1 if model._serves_all else 1
     if node := document.get("posterior"):
         model._posterior = Posterior(function(node["directions"]), **_fields(node, _POSTERIOR))
@@ -270,6 +264,11 @@ def read_model(document: Document, version: int) -> AveragedModel:
 
 
 copyreg.pickle(AveragedModel, lambda model: (read_model, (write_model(model), MODEL_FORMAT)))
+
+
+def _need(holds: Any, fault: str) -> None:
+    if not holds:
+        raise ValueError(fault)
 
 
 def _write(part: object, keys: Mapping[str, str]) -> Document:

@@ -18,6 +18,11 @@ Document = dict[str, Any]
 
 _MOST_LEVELS = 50_000_000
 _VIEWS = {"plain": "standard", "tamed": "transformed", "unit": "normalized"}
+# Keys of format 2, and the fields that held them in both earlier releases.
+SCALING = {"missing_flags": "flagged", "asinh_columns": "skewed", "asinh_origin": "knee"}
+SCALING |= {"asinh_unit": "bend"}
+TREES = {"columns": "column", "thresholds": "threshold", "values": "value"}
+KERNEL = {"features": "view", "beside_projection": "rest", "mean_squared_distance": "spread"}
 
 
 def upgraded(document: Document, version: int) -> Document:
@@ -108,7 +113,8 @@ def _kernel_terms(old: Document) -> Iterator[Document]:
 
 def _from_format_1(old: Document) -> Document:
     """The same model, with its nested predictors as shares of functions and forests."""
-    scaler, classes = old["scaler"]["fields"], len(old["classes"])
+    tamed = {"asinh_center": "tamed_center", "asinh_scale": "tamed_scale"}
+    scaler, classes = renamed(old["scaler"]["fields"], SCALING | tamed), len(old["classes"])
     functions, forests, node, share = [], [], old["predictor"], 1.0
     while node is not None:
         part = node["fields"]
@@ -120,16 +126,7 @@ def _from_format_1(old: Document) -> Document:
         node, share = part["alone"], share - own
     return {
         **{key: old[key] for key in ("classes", "encoder", "encoder_arrays")},
-        "scaling": {
-            **{key: scaler[key] for key in ("center", "scale", "ngrams")},
-            "limit": 50.0,
-            "missing_flags": scaler["flagged"],
-            "asinh_columns": scaler["skewed"],
-            "asinh_origin": scaler["knee"],
-            "asinh_unit": scaler["bend"],
-            "asinh_center": scaler["tamed_center"],
-            "asinh_scale": scaler["tamed_scale"],
-        },
+        "scaling": scaler | {"limit": 50.0},
         "likelihood": "categorical" if classes else "normal",
         "likelihood_parameters": {"classes": classes} if classes else {},
         "functions": functions,
@@ -171,27 +168,16 @@ def _function(part: Document) -> Document:
 
 def _correction(part: Document) -> Document:
     """A kernel correction under the keys of format 2, with no effects of levels."""
-    kernel = part["kernel"]["fields"]
-    return {
-        "features": _VIEWS[kernel["view"]],
-        "matern_share": kernel["curved"],
-        "length": kernel["length"],
-        "column_factors": kernel["stretch"],
-        "projection": kernel["projection"],
-        "beside_projection": kernel["rest"],
-        "mean_squared_distance": kernel["spread"],
-        "same_level": 0.0,
-        "anchors": part["anchors"],
-        "levels": np.zeros((len(part["weights"]), 0), dtype=np.int32),
-        "weights": part["weights"],
-    }
+    names = {"matern_share": "curved", "column_factors": "stretch"}
+    kernel = renamed(part["kernel"]["fields"], KERNEL | names)
+    none = {"same_level": 0.0, "levels": np.zeros((len(part["weights"]), 0), dtype=np.int32)}
+    return part | kernel | none | {"features": _VIEWS[kernel["view"]]}
 
 
 def _trees(node: Document, factor: float = 1.0) -> Document:
-    part = node["fields"]
-    return {
-        **{key: part[key] for key in ("roots", "children")},
-        "columns": part["column"],
-        "thresholds": part["threshold"],
-        "values": factor * part["value"],
-    }
+    return renamed(node["fields"], TREES) | {"values": factor * node["fields"]["value"]}
+
+
+def renamed(fields: Document, names: dict[str, str]) -> Document:
+    """The fields, and some of them again under other `names`."""
+    return fields | {key: fields[name] for key, name in names.items()}

@@ -16,6 +16,7 @@ from taskscope.data.tasks import Column
 from taskscope.engine.likelihoods import LIKELIHOODS
 from taskscope.model import model
 from taskscope.model.storage.schema import Document, read_model, write_model
+from taskscope.model.storage.upgrades.documents import KERNEL, SCALING, TREES, renamed
 from taskscope.model.summaries import summary
 
 _MOVED = {
@@ -93,26 +94,22 @@ def _node(value: Any) -> Any:
 
 def _format_2(state: dict[str, Any]) -> Document:
     def keys(part: Any, **names: str) -> Any:
-        return part and vars(part) | {key: getattr(part, name) for key, name in names.items()}
-
-    def trees(part: Any) -> Any:
-        return keys(part, columns="column", thresholds="threshold", values="value")
+        return part and renamed(vars(part), names)
 
     def expert(one: Any, matrix: Any) -> Document:
-        forest = one.forest and keys(one.forest) | {"trees": trees(one.forest.trees)}
+        forest = one.forest and keys(one.forest) | {"trees": keys(one.forest.trees, **TREES)}
         own = keys(one, features="view", level_effects="effects", fitted_sources="external")
-        return {**own, "matrix": matrix, "boosted_trees": trees(one.boosted), "forest": forest}
+        boosted = keys(one.boosted, **TREES)
+        return {**own, "matrix": matrix, "boosted_trees": boosted, "forest": forest}
 
     def correction(one: Any) -> Document:
-        names = {"features": "view", "matern_share": "matern", "column_factors": "relevance"}
-        names |= {"beside_projection": "rest", "mean_squared_distance": "spread"}
+        names = KERNEL | {"matern_share": "matern", "column_factors": "relevance"}
         return {**keys(one.kernel, same_level="levels", **names), **keys(one, levels="codes")}
 
     predictor, provenance = state["_predictor"], state["provenance"]
-    skew = {"asinh_columns": "skewed", "asinh_origin": "knee", "asinh_unit": "bend"}
-    skew |= {"asinh_center": "skewed_center", "asinh_scale": "skewed_scale"}
+    skew = SCALING | {"asinh_center": "skewed_center", "asinh_scale": "skewed_scale"}
     return {
-        "scaling": keys(state["_scaler"], missing_flags="flagged", **skew),
+        "scaling": keys(state["_scaler"], **skew),
         "likelihood": predictor.likelihood.name,
         "likelihood_parameters": vars(predictor.likelihood),
         "functions": [
@@ -124,7 +121,7 @@ def _format_2(state: dict[str, Any]) -> Document:
             }
             for share, one in predictor.functions
         ],
-        "forests": [{"share": share, "trees": trees(one)} for share, one in predictor.forests],
+        "forests": [{"share": s, "trees": keys(one, **TREES)} for s, one in predictor.forests],
         "fitted_sources": [
             one and {"name": one.name, "object": one.model} for one in state["_fitted"]
         ],
