@@ -21,7 +21,7 @@ from taskscope.advice.card.rows import HeldOutRows
 from taskscope.advice.preparation.problem import Problem
 from taskscope.core.arrays import Array
 from taskscope.core.blas import one_blas_thread
-from taskscope.core.checks import check_settings
+from taskscope.core.checks import among, check_settings
 from taskscope.core.errors import InputError, Notice, listing, notices
 from taskscope.core.plain import Result
 from taskscope.core.seeds import generator
@@ -128,16 +128,12 @@ def evaluate(
     if isinstance(model, str | os.PathLike):
         folder, model = Path(model), load_model(model)
     if not isinstance(model, Model):
-        raise InputError(
-            "Give evaluate a model, such as advice.model, or the folder it was saved in."
-        )
+        raise InputError("Give evaluate a model, such as advice.model, or its saved folder.")
     before = model._promise or _stated_promise(model, folder)
     new = read_labeled(model, rows, label, options)
     task = new.task
     if len(task.labels if task.groups is None else np.unique(task.groups)) < FEWEST_ROWS:
-        raise InputError(
-            f"A model is scored on at least {FEWEST_ROWS} labeled rows or groups. Add more."
-        )
+        raise InputError(f"Scoring takes at least {FEWEST_ROWS} labeled rows or groups. Add more.")
     covered = np.flatnonzero((new.owners == 0) | model._serves_all)  # by the promise
     with one_blas_thread():
         if isinstance(model, AveragedModel):
@@ -167,21 +163,11 @@ def evaluate(
         "fitted_rows": known
         and f"The model has learned {counted(known, 'row')} of these, which flatters it.",
     }
-    return Evaluation(
-        label=new.tasks.label,
-        kind=model.kind,
-        rows=len(task.labels),
-        judged=len(covered),
-        metric=before.metric if before else likelihood.metrics[0],
-        confidence=confidence,
-        within_promise=within,
-        promise=promise,
-        card=card,
-        shift=shift,
-        warnings=(*(one for one in new.notices if one.code in WARNING_CODES), *notices(texts)),
-        notes=tuple(one for one in new.notices if one.code not in WARNING_CODES),
-        model=model,
-    )
+    warnings = *(one for one in new.notices if one.code in WARNING_CODES), *notices(texts)
+    notes = tuple(one for one in new.notices if one.code not in WARNING_CODES)
+    metric = before.metric if before else likelihood.metrics[0]
+    found = {"label": new.tasks.label, "kind": model.kind, "within_promise": within}
+    return among(Evaluation, locals() | found, rows=len(means), judged=len(covered))
 
 
 def promise_of(
@@ -283,9 +269,8 @@ def _shift(
         shares = sizes[:, None] * present / (sizes @ present + 1e-300)
         usual = (shares * before.center).sum(axis=0)
         variance = (shares * (before.spread**2 + (before.center - usual) ** 2)).sum(axis=0)
-        fitted = 1 / (
-            (shares**2 / np.maximum(before.rows[:, None] * present, 1)).sum(axis=0) + 1e-9
-        )
+        seen = np.maximum(before.rows[:, None] * present, 1)
+        fitted = 1 / ((shares**2 / seen).sum(axis=0) + 1e-9)
         unit = np.sqrt((spread**2 + variance) / 2)
         unit = np.where(unit > 0, unit, 0.2 * np.abs(center)) + 1e-300  # constants are rounded too
         gaps = np.where((count > 0) & present.any(axis=0), (center - usual) / unit, np.nan)

@@ -12,14 +12,16 @@ Rows of equal size cannot show c, so other sizes get the widest interval of any 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri, softmax
 
 from taskscope.core.arrays import Array, slices
+from taskscope.engine.likelihoods import Likelihood
 
 LEVELS = np.array([0, 0.2, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.975, 0.99])
 _EVERY = (np.arange(500) + 0.5) / 500
@@ -47,27 +49,20 @@ class ErrorQuantiles:
 
     @staticmethod
     def of_numbers(
-        labels: Array,
-        means: Array,
-        weights: Array,
-        rows: float,
-        *,
-        table: Array | None = None,
-        sizes: Array | None = None,
-        **kind: Any,
+        labels: Array, means: Array, weights: Array, rows: float, **kind: Any
     ) -> ErrorQuantiles:
         """`rows` is the effective number of independent ones. The power is 0 unless labels cannot
-        be negative. It and c are judged by their likelihood for errors with Laplace tails."""
+        be negative. It and c are judged by their likelihood for errors with Laplace tails. `kind`
+        has the flags among the fields, and any `sizes` and scaled `table` of these rows."""
+        table, sizes = kind.pop("table", None), kind.pop("sizes", None)
         errors, parts = np.abs(labels - means), weights / weights.sum()
         size = None if sizes is None else float(_rounded(parts @ sizes))
         found = ErrorQuantiles(LEVELS, size=size, **kind)
         if found.nonnegative and errors.any():
             floor = float(_rounded(_FLOOR * np.abs(found._level(means, sizes)).mean()))
             found, steady = replace(found, floor=floor), _STEADY[: None if size else 1]
-            tried = (
-                replace(found, power=p, steady=[c]) for p in _POWERS * bool(floor) for c in steady
-            )
-            spreads = (one._spread(means, sizes) for one in tried)
+            tried = product(_POWERS * bool(floor), steady[:, None])
+            spreads = (replace(found, power=p, steady=c)._spread(means, sizes) for p, c in tried)
             fit = [-np.log(errors / one @ parts) - np.log(one) @ parts for one in spreads]
             chances = softmax(rows * np.array(fit)).reshape(len(_POWERS), -1)
             power = round(float(chances.sum(axis=1) @ _POWERS), 2) * bool(floor)
@@ -143,17 +138,14 @@ class ErrorQuantiles:
 
 
 def mean_interval(
-    scores: Array,
-    deviations: Array,
-    width: int,
-    outputs: Callable[[Array], Array],
-    confidence: float,
-    fixed: Array,
+    scores: Array, deviations: Array, fixed: Array, likelihood: Likelihood, confidence: float
 ) -> Array:
-    """(rows, outputs, 2): a credible interval for the `outputs` of scores with normal errors. With
-    one function value it is their range over its interval, and with more, the quantiles of fixed
-    draws."""
-    levels = np.array([1 - confidence, 1 + confidence]) / 2
+    """(rows, outputs, 2): a credible interval for the predictions or probabilities of scores with
+    normal errors. With one function value it is their range over its interval, and with more, the
+    quantiles of fixed draws."""
+    levels, width = np.array([1 - confidence, 1 + confidence]) / 2, likelihood.width
+    classes = likelihood.kind in ("classification", "ordinal")
+    shown = likelihood.probabilities if classes else likelihood.prediction
     steps = ndtri(levels[1]) * np.linspace(-1, 1, 9)[:, None]
     if width > 1:
         steps = np.random.default_rng(0).standard_normal((500, width))
@@ -162,7 +154,7 @@ def mean_interval(
     for some in slices(len(scores) or 1, 1_000_000 // (len(steps) * scores.shape[1]) + 1):
         drawn = scores[some, None] + deviations[some, None, None] * steps
         flat = np.c_[drawn.reshape(-1, scores.shape[1]), fixed[some].repeat(len(steps), axis=0)]
-        values = outputs(flat)  # the `fixed` scores have no error
+        values = shown(likelihood.bound(likelihood.mean(flat)))  # `fixed` scores have no error
         values = values.reshape(*drawn.shape[:2], math.prod(values.shape[1:]))
         found.append(np.quantile(values, levels if width > 1 else [0, 1], axis=1))
     return np.moveaxis(np.concatenate(found, axis=1), 0, 2)

@@ -70,9 +70,7 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
     tasks = plan_tasks(inputs, None, request, Plan(Coding(model.kind, classes, {}), ()))[0]
     task = tasks.target
     if not len(task.labels):
-        raise InputError(
-            f"{table.origin}: every labeled row lacks a part, like its weight. Add it."
-        )
+        raise InputError(f"{table.origin}: each labeled row lacks a part, like its weight. Add it.")
     if classes and (unknown := task.labels >= len(classes)).any():
         rule = f"the model knows only the classes {listing(model._classes)}. Correct it, or refit"
         raise table.refusal(column, task.positions[unknown], rule)

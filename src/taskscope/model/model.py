@@ -75,21 +75,16 @@ class AveragedModel(Model):
 
     def _chunks(self, data: Any, options: ReadOptions, of: str, **more: Any) -> Iterable[Encoded]:
         """Only an interval `of` the label needs the rows' trials."""
-        trials = (self.provenance or {}).get("options", {}).get("trials") if of == "label" else None
-        more |= {"untouched": self._reads_untouched, "trials": trials and str(trials)}
-        return track(self._encoder.chunks(data, options, **more), "Predicting")
-
-    @staticmethod
-    def _by_chunk(chunks: Iterable[Encoded], of: Callable[[Encoded], Array]) -> Noticed:
-        found = [(of(encoded), encoded.notices) for encoded in chunks]
-        return np.concatenate([values for values, _ in found]), found[-1][1]
+        encoder, trials = self._encoder, (self.provenance or {}).get("options", {}).get("trials")
+        encoder = replace(encoder, trials=str(trials)) if trials and of == "label" else encoder
+        chunks = encoder.chunks(data, options, untouched=self._reads_untouched, **more)
+        return track(chunks, "Predicting")
 
     def _respond(self, data: Any, options: ReadOptions) -> Noticed:
-        return self._by_chunk(self._chunks(data, options, "mean"), self._responses)
+        return _joined(self._chunks(data, options, "mean"), self._responses)
 
     def _intervals(self, data: Any, options: ReadOptions, confidence: float, of: str) -> Noticed:
-        chunks = self._chunks(data, options, of)
-        return self._by_chunk(chunks, lambda rows: self._interval(rows, confidence, of))
+        return _joined(self._chunks(data, options, of), lambda x: self._interval(x, confidence, of))
 
     def _responses(self, encoded: Encoded) -> Array:
         """The expected responses at any exposure, or for survival the scores, which give the curve
@@ -126,13 +121,9 @@ class AveragedModel(Model):
                 "Leave out the other tasks' rows, or run a survey for a model of every task."
             )
 
-        def outputs(scores: Array) -> Array:
-            shown = likelihood.probabilities if self._classes else likelihood.prediction
-            return shown(likelihood.bound(likelihood.mean(scores)))
-
         rows, parts = self._rows(encoded), (self._scores_of, self._known().deviations, self._other)
         scores, deviations, other = (self._by_task(rows, owners, part) for part in parts)
-        ends = mean_interval(scores, deviations, likelihood.width, outputs, confidence, other)
+        ends = mean_interval(scores, deviations, other, likelihood, confidence)
         if encoded.exposure is not None:
             ends *= encoded.exposure[:, None, None]
         return ends if self._classes and self._about is None else ends[:, self._about or 0]
@@ -188,3 +179,8 @@ class AveragedModel(Model):
 
     def _probabilities(self, responses: Array) -> Array:
         return self._predictor.likelihood.probabilities(responses)
+
+
+def _joined(chunks: Iterable[Encoded], of: Callable[[Encoded], Array]) -> Noticed:
+    found = [(of(encoded), encoded.notices) for encoded in chunks]
+    return np.concatenate([values for values, _ in found]), found[-1][1]

@@ -23,6 +23,7 @@ from taskscope.engine.likelihoods.metrics import METRICS
 from taskscope.engine.likelihoods.survival import Survival
 from taskscope.engine.rows import Rows
 from taskscope.engine.terms import ScoreFunction
+from taskscope.model.scaling import moments
 
 FEWEST_ROWS = 5
 
@@ -112,11 +113,9 @@ class Promise:
     @staticmethod
     def columns(dense: Array) -> tuple[Array, Array, Array]:
         """The mean, spread and count of each encoded column, and then of whether it is missing."""
-        gaps = np.isnan(dense)
-        count, missing = (~gaps).sum(axis=0), gaps.sum(axis=0) / max(len(dense), 1)
-        center = np.where(gaps, 0, dense).sum(axis=0) / np.maximum(count, 1)
-        variance = (np.where(gaps, 0, dense - center) ** 2).sum(axis=0) / np.maximum(count, 1)
-        spread = np.sqrt(np.r_[variance, missing * (1 - missing)])
+        count, (center, spread) = (~np.isnan(dense)).sum(axis=0), np.nan_to_num(moments(dense))
+        missing = (len(dense) - count) / max(len(dense), 1)
+        spread = np.r_[spread, np.sqrt(missing * (1 - missing))]
         return np.r_[center, missing], spread, np.r_[count, np.full(len(count), len(dense))]
 
 

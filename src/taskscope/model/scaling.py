@@ -76,7 +76,7 @@ class Scaler:
         # A source in other units would pass for a long tail.
         usual = np.where(gaps | (np.abs(pooled) > _STANDARD_LIMIT), 0.0, pooled)
         usual = usual[: len(parts[0])] if alone else usual
-        mean, spread = _moments(usual)
+        mean, spread = moments(usual)
         deviations = (usual - mean) / np.where(spread > 0, spread, 1)
         skew = (deviations * deviations * deviations).mean(axis=0)
         by_chance = 3.5 * np.sqrt(6 / len(usual))  # the most skew that some normal column shows
@@ -147,7 +147,7 @@ def _clock(times: Array, dated: bool) -> Array:
     return np.asarray(np.r_[distinct.mean(), distinct.std() or 1.0, distinct[-1], periods])
 
 
-def _moments(values: Array) -> tuple[Array, Array]:
+def moments(values: Array) -> tuple[Array, Array]:
     """Mean and standard deviation of each column's known values; NaN where it has none."""
     gaps, filled = np.isnan(values), values.copy()
     count = len(values) - (gaps.sum(axis=0) if gaps.any() else np.zeros(values.shape[1]))
@@ -162,8 +162,8 @@ def _moments(values: Array) -> tuple[Array, Array]:
 
 def _center_and_scale(parts: Sequence[Array], leeway: float) -> tuple[Array, Array]:
     """The target's mean, and the tasks' median spread within a factor `leeway` of its own."""
-    means, spreads = (np.array(moment) for moment in zip(*map(_moments, parts), strict=True))
-    overall_mean, overall_spread = _moments(np.concatenate(parts))
+    means, spreads = (np.array(moment) for moment in zip(*map(moments, parts), strict=True))
+    overall_mean, overall_spread = moments(np.concatenate(parts))
     typical = np.where(spreads > 0, spreads, np.nan)
     typical[0, np.isnan(typical).all(axis=0)] = 0
     scale = np.nanmedian(typical, axis=0)

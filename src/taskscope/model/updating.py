@@ -120,19 +120,12 @@ def updated(
     else:
         predictor = replace(predictor, functions=((1.0, functions[0]),))
     seen, origin = np.r_[posterior.seen, hashes], model.provenance or {}
-    link = {
-        "version": __version__,
-        "rows": len(hashes),
-        "hash": _digest(hashes),
-        "before": _digest(posterior.seen),
-        "after": _digest(seen),
-        "refit_due": bool(due),
-    }
+    chain = {"hash": _digest(hashes), "before": _digest(posterior.seen), "after": _digest(seen)}
+    link = {"version": __version__, "rows": len(hashes), **chain, "refit_due": bool(due)}
     batches = np.r_[posterior.batches, len(hashes)]
     posterior = replace(posterior, roots=roots, added=added, seen=seen, batches=batches)
     origin = origin | {"updates": [*origin.get("updates", ()), link]}
-    found = replace(model, _predictor=predictor, _posterior=posterior, provenance=origin)
-    return found, notices
+    return replace(model, _predictor=predictor, _posterior=posterior, provenance=origin), notices
 
 
 def _condition(

@@ -45,11 +45,9 @@ def linear_formula(model: Model, inputs: Inputs, rows: Array, seed: Seed) -> For
     slopes = np.linalg.lstsq(X[count:, chosen], Y[count:] - level)[0]
     left = weights @ (Y[:count] - level - X[:count, chosen] @ slopes) ** 2
     slopes /= scale[chosen, None]
-    coefficients = pd.DataFrame(
-        np.vstack([level - center[chosen] @ slopes, slopes]),
-        pd.Index(["(intercept)", *terms.columns[chosen]], name="term"),
-        quantities.columns,
-    )
+    index = pd.Index(["(intercept)", *terms.columns[chosen]], name="term")
+    values = np.vstack([level - center[chosen] @ slopes, slopes])
+    coefficients = pd.DataFrame(values, index, quantities.columns)
     return Formula(coefficients=coefficients, fidelity=float(1 - left.sum() / total.sum()))
 
 

@@ -74,19 +74,11 @@ class HeldOutRows:
     ) -> HeldOutRows:
         """Without `folds`, `means` are of all rows, and the trivial model is their own mean."""
         every = np.arange(len(task.labels))
-        return HeldOutRows.of(
-            likelihood,
-            folds or [Fold(every, every, ())],
-            means,
-            labels=task.labels,
-            encoded=likelihood.labels(task),
-            classes=classes,
-            weights=None if task.weights is None else task.weights / task.weights.mean(),
-            exposure=task.exposure,
-            sizes=task.exposure if task.trials is None else task.trials,
-            events=task.events,
-            **own,
-        )
+        own |= {"labels": task.labels, "encoded": likelihood.labels(task), "classes": classes}
+        own["weights"] = None if task.weights is None else task.weights / task.weights.mean()
+        own["sizes"] = task.exposure if task.trials is None else task.trials
+        own |= {"exposure": task.exposure, "events": task.events}
+        return HeldOutRows.of(likelihood, folds or [Fold(every, every, ())], means, **own)
 
     def take(self, rows: Array) -> HeldOutRows:
         own: dict[str, Any] = {name: values[rows] for name, values in self._arrays().items()}
@@ -157,16 +149,9 @@ class HeldOutRows:
             return ErrorQuantiles.of_grades(self.labels, self.probabilities, *sizes)
         if kind in ("classification", "survival"):
             return None
-        return ErrorQuantiles.of_numbers(
-            self.labels,
-            self.predictions,
-            *sizes,
-            nonnegative=self.nonnegative,
-            whole=kind == "count",
-            shares=kind == "share",
-            table=self.table,
-            sizes=self.sizes,
-        )
+        own: dict[str, Any] = {"whole": kind == "count", "shares": kind == "share"}
+        own |= {"nonnegative": self.nonnegative, "table": self.table, "sizes": self.sizes}
+        return ErrorQuantiles.of_numbers(self.labels, self.predictions, *sizes, **own)
 
     def warnings(self, target: str) -> list[Notice]:
         """One, unless the loss is a standard error below that of the trivial model."""

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from taskscope.core.errors import InputError
 from taskscope.data.columns.reading import is_path, only_table, open_tables
 from taskscope.data.names import distinct_names
 from taskscope.data.tasks import Task, TaskSet
+from taskscope.data.tasks.inputs import with_index
 from taskscope.data.tasks.loading import MIN_TARGET_ROWS, load_tasks
 from taskscope.data.tasks.request import Request, TaskOptions
 
 
-@dataclass(frozen=True, eq=False)
-class Family:
+class Family(NamedTuple):
     """All tasks, with labels coded as in one of them, and the `targets` which that coding suits."""
 
     tasks: TaskSet
@@ -44,16 +42,13 @@ def read_families(data: Any, *, options: TaskOptions, **roles: Any) -> Iterator[
         )
     waiting = {task.name: task for task in (tasks.target, *tasks.sources) if can_be_target(task)}
     while True:
-        suited = [task.name for task in (tasks.target, *tasks.sources) if _suits(tasks, task)]
+        alike = (task for task in (tasks.target, *tasks.sources) if task.comparable)
+        suited = [t.name for t in alike if not tasks.classes or t.labels.max() < len(tasks.classes)]
         yield Family(tasks, tuple(name for name in suited if waiting.pop(name, None)))
         if not waiting:
             return
         richest = max(waiting.values(), key=lambda t: (len(np.unique(t.labels)), len(t.labels)))
         tasks = load(richest.name)
-
-
-def _suits(tasks: TaskSet, task: Task) -> bool:
-    return task.comparable and (not tasks.classes or task.labels.max() < len(tasks.classes))
 
 
 def _first_that_loads(load: Callable[[str], TaskSet], names: list[str]) -> TaskSet:
@@ -104,9 +99,8 @@ def _named_tables(data: Any) -> dict[str, Any] | None:
 
 def _task_names(data: Any, options: TaskOptions, label: str, task: str | None) -> list[str]:
     """The sheets; or the values of the task column, those with most distinct labels first."""
-    if isinstance(data, pd.DataFrame):
-        data = data.reset_index([n for n in {label, task} - {None, *data} if n in data.index.names])
-    tables = open_tables(data, Request.of(label=label, **options).settings, label=label)
+    settings = Request.of(label=label, **options).settings
+    tables = open_tables(with_index(data, label, task), settings, label=label)
     if task is None and is_path(data) and Path(data).is_dir() and "task" in tables[0].dtypes:
         task = "task"
     if task is None:

@@ -72,15 +72,10 @@ def survey_model(
     competing = []
     if together.competing and (other := together.competing.prior).main:
         competing = [*other.main.task_functions(), other.new_task()]
-    return replace(
-        assemble(replace(problem, encoder=encoder), predictor),
-        _competing=tuple(competing),
-        _errors=errors,
-        _positive=problem.tasks.positive,
-        _posterior=posterior,
-        _promise=Promise.of(metric.name, losses, highs, dense, sizes),
-        provenance=origin,
-    )
+    model = assemble(replace(problem, encoder=encoder), predictor)
+    model._competing, model._errors, model._posterior = tuple(competing), errors, posterior
+    model._promise = Promise.of(metric.name, losses, highs, dense, sizes)
+    return replace(model, _positive=problem.tasks.positive, provenance=origin)
 
 
 def _errors(sites: list[Site], dispersions: Array) -> tuple[ErrorQuantiles | None, float]:
@@ -90,9 +85,8 @@ def _errors(sites: list[Site], dispersions: Array) -> tuple[ErrorQuantiles | Non
     if rows.classes or rows.events is not None:
         return rows.errors(), 1.0
     scales = np.repeat(np.sqrt(dispersions), [len(one.held_out.labels) for one in sites])
-    errors = replace(
-        rows, labels=rows.predictions + (rows.labels - rows.predictions) / scales
-    ).errors()
+    scaled = rows.predictions + (rows.labels - rows.predictions) / scales
+    errors = replace(rows, labels=scaled).errors()
     assert errors is not None
     left = HeldOutRows.stack([one.left_out for one in sites])
     return errors, errors.excess(left.labels, left.predictions, left.sizes) ** 2

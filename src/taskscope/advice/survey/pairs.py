@@ -37,9 +37,8 @@ from taskscope.engine.terms import ScoreFunction
 _PROBE_ROWS = 2000
 _ROWS_FOR_OWN_LENGTHS, _ROWS_IN_FOLD, _FOLDS = 200, 100, 5
 _FEW_TASKS = 8  # so many can be fitted on every fold, as `advise` does it, in about twice its time
-_FLATTERED = (
-    0.85  # lengths from all of 40 rows took held-out losses to 0.86 to 0.98 on linear rules
-)
+# Lengths from all of 40 rows took held-out losses to 0.86 to 0.98 on linear rules.
+_FLATTERED = 0.85
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,10 +103,8 @@ class Together:
         ends = np.cumsum([0, *map(len, prints)])
         rows = [np.arange(*pair) for pair in pairwise(ends)]
         links = np.full((2, ends[-1]), -1)
-        for own, task, hashes, screening in zip(
-            rows, self.every, prints, self.screenings, strict=True
-        ):
-            links[0, own] = hashes >> 1 if _overlapping(screening) else -1
+        for k, (own, task) in enumerate(zip(rows, self.every, strict=True)):
+            links[0, own] = prints[k] >> 1 if _overlapping(self.screenings[k]) else -1
             links[1, own] = -1 if task.groups is None else task.groups
         people = connected(list(links))
         holds = _holders([people[own] for own in rows])
@@ -143,10 +140,7 @@ class Together:
         return [*leaks, *self.problem.warnings]
 
     def visit(
-        self,
-        place: int,
-        directions: ScoreFunction,
-        judging: tuple[Metric, float, float] | None,
+        self, place: int, directions: ScoreFunction, judging: tuple[Metric, float, float] | None
     ) -> tuple[Site, Judged | None]:
         """A task's part of the model and, given a metric, a confidence and a margin, its gains."""
         task, used = self.every[place], self.problem.used[1 + place]
@@ -174,9 +168,8 @@ class Together:
             others = [k for k in range(len(self.every)) if k != place]
             try:
                 task, fitted, scores, turned[others] = self._refit(place, others)
-                site = replace(
-                    site, held_out=self._rows(task, fitted, fitted.advised, fitted.folds)
-                )
+                held = self._rows(task, fitted, fitted.advised, fitted.folds)
+                site = replace(site, held_out=held)
             except InputError as error:  # too few groups, or no later rows, to hold out
                 obstacle = str(error)
         elif not obstacle:
@@ -186,9 +179,8 @@ class Together:
         (metric, confidence, margin), some = judging, spaced(len(fitted.tested), _PROBE_ROWS)
         owners = self.main.tasks.owners
         rows = np.flatnonzero(owners != member)[:: len(owners) // _PROBE_ROWS + 1]
-        estimator = judge(
-            fitted, metric, confidence, self.seed, some, self.main.tasks.sample.rows[rows]
-        )
+        probe = self.main.tasks.sample.rows[rows]
+        estimator = judge(fitted, metric, confidence, self.seed, some, probe)
         models = responses(fitted, np.concatenate([scores, fitted.advised[None, some]]))
         found = estimator.gains(models, margin=margin)
         gains[others] = found[:-1]

@@ -109,9 +109,8 @@ def _consistent(gains: Array) -> bool:
     if len(known) < 3:
         return False
     means = np.nanmean(known, axis=1)
-    return bool(
-        means.mean() > stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / len(means) ** 0.5
-    )
+    error = means.std(ddof=1) / len(means) ** 0.5
+    return bool(means.mean() > stdtrit(len(means) - 1, 0.975) * error)
 
 
 def _join_leftovers(

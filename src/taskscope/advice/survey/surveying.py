@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any, Unpack
@@ -22,11 +21,12 @@ from taskscope.advice.survey.validation import validate
 from taskscope.advice.uncertainty import shared_directions
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.blas import one_blas_thread
-from taskscope.core.checks import check_settings
+from taskscope.core.checks import among, check_settings
 from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.core.parallel import run_jobs
 from taskscope.core.seeds import child, generator
+from taskscope.data.names import sort_key
 from taskscope.data.tasks.loading import MIN_TARGET_ROWS
 from taskscope.data.tasks.request import TaskOptions
 from taskscope.engine.likelihoods.metrics import Metric, choose_metric
@@ -79,7 +79,7 @@ def survey(
     families = list(read_families(data, options=options, **roles))
     first = families[0].tasks
     sizes = {found.name: len(found.labels) for found in (first.target, *first.sources)}
-    names = sorted(sizes, key=_natural_order)
+    names = sorted(sizes, key=lambda name: (sort_key(name), name))
     matrices = _Matrices(names)
     with one_blas_thread():
         (together, sites, directions, scoring), *_ = [
@@ -99,32 +99,22 @@ def survey(
         return pd.DataFrame(values, pd.Index(names, name="target"), pd.Index(names, name="source"))
 
     pairs = dict(zip(_PAIRS, map(frame, np.moveaxis(matrices.gains, 2, 0)), strict=True))
-    result = Survey(
+    read = first.warnings, first.notes
+    warnings, notes = ([one for one in told if one.code not in _ONE_SIDED] for told in read)
+    result = among(
+        Survey,
+        locals(),
         label=first.label,
         metric=" and ".join(dict.fromkeys(matrices.metrics)),
-        confidence=confidence,
-        margin=margin,
         **pairs,
         reversed=frame(matrices.reversed),
         tasks=tasks[["rows", "error", *_OVERALL[3:], *_OVERALL[:3]]],
-        model=model,
-        validation=validation,
         distances=frame(matrices.distances()),
-        warnings=(*matrices.warnings(families), *_shared(first.warnings), *beyond_follow_up(first)),
-        notes=(*_shared(first.notes), *positive_note(first)),
+        warnings=(*matrices.warnings(families), *warnings, *beyond_follow_up(first)),
+        notes=(*notes, *positive_note(first)),
         _cohort=Cohort.of(together.problem, (), np.isin(together.names, model._encoder.tasks)),
     )
     return with_structure(result)
-
-
-def _natural_order(name: str) -> list[Any]:
-    """So that school 2 comes before school 10."""
-    parts = re.split(r"(\d{1,18})", name)
-    return [int(part) if k % 2 else part for k, part in enumerate(parts)]
-
-
-def _shared(notices: Sequence[Notice]) -> tuple[Notice, ...]:
-    return tuple(notice for notice in notices if notice.code not in _ONE_SIDED)
 
 
 class _Matrices:

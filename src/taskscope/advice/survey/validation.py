@@ -122,9 +122,8 @@ def meta_analysis(values: Array, errors: Array, confidence: float) -> Array:
     def excess(variance: float) -> float:
         """Cochran's Q over its expectation, less 1."""
         weights = 1 / (errors**2 + variance)
-        return float(
-            weights @ (values - np.average(values, weights=weights)) ** 2 / (count - 1) - 1
-        )
+        gaps = values - np.average(values, weights=weights)
+        return float(weights @ gaps**2 / (count - 1) - 1)
 
     most = 2 * values.var(ddof=1)
     variance = brentq(excess, 0, most, xtol=1e-12 * most) if excess(0) > 0 else 0.0
@@ -171,9 +170,7 @@ def _ranking(rows: HeldOutRows, rng: np.random.Generator) -> Array:
         # Rates are ranked, since knowing who was exposed for longer is no skill.
         labels, rates = labels / rows.exposure[some], (rows.predictions / rows.exposure)[some]
         pairs = [(labels, means.sum(axis=1) if rows.classes else rates)]
-    comparable = int(
-        (len(labels) - np.searchsorted(np.sort(labels), labels[events], "right")).sum()
-    )
+    comparable = int(np.sum(len(labels) - np.sort(labels).searchsorted(labels[events], "right")))
     if not comparable:
         return np.full(2, np.nan)
     if rows.events is None:

@@ -52,7 +52,7 @@ class Encoded:
     # (n, len(Encoder.coded)) int32: the place of each row's level, or -1 if unseen or missing
     codes: Array | None = None
     exposure: Array | None = None  # of new rows, if the model is of counts with an exposure
-    trials: Array | None = None  # of new rows, if they were asked for; NaN where a row has none
+    trials: Array | None = None  # of new rows, if the encoder names them; NaN where a row has none
     untouched: pd.DataFrame | None = None  # new rows as `Task.untouched`, if they were asked for
     kept: pd.DataFrame | None = None  # further columns of new rows that were asked for, as given
     times: Array | None = None  # if the model follows time; NaN where a row has none
@@ -83,6 +83,7 @@ class Encoder:
     tasks: tuple[str, ...] = ()
     time: str | None = None
     dated: bool = False
+    trials: str | None = None  # a column to read too, which only an interval needs; not stored
 
     @classmethod
     def fit(cls, tasks: TaskSet) -> Encoder:
@@ -183,30 +184,22 @@ class Encoder:
         return replace(chunks[-1], **parts)
 
     def chunks(
-        self,
-        data: Any,
-        options: ReadOptions,
-        *,
-        untouched: bool = False,
-        keep: Sequence[str] = (),
-        trials: str | None = None,
+        self, data: Any, options: ReadOptions, *, untouched: bool = False, keep: Sequence[str] = ()
     ) -> Iterator[Encoded]:
         """New rows in chunks of bounded size, each with the notices about all rows so far, and if
-        asked with their `untouched` rows, the column of their `trials`, or columns to `keep`."""
+        asked with their `untouched` rows, or with columns to `keep`."""
         data = self._named(data, options)
-        simple = not (
-            options or untouched or keep or trials or self.time or self._names_tasks(data)
-        )
-        if simple and (plain := self._plain_rows.encode(data)):
+        beyond = options or untouched or keep or self.trials or self.time
+        if not (beyond or self._names_tasks(data)) and (plain := self._plain_rows.encode(data)):
             yield Encoded(plain[0], None, codes=plain[1], exposure=plain[2])
             return
         rows = max(_CHUNK_CELLS // max(len(self.columns), 100), 1)
         noticed = self._notebook(data)
-        for part in self._open(data, options, keep, trials):
+        for part in self._open(data, options, keep):
             table, end = part.table, 0
             beside = {
                 "exposure": self.exposure and new_rows.read_size(table, self.exposure, "exposures"),
-                "trials": trials and new_rows.read_size(table, trials, "trials"),
+                "trials": self.trials and new_rows.read_size(table, self.trials, "trials"),
                 "times": self.time and new_rows.read_time(table, self.time, self.dated),
                 "tasks": self.task and new_rows.read_tasks(table, self.task, self.tasks),
                 "kept": new_rows.read_kept(table, keep) if keep else None,
@@ -325,11 +318,7 @@ class Encoder:
         return new_rows.NewRowNotices(origin, self._known, self.ranges)
 
     def _open(
-        self,
-        data: Any,
-        options: Mapping[str, Any],
-        keep: Sequence[str] = (),
-        trials: str | None = None,
+        self, data: Any, options: Mapping[str, Any], keep: Sequence[str] = ()
     ) -> Iterator[Part]:
         settle(options, ReadOptions.__annotations__)
         given = self.conventions.get("given", {})
@@ -339,7 +328,7 @@ class Encoder:
         if is_folder(data) and self.schema[0].form == "image":
             settings = replace(settings, rename={"image": wanted[0]})
         assumed = self.conventions.get("learned", {})
-        beside = [*as_names(self.task), *as_names(trials), *keep]
+        beside = [*as_names(self.task), *as_names(self.trials), *keep]
         for table in open_batches(data, settings, [*self.inputs, *beside]):
             table.assumed = assumed
             yield new_rows.match_columns(table, wanted)

@@ -30,10 +30,6 @@ _ROWS_LEFT_OUT = ("footer", "empty_rows")
 _TAIL_VALUES, _WIDEST_FENCE = 8, 100.0
 Ranges = Mapping[str, tuple[float, ...]]  # as an `Encoder` has them
 _UNBOUNDED = (-np.inf, np.inf)
-_USUAL_SIZES = {
-    "exposures": (1.0, "predictions are for an exposure of 1"),
-    "trials": (np.nan, "intervals are for the fitted rows' mean number of trials"),
-}
 
 
 class NewRowNotices:
@@ -171,11 +167,13 @@ def read_size(table: Table, name: str, purpose: str) -> Array:
     """Each row's value of the "exposures", or 1 where it has none; or of the "trials", or NaN."""
     own = table.find(name)
     values = read_amounts(table, own, purpose) if own else np.full(len(table.frame), np.nan)
-    usual, meaning = _USUAL_SIZES[purpose]
     if (lacking := np.isnan(values)).any():
         where = "is empty in some rows" if own else "is not in this table"
-        table.remarks.add("exposure_lacking", f"{where}, so those {meaning}.", name)
-    return np.where(lacking, usual, values)
+        what = "predictions are for an exposure of 1"
+        if purpose == "trials":
+            what = "intervals are for the fitted rows' mean number of trials"
+        table.remarks.add("exposure_lacking", f"{where}, so those {what}.", name)
+    return values if purpose == "trials" else np.where(lacking, 1.0, values)
 
 
 def read_time(table: Table, name: str, dated: bool) -> Array:

@@ -57,7 +57,7 @@ def split_inputs(
         raise InputError("Give the target's table first, and the other tables as the sources.")
     named = _named_sources(sources)
     name = None if task is not None or not named else "target"
-    tables = opener(_with_index(data, label, task), name, 0)
+    tables = opener(with_index(data, label, task), name, 0)
     if task is None and reading.is_folder(data) and {"task", "image"} <= tables[0].dtypes.keys():
         task = "task"
     if task is not None:
@@ -84,7 +84,7 @@ def _is_table(value: Any) -> bool:
     return hasattr(value, "columns") or (is_arrow(value) and hasattr(value, "schema"))
 
 
-def _with_index(data: Any, *wanted: str | None) -> Any:
+def with_index(data: Any, *wanted: str | None) -> Any:
     """Make a column of a frame's index if the user names it."""
     if not isinstance(data, pd.DataFrame):
         return data
