@@ -18,7 +18,9 @@ from scipy.special import expit
 import taskscope as ts
 from benchmarks.survey import ROLES, errors, timed
 
-SEEDS, FIRST, MORE = 8, 60, (15, 40, 120)
+SEEDS, FIRST, MORE, HORIZON = 6, 60, (15, 40, 120), 2.0
+KINDS = {name: {"kind": name} for name in ("regression", "classification", "count", "positive")}
+KINDS |= {"share": {"trials": "n"}, "survival": {"event": "n", "horizon": HORIZON}}
 
 
 def simulated(kind, curved, rows, seed):
@@ -29,17 +31,27 @@ def simulated(kind, curved, rows, seed):
     def draw(count, slopes, level, noise=1.0):
         X = rng.normal(size=(count, 6))
         score = level + X @ slopes + curved * (np.sin(2 * X[:, 0]) + 0.5 * X[:, 1] * X[:, 2])
+        frame = pd.DataFrame(X).add_prefix("x")
         if kind == "regression":
             mean, y = score, rng.normal(score, noise)
+        elif kind == "positive":
+            y = rng.gamma(2, (mean := np.exp(score / 2)) / 2)
+        elif kind == "share":
+            frame["n"] = rng.integers(1, 20, count)
+            y = rng.binomial(frame["n"], mean := expit(score))
+        elif kind == "survival":
+            hazard, ends = np.exp(score / 2) / 2, rng.uniform(0, 4 * HORIZON, count)
+            y = np.minimum(rng.exponential(1 / hazard), ends)
+            frame["n"], mean = y < ends, -np.expm1(-hazard * HORIZON) / hazard
         elif kind == "count":
             y = rng.poisson(mean := np.exp(score / 2 + 1))
         else:
             y = rng.random(count) < (mean := expit(score))
-        return pd.DataFrame(X).add_prefix("x").assign(y=y), mean
+        return frame.assign(y=y), mean
 
     own, *others = [(shared + 0.15 * rng.normal(size=6), 0.3 * rng.normal()) for _ in range(4)]
     sources = [draw(150, *one)[0] for one in others]
-    advice = ts.advise(draw(rows, *own)[0], sources, label="y", kind=kind, confidence=0.9)
+    advice = ts.advise(draw(rows, *own)[0], sources, label="y", confidence=0.9, **KINDS[kind])
     (new, mean), model = draw(500, *own), advice.model
     low, high = model.predict_interval(new, of="mean").T
     found = {"covered": np.mean((low <= mean) & (mean <= high))}
@@ -103,13 +115,15 @@ if __name__ == "__main__":
     if sys.argv[1] == "simulated":
         cases = [
             {"kind": kind, "curved": curved, "rows": rows, **simulated(kind, curved, rows, seed)}
-            for kind in ("regression", "classification", "count")
+            for kind in KINDS
             for curved in (False, True)
             for rows in (30, 200)
             for seed in range(SEEDS)
         ]
         found = pd.DataFrame(cases).set_index(["kind", "curved", "rows"]).astype(float)
-        print(found.groupby(level=[0, 1, 2]).mean().round(3).to_string(), found.mean(), sep="\n")
+        for levels in ([0, 1, 2], 0):
+            print(found.groupby(level=levels).mean().round(3).to_string())
+        print(found.mean())
     else:
         found = pd.DataFrame(real_cases(sys.argv[2], sys.argv[3:]))
         print(found.round(3).to_string())
