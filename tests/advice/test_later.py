@@ -217,6 +217,12 @@ def test_a_model_of_amounts_above_0_refuses_to_be_scored_on_a_0():
             call(rows)
 
 
+def test_the_calibration_of_rare_costs_has_no_bar_below_0():
+    rows = made("positive", 60, 9)
+    result = ts.evaluate(advice_for("positive").model, rows.assign(y=rows["y"] * (rows.index < 4)))
+    assert result.card.reliability["low"].min() == 0
+
+
 def test_an_input_named_baseline_is_explained():
     rows = made("numbers", 40, 0).rename(columns={"x0": "baseline"})
     model = ts.advise(rows, label="y").model

@@ -40,10 +40,6 @@ from taskscope.model.updating import repeats
 _ASSUMED_ROWS = 30  # behind a model that does not say
 _SHIFTED, _FALSE_SHIFTS = 0.25, 0.01  # in standard deviations; and the chance, over all columns
 _FAR_OFF = np.log(1.5)  # of a rate, a hazard or the odds
-_NO_PROMISE = (
-    "Nothing was promised for these rows, so their error is not judged. That takes 5 rows of the "
-    "model's own task, and a model with a held-out score: fit again, with at least 5 labels."
-)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -142,6 +138,7 @@ def evaluate(
             likelihood = choose_likelihood(new.tasks)
             means = likelihood.from_estimator(model._respond(rows, options)[0][task.positions])
         own: dict[str, Any] = {"groups": task.groups, "positive": model._about}
+        own["nonnegative"] = likelihood.link == "log" or model.kind == "share"
         scored = HeldOutRows.of_task(likelihood, task, model._classes, means, **own)
         card = scored_card(scored, metric_table(scored, confidence, seed), confidence)
         promise, within = _judged(before, new.owners[covered], scored, covered)
@@ -152,7 +149,9 @@ def evaluate(
         known = int(repeats(model._posterior, hashes, []).sum())
     low, high = card.calibration.loc["intercept", ["low", "high"]]
     texts = {
-        "no_promise": within is None and _NO_PROMISE,
+        "no_promise": within is None
+        and "A promise takes 5 rows of the model's own task, and a model with a held-out score. "
+        "Add such rows, or fit again with at least 5 labels.",
         "shifted_columns": shifted
         and f"The new rows differ from the fitted ones in {listing(shifted)}. Check that they mean "
         "the same.",

@@ -106,13 +106,11 @@ def updated(
         }
         for reason in [text for text, holds in reasons.items() if holds][:1]:
             due.setdefault(reason, []).extend(model._encoder.tasks[place : place + 1])
-    for reason, names in due.items():
-        message = (
-            f"A refit is due{f' for {listing(names)}' * model._serves_all}, since {reason}. The "
-            "model has learned the new rows, but a fit with the sources and all labels may do "
-            "better."
-        )
-        notices.append(Notice("refit_due", None, message))
+    if due:
+        whose = (f" for {listing(names)}" * model._serves_all for names in due.values())
+        why = "; and".join(f"{who}, since {reason}" for who, reason in zip(whose, due, strict=True))
+        then = "The model has learned the new rows, but a fit with all labels may do better."
+        notices.append(Notice("refit_due", None, f"A refit is due{why}. {then}"))
 
     if model._serves_all:
         named = {model._encoder.tasks[place]: one for place, one in functions.items()}
