@@ -126,6 +126,24 @@ def recovered(model, table):
         yield np.mean((y - predicted - fit.predict(clues))[~known] ** 2)
 
 
+def solved(model, table):
+    """The same for someone who has all other labels. Least squares leaves residuals that are
+    orthogonal to its features, and they trust those equations as far as serves them best."""
+    rows, parts = model._scaler.transform(model._encoder.encode_new(table)), [np.ones(len(table))]
+    for term in model._predictor.functions[0][1].terms:
+        linear = isinstance(term, Linear)
+        parts.append(
+            dense(rows.view(term.view))[:, term.weights[:, 0] != 0]
+            if linear
+            else term.predict(rows)
+        )
+    X, errors = np.column_stack(parts), table["y"].to_numpy() - model.predict(table)
+    hat = X @ np.linalg.pinv(X, 1e-8)
+    others = hat @ errors - hat.diagonal() * errors
+    doubts = np.logspace(-3, 2, 11)[:, None]
+    return np.mean((errors + others / (hat.diagonal() + doubts)) ** 2, axis=1)
+
+
 def attempt(file, table, seed, folder):
     """Two samples each give a file. Either sample is then tried on its own file, and on two models
     that predict it from other rows: the other file, and the other ordinary model. The labels' error
@@ -142,7 +160,9 @@ def attempt(file, table, seed, folder):
         for some in (models, models[::-1], full[::-1])
     )
     told = [membership(*each) for each in zip(models, samples, samples[::-1], strict=True)]
-    return {"membership": np.mean(told), "label error": own / crossed, "over ordinary": own / best}
+    last = np.sqrt(np.mean(list(map(solved, models, samples)), axis=0).min())
+    errors = {"label error": own / crossed, "over ordinary": own / best, "last": last / crossed}
+    return {"membership": np.mean(told), **errors}
 
 
 def reveal(seeds=6):

@@ -110,6 +110,18 @@ def test_the_labels_of_400_rows_are_rebuilt_nearly_as_badly_as_from_other_rows(t
     assert privacy.attempt("summary", "narrow, 400 rows", 0, tmp_path)["label error"] > 0.92
 
 
+@pytest.mark.parametrize("slope", [0, 1])
+def test_all_other_labels_and_a_summary_do_not_give_the_last(slope):
+    """Exact weights are equations: the residuals sum to 0, so two files differ by one label."""
+    x, noise = np.random.default_rng(0).normal(size=(2, 200))
+    rows, guesses = pd.DataFrame({"x": x, "y": slope * x + noise}), []
+    for label in np.linspace(-1.5, 1.5, 5):
+        model = ts.summarize(pd.concat([rows, pd.DataFrame({"x": [0], "y": label})]), label="y")
+        guesses.append((model._model.predict(rows) - rows["y"]).sum())
+
+    assert len(np.unique(np.round(guesses, 6))) <= 2
+
+
 def test_no_difference_of_features_singles_out_a_row():
     X = np.c_[np.arange(40) < 20, np.arange(40) < 21, np.sin(np.arange(40))] * 1.0
     values, found = X @ [[50], [-49], [0.1]], Dictionary([Candidates(X, list)], np.ones(40))
@@ -325,6 +337,19 @@ def test_a_new_sites_level_does_not_give_the_label_of_a_task_with_one_row(tmp_pa
     assert (shared.predict(new.assign(site="z")) == shared.predict(new)).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*new site")
+@pytest.mark.parametrize("ill", [3, 12])
+def test_a_new_sites_level_is_the_sources_only_if_they_have_enough_events(ill, tmp_path):
+    source = small(150, 1, classes=2)
+    source["y"] = np.where((source["x0"] * SLOPES[0]).rank() <= ill, "ill", "well")
+    rows = pd.concat({"a": small(60, 0, classes=2), "b": source}, names=["site"]).reset_index(0)
+    advice = ts.advise(rows, label="y", task="site", target="a")
+    shared, new = ts.load_model(advice.save(tmp_path, shareable=True)), small(300, 3)
+
+    assert advice.model(new.assign(site="z"))[:, 0].mean() < 0.15
+    assert (shared(new.assign(site="z")) == shared(new)).all() == (ill < 10)
+
+
 def test_a_column_that_sets_one_of_the_targets_rows_apart_has_no_importance(tmp_path):
     target, source = small(40, 0).assign(hiv=np.eye(40)[0]), small(60, 1).assign(hiv=[0, 1] * 30)
     advice = ts.advise(target, [source], label="y")
@@ -478,5 +503,7 @@ def test_the_page_says_which_files_have_not_passed_the_check(run_cli, planted, t
     (tmp_path / "weights.csv").write_text("sample_weight")
     signed = page(planted[1].save(tmp_path, shareable=True))
     assert "NOT PASSED" not in signed
+    assert "The smallest group behind any figure has 10 rows" in signed
+    assert "a quantile of times or errors: 10" in signed
     assert "DO NOT HAND ON 'weights.csv':" in signed
     assert hashlib.sha256((tmp_path / "report.html").read_bytes()).hexdigest() in signed

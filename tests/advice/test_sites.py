@@ -228,13 +228,29 @@ def test_a_shareable_survey_serves_its_large_sites_and_names_no_other(kind, tmp_
         assert word.decode() not in str(saved) + (tmp_path / "report.html").read_text()
     assert ours[loss] < 1.04 * full[loss]
     assert model._disclosure["weights"] <= len(rows) / 10
-    slopes = survey.validation.xs("slope", level="metric").loc[list("abc")]
+    shown = [one["name"] for one in saved["tasks"]]  # 12 people have too few of a class or event
+    assert shown == list("abc" if kind == "numbers" else "bc")
+    slopes = survey.validation.xs("slope", level="metric").loc[shown]
     pooled = combine_effects(
         *(slopes[["value", "error"]].to_numpy() ** [1, 2]).T, "iterated"
     ).mean_effect_re
     assert saved["validation_summary"]["slope"]["mean"] == pytest.approx(pooled, rel=1e-3)
     with pytest.raises(ts.InputError, match="needs two tasks with 200 people"):
         survey.save(tmp_path / "none", shareable=True, min_rows=200)
+
+
+@pytest.mark.filterwarnings("ignore:.*new site")
+@pytest.mark.parametrize("events", [[3], [1, 2], [6, 6]], ids=str)
+def test_what_the_shown_sites_leave_of_a_new_sites_level_rests_on_enough_events(events, tmp_path):
+    rows = sites("two", 70, 0, dict.fromkeys("abc", 0.0))[:-5]
+    for k, ill in enumerate(events):
+        labels = ["ill"] * ill + ["well"] * (80 - ill)
+        rows = pd.concat([rows, sites("two", 80, 9 + k, {f"few{k}": 0.0}).assign(y=labels)])
+    model = ts.load_model(ts.survey(rows, label="y", task="site").save(tmp_path, shareable=True))
+    listed = [one["name"] for one in json.loads((tmp_path / "survey.json").read_text())["tasks"]]
+
+    assert listed == list(model._encoder.tasks) == list("abc" if sum(events) >= 10 else "ab")
+    assert rows[~rows["site"].isin(listed)]["y"].value_counts().min() >= 10
 
 
 def test_the_command_writes_a_folder_that_predicts(run_cli, tmp_path):

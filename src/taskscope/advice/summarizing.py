@@ -75,8 +75,6 @@ def _withheld(whole: Model, model: Model, min_rows: int) -> list[Notice]:
         message = f"{done}: the labels {listing(labels)}, which fewer than {min_rows} rows have."
         notes.append(Notice("labels_withheld", None, message))
     if FittedSource("", model).is_constant:
-        message = (
-            "The summary holds only the labels' mean: no model of so few weights predicts them."
-        )
+        message = "The summary holds only the labels' mean: no model so small predicts them."
         notes.append(Notice("no_skill", None, message))
     return notes

@@ -15,7 +15,7 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from json import dumps
+from json import dumps, loads
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -83,12 +83,16 @@ def emit(
         write_atomically(out, _json_text(result) + "\n")
     elif out:
         write_report(result, out)
+    text = saved.read_text().rstrip() if saved else ""
     if json:
-        show(saved.read_text().rstrip() if saved else _json_text(result))
+        show(text or _json_text(result))
     else:
         show(summary or rendered(result, "text", warnings=False))
     warn(getattr(result, "warnings", ()))
     warn(notes, kind="note")
+    for kind in ("warning", "note") if saved else ():  # what the folder leaves out, and its cost
+        told = [Notice(**one) for one in loads(text)[f"{kind}s"]]
+        warn([one for one in told if one.code == "shareable"], kind=kind)
     if out is not None:
         tell(f"Wrote {out}")
 

@@ -37,6 +37,7 @@ class Cells:
     cohort: Cohort
     min_rows: int
     support: dict[str, int] = field(default_factory=dict)  # the smallest group, by sort of figure
+    step: float = 0.0  # the standard error of a score's mean, where the target has labels
 
     def allows(self, sort: str, people: Any) -> Mask:
         """Whether each of these groups is large enough. The smallest that is goes on record."""
@@ -63,6 +64,7 @@ class Cells:
                 sizes = pd.Series(cohort.people).groupby(values).nunique()
                 values = values.where(values.isin(sizes.index[self.allows("levels", sizes)]))
             gaps = values.isna().to_numpy()
+            varied = cohort.count(~gaps)
             if column.form not in ("text", "image") and not gaps.all():
                 codes = pd.factorize(values)[0]
                 usual = codes == np.bincount(codes[~gaps]).argmax()
@@ -70,11 +72,7 @@ class Cells:
                     values, gaps = values.fillna(values[usual].iloc[0]), gaps & False
                     usual = usual | (codes < 0)
                 varied = cohort.count(~usual & ~gaps) or cohort.count(~gaps)
-                if not self.allows("columns", varied).all():
-                    values = values.where(gaps & False)
-            elif not self.allows("columns", cohort.count(~gaps)).all():
-                values = values.where(gaps & False)
-            found[column.name] = values
+            found[column.name] = values.where(self.allows("columns", varied).repeat(len(values)))
         return pd.DataFrame(found)
 
     def encoder(self, old: Encoder, features: pd.DataFrame, *, keep_blank: bool) -> Encoder:
@@ -146,11 +144,10 @@ class Cells:
             center, scale, own.flagged, *skew, own.ngrams, own.limit, own.ties, own.levels, clock
         )
 
-    def classes(self, known: Mask) -> Array:
+    def classes(self, count: int, known: Mask | bool = False) -> Array:
         """The places of the classes that may be named. Those that are `known` always may."""
-        marks = self.cohort.joined("labels")[:, None] == np.arange(len(known))
-        people = self.cohort.counts(marks)
-        if len(common := np.flatnonzero(self.allows("classes", people) | known)) < 2:
+        people = self.cohort.counts(self.cohort.joined("labels")[:, None] == np.arange(count))
+        if len(common := np.flatnonzero(self.allows("classes", people) | known)) < 2 and count:
             self.require("classes", np.sort(people)[-2], "in its second commonest class")
         return common
 
@@ -162,10 +159,11 @@ class Cells:
                 "Save it without shareable=, and guard it as you guard the rows."
             )
         if isinstance(old, Normal):
-            return replace(old, origin=float(np.mean(scores)) + old.origin)
+            return replace(old, origin=float(on_grid(scores.mean() + old.origin, self.step)))
         if isinstance(old, Survival):
             new = self._survival(old, self.cohort.joined("labels"))
-            return replace(new, marginal=_on_intervals(old, new, old.marginal[None])[0])
+            marginal = _on_intervals(old, new, old.marginal[None])[0]
+            return replace(new, marginal=on_grid(marginal, self.step))
         if isinstance(old, Ordinal):
             return Ordinal(len(common))
         return for_classes(len(common)) if old.kind == "classification" else old
@@ -190,6 +188,7 @@ class Cells:
         rounded, since where all but one of them tie it would give that one."""
         order = np.argsort(np.abs(values - value))[: np.isfinite(values).sum()]
         near = values[order[~pd.Index(self.cohort.people[order]).duplicated()]][: self.min_rows]
+        self.allows("quantiles", len(near))
         return float(on_grid(near.mean(), coarse(np.ptp(near) / 4)) if np.ptp(near) else near[0])
 
 
@@ -227,4 +226,4 @@ def coarse(values: Array) -> Array:
 
 
 def on_grid(values: Array, step: Array | float) -> Array:
-    return np.asarray(np.round(values / step) * step)
+    return np.asarray(np.round(values / step) * step if np.all(step) else values)

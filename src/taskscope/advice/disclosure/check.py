@@ -13,17 +13,16 @@ from typing import Any
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from taskscope.advice.disclosure.cells import Cells, relabeled
+from taskscope.advice.disclosure.cells import Cells, coarse, on_grid, relabeled
 from taskscope.advice.disclosure.imitation import Dictionary, Imitator, Probes, as_feature
-from taskscope.advice.disclosure.labels import check_labels, exposed_tasks, sites
+from taskscope.advice.disclosure.labels import check_labels, exposed_tasks, passes, sites
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError
 from taskscope.core.seeds import Seed, generator
 from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.rows import Rows
 from taskscope.engine.terms import External, Predictor, ScoreFunction
-from taskscope.model.external import FittedSource
-from taskscope.model.intervals import LEVELS, ErrorQuantiles
+from taskscope.model.external import FittedSource, external_values
 from taskscope.model.model import AveragedModel, Model
 
 # With k weights on n rows, least squares brings a member's error to r = 1 - k / n of another row's.
@@ -31,9 +30,9 @@ from taskscope.model.model import AveragedModel, Model
 # Choosing the features about doubles k, so where r is not measured there are half as many.
 _PEOPLE_PER_WEIGHT, _MOST_WEIGHTS = 10, 600
 _TARGET_SHARE = 0.2  # the least weight of the target's rows among those that are imitated
-# Each 0.01 of r below the first must save 2% of the loss: a sharp limit of 0.9 left some models
+# Each 0.01 of r below the first must save 2.5% of the loss: a sharp limit of 0.9 left some models
 # with five times their loss. Only a single feature may pass the second, which is an AUC of 0.57.
-_FREE_RATIO, _LEAST_RATIO = 0.95, 0.8
+_FREE_RATIO, _LEAST_RATIO = 0.96, 0.8
 _ROWS_TESTED = 300  # folds are imitated until they hold so many
 # A weight must save this share of what a weight on pure noise would cost. Those that save less are
 # much shrunk, so they predict little, and tell as much as any other to whoever undoes that.
@@ -54,7 +53,7 @@ def release(
     cells.require("spreads", cohort.count(slice(None)), "in all")
     nested = [_passed(one, cells) for one in model._fitted if one]
     known = np.array([any(c in one._classes for one in nested) for c in model._classes], bool)
-    common = cells.classes(known) if model._classes else np.zeros(0, dtype=int)
+    common = cells.classes(len(known), known)
     classes = tuple(model._classes[k] for k in common)
 
     features, rng = cells.features(model._encoder.schema), generator(seed)
@@ -62,7 +61,16 @@ def release(
     probes = Probes.of(features, model._encoder.schema, rng)
     base, given = probes.base, probes.seen_by(models, cohort, features)
     function, *others = (one._predictor.functions[0][1] for one in models)
-    stated = cells.likelihood(likelihood, common, function.predict(given))
+    own, scores = len(cohort.labels), function.predict(given)
+    labeled = np.concatenate([np.full(len(t.features), len(t.labels) > 0) for t in cohort.tasks])
+    people = cohort.count(labeled | ~labeled.any())
+    # An exact weight is an equation for one label, given the others. So each is rounded to its
+    # standard error (the sandwich estimate), which for k of them costs k / 12n of the loss.
+    if own:
+        gradient, curvature, _ = likelihood.derivatives(cohort.labels, scores[:own])
+        squares = np.square(gradient).sum() * cohort.count(slice(own)) / people
+        cells.step = float(coarse(np.sqrt(squares) / curvature.sum()))
+    stated = cells.likelihood(likelihood, common, scores)
 
     encoder = cells.encoder(model._encoder, features, keep_blank=bool(nested))
     encoded = encoder.encode_as_new(probes.frame(features[[one.name for one in encoder.schema]]))
@@ -72,19 +80,18 @@ def release(
     encoder = encoder.with_ranges([scaler.center + 4 * (top_coded - scaler.center)])
     rows = scaler.transform(replace(encoded, times=cohort.joined("times")[base]))
     if nested:  # a model's values depend on the likelihood and the classes that they are read for
-        rows = replace(rows, external=probes.external(model._fitted, cohort, stated, classes))
+        untouched = probes.frame(cohort.untouched)
+        rows = replace(rows, external=external_values(model._fitted, untouched, stated, classes))
 
-    weights, own = 1 / np.bincount(cohort.people)[cohort.people], len(cohort.labels)
+    weights = 1 / np.bincount(cohort.people)[cohort.people]
     weights[:own] *= max(_TARGET_SHARE * weights[own:].sum() / (weights[:own].sum() or 1), 1)
-    labeled = np.concatenate([np.full(len(t.features), len(t.labels) > 0) for t in cohort.tasks])
-    people = cohort.count(labeled | ~labeled.any())
     imitator = Imitator(cells, rows, weights[base], cohort.people[base], rng)
     copier = _Copier(imitator, given, likelihood, stated, common)
 
     # The functions share the weights. They get half where nothing measures what the errors tell.
     theirs = len(np.setdiff1d(cohort.people[own:][labeled[own:]], cohort.people[:own]))
-    enough = theirs >= cells.min_rows and not exposed_tasks(cells)
-    new_task = model._predictor.new_task if enough and own else None
+    enough = theirs >= cells.min_rows and passes(cohort.tasks[1:], model, cells, scored=False)
+    new_task = model._predictor.new_task if own and enough and not exposed_tasks(cells) else None
     parts = 1 + bool(new_task) + bool(model._competing)
     most = _most(people // max(parts, 2 * bool(model._encoder.time or not others)))
     if borrowed and others and theirs >= cells.min_rows:
@@ -99,7 +106,7 @@ def release(
         alone = not (labeled[own:].any() or model._fitted)
         size, loss = limit(imitator, len(chosen), folds, likelihood, alone=alone)
         chosen = chosen[:size]
-    shared = found.function(chosen, values)
+    shared = found.function(chosen, values, cells.step)
     copier.weights += len(chosen) + 1
     first, tasks = copier.stated(shared, function), {}
     if model._serves_all:
@@ -111,9 +118,8 @@ def release(
     new_task = copier.copy(new_task, min(most, _most(theirs))) if new_task else None
     # The target's competing hazard, or a survey's for a new site, serves every task.
     competing = [copier.copy(one, most) for one in model._competing[:: -1 if tasks else 1][:1]]
-    predictor = Predictor(
-        stated, ((1.0, first),), (), tasks, new_task or first if encoder.task else None
-    )
+    unknown = new_task or first if encoder.task else None
+    predictor = Predictor(stated, ((1.0, first),), (), tasks, unknown)
     every = [*predictor.every_function, *competing]
     used = {t.place for f in every for t in f.terms if isinstance(t, External)}
     fitted = tuple(one if k in used else None for k, one in enumerate(model._fitted)) * bool(used)
@@ -167,7 +173,7 @@ class _Copier:
         found = self.imitator.dictionary(values := self.values(fitted), most)
         chosen = found.select(values, most, self.imitator.people)
         self.weights += len(chosen) + 1
-        return self.stated(found.function(chosen, values), fitted)
+        return self.stated(found.function(chosen, values, self.imitator.cells.step), fitted)
 
     def lead_with(self, borrowed: ScoreFunction, most: int) -> int:
         """Make its imitation one feature of all later ones, and give its number of weights. The
@@ -199,10 +205,9 @@ class _Copier:
         self.weights += size
         fitted = replace(fitted, intercepts=usual.intercepts + level)
         if old.has_dispersion:
-            means = old.mean(
-                usual.intercepts + np.array([values, own.predict(imitator.rows[some])])
-            )
-            lost = np.mean((means[0] - means[1]) ** 2 / old.variance(means[0])) / noise
+            both = np.array([values, own.predict(imitator.rows[some])])
+            full, copied = old.mean(usual.intercepts + both)
+            lost = np.mean((full - copied) ** 2 / old.variance(full)) / noise
             fitted = replace(fitted, dispersion=fitted.dispersion + lost)
         return self.stated(replace(own, intercepts=own.intercepts - level), fitted, some)
 
@@ -222,7 +227,8 @@ class _Copier:
             for _ in range(3):
                 level = level + (wanted - overall(level + values)).mean(0 if old.width == 1 else ())
         own = replace(own, intercepts=level, dispersion=float(f"{fitted.dispersion:.2g}"))
-        return relabeled(own, values, old, self.new, self.common)
+        own = relabeled(own, values, old, self.new, self.common)
+        return replace(own, intercepts=on_grid(own.intercepts, imitator.cells.step))
 
 
 def _passed(source: FittedSource, cells: Cells) -> Any:
@@ -237,21 +243,6 @@ def _passed(source: FittedSource, cells: Cells) -> Any:
     for sort, least in record["smallest"].items():
         cells.allows(sort, least)
     return source.model
-
-
-def coarse_errors(
-    errors: ErrorQuantiles, people: int, min_rows: int, loss: float
-) -> ErrorQuantiles:
-    """Quantiles with `min_rows` people on either side, and beyond them an exponential tail with the
-    mean of the largest errors. They are widened as far as imitating has raised the `loss`."""
-    last = 1 - min_rows / people
-    knots = np.r_[0, LEVELS[(1 - last <= LEVELS) & (last > LEVELS)], last]
-    heights = errors._at(knots)
-    beyond = last + (1 - last) * (np.arange(200) + 0.5) / 200
-    excess = errors._at(beyond).mean() - heights[-1]
-    tail = excess * np.log(np.maximum((1 - last) / (1 - LEVELS), 1))
-    quantiles = (np.interp(LEVELS, knots, heights) + tail) * np.sqrt(max(loss, 1))
-    return replace(errors, quantiles=quantiles, slopes=None)
 
 
 def limit(
@@ -295,8 +286,9 @@ def limit(
     if cohort.tasks[0].times is None:
         inside, outside = (squares[:-2, one].mean(axis=1) + 1e-300 for one in (~held_out, held_out))
         ratios = isotonic_regression(np.sqrt(inside / outside), increasing=False).x
-        ratios /= ratios[0]  # beside what the level alone tells
-        costs += 2 * np.maximum(_FREE_RATIO - ratios, 0)
+        # Beside what the level alone tells, and for all rows, since 1 - r falls as 1 / n.
+        ratios = (ratios / ratios[0]) ** (1 - sizes.mean() / len(cohort.labels))
+        costs += 2.5 * np.maximum(_FREE_RATIO - ratios, 0)
         costs[(ratios < _LEAST_RATIO) & (counts > 1)] = np.inf
     best = 0 if alone and losses[0] <= losses[costs.argmin()] else costs.argmin()
     return int(counts[best]), float(losses[best])

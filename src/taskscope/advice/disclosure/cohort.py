@@ -51,8 +51,8 @@ class Cohort:
         for k, fold in enumerate(folds):
             held_out[fold.test] = k
         sizes = {
-            name: len(one) if one.groups is None else int(_people([one.groups]).max(initial=-1)) + 1
-            for name, one in zip(problem.names, problem.tables, strict=False)
+            task.name: len(one) if one.groups is None else len(set(_people([one.groups])))
+            for task, one in zip(tasks.sources, problem.tables, strict=True)
         }
         summaries = zip(problem.names[len(sizes) :], problem.fitted, strict=True)
         sizes |= {name: one.rows for name, one in summaries if one.rows}
@@ -79,13 +79,13 @@ class Cohort:
 
     def counts(self, marks: Matrix) -> Array:
         """For each column of (rows, columns) marks, the people who have it."""
-        return np.asarray((self.members @ marks > 0).sum(axis=0))
-
-    @cached_property
-    def members(self) -> scipy.sparse.csr_array:
-        """(people, rows): 1 for a person's rows."""
         rows = np.arange(len(self.people))
-        return scipy.sparse.csr_array((np.ones(len(rows), np.float32), (self.people, rows)))
+        members = scipy.sparse.csr_array((np.ones(len(rows), np.float32), (self.people, rows)))
+        return np.asarray((members @ marks > 0).sum(axis=0))
+
+    @property
+    def untouched(self) -> pd.DataFrame:
+        return pd.concat([task.untouched for task in self.tasks])
 
     @cached_property
     def features(self) -> pd.DataFrame:

@@ -13,8 +13,8 @@ from taskscope.advice.card.result import ModelCard
 from taskscope.advice.decision.advice import Advice
 from taskscope.advice.decision.building import recommend
 from taskscope.advice.disclosure.cells import Cells, coarse, is_code
-from taskscope.advice.disclosure.check import coarse_errors, release
-from taskscope.advice.disclosure.labels import check_labels, check_tasks, passes_alone, sites
+from taskscope.advice.disclosure.check import release
+from taskscope.advice.disclosure.labels import check_labels, check_tasks, passes, sites
 from taskscope.advice.survey.result import Survey
 from taskscope.advice.survey.structure import with_structure
 from taskscope.core.blas import one_blas_thread
@@ -23,6 +23,7 @@ from taskscope.core.errors import InputError, Notice
 from taskscope.core.seeds import child
 from taskscope.core.verdicts import Interval
 from taskscope.data.remarks import counted
+from taskscope.model.intervals import LEVELS, ErrorQuantiles
 from taskscope.model.model import AveragedModel, Model
 from taskscope.model.posterior import Promise
 from taskscope.model.storage.model_file import CANNOT_STORE, can_store
@@ -41,6 +42,7 @@ _SOURCES = """
     pooled_gain pooled_low pooled_high added_gain added_low added_high
 """
 _CARD = "metrics calibration positive importance importance_metric"
+_ERRORS = "power floor nonnegative whole shares size steady"
 _FORECAST = "metric confidence margin target"
 _OPTIONS = """
     label task target kind exposure trials event event_value competing entry horizon row_weight
@@ -82,7 +84,7 @@ def declared(advice: Advice, min_rows: int) -> tuple[Advice, dict[str, Any]]:
     model, loss, classes = _model(advice, cells)
     same_classes = classes == len(advice.model._classes)
     target = cohort.tasks[0]
-    carded = same_classes and (not len(target.labels) or passes_alone(target, model, cells))
+    carded = same_classes and (not len(target.labels) or passes([target], model, cells))
     origin = _origin(advice.provenance, same_classes)
     small = [name for name, people in cohort.sizes.items() if people < min_rows]
     cost = f"On held-out rows, the model saved here has {loss} times the full one's squared error."
@@ -125,23 +127,23 @@ def declared_survey(survey: Survey, min_rows: int) -> Survey:
     if survey._cohort is None or len(survey._cohort.tasks) < 2:
         raise InputError("This survey has no rows to check. Run it again, and save that.")
     cells, full = Cells(survey._cohort, count("min_rows", min_rows, low=2)), survey.model
-    if len(names := survey.tasks.index.intersection(list(sites(full, cells)), sort=False)) < 2:
+    if len(names := survey.tasks.index.intersection(list(sites(full, cells)), sort=False)):
+        check_tasks(cells)
+    if len(names) < 2:
         raise InputError(
             f"A shareable survey needs two tasks with {min_rows} people for each class or event, "
-            f"among the {len(cells.cohort.people):,} rows that are checked. Lower min_rows=, or "
-            "summarize all rows as one table."
+            f"among the {len(cells.cohort.people):,} rows that are checked, and one more to hide "
+            "any others among. Leave those out, lower min_rows=, or summarize all as one table."
         )
-    check_tasks(cells)
     origin = full.provenance or {}
     with one_blas_thread():
         model = release(full, (), cells, child(origin["seed"], "release"))
-    people = cells.cohort.count(slice(None))
-    model._errors = full._errors and coarse_errors(full._errors, people, min_rows, 1.0)
+    model._errors = full._errors and _errors(full._errors, cells)
     model._promise = _promise(full, model)
     model.provenance = _origin(origin, model._classes == full._classes)
     told = _TOLD.format(min_rows, cells.cohort.unit)
     if fewer := len(survey.tasks) - len(names):
-        told += f" It leaves out {counted(fewer, 'task')}, which its model takes for new sites."
+        told += f" To hide small groups, it takes {counted(fewer, 'task')} for new sites."
     shown = _only(
         survey,
         _SURVEY,
@@ -153,6 +155,20 @@ def declared_survey(survey: Survey, min_rows: int) -> Survey:
         notes=(Notice("shareable", None, told),),
     )
     return with_structure(shown)
+
+
+def _errors(errors: ErrorQuantiles, cells: Cells, loss: float = 1.0) -> ErrorQuantiles:
+    """Quantiles with `min_rows` people on either side, and beyond them an exponential tail with the
+    mean of the largest errors. They are widened as far as imitating has raised the `loss`."""
+    cells.allows("quantiles", cells.min_rows)
+    last = 1 - cells.min_rows / cells.cohort.count(slice(len(cells.cohort.labels) or None))
+    knots = np.r_[0, LEVELS[(1 - last <= LEVELS) & (last > LEVELS)], last]
+    heights = errors._at(knots)
+    beyond = last + (1 - last) * (np.arange(200) + 0.5) / 200
+    excess = errors._at(beyond).mean() - heights[-1]
+    tail = excess * np.log(np.maximum((1 - last) / (1 - LEVELS), 1))
+    quantiles = (np.interp(LEVELS, knots, heights) + tail) * np.sqrt(max(loss, 1))
+    return _only(errors, _ERRORS, quantiles=quantiles)
 
 
 def _promise(full: AveragedModel, model: AveragedModel) -> Promise | None:
@@ -186,15 +202,13 @@ def _model(advice: Advice, cells: Cells) -> tuple[Model, float, int]:
     assert evidence is not None
     if not (isinstance(model, AveragedModel) and can_store(model)):  # it is not saved
         check_labels(cells, bool(model._classes))
-        known = np.zeros(len(model._classes), dtype=bool)
-        return model, np.nan, len(cells.classes(known)) if model._classes else 0
+        return model, np.nan, len(cells.classes(len(model._classes)))
     with one_blas_thread():
         seed = child(evidence.seed, "release")
         model = release(model, evidence.fold_models, cells, seed, evidence.borrowed)
     loss = (model._disclosure or {})["loss"]
     if errors := evidence.rows and replace(evidence.rows, table=None).errors():
-        people = cells.cohort.count(slice(len(cells.cohort.labels)))
-        model._errors = coarse_errors(errors, people, cells.min_rows, loss)
+        model._errors = _errors(errors, cells, loss)
     return model, loss if evidence.fold_models else np.nan, len(model._classes)
 
 
@@ -208,10 +222,8 @@ def _card(card: ModelCard, model: Model, own: Cells) -> ModelCard:
     if len(card.roc):
         levels = card.thresholds.index.to_numpy()[::-1]
         kept = levels[apart(card.roc, levels, rows)]
-        parts |= {
-            "roc": coarse_roc(card.roc, rows, kept),
-            "thresholds": card.thresholds.loc[kept[::-1]],
-        }
+        parts["roc"] = coarse_roc(card.roc, rows, kept)
+        parts["thresholds"] = card.thresholds.loc[kept[::-1]]
     return _only(card, _CARD, **parts)
 
 

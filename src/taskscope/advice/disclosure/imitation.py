@@ -19,7 +19,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -34,13 +33,12 @@ from taskscope.engine.booster import Booster
 from taskscope.engine.hyperparameters import default_kernel, learn_kernel
 from taskscope.engine.kernel import Columns, matern
 from taskscope.engine.laplace import Observed
-from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.likelihoods.normal import Normal
 from taskscope.engine.rows import Rows, dense, row_squares
 from taskscope.engine.sample import spaced
 from taskscope.engine.terms import External, Forest, ScoreFunction, Smooth, Term
 from taskscope.engine.trees import Trees
-from taskscope.model.external import FittedSource, external_values
+from taskscope.model.external import external_values
 from taskscope.model.model import AveragedModel
 
 _PROBES, _MOST_COPIES = 2000, 16
@@ -92,18 +90,8 @@ class Probes:
         if not (sources := [one._fitted for one in models if one._fitted]):
             return rows
         every = [next(filter(None, same), None) for same in zip(*sources, strict=True)]
-        found = self.external(every, cohort, first._predictor.likelihood, first._classes)
-        return replace(rows, external=found)
-
-    def external(
-        self,
-        sources: Sequence[FittedSource | None],
-        cohort: Cohort,
-        likelihood: Likelihood,
-        classes: Sequence[Any],
-    ) -> Array | None:
-        untouched = self.frame(pd.concat([task.untouched for task in cohort.tasks]))
-        return external_values(sources, untouched, likelihood, classes)
+        likelihood, probes = first._predictor.likelihood, self.frame(cohort.untouched)
+        return replace(rows, external=external_values(every, probes, likelihood, first._classes))
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,8 +160,9 @@ class Dictionary:
         found[chosen] = solve_triangular(*self._solved(chosen, values), lower=True, trans="T")
         return found
 
-    def function(self, chosen: list[int], values: Array) -> ScoreFunction:
-        theta = self.theta(chosen, values)
+    def function(self, chosen: list[int], values: Array, step: float = 0.0) -> ScoreFunction:
+        theta, spreads = self.theta(chosen, values), np.linalg.norm(self.rooted[:, chosen], axis=0)
+        theta[chosen] = on_grid(theta[chosen], step / coarse(spreads)[:, None])
         split = zip(self.parts, np.split(theta, np.cumsum(self.sizes)[:-1]), strict=True)
         terms = [term for part, own in split if own.any() for term in part.terms(own)]
         return ScoreFunction(self.weights @ values - self.center @ theta, tuple(terms))
@@ -207,10 +196,8 @@ class Imitator:
         axes = np.linalg.svd(left, full_matrices=False)[2][: min(max(left.shape[1] - 1, 1), 4)]
         for axis in axes:
             observed = Observed(Normal(), left @ axis[:, None], weights, np.zeros(1))
-            trees = booster.grow(
-                observed, weights > 0, np.zeros(0, int), _ROUNDS // len(axes)
-            ).trees
-            trees = replace(trees, threshold=on_grid(trees.threshold, _GRID))
+            grown = booster.grow(observed, weights > 0, np.zeros(0, int), _ROUNDS // len(axes))
+            trees = replace(grown.trees, threshold=on_grid(grown.trees.threshold, _GRID))
             parts.append(_rules(cells, rows, trees))
             uses.append(trees.column[trees.children[:, 0] != trees.children[:, 1]])
         if self._smooth is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -66,28 +67,34 @@ def check_tasks(cells: Cells) -> None:
         )
 
 
-def passes_alone(task: Task, model: Model, cells: Cells) -> bool:
-    """Whether figures on this one task of the cohort may be shown."""
-    own = Cells(replace(cells.cohort, tasks=(task,)), cells.min_rows)
+def passes(tasks: Sequence[Task], model: Model, cells: Cells, *, scored: bool = True) -> bool:
+    """Whether figures on these tasks of the cohort, taken together, may be shown. Unless they are
+    `scored`, that is only their level, of which a class that no file names is no part."""
+    empty, count = cells.cohort.tasks[0].take(slice(0)), len(model._classes)
+    own = Cells(replace(cells.cohort, tasks=(empty, *tasks)), cells.min_rows)
     try:
-        check_labels(own, bool(model._classes))
-        if model._classes:  # each class has a level of its own, and grades share one
-            common = own.classes(np.zeros(len(model._classes), dtype=bool))
-            if model.kind != "ordinal" and len(common) < len(np.unique(task.labels)):
-                return False
+        check_labels(own, bool(count))
+        common = own.classes(count)
+        judged = np.arange(count) if scored else cells.classes(count)
     except InputError:
         return False
-    for sort, least in own.support.items():
-        cells.allows(sort, least)
-    return True
+    # Each class has a level of its own, and grades share one.
+    rare = np.isin(own.cohort.joined("labels"), np.setdiff1d(judged, common))
+    if found := model.kind == "ordinal" or not rare.any():
+        for sort, least in own.support.items():
+            cells.allows(sort, least)
+    return found
 
 
 def sites(model: Model, cells: Cells) -> dict[str, Array]:
-    """The cohort's rows of each task of a survey whose labels would pass the check on their own."""
-    tasks = cells.cohort.tasks
-    ends = np.cumsum([len(task.features) for task in tasks])
-    return {
-        task.name: np.arange(end - len(task.features), end)
-        for task, end in zip(tasks[1:], ends[1:], strict=True)
-        if passes_alone(task, model, cells)
-    }
+    """The cohort's rows of each task of a survey that may be shown. A new site's level, less those
+    of the tasks shown, is that of the others together. So the smallest tasks join those until they
+    pass as one (complementary suppression)."""
+    tasks = cells.cohort.tasks[1:]
+    owners = np.repeat([task.name for task in tasks], [len(task.labels) for task in tasks])
+    shown = [task for task in tasks if passes([task], model, cells)]
+    while shown and (others := [task for task in tasks if task not in shown]):
+        if passes(others, model, cells, scored=False):
+            break
+        shown.remove(min(shown, key=lambda task: len(task.labels)))
+    return {task.name: np.flatnonzero(owners == task.name) for task in shown}

@@ -23,6 +23,7 @@ _GROUPS = {
     "levels": "a level",
     "words": "a word or part of one",
     "leaves": "a leaf",
+    "quantiles": "a quantile of times or errors",
 }
 _UNCHECKED = (
     "IT HAS NOT PASSED THE DISCLOSURE CHECK, and may reveal single rows. Write it again, as a "
