@@ -66,6 +66,7 @@ def test_a_summary_tells_neither_its_members_nor_their_labels(name, tmp_path):
 
     assert found["membership"].mean() <= 0.6
     assert found["label error"].mean() > 0.85
+    assert found["last"].mean() > 0.7
 
 
 def test_the_same_attempts_succeed_on_an_ordinary_wide_model_and_not_on_a_shareable_one(tmp_path):

@@ -218,7 +218,9 @@ def test_two_sites_on_the_command_line(tmp_path, capsys, monkeypatch):
             "--json",
         ]
     )
-    printed = json.loads(capsys.readouterr().out)
+    text, told = capsys.readouterr()
+    printed = json.loads(text)
+    assert "times the full one's squared error" in told
     assert printed["sources"][0]["name"] == "leeds"
     assert printed == json.loads((tmp_path / "out" / "advice.json").read_text())
     assert squared_error(ts.load_model("out"), table(2000, 20)) < 1.2

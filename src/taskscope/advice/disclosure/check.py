@@ -61,16 +61,18 @@ def release(
     probes = Probes.of(features, model._encoder.schema, rng)
     base, given = probes.base, probes.seen_by(models, cohort, features)
     function, *others = (one._predictor.functions[0][1] for one in models)
-    own, scores = len(cohort.labels), function.predict(given)
+    own = len(cohort.labels)
     labeled = np.concatenate([np.full(len(t.features), len(t.labels) > 0) for t in cohort.tasks])
     people = cohort.count(labeled | ~labeled.any())
     # An exact weight is an equation for one label, given the others. So each is rounded to its
     # standard error (the sandwich estimate), which for k of them costs k / 12n of the loss.
     if own:
-        gradient, curvature, _ = likelihood.derivatives(cohort.labels, scores[:own])
+        every = np.array([one.predict(given[:own]) for one in (*others, function)])
+        held_out = every[cohort.folds if others else -1, np.arange(own)]  # fitted errors are less
+        gradient, curvature, _ = likelihood.derivatives(cohort.labels, held_out)
         squares = np.square(gradient).sum() * cohort.count(slice(own)) / people
         cells.step = float(coarse(np.sqrt(squares) / curvature.sum()))
-    stated = cells.likelihood(likelihood, common, scores)
+    stated = cells.likelihood(likelihood, common, function.predict(given))
 
     encoder = cells.encoder(model._encoder, features, keep_blank=bool(nested))
     encoded = encoder.encode_as_new(probes.frame(features[[one.name for one in encoder.schema]]))
