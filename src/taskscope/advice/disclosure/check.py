@@ -67,8 +67,8 @@ def release(
     # An exact weight is an equation for one label, given the others. So each is rounded to its
     # standard error (the sandwich estimate), which for k of them costs k / 12n of the loss.
     if own:
-        every = np.array([one.predict(given[:own]) for one in (*others, function)])
-        held_out = every[cohort.folds if others else -1, np.arange(own)]  # fitted errors are less
+        scores = np.array([one.predict(given[:own]) for one in (*others, function)])
+        held_out = scores[cohort.folds if others else -1, np.arange(own)]  # fitted errors are less
         gradient, curvature, _ = likelihood.derivatives(cohort.labels, held_out)
         squares = np.square(gradient).sum() * cohort.count(slice(own)) / people
         cells.step = float(coarse(np.sqrt(squares) / curvature.sum()))
