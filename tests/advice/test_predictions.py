@@ -165,7 +165,7 @@ def test_intervals_cover_in_a_noisy_group_and_in_a_quiet_one():
 
     model, new = ts.advise(clinic(300), [clinic(600)], label="y").model, clinic(4000)
     inside = new["y"].between(*model.predict_interval(new, confidence=0.9).T)
-    assert inside.groupby(new["device"]).mean().between(0.85, 0.97).all()
+    assert inside.groupby(new["device"]).mean().between(0.87, 0.94).all()
 
 
 @pytest.mark.filterwarnings("ignore:.*far outside")

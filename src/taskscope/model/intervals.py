@@ -164,18 +164,21 @@ def _log_spread(table: Array, scores: Array, rows: float) -> tuple[Array | None,
     """Ridge regression of the log scores on the columns, averaged over penalties by their evidence:
     its slopes, and its leave-one-out values. None if no slope at all is likelier."""
     some = slice(None, None, table.size // 2_000_000 + 1)
-    X, z = table.clip(-3, 3), np.log(scores + 0.1 * scores.mean())  # a score near 0 says little
-    X, z, center = X - X.mean(axis=0), z - z.mean(), X.mean(axis=0)
+    X, values = table.clip(-3, 3), np.zeros(len(scores))
+    X, center = X - X.mean(axis=0), X.mean(axis=0)
     U, s, axes = np.linalg.svd(X[some], full_matrices=False)
     amplitudes = np.array([0, 0.03, 0.1, 0.3, 1, 3])[:, None] / max(X.shape[1], 1)
-    kept, pulls = amplitudes * s**2 / (1 + amplitudes * s**2), U.T @ z[some]
-    misfit = np.log(z[some] @ z[some] - kept @ pulls**2 + 1e-300)
-    logs = (np.log1p(-kept).sum(axis=1) - len(U) * misfit) / 2 * rows / len(z)
-    logs[0] += np.log(10)
-    if (chances := softmax(logs))[0] > 0.5:
-        return None, np.zeros(len(z))
-    slopes = axes.T @ (chances @ kept * pulls / np.maximum(s, 1e-100))
-    values, leverage = X @ slopes, np.zeros(len(z))
+    kept = amplitudes * s**2 / (1 + amplitudes * s**2)
+    for _ in range(2):  # a score near 0 says little, and how near depends on the row's own spread
+        z = np.log(scores + 0.1 * np.exp(values) * np.mean(scores / np.exp(values)))
+        pulls = U.T @ (z := z - z.mean())[some]
+        misfit = np.log(z[some] @ z[some] - kept @ pulls**2 + 1e-300)
+        logs = (np.log1p(-kept).sum(axis=1) - len(U) * misfit) / 2 * rows / len(z)
+        logs[0] += np.log(10)
+        if (chances := softmax(logs))[0] > 0.5:
+            return None, np.zeros(len(z))
+        values = X @ (slopes := axes.T @ (chances @ kept * pulls / np.maximum(s, 1e-100)))
+    leverage = np.zeros(len(z))
     leverage[some] = np.minimum(U**2 @ (chances @ kept), 0.9)
     held_out = (values - leverage * z) / (1 - leverage)
     return np.r_[slopes, -center @ slopes], held_out.clip(-_MOST_LOG, _MOST_LOG)
