@@ -96,3 +96,11 @@ def test_a_source_with_another_rule_does_not_take_on_the_gain_of_the_others():
     )
     assert stated["other"] == pytest.approx(1 - other / alone, abs=0.3)
     assert stated["other"] < stated[["a", "b"]].min() / 2
+
+
+def test_a_source_of_few_events_is_not_said_to_be_surely_useless():
+    """300 rows with some 25 events cannot show that a weak rule is absent."""
+    rng, slopes = np.random.default_rng(0), np.full(25, 0.1)
+    for _ in range(3):
+        target, source = (hospital(rng, rows, slopes, -2.6) for rows in (80, 300))
+        assert ts.advise(target, [source], label="y").gain.high > 0.01

@@ -37,7 +37,7 @@ class Relations:
     recoding: Array  # (tasks, width, width): a sign, or a permutation of the classes
     unit: Array  # of its labels, over the usual one
     noise: Array  # its dispersion, over the usual one
-    rows: Array
+    rows: Array  # where events are rare, the balanced rows that would tell as much
     evidence: Array  # the log Bayes factor that its cluster predicts its labels at all
 
     @property
@@ -133,8 +133,11 @@ def relate(
         misfit = np.maximum(misfit, 1e-9 * usual)
         typical = np.median((misfit / np.maximum(rows, 1))[cluster == evidence.argmax()])
         noise = (misfit / typical + 20) / (rows + 20)
+    told = rows + 1
+    if not likelihood.has_dispersion:
+        told = np.minimum(told, [4 * degrees * sites.precision[own].sum() for own in tasks])
     return Relations(
-        order[cluster], loading * unit, recoding, unit, noise * unit**2, rows + 1, evidence[cluster]
+        order[cluster], loading * unit, recoding, unit, noise * unit**2, told, evidence[cluster]
     )
 
 
