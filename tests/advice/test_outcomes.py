@@ -376,3 +376,26 @@ def test_rows_of_very_unequal_size_are_weighed_as_by_a_fit_that_knows_their_vari
     )
     errors = [np.log(one / truth).std() for one in (ours, known.predict(new.iloc[:, :3]))]
     assert errors[0] < errors[1] + 0.05
+
+
+def test_one_huge_cost_misleads_less_than_it_does_a_pooled_tweedie_model():
+    def costs(count, seed):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(count, 8))
+        means = 100 * np.exp(X[:, :3] @ [0.5, -0.4, 0.3])
+        y = means * (rng.random(count) < 0.75) / 0.75 * rng.lognormal(-0.72, 1.2, count)
+        return pd.DataFrame(X).add_prefix("x").assign(y=y), means
+
+    (new, truth), losses = costs(500, 99), []
+    others = {"a": costs(600, 10)[0], "b": costs(600, 11)[0]}
+    for seed in range(3):
+        target, means = costs(70, seed)
+        target.loc[means.argmin(), "y"] = 4000  # in the row that should cost least
+        ours = ts.advise(target, others, label="y", kind="positive").model.predict(new)
+        rows = pd.concat([target, *others.values()])
+        X = np.c_[columns(rows), np.arange(len(rows)) < 70]
+        fit = sm.GLM(rows["y"].to_numpy(), X, sm.families.Tweedie(var_power=1.5)).fit()
+        both = ours, fit.predict(np.c_[columns(new), np.ones(500)])
+        losses.append([metrics.mean_tweedie_deviance(truth, one, power=1.5) for one in both])
+    ours, pooled = np.mean(losses, axis=0)
+    assert ours < 0.75 * pooled

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from taskscope.engine.booster import Booster, _as_arrays
+from taskscope.engine.booster import Bag, Booster, _as_arrays
 from taskscope.engine.laplace import Observed
 from taskscope.engine.likelihoods.normal import Normal
 from taskscope.engine.trees import Trees
@@ -24,7 +24,7 @@ def boosted(seed, width=1, **settings):
         y, settings = np.digitize(y, [-0.5, 0.5]), settings | {"objective": "multiclass"}
     settings = {"verbose": -1, "num_threads": 1, "min_data_in_leaf": 3, **settings}
     model = lightgbm.train(settings | {"num_class": width}, lightgbm.Dataset(X, y), 12)
-    return model, _as_arrays(model.model_to_string(), width, 1.0)
+    return model, _as_arrays(model.model_to_string(), 1.0)
 
 
 @pytest.mark.parametrize("width", [1, 3])
@@ -45,12 +45,17 @@ def test_the_mean_of_boosters_predicts_their_mean():
     assert_allclose(Trees.mean(parts).predict(X)[:, 0], expected, atol=1e-12)
 
 
-def test_held_out_labels_do_not_shape_the_trees_whose_values_they_get():
+@pytest.mark.parametrize("rounds", [60, None])
+def test_held_out_labels_do_not_shape_the_trees_whose_values_they_get(rounds):
     (X, y), used = rows(0), np.arange(600) < 450
     tested, found = np.flatnonzero(~used), []
     for labels in (y, np.r_[y[used], y[tested[::-1]]]):
-        observed = Observed(Normal(0.0), labels[:, None], np.ones(600), np.zeros(1))
-        found.append(grown := Booster(X, 0, 5).grow(observed, used, tested, rounds=60))
-        assert_allclose(grown.values, grown.trees.predict(X[tested]), atol=1e-9)
-    assert_allclose(found[0].values, found[1].values, atol=1e-6)
-    assert np.mean((found[0].values[:, 0] - y[tested]) ** 2) < y[tested].var()  # they did learn
+        observed, other = (
+            Observed(Normal(0.0), one[:, None], np.ones(600), np.zeros(1)) for one in (labels, y)
+        )
+        bags = [Bag(observed, used, tested), Bag(other, used[::-1], np.arange(150))]
+        grown = Booster(X, 0, 5).grow(bags, rounds)
+        found.append(grown.values[:150])
+        assert_allclose(found[-1], grown.trees[0].predict(X[tested]), atol=1e-9)
+    assert_allclose(found[0], found[1], atol=1e-6)
+    assert np.mean((found[0][:, 0] - y[tested]) ** 2) < y[tested].var()  # they did learn

@@ -1,4 +1,8 @@
-"""Bagged trees on the sources' rows, which replace a share of their shared function."""
+"""Bagged trees on the sources' rows, which replace a share of their shared function.
+
+They start from half of that function: from all of it they would not correct its errors, and from
+none they would spend their splits on what is smooth.
+"""
 
 from __future__ import annotations
 
@@ -7,25 +11,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, Mask
 from taskscope.core.seeds import Seed, generator
-from taskscope.engine.booster import Booster, blend, can_boost
-from taskscope.engine.laplace import (
-    Observed,
-    product,
-)
+from taskscope.engine.booster import Bag, Booster, blend, can_boost
+from taskscope.engine.laplace import Observed, product
 from taskscope.engine.sources import Sources
 from taskscope.engine.terms import Forest, ScoreFunction
 from taskscope.engine.trees import Trees
 
 _BAGS, _ROWS_FOR_ONE_BAG = 4, 20_000
-# Of the later bags: their mean bears more fitting than the first, which set the rounds.
-_HASTE = 1.5
+START = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Reserve:
-    """Further rows for the trees, with each one's scores but for the shared function."""
+    """Further rows for the trees, with the scores from which those start."""
 
     X: Array
     observed: Observed
@@ -40,11 +40,11 @@ def with_trees(
     like: Sources | None = None,
     every_bag: bool = False,
 ) -> Sources:
-    """Boost the first cluster's function afresh, beside each task's own deviation.
+    """Boost the first cluster's function, beside each task's own deviation.
 
-    The trees' share is fitted on a quarter of the rows, which both they and the process hold out.
-    The other quarters then take turns. With `like`, share and rounds are taken from there.
-    With `every_bag` they do so however many the rows are, and give the values `unseen`.
+    Each quarter of the rows is held out in turn, by the trees and the process alike, and their
+    blend is fitted there. With `like`, that and the rounds are taken from it. Of very many rows
+    one quarter is enough, unless `every_bag` is to give the values `unseen`.
     """
     tasks, rng = found.tasks, generator(seed)
     sample, b = tasks.sample, tasks.relations.following[tasks.owners]
@@ -54,38 +54,56 @@ def with_trees(
         return found
     units = np.arange(len(b)) if sample.groups is None else sample.groups
     units = np.unique(units, return_inverse=True)[1]
-    bags = (rng.permutation(units.max() + 1) % _BAGS)[units]
-    test = np.flatnonzero(bags[rows] == 0)
-    if not like and not 0 < len(test) < len(rows):
+    quarters = (rng.permutation(units.max() + 1) % _BAGS)[units]
+    X = np.concatenate([sample.rows.for_trees[rows], *(part.X for part in reserve)])
+    b = np.concatenate([b[rows], *(part.loadings for part in reserve)])
+    owners = np.r_[quarters[rows], np.full(len(b) - len(rows), -1)]
+    turns = np.unique(quarters[rows])[: _BAGS if every_bag or len(b) < _ROWS_FOR_ONE_BAG else 1]
+    if not like and not np.ptp(quarters[rows]):
         return found
-    blind = found if like else found.given(bags != 0)
-    smooth = product(tasks.features, blind.shared[0])[rows]
+    smooth = product(tasks.features, found.shared[0])[rows]
     center = np.average(smooth, axis=0, weights=found.sites.precision[rows])
-    observed = tasks.observed.shifted(blind.posterior.values(blind.own))[rows]
-    parts = [Reserve(sample.rows.for_trees[rows], observed, b[rows]), *reserve]
-    b = np.concatenate([part.loadings for part in parts])
-    joined = (
-        np.concatenate([getattr(p.observed, k) for p in parts])
-        for k in ("labels", "weights", "offset")
-    )
-    observed = Observed(sample.likelihood, *joined).shifted(b[:, None] * center)
-    booster = Booster(np.concatenate([part.X for part in parts]), int(rng.integers(2**30)))
-    quarters, bags = bags, np.r_[bags[rows], np.full(len(b) - len(rows), -1)]
+
+    def bag(blind: Sources, held: Mask) -> Bag:
+        smooth = product(tasks.features, blind.shared[0])[rows]
+        own = tasks.observed.shifted(blind.posterior.values(blind.own))[rows]
+        own = own.shifted(START * b[: len(rows), None] * smooth)
+        own = Observed.stack([own, *(part.observed for part in reserve)])
+        tested = np.flatnonzero(held)
+        own = own.shifted((1 - START) * b[:, None] * center)
+        return Bag(own, ~held, tested, (1 - START) * (smooth[tested] - center))
+
+    booster = Booster(X, int(rng.integers(2**30)))
     if like:
-        grown, share = [booster.grow(observed, b != 0, test[:0], like.rounds, b)], like.share
+        grown = booster.grow([bag(found, b == 0)], like.rounds, b)
+        kept, factor = 1 - like.share, like.factor
     else:
-        grown = [booster.grow(observed, bags != 0, test, None, b)]
-        ends = [b[test, None] * one for one in (smooth[test] - center, grown[0].values)]
-        share = float(blend(observed[test], ends, [1.5, 0.5])[0, 1])
-        if share < 0.1 or not grown[0].rounds:  # not worth the time to grow and to evaluate
+        bags = [bag(found.given(quarters != k), owners == k) for k in turns]
+        grown = booster.grow(bags, None, b)
+        kept, factor = _factors(bags, b, grown.values)
+        if factor < 0.1 or not grown.rounds:  # not worth the time to evaluate
             return found
-        others = range(1, _BAGS if every_bag or len(b) < _ROWS_FOR_ONE_BAG else 1)
-        rounds = grown[0].rounds
-        grown += [booster.grow(observed, bags != k, test[:0], rounds, b, _HASTE) for k in others]
-    forest = Forest(np.eye(len(center)), Trees.mean([one.trees for one in grown]))
-    unseen = np.tile(center, (len(sample), 1)) if every_bag else None
-    for k, one in enumerate(grown):
-        if unseen is not None:
-            unseen[quarters == k] += one.trees.predict(sample.rows.for_trees[quarters == k])
-    trees = ScoreFunction(center, (forest,))
-    return replace(found, trees=trees, share=share, rounds=grown[0].rounds, unseen=unseen)
+    level, unseen = (1 - kept) * center, None
+    if every_bag and not like:
+        unseen = np.tile(level, (len(sample), 1))
+        for k, one in zip(turns, grown.trees, strict=True):
+            unseen[quarters == k] += factor * one.predict(sample.rows.for_trees[quarters == k])
+    trees = ScoreFunction(level, (Forest(factor * np.eye(len(center)), Trees.mean(grown.trees)),))
+    return replace(
+        found, trees=trees, share=1 - kept, factor=factor, rounds=grown.rounds, unseen=unseen
+    )
+
+
+def _factors(bags: Sequence[Bag], b: Array, trees: Array) -> tuple[float, float]:
+    """On the smooth function and on the trees, from their values on the rows that were tested."""
+    b = np.concatenate([b[bag.tested] for bag in bags])[:, None]
+    smooth = b * np.vstack([bag.rival for bag in bags]) / (1 - START)
+    boosted = START * smooth + b * trees
+    observed = Observed.stack([bag.observed[bag.tested] for bag in bags]).shifted(-START * smooth)
+    shares = blend(observed, [smooth, boosted], [1, 0.3])[0]  # a smooth rule needs no trees
+    shares[1] *= len(bags) ** 0.5  # one bag was tested, and their mean errs less
+    shares /= shares.sum()
+    # A mean of two timid scores is more timid still, so its scale is fitted too.
+    mean = shares[0] * smooth + shares[1] * boosted
+    shares *= blend(observed, [0.5 * mean, 1.5 * mean], [3, 3])[0] @ [0.5, 1.5]
+    return float(shares[0] + START * shares[1]), float(shares[1])

@@ -7,8 +7,8 @@ are held out stay in the data set with no gradient, and their scores stop the bo
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,8 @@ from taskscope.engine.trees import Trees
 
 _FEWEST_ROWS = 100  # below, trees never earned a share
 _MOST_OUTPUTS = 5  # each class takes a tree in every round, and with more the process was as good
-_MOST_ROUNDS, _PATIENCE = 250, 6  # beyond one and a half times the best round
-_RATE = 0.17
+_MOST_ROUNDS, _PATIENCE = 200, 6  # beyond 1.3 times the best round
+_RATE = 0.2
 _LEAF = 5  # the fewest rows
 
 
@@ -33,9 +33,20 @@ def can_boost(sample: Sample, rows: int) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
+class Bag:
+    """What one sum of trees is grown on, and the rows that judge it. It will be averaged with the
+    process, and so it is judged in its mean with that one's values, the `rival`."""
+
+    observed: Observed
+    used: Mask
+    tested: Array = field(default_factory=lambda: np.zeros(0, dtype=int))
+    rival: Array | float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
 class Grown:
-    trees: Trees
-    values: Array  # on the rows that were tested
+    trees: list[Trees]  # of each bag
+    values: Array  # on the rows that each one tested, in turn
     rounds: int
 
 
@@ -47,10 +58,11 @@ class Booster:
 
         self._settings: dict[str, Any] = {
             "objective": "none",
-            "num_leaves": 20 if len(X) < 20_000 else 32,
+            "learning_rate": _RATE,
+            "num_leaves": 32,
             "min_data_in_leaf": max(leaf, _LEAF),
-            "lambda_l2": 3,
-            "feature_fraction": min(0.6, 40 / X.shape[1]) if X.shape[1] > 3 else 1.0,
+            "lambda_l2": 2,
+            "feature_fraction": min(np.clip(0.6 * X.shape[1], 4, 40) / X.shape[1], 1.0),
             "feature_pre_filter": False,
             "force_col_wise": True,
             "deterministic": True,
@@ -61,33 +73,49 @@ class Booster:
         self._data = lightgbm.Dataset(X, np.zeros(len(X)), params=self._settings).construct()
 
     def grow(
-        self,
-        observed: Observed,
-        used: Mask,
-        tested: Array,
-        rounds: int | None = None,
-        loadings: Array | None = None,
-        haste: float = 1.0,
+        self, bags: Sequence[Bag], rounds: int | None = None, loadings: Array | None = None
     ) -> Grown:
-        """Trees g for the scores `offset + loadings * g`, from the `used` rows. They grow for so
-        many `rounds`, or until the `tested` rows gain no more. `haste` multiplies the steps."""
+        """Trees g for the scores `offset + loadings * g`, in each bag. They grow side by side for
+        so many `rounds`, or until the tested rows gain no more. Each of several bags is then cut
+        where the others did best, so that its own tested rows have no say."""
+        b = np.ones((len(bags[0].used), 1)) if loadings is None else loadings[:, None]
+        growing, count = [self._growing(bag, b) for bag in bags], len(bags)
+        judges = [bag.observed[bag.tested] for bag in bags]
+        voices = 1 - np.eye(count) * (count > 1)
+        heights, ends, values = np.full(count, -np.inf), np.zeros(count, int), [b[:0]] * count
+        for done in range((rounds or _MOST_ROUNDS) + 1):
+            now = [step() for _, step, _ in growing]
+            parts = zip(judges, bags, now, strict=True)
+            logs = [
+                judge.log_density(b[bag.tested] * (own + bag.rival) / 2)
+                for judge, bag, own in parts
+            ]
+            reached = np.full(count, done) if rounds else voices @ logs
+            waiting = done <= 1.3 * ends + _PATIENCE
+            for k in np.flatnonzero(waiting & (reached > heights)):
+                heights[k], ends[k], values[k] = reached[k], done, now[k]
+            if not waiting.any():
+                break
+        trees = [
+            _as_arrays(model.model_to_string(num_iteration=max(end, 1)), unit * (end > 0))
+            for (model, _, unit), end in zip(growing, ends.tolist(), strict=True)
+        ]
+        return Grown(trees, np.concatenate(values), round(ends.mean()))
+
+    def _growing(self, bag: Bag, b: Array) -> tuple[Any, Callable[[], Array], float]:
+        """LightGBM's model; a step, which gives the tested values before it; and their unit."""
         import lightgbm
 
-        likelihood, shape = observed.likelihood, (len(used), observed.likelihood.width)
-        b = np.ones((len(used), 1)) if loadings is None else loadings[:, None]
-        gradient, curvature = observed.derivatives(np.zeros(shape))
+        observed, used, likelihood = bag.observed, bag.used, bag.observed.likelihood
+        values = np.zeros((len(used), likelihood.width))
+        gradient, curvature = observed.derivatives(values)
         # LightGBM works in single precision and counts rows by their curvature, which is made 1.
         weights = (observed.weights * used)[:, None] * b
         weights /= np.mean((weights * b)[used, 0] * curvature[used])
-        unit = float(np.std(gradient / b) or 1) if likelihood.is_conjugate else 1.0
-        judge, done = observed[tested], 0
-        best: list[Any] = [-np.inf, 0, np.zeros((len(tested), shape[1]))]
+        unit = float(np.std((gradient / b)[used]) or 1) if likelihood.is_conjugate else 1.0
 
         def objective(scores: Array, _: Any) -> tuple[Array, Array]:
-            values = unit * scores.reshape(shape)
-            height = done if rounds else judge.log_density(b[tested] * values[tested])
-            if height > best[0]:
-                best[:] = height, done, values[tested]
+            values[:] = unit * scores.reshape(values.shape)
             slope, bend, coupling = likelihood.derivatives(
                 observed.labels, observed.offset + b * values
             )
@@ -97,15 +125,13 @@ class Booster:
                 slope, bend = slope.sum(axis=1, keepdims=True), bend.sum(axis=1, keepdims=True)
             return (-weights / unit * slope).squeeze(), (weights * b * bend).squeeze()
 
+        def step() -> Array:
+            model.update(fobj=objective)
+            return np.asarray(values[bag.tested])
+
         self._settings["seed"] += 1
-        own = {"num_class": shape[1], "learning_rate": _RATE * haste}
-        model = lightgbm.Booster(self._settings | own, self._data)
-        while done <= (rounds or min(1.5 * best[1] + _PATIENCE, _MOST_ROUNDS)):
-            if model.update(fobj=objective):  # no split is left
-                break
-            done += 1
-        text = model.model_to_string(num_iteration=max(best[1], 1))
-        return Grown(_as_arrays(text, shape[1], unit * (best[1] > 0)), best[2], best[1])
+        model = lightgbm.Booster(self._settings | {"num_class": likelihood.width}, self._data)
+        return model, step, unit
 
 
 def blend(
@@ -122,17 +148,22 @@ def blend(
     scores = observed.offset + np.tensordot(shares, np.array(members)[:, some], 1)
     likelihood, weights = observed.likelihood, counted * observed.weights
     if likelihood.kind == "classification":  # one row that is sure and wrong must not decide
-        logs = -likelihood.deviance(observed.labels, likelihood.mean(scores)) @ weights.T
+        losses = likelihood.deviance(observed.labels, likelihood.mean(scores))
     else:
-        logs = likelihood.log_density(observed.labels, scores) @ weights.T
-    if likelihood.has_dispersion or likelihood.kind == "classification":  # of unknown scale
+        losses = -likelihood.log_density(observed.labels, scores)
+    logs = -losses @ weights.T
+    if likelihood.has_dispersion and not likelihood.is_conjugate:
+        # Nor must one huge cost, so the scale is that of the rows on which the members differ.
+        spreads, means = losses.var(axis=0), losses.mean(axis=0) + 1e-300
+        logs *= (weights @ (spreads / means)) / (2 * weights**2 @ spreads + 1e-300)
+    elif likelihood.has_dispersion or likelihood.kind == "classification":  # of unknown scale
         logs = -counted.sum(axis=1) / 2 * np.log(np.abs(logs) + 1e-300)
     chances = np.exp(logs - logs.max(axis=0))
     return np.asarray((chances / chances.sum(axis=0)).T @ shares)
 
 
-def _as_arrays(text: str, width: int, unit: float) -> Trees:
-    """From LightGBM's model file. Tree k adds to the output k modulo `width`.
+def _as_arrays(text: str, unit: float) -> Trees:
+    """From LightGBM's model file. Tree k adds to the output k modulo their number.
 
     Each tree lists its splits and its leaves apart, and names the leaf j as the child ~j.
     """
@@ -140,7 +171,7 @@ def _as_arrays(text: str, width: int, unit: float) -> Trees:
     def numbers(key: str, dtype: type = int) -> Array:
         return np.array(" ".join(re.findall(f"\n{key}=(.*)", text)).split(), dtype)
 
-    leaves = numbers("num_leaves")
+    leaves, width = numbers("num_leaves"), numbers("num_class").item()
     owner, leaf_owner = (np.repeat(np.arange(len(leaves)), n) for n in (leaves - 1, leaves))
     splits, first = np.cumsum(leaves - 1) - leaves + 1, len(owner) + np.cumsum(leaves) - leaves
     given = np.c_[numbers("left_child"), numbers("right_child")]

@@ -16,7 +16,7 @@ from taskscope.core.arrays import Array
 from taskscope.core.parallel import run_jobs
 from taskscope.core.seeds import Seed, child, generator
 from taskscope.engine.basis import RANK, Basis, kernel_columns
-from taskscope.engine.booster import Booster, blend, can_boost
+from taskscope.engine.booster import Bag, Booster, blend, can_boost
 from taskscope.engine.folds import Fold
 from taskscope.engine.hyperparameters import default_kernel, learn_kernel
 from taskscope.engine.laplace import Observed, Sites, fit_intercepts, laplace, with_shapes
@@ -70,21 +70,34 @@ def condition(
     """Laplace's method, with the chances of the `choices` renewed in every round. The rows are
     `wide` if each has a linear feature of its own."""
     (covariances, stories), likelihood = choices, sample.likelihood
-    rows, settled = float(sample.weights.sum()), False
+    rows, several = float(sample.weights.sum()), len(sample) > _ROWS_FOR_TAILS
 
     def factorize(sites: Sites) -> Average:
         given = Conditioner(
             design.features, sites.precision, covariances, rows, sample.groups, group
         )
-        return Average(given, design.functions[None], stories, sites.values, settled=settled)
+        return Average(given, design.functions[None], stories, sites.values)
 
     own = fit_intercepts(observed)[0]
-    start = observed.shifted(own).start() + (own if likelihood.width > 1 else own.mean())
+    level = own if likelihood.width > 1 else own.mean()
+    start = observed.shifted(own).start() + level
+    if several and stories.noise and not likelihood.is_conjugate:
+        # At the mode, a covariance that follows one huge label has made it look ordinary. So the
+        # chances come from the sites with short tails, which also serve to learn a kernel.
+        values = level + 0 * start
+        for _ in range(2):  # the second time around the rule, which those sites would distort
+            sites = observed.shifted(values).first_sites()[0]
+            # A few labels say little of their dispersion, so that must not choose the story.
+            shares = sites.precision / sites.precision.sum()
+            variance = shares @ sites.values[:, 0] ** 2 + 1e-12
+            sites = Sites(sites.values + values, rows * shares * stories.noise / variance)
+            values = (first := factorize(sites)).smooth(sites.values).clip(level - 10, level + 10)
+        stories = first.settled()
     average, sites = laplace(observed, start, factorize, 3)
-    if likelihood.is_conjugate and len(sample) > _ROWS_FOR_TAILS:
+    if several and likelihood.is_conjugate:
         average = _with_long_tails(average, sites, factorize)
-    if wide and not (likelihood.has_dispersion or group) and len(sample) > _ROWS_FOR_TAILS:
-        stories, settled = _by_leaving_out(average, sites, observed), True
+    if several and wide and not (likelihood.has_dispersion or group):
+        stories = _by_leaving_out(average, sites, observed)
         average, sites = laplace(observed, average.smooth(sites.values), factorize, 3)
     if likelihood.intercepts > likelihood.width and len(sample):
         observed, values = with_shapes(observed, average, sites, shape_spread)
@@ -109,7 +122,7 @@ def _by_leaving_out(average: Average, sites: Sites, observed: Observed) -> Stori
         left = z - (z - one.smooth(z)) / (1 - one.leverages())[:, None]
         logs[c] = np.log(one.chances[0, 0] + 1e-300) + np.logaddexp.reduce(prior[c])
         logs[c] += observed.log_density(left)
-    return replace(stories, log_prior=logs)
+    return replace(stories, log_prior=logs, settled=True)
 
 
 def _with_long_tails(
@@ -130,10 +143,7 @@ def _with_long_tails(
         average = factorize(Sites(z, precision))
     if average is plain:
         return plain
-    logs = np.full(plain.stories.log_prior.shape, -np.inf)
-    logs[average.live] = np.log(average.chances[:, 0] + 1e-300)
-    stories = replace(plain.stories, log_prior=logs)
-    return Average(plain.given, plain.functions, stories, z, settled=True)
+    return Average(plain.given, plain.functions, average.settled(), z)
 
 
 @dataclass(frozen=True, eq=False)
@@ -315,7 +325,8 @@ def fit_target(
         )
         levels = [fit.alone.offset for fit in fits]
         starts = [observed.shifted(one) for one in levels]
-        values = _boost(booster, starts, folds, target.times is None, trees[0])
+        rival = (alone - np.array(levels)[owners])[:, : target.likelihood.width]
+        values = _boost(booster, starts, rival, folds, target.times is None, trees[0])
         trees[0][:] = [
             replace(one, intercepts=level) for one, level in zip(trees[0], levels, strict=True)
         ]
@@ -324,7 +335,7 @@ def fit_target(
         return fitted(alone, alone, (first, first), trees)
     if booster and len(tested) == len(target):  # more trees, on what the advised process leaves
         left = observed.shifted(advised[np.argsort(tested)])
-        members = [advised + _boost(booster, [left] * len(fits), folds, True, trees[1])]
+        members = [advised + _boost(booster, [left] * len(fits), 0 * rival, folds, True, trees[1])]
     second, advised = blended([advised, alone, *members], [3.0, 0.2, 1.0])
     return fitted(alone, advised, (first, second), trees)
 
@@ -332,21 +343,20 @@ def fit_target(
 def _boost(
     booster: Booster,
     observed: Sequence[Observed],
+    rival: Array,
     folds: Sequence[Fold],
     bagged: bool,
     functions: list[ScoreFunction],
 ) -> Array:
     """The held-out values of trees on each fold, whose `functions` are appended. The last is the
-    folds' mean if they are `bagged`, and else is grown on all rows. The first sets the rounds."""
+    folds' mean if they are `bagged`, and else is grown on all rows."""
     rows, width = np.arange(len(observed[0].labels)), observed[0].likelihood.width
-    grown, rounds = [], None
-    for fold, own in zip(folds, observed, strict=False):
-        grown.append(booster.grow(own, np.isin(rows, fold.train), fold.test, rounds))
-        rounds = rounds or max(grown[0].rounds, 20)
-    trees = [one.trees for one in grown]
+    rivals = np.split(rival, np.cumsum([len(fold.test) for fold in folds]))
+    parts = zip(folds, observed, rivals, strict=False)
+    grown = booster.grow([Bag(own, np.isin(rows, f.train), f.test, r) for f, own, r in parts])
     if bagged and len(rows) < 20_000:
-        trees.append(Trees.mean(trees))
+        trees = [*grown.trees, Trees.mean(grown.trees)]
     else:
-        trees.append(booster.grow(observed[-1], rows >= 0, rows[:0], rounds).trees)
+        trees = grown.trees + booster.grow([Bag(observed[-1], rows >= 0)], grown.rounds or 1).trees
     functions += [ScoreFunction(np.zeros(width), (Forest(np.eye(width), one),)) for one in trees]
-    return np.concatenate([one.values for one in grown])
+    return grown.values

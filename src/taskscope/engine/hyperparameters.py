@@ -47,6 +47,7 @@ def learn_kernel(
     groups: Array | None = None,
     indexed: bool = False,
     row_effects: bool = False,
+    long_tails: bool = False,
 ) -> Kernel:
     """The kernel of (rows, outputs) `values`. Several outputs are taken to sum to 0.
 
@@ -114,7 +115,11 @@ def learn_kernel(
         if step == steps * 2 // 3 and n > 60 and unpack()[0][_NOISE] < strong:
             steps = more
         if step == 1 or n > block:
-            parts = _draw_block(members, groups, block, rng) if n > block else members
+            parts = (
+                _draw_block(members, groups, block, rng, by_size=long_tails)
+                if n > block
+                else members
+            )
             rows, t = np.concatenate(parts), tasks[[part[0] for part in parts]]
             related = np.outer(loadings[t], loadings[t]) * (clusters[t][:, None] == clusters[t])
             given = columns[rows], Z[rows], precision[rows], np.array(list(map(len, parts)))
@@ -182,18 +187,29 @@ def _index(X: Array, z: Array, penalty: float) -> tuple[Array, Array]:
 
 
 def _draw_block(
-    members: list[Array], groups: Array | None, block: int, rng: np.random.Generator
+    members: list[Array],
+    groups: Array | None,
+    block: int,
+    rng: np.random.Generator,
+    *,
+    by_size: bool,
 ) -> list[Array]:
-    """Several rows each of several tasks, since both tell how tasks differ. Groups stay whole."""
-    sizes = np.array([len(rows) for rows in members])
-    each, parts, left = max(block // 4, block // len(members)), [], block
-    for t in np.argsort(rng.exponential(size=len(sizes)) / sizes):
+    """Several rows each of several tasks, since both tell how tasks differ. Groups stay whole.
+
+    Tasks give equally many, since a small one is as good an example of a task as a large one. But
+    the few rows of a small one then come again and again, and a few huge labels would pass for a
+    rule of its own. So where labels have long tails, tasks give rows `by_size`.
+    """
+    sizes, parts, left = np.array([len(rows) for rows in members]), [], block
+    claims = sizes if by_size else np.ones(len(sizes))
+    each = np.ceil(block * claims / np.sort(claims)[-4:].sum()).astype(int)
+    for t in np.argsort(rng.exponential(size=len(sizes)) * claims / sizes):
         rows = members[t]
         if groups is None:
-            parts.append(rng.choice(rows, min(each, len(rows), left), replace=False))
+            parts.append(rng.choice(rows, min(each[t], len(rows), left), replace=False))
         else:
             order = np.sin(groups[rows] * rng.uniform(1e3, 1e4))
-            parts.append(rows[np.argsort(order)[: min(each, left)]])
+            parts.append(rows[np.argsort(order)[: min(each[t], left)]])
         if not (left := left - len(parts[-1])):
             break
     return parts

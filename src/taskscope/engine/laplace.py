@@ -12,7 +12,7 @@ gradient is -a, and both are linear in z.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
@@ -54,6 +54,13 @@ class Observed:
         start = sample.likelihood.baseline(sample.labels) if offset is None else offset
         found = Observed(sample.likelihood, sample.labels, sample.weights, start)
         return found if offset is not None else found.shifted(fit_intercepts(found)[0])
+
+    @staticmethod
+    def stack(parts: Sequence[Observed]) -> Observed:
+        """One below the other. Each row has its own offset."""
+        names = "labels", "weights", "offset"
+        joined = (np.concatenate([getattr(part, name) for part in parts]) for name in names)
+        return Observed(parts[0].likelihood, *joined)
 
     def __getitem__(self, index: Array) -> Observed:
         offset = self.offset[index] if self.offset.ndim == 2 else self.offset

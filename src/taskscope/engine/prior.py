@@ -168,7 +168,7 @@ class Prior:
             values = [product(features, own) for own in self.weights]
             leads, deviations = values[: len(self.leads)], values[len(self.leads) :]
             if self.main.trees:
-                leads[0] += self.main.share * (self.main.trees.predict(rows) - leads[0])
+                leads[0] += self.main.trees.predict(rows) - self.main.share * leads[0]
             features = features @ self.rotation.astype(features.dtype)
         if self.known:
             assert rows.external is not None

@@ -142,6 +142,7 @@ class Sources:
     # The trees' function replaces `share` of the first cluster's.
     trees: ScoreFunction | None = None
     share: float = 0.0
+    factor: float = 0.0  # which the trees' leaves already have
     rounds: int = 0
     unseen: Array | None = None  # if asked for: at each row, the trees of the bag that held it out
 
@@ -182,7 +183,7 @@ class Sources:
         """With these weights, of which `factor` times the first cluster's gives way to trees."""
         layout, share = self.tasks.sample.rows.layout, factor * self.share
         smooth = self.tasks.basis.function(theta - share * self.shared[0], layout)
-        return ScoreFunction.total([(1.0, smooth), *([(share, self.trees)] if self.trees else [])])
+        return ScoreFunction.total([(1.0, smooth), *([(factor, self.trees)] if self.trees else [])])
 
     def task_functions(self) -> list[ScoreFunction]:
         """Each task's own scores."""
@@ -284,6 +285,7 @@ def fit_sources(
         clusters=relations.cluster,
         groups=None if sample.groups is None else sample.groups[used],
         indexed=indexed,
+        long_tails=ratio > 2,
     )
     kernel, pulls = kernel.dispersed(ratio, sites.precision.mean()), None
     if columns.linear.shape[1] > RANK:

@@ -247,8 +247,8 @@ def pools(fitted: Fitted, count: int, some: Array, seed: Seed) -> tuple[list[Poo
             reduced, trees = product(X, axes), 0 * product(X, mean)
             if main.trees:  # what the trees add holds as far as the rows follow them
                 following = main.tasks.relations.following[main.tasks.owners].clip(-1, 1).mean()
-                added = main.trees.predict(target.rows) - product(X, main.shared[0])
-                trees = following * main.share * added
+                added = main.trees.predict(target.rows) - main.share * product(X, main.shared[0])
+                trees = following * added
         # A model alone has an offset of its own, and the sources' functions lie beside theirs.
         apart = fit.advised.offset - fit.prior.offset
         apart = apart if fit.prior.width > 1 else apart.mean()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.engine.bagging import Reserve
+from taskscope.engine.bagging import START, Reserve
 from taskscope.engine.basis import Basis, kernel_columns
 from taskscope.engine.laplace import (
     Observed,
@@ -42,7 +42,8 @@ class Summing:
         sample = replace(sample, weights=sample.weights / self.noise)
         observed = Observed.of(sample, self.intercepts)
         sites = observed.sites(product(X, self.theta))
-        kept = observed[reserved].shifted(product(X[reserved], self.own))
+        start = self.own + START * (self.theta - self.own)
+        kept = observed[reserved].shifted(product(X[reserved], start))
         cross = product(X.T, sites.precision[:, None] * sites.values)
         X *= np.sqrt(sites.precision).astype(X.dtype)[:, None]
         loadings = np.full(len(reserved), self.loading)

@@ -18,7 +18,7 @@ then the sites, k the outputs, and r the block's observations.
 from __future__ import annotations
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,7 @@ class Stories:
     tails: Array  # nu, which also serves the level
     log_prior: Array
     noise: float | None  # s_0; None where the dispersion is known to be 1
+    settled: bool = False  # the chances are those of `log_prior`, whatever the sites
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,18 +107,11 @@ class Conditioner:
 class Average:
     """The chances of all pairs given the sites' `values`, and the mean under those chances.
 
-    `functions` is (batch, functions, rows, width). If the chances are `settled`, they are those of
-    the prior.
+    `functions` is (batch, functions, rows, width).
     """
 
     def __init__(
-        self,
-        given: Conditioner,
-        functions: Array,
-        stories: Stories,
-        values: Array,
-        *,
-        settled: bool = False,
+        self, given: Conditioner, functions: Array, stories: Stories, values: Array
     ) -> None:
         self.given, self.functions, self.stories, self._values = given, functions, stories, values
         (batch, count, n, width), block = functions.shape, given.block
@@ -174,7 +168,7 @@ class Average:
             fit = freedom * np.log(freedom * noise / usual) - nu * np.log(nu)
             fit += 2 * (gammaln(nu / 2) - gammaln(freedom / 2))
         logs = stories.log_prior[live, None] - (fit + volume + np.linalg.slogdet(matrix)[1]) / 2
-        logs = stories.log_prior[live, None] if settled else logs
+        logs = stories.log_prior[live, None] if stories.settled else logs
         chances = np.exp(logs - logs.max(axis=(0, 2), keepdims=True))
         kept = chances.max(axis=(1, 2)) > _NEGLIGIBLE
         chances = chances[kept] / chances[kept].sum(axis=(0, 2), keepdims=True)
@@ -188,6 +182,12 @@ class Average:
         self._tau, self.covariance = tau[kept], covariance[kept]
         self._prior_pulls = (A[kept][..., :-1, :-1] @ stories.mean[..., None])[..., 0]
         self._outside = None if inside is V else (V, inside)
+
+    def settled(self) -> Stories:
+        """With the chances that were found for the first set of functions."""
+        logs = np.full(self.stories.log_prior.shape, -np.inf)
+        logs[self.live] = np.log(self.chances[:, 0] + 1e-300)
+        return replace(self.stories, log_prior=logs, settled=True)
 
     def solve(self, values: Array | None = None) -> Solution:
         """With the same chances, for other `values` of the sites. It is linear in them."""

@@ -29,7 +29,7 @@ from taskscope.advice.disclosure.cohort import Cohort
 from taskscope.core.arrays import Array, Mask
 from taskscope.data.tasks import Column
 from taskscope.engine.basis import Basis, kernel_columns
-from taskscope.engine.booster import Booster
+from taskscope.engine.booster import Bag, Booster
 from taskscope.engine.hyperparameters import default_kernel, learn_kernel
 from taskscope.engine.kernel import Columns, matern
 from taskscope.engine.laplace import Observed
@@ -196,8 +196,8 @@ class Imitator:
         axes = np.linalg.svd(left, full_matrices=False)[2][: min(max(left.shape[1] - 1, 1), 4)]
         for axis in axes:
             observed = Observed(Normal(), left @ axis[:, None], weights, np.zeros(1))
-            grown = booster.grow(observed, weights > 0, np.zeros(0, int), _ROUNDS // len(axes))
-            trees = replace(grown.trees, threshold=on_grid(grown.trees.threshold, _GRID))
+            [trees] = booster.grow([Bag(observed, weights > 0)], _ROUNDS // len(axes)).trees
+            trees = replace(trees, threshold=on_grid(trees.threshold, _GRID))
             parts.append(_rules(cells, rows, trees))
             uses.append(trees.column[trees.children[:, 0] != trees.children[:, 1]])
         if self._smooth is None:

@@ -225,7 +225,7 @@ class Together:
                     unseen[own] = blind.main.trees.predict(sample.rows[own])
         as_new = prior.offset + np.tensordot(prior.shares, design.functions[: len(prior.shares)], 1)
         if unseen is not None and prior.main:  # each row gets the trees that did not see it
-            design.functions[0] += main.share * (unseen - design.functions[0])
+            design.functions[0] += unseen - main.share * design.functions[0]
             prior = replace(prior, main=replace(prior.main, trees=main.trees, share=main.share))
             vars(prior)["noise"] = self.prior.noise
         try:
