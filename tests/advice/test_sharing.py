@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -224,3 +225,18 @@ def test_two_sites_on_the_command_line(tmp_path, capsys, monkeypatch):
     assert printed["sources"][0]["name"] == "leeds"
     assert printed == json.loads((tmp_path / "out" / "advice.json").read_text())
     assert squared_error(ts.load_model("out"), table(2000, 20)) < 1.2
+
+
+def test_a_level_that_only_a_summary_knows_is_not_called_unseen():
+    def wards(rows, seed, names):
+        frame = table(rows, seed).assign(ward=np.resize(names, rows))
+        return frame.assign(y=frame["y"] + 3 * (frame["ward"] == "West"))
+
+    summary = ts.summarize(wards(400, 1, ["East", "North", "West"]), label="y")
+    model = ts.advise(wards(20, 0, ["East", "North"]), [summary], label="y").model
+    new = wards(30, 2, ["East"])
+    with warnings.catch_warnings(action="error"):
+        effect = model.predict(new.assign(ward="West")) - model.predict(new)
+    assert effect.mean() > 2
+    with pytest.warns(UserWarning, match="has not seen 'south'"):
+        model.predict(new.assign(ward="South"))

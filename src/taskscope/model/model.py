@@ -77,6 +77,7 @@ class AveragedModel(Model):
         """Only an interval `of` the label needs the rows' trials."""
         encoder, trials = self._encoder, (self.provenance or {}).get("options", {}).get("trials")
         encoder = replace(encoder, trials=str(trials)) if trials and of == "label" else encoder
+        more["nested"] = [one.model._encoder for one in self._fitted if one and one.is_ours]
         chunks = encoder.chunks(data, options, untouched=self._reads_untouched, **more)
         return track(chunks, "Predicting")
 

@@ -184,17 +184,24 @@ class Encoder:
         return replace(chunks[-1], **parts)
 
     def chunks(
-        self, data: Any, options: ReadOptions, *, untouched: bool = False, keep: Sequence[str] = ()
+        self,
+        data: Any,
+        options: ReadOptions,
+        *,
+        untouched: bool = False,
+        keep: Sequence[str] = (),
+        nested: Sequence[Encoder] = (),
     ) -> Iterator[Encoded]:
         """New rows in chunks of bounded size, each with the notices about all rows so far, and if
-        asked with their `untouched` rows, or with columns to `keep`."""
+        asked with their `untouched` rows, or with columns to `keep`. A level that the `nested`
+        models know is not new."""
         data = self._named(data, options)
         beyond = options or untouched or keep or self.trials or self.time
         if not (beyond or self._names_tasks(data)) and (plain := self._plain_rows.encode(data)):
             yield Encoded(plain[0], None, codes=plain[1], exposure=plain[2])
             return
         rows = max(_CHUNK_CELLS // max(len(self.columns), 100), 1)
-        noticed = self._notebook(data)
+        noticed = self._notebook(data, nested)
         for part in self._open(data, options, keep):
             table, end = part.table, 0
             beside = {
@@ -313,9 +320,13 @@ class Encoder:
         given = {name for row in rows if isinstance(row, Mapping | pd.DataFrame) for name in row}
         return any(loose(str(name)) == loose(self.task) for name in given.difference(self.inputs))
 
-    def _notebook(self, data: Any) -> new_rows.NewRowNotices:
+    def _notebook(self, data: Any, nested: Sequence[Encoder] = ()) -> new_rows.NewRowNotices:
         origin = str(data) if is_path(data) else "The table"
-        return new_rows.NewRowNotices(origin, self._known, self.ranges)
+        known = dict(self._known)
+        for other in nested:
+            for name in known.keys() & other._known.keys():
+                known[name] = Levels([*known[name].known, *other._known[name].known])
+        return new_rows.NewRowNotices(origin, known, self.ranges)
 
     def _open(
         self, data: Any, options: Mapping[str, Any], keep: Sequence[str] = ()
