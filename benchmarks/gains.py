@@ -102,7 +102,7 @@ def fit(rows: pd.DataFrame) -> Calibration:
         errors = (np.abs(gain - true) + 0.02 * (high - low) + misses) / unit
         return np.average(errors + 2 * (chance - helped) ** 2, weights=1 + (rows["of"] == "all"))
 
-    found = minimize(score, astuple(Calibration()), method="L-BFGS-B", options={"eps": 1e-3})
+    found = minimize(score, astuple(Calibration()), method="Powell", options={"ftol": 1e-5})
     return Calibration(*np.abs(found.x).round(2).tolist())
 
 
@@ -131,7 +131,7 @@ def main(path: str, *folders: str) -> None:
     if folders:
         with Pool(2) as pool:
             parts = {Path(one).name: pool.map(measure, sound_cases(one), 1) for one in folders}
-            parts["simulated"] = pool.map(measure, map(differing_sites, range(32)), 1)
+            parts["simulated"] = pool.map(measure, map(differing_sites, range(128)), 1)
         found = [row | {"suite": name} for name in parts for rows in parts[name] for row in rows]
         pd.DataFrame(found).to_csv(path, index=False)
     rows = pd.read_csv(path).dropna(subset="true")

@@ -39,12 +39,14 @@ class Claims:
 
 @dataclass(frozen=True)
 class Calibration:
-    """The defaults were fitted to true gains, as `python -m benchmarks gains` does it."""
+    """The defaults were fitted to true gains, as `python -m benchmarks gains` does it. But
+    `inner_leverage` is raised from 0.36, at which small targets with linear rules were covered
+    too seldom."""
 
     final: float = 0.62
     trust: float = 0.11  # in the labels, where they are more precise than the claim
     # The scales toward 0 and away from it, for a unit of each cause.
-    inner_leverage: float = 0.36
+    inner_leverage: float = 0.41
     inner_error: float = 8.52
     inner_value: float = 0.17
     inner_gap: float = 0.26
