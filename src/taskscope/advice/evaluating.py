@@ -21,7 +21,7 @@ from taskscope.advice.card.rows import HeldOutRows
 from taskscope.advice.preparation.problem import Problem
 from taskscope.core.arrays import Array
 from taskscope.core.blas import one_blas_thread
-from taskscope.core.checks import among, check_settings
+from taskscope.core.checks import check_settings
 from taskscope.core.errors import InputError, Notice, listing, notices
 from taskscope.core.plain import Result
 from taskscope.core.seeds import generator
@@ -162,11 +162,21 @@ def evaluate(
         "fitted_rows": known
         and f"The model has learned {counted(known, 'row')} of these, which flatters it.",
     }
-    warnings = *(one for one in new.notices if one.code in WARNING_CODES), *notices(texts)
-    notes = tuple(one for one in new.notices if one.code not in WARNING_CODES)
-    metric = before.metric if before else likelihood.metrics[0]
-    found = {"label": new.tasks.label, "kind": model.kind, "within_promise": within}
-    return among(Evaluation, locals() | found, rows=len(means), judged=len(covered))
+    return Evaluation(
+        label=new.tasks.label,
+        kind=model.kind,
+        rows=len(task.labels),
+        judged=len(covered),
+        metric=before.metric if before else likelihood.metrics[0],
+        confidence=confidence,
+        within_promise=within,
+        promise=promise,
+        card=card,
+        shift=shift,
+        warnings=(*(one for one in new.notices if one.code in WARNING_CODES), *notices(texts)),
+        notes=tuple(one for one in new.notices if one.code not in WARNING_CODES),
+        model=model,
+    )
 
 
 def promise_of(

@@ -64,11 +64,18 @@ class CardEvidence:
         """`means` are the held-out responses of the folds' `models`."""
         tasks, task = problem.tasks, problem.tasks.target
         sample, used, weights = problem.target, problem.used[0], row_weights(task)
-        own: dict[str, Any] = {"places": np.flatnonzero(used), "positive": tasks.positive}
-        own |= {"groups": sample.groups, "table": sample.rows.table}
-        own["nonnegative"] = all(one.labels.min() >= 0 for one in tasks.labeled)
-        labeled = problem.likelihood, task.take(used), tasks.classes
-        rows = HeldOutRows.of_task(*labeled, means, folds, **own)
+        rows = HeldOutRows.of_task(
+            problem.likelihood,
+            task.take(used),
+            tasks.classes,
+            means,
+            folds,
+            places=np.flatnonzero(used),
+            groups=sample.groups,
+            nonnegative=all(one.labels.min() >= 0 for one in tasks.labeled),
+            positive=tasks.positive,
+            table=sample.rows.table,
+        )
         features = task.features.copy()  # a view would hold all tasks' rows
         frames = features, features if task.untouched is task.features else task.untouched.copy()
         inputs = Inputs(tasks.schema, problem.likelihood, *frames, weights, task.times)

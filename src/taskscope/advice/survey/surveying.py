@@ -21,7 +21,7 @@ from taskscope.advice.survey.validation import validate
 from taskscope.advice.uncertainty import shared_directions
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.blas import one_blas_thread
-from taskscope.core.checks import among, check_settings
+from taskscope.core.checks import check_settings
 from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.core.parallel import run_jobs
@@ -101,9 +101,11 @@ def survey(
     pairs = dict(zip(_PAIRS, map(frame, np.moveaxis(matrices.gains, 2, 0)), strict=True))
     read = first.warnings, first.notes
     warnings, notes = ([one for one in told if one.code not in _ONE_SIDED] for told in read)
-    result = among(
-        Survey,
-        locals(),
+    result = Survey(
+        confidence=confidence,
+        margin=margin,
+        model=model,
+        validation=validation,
         label=first.label,
         metric=" and ".join(dict.fromkeys(matrices.metrics)),
         **pairs,
