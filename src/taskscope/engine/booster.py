@@ -86,11 +86,8 @@ class Booster:
         for done in range((rounds or _MOST_ROUNDS) + 1):
             now = [step() for _, step, _ in growing]
             parts = zip(judges, bags, now, strict=True)
-            logs = [
-                judge.log_density(b[bag.tested] * (own + bag.rival) / 2)
-                for judge, bag, own in parts
-            ]
-            reached = np.full(count, done) if rounds else voices @ logs
+            logs = (one.log_density(b[bag.tested] * (v + bag.rival) / 2) for one, bag, v in parts)
+            reached = np.full(count, done) if rounds else voices @ list(logs)
             waiting = done <= 1.3 * ends + _PATIENCE
             for k in np.flatnonzero(waiting & (reached > heights)):
                 heights[k], ends[k], values[k] = reached[k], done, now[k]

@@ -82,17 +82,7 @@ def condition(
     level = own if likelihood.width > 1 else own.mean()
     start = observed.shifted(own).start() + level
     if several and stories.noise and not likelihood.is_conjugate:
-        # At the mode, a covariance that follows one huge label has made it look ordinary. So the
-        # chances come from the sites with short tails, which also serve to learn a kernel.
-        values = level + 0 * start
-        for _ in range(2):  # the second time around the rule, which those sites would distort
-            sites = observed.shifted(values).first_sites()[0]
-            # A few labels say little of their dispersion, so that must not choose the story.
-            shares = sites.precision / sites.precision.sum()
-            variance = shares @ sites.values[:, 0] ** 2 + 1e-12
-            sites = Sites(sites.values + values, rows * shares * stories.noise / variance)
-            values = (first := factorize(sites)).smooth(sites.values).clip(level - 10, level + 10)
-        stories = first.settled()
+        stories = _with_short_tails(observed, level, stories.noise * rows, factorize)
     average, sites = laplace(observed, start, factorize, 3)
     if several and likelihood.is_conjugate:
         average = _with_long_tails(average, sites, factorize)
@@ -107,6 +97,24 @@ def condition(
         unseen = replace(observed, offset=found.scores(design))
         found = replace(found, offset=found.offset + fit_intercepts(unseen, spread=0.3)[0])
     return found
+
+
+def _with_short_tails(
+    observed: Observed, level: Array, misfit: float, factorize: Callable[[Sites], Average]
+) -> Stories:
+    """At the mode of a quasi-likelihood, a covariance that follows one huge label has made it look
+    ordinary. So the chances come from the sites with short tails, which also serve to learn a
+    kernel. A few labels say little of their dispersion, so those are scaled to the `misfit` that
+    is expected."""
+    values = np.zeros((len(observed.labels), 1)) + level
+    for _ in range(2):  # the second time around the rule, which those sites would distort
+        sites = observed.shifted(values).first_sites()[0]
+        shares = sites.precision / sites.precision.sum()
+        variance = shares @ sites.values[:, 0] ** 2 + 1e-12
+        sites = Sites(sites.values + values, shares * misfit / variance)
+        average = factorize(sites)
+        values = average.smooth(sites.values).clip(level - 10, level + 10)
+    return average.settled()
 
 
 def _by_leaving_out(average: Average, sites: Sites, observed: Observed) -> Stories:

@@ -139,10 +139,10 @@ class Sources:
     sites: Sites
     shared: Array  # (clusters, features, width): the mean of each cluster's w
     own: Array  # (tasks, features, width): that of each task's v
-    # The trees' function replaces `share` of the first cluster's.
+    # The first cluster's function loses `share` of itself, and `trees` is added to it.
     trees: ScoreFunction | None = None
     share: float = 0.0
-    factor: float = 0.0  # which the trees' leaves already have
+    factor: float = 0.0  # on the leaves, which `trees` already has; kept for a refit
     rounds: int = 0
     unseen: Array | None = None  # if asked for: at each row, the trees of the bag that held it out
 
