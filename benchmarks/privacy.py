@@ -22,6 +22,7 @@ import taskscope as ts
 from benchmarks.few_labels import cases, show
 from benchmarks.yardstick.score import unseen_loss
 from taskscope.data.encoding.ngrams import count_ngrams
+from taskscope.data.encoding.opening import encode_new
 from taskscope.engine import basis
 from taskscope.engine.rows import dense
 from taskscope.engine.terms import Linear
@@ -113,7 +114,7 @@ def recovered(model, table):
     """The mean squared error of labels that are rebuilt by someone who has the model, all features,
     and the other half of the labels. They use each term's values, and for slopes w the a with
     X'a = w, which in ridge regression is the residuals."""
-    rows, clues = model._scaler.transform(model._encoder.encode_new(table)), []
+    rows, clues = model._scaler.transform(encode_new(model._encoder, table)), []
     for term in model._predictor.functions[0][1].terms:
         clues.append(term.predict(rows))
         if isinstance(term, Linear):
@@ -129,7 +130,7 @@ def recovered(model, table):
 def solved(model, table):
     """The same for someone who has all other labels. Least squares leaves residuals that are
     orthogonal to its features, and they trust those equations as far as serves them best."""
-    rows, parts = model._scaler.transform(model._encoder.encode_new(table)), [np.ones(len(table))]
+    rows, parts = model._scaler.transform(encode_new(model._encoder, table)), [np.ones(len(table))]
     for term in model._predictor.functions[0][1].terms:
         linear = isinstance(term, Linear)
         parts.append(

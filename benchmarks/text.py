@@ -23,6 +23,7 @@ from sklearn.model_selection import KFold
 import taskscope as ts
 from taskscope.core.arrays import Array
 from taskscope.data.encoding import Encoder
+from taskscope.data.encoding.opening import encode_new
 from taskscope.data.tasks.loading import load_tasks
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -82,7 +83,7 @@ def baselines(train: pd.DataFrame, test: pd.DataFrame, target: str, encoder: str
     for rows in (train[:own], train):
         tasks = load_tasks(rows, label="label", task="task", target=target, encoder=encoder)
         fitted = Encoder.fit(tasks)
-        X, new = (fitted.encode_new(frame) for frame in (rows, test))
+        X, new = (encode_new(fitted, frame) for frame in (rows, test))
         X, new = (X.dense, new.dense) if encoder else map(sparse.csr_matrix, (X.sparse, new.sparse))
         scores.append(logistic(X, rows["label"].to_numpy(str), own, new, test["label"].to_numpy()))
     return np.array(scores)

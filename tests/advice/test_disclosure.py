@@ -17,6 +17,7 @@ from taskscope.advice.decision.advice import Advice
 from taskscope.advice.disclosure.cells import DECLARED
 from taskscope.advice.disclosure.imitation import Candidates, Dictionary
 from taskscope.data.encoding.ngrams import count_ngrams
+from taskscope.data.encoding.opening import encode_new
 from taskscope.engine.kernel import distances
 from taskscope.engine.likelihoods import LIKELIHOODS
 from taskscope.engine.terms import Forest, Linear, Smooth
@@ -36,7 +37,7 @@ def terms(model, kind):
 
 
 def scaled(model, rows):
-    return model._scaler.transform(model._encoder.encode_new(rows))
+    return model._scaler.transform(encode_new(model._encoder, rows))
 
 
 def content(folder):

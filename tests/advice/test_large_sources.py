@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import taskscope as ts
 from taskscope.advice.analysis import analyze
 from taskscope.advice.preparation.problem import prepare
-from taskscope.data.encoding import encoder
+from taskscope.data.encoding import opening
 from taskscope.data.formats import files, parquet
 from taskscope.data.tasks import sampling, streaming
 from taskscope.data.tasks.loading import load_tasks
@@ -179,7 +179,7 @@ def test_predicting_in_chunks_equals_predicting_at_once(name, tmp_path, monkeypa
     model = ts.advise(sites().iloc[:300], **ROLES).model
     new = sites().iloc[:2500].round(3).assign(remark='two\nlines, "quoted"')
     expected = model.predict(new)
-    monkeypatch.setattr(encoder, "_CHUNK_CELLS", 30_000)
+    monkeypatch.setattr(opening, "_CHUNK_CELLS", 30_000)
     monkeypatch.setattr(files, "_BLOCK_BYTES", 20_000)
     path = tmp_path / name
     if name == "new.parquet":

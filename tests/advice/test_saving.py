@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import taskscope as ts
+from taskscope.data.encoding.opening import encode_new
 from tests.advice.made import table
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -63,7 +64,7 @@ def test_the_stored_model_holds_no_source_row(advice, tmp_path):
     advice.save(tmp_path)
     with np.load(tmp_path / "model.npz") as stored:
         numbers = np.concatenate([a.ravel() for a in stored.values() if a.dtype.kind == "f"])
-    rows = advice.model._scaler.transform(advice.model._encoder.encode_new(SOURCE)).transformed
+    rows = advice.model._scaler.transform(encode_new(advice.model._encoder, SOURCE)).transformed
     assert not np.isin(rows, numbers).any()
     assert not np.isin(SOURCE.drop(columns="y"), numbers).any()
 

@@ -12,6 +12,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import taskscope as ts
 from taskscope.cli.app import main
+from taskscope.data.encoding.opening import encode_new
 from taskscope.engine.terms import Forest, Smooth
 from taskscope.model.summaries import summary as summary_file
 from tests.advice.made import OUTCOMES, SLOPES, codes, outcome, shuffled, squared_error, table
@@ -107,8 +108,9 @@ def test_a_summary_holds_nothing_of_fewer_rows_than_asked(min_rows):
     assert not np.isin(numbers(content), frame[["x0", "x1", "cost", "y"]]).any()
     model = summary._model
     X = model._scaler.transform(
-        model._encoder.encode_new(
-            frame.assign(ward=np.where(ward == "Dr Rare", frame["ward"].mode()[0], ward))
+        encode_new(
+            model._encoder,
+            frame.assign(ward=np.where(ward == "Dr Rare", frame["ward"].mode()[0], ward)),
         )
     ).for_trees
     for trees in (term.trees for term in terms(model, Forest)):
@@ -168,7 +170,7 @@ def test_a_shareable_model_holds_no_row_and_predicts_nearly_as_well(tmp_path):
     shared = ts.load_model(advice.save(tmp_path, shareable=True))
 
     def nearest(model):
-        rows = model._scaler.transform(model._encoder.encode_new(target))
+        rows = model._scaler.transform(encode_new(model._encoder, target))
         return min(
             np.abs((rows.table * one.scales)[:, None] - one.centers).max(axis=2).min()
             for one in terms(model, Smooth)

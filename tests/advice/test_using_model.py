@@ -21,6 +21,7 @@ from sklearn.linear_model import Ridge
 
 import taskscope as ts
 from taskscope.cli.app import main
+from taskscope.data.encoding.opening import encode_new
 from taskscope.engine.terms import Forest, Levels, Smooth
 from taskscope.model.intervals import ErrorQuantiles
 from taskscope.model.storage.model_file import model_bytes
@@ -372,7 +373,10 @@ def terms_of(model):
 
 def test_the_quick_routes_to_a_prediction_give_the_plain_ones_values():
     model = pickle.loads(pickle.dumps(advice_for("mixed").model))
-    terms, rows = terms_of(model), model._scaler.transform(model._encoder.encode_new(mixed(700, 9)))
+    terms, rows = (
+        terms_of(model),
+        model._scaler.transform(encode_new(model._encoder, mixed(700, 9))),
+    )
     assert Levels in terms
     trees, smooth = terms[Forest].trees, terms[Smooth]
     walked = trees.value[trees.leaves(rows.for_trees)].sum(axis=1)

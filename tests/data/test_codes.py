@@ -12,6 +12,7 @@ import taskscope as ts
 from taskscope import InputError, choose_labels
 from taskscope.data.columns.reading import read_table
 from taskscope.data.encoding import Encoder
+from taskscope.data.encoding.opening import encode_new
 from taskscope.data.tasks.loading import load_tasks
 from taskscope.data.values.codes import missing_codes
 from taskscope.report.spreadsheet import csv_text
@@ -90,9 +91,9 @@ def test_a_code_stays_missing_in_new_rows_and_only_in_its_column(rows):
     new = pd.DataFrame({"a": [9] * rows, "b": 9})
     assert tasks.target.features["a"].isna().sum() == 12
     assert_array_equal(tasks.target.untouched, table[["a", "b"]])
-    assert_array_equal(reopened(tasks).encode_new(new).dense, [[np.nan, 9]] * rows)
+    assert_array_equal(encode_new(reopened(tasks), new).dense, [[np.nan, 9]] * rows)
     ranged = Encoder.fit(tasks).with_ranges([tasks.target.features.to_numpy()])
-    assert_array_equal(ranged.encode_new(new.assign(a=1, b=-999)).dense, [[1, np.nan]] * rows)
+    assert_array_equal(encode_new(ranged, new.assign(a=1, b=-999)).dense, [[1, np.nan]] * rows)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +116,7 @@ def test_two_digit_years_take_their_century_from_the_column(name, first, last, p
     table = pd.DataFrame({name: days.strftime(pattern), "y": X})
     assert read_table(table).frame[name].dt.year.tolist() == years.tolist()
     tasks = load_tasks(table, label="y")
-    assert reopened(tasks).encode_new(table[:1]).dense == tasks.target.features[name][0]
+    assert encode_new(reopened(tasks), table[:1]).dense == tasks.target.features[name][0]
 
 
 def test_text_that_was_kept_from_being_a_formula_reads_back(saved):

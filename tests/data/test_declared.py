@@ -12,6 +12,7 @@ import pytest
 from taskscope import InputError
 from taskscope.data.columns.reading import read_table
 from taskscope.data.encoding import Encoder
+from taskscope.data.encoding.opening import encode_new
 from taskscope.data.tasks.loading import load_tasks
 
 DAY = pd.Timestamp("2020-07-01")
@@ -69,7 +70,7 @@ def test_numeric_keeps_the_codes_also_in_new_rows(names, tmp_path):
     codes, labels = np.resize([1.0, 2, 3], 40), {"g": dict(enumerate(names, 1))}
     path = written(tmp_path, "sav", {"g": codes, "y": X}, variable_value_labels=labels)
     tasks = load_tasks(path, label="y", numeric="g")
-    new = Encoder.from_state(*Encoder.fit(tasks).state()).encode_new(path)
+    new = encode_new(Encoder.from_state(*Encoder.fit(tasks).state()), path)
     assert tasks.target.features["g"].tolist() == new.dense[:, 0].tolist() == codes.tolist()
     assert load_tasks(path, label="y").target.features["g"].notna().all()
 

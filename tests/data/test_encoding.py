@@ -10,6 +10,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from taskscope import InputError
 from taskscope.data.encoding import Encoder
 from taskscope.data.encoding.encoder import FORMAT
+from taskscope.data.encoding.opening import encode_new, read_untouched
 from taskscope.data.remarks import WARNING_CODES
 from taskscope.data.tasks.loading import load_tasks
 from taskscope.data.tasks.taskset import MAX_LEVELS
@@ -46,7 +47,7 @@ def test_numbers_stay_raw_and_categories_become_levels(clinic):
 def test_the_order_of_columns_changes_nothing(clinic):
     frame = clinic().assign(age=np.arange(30) % 7)
     for table in (frame, frame.drop(columns="ward")):
-        one, other = (fitted(t)[1].encode_new(table) for t in (table, table.iloc[:, ::-1]))
+        one, other = (encode_new(fitted(t)[1], table) for t in (table, table.iloc[:, ::-1]))
         assert_array_equal(one.dense, other.dense)
 
 
@@ -54,7 +55,7 @@ def test_new_rows_are_read_as_the_fitted_ones_were(clinic, saved):
     _, encoder = fitted(clinic())
     path = saved("extra;WARD;Body.Mass\n1; East;12,5\n2;unseen;n/a\n3;;7\n")
 
-    dense = encoder.encode_new(path).dense
+    dense = encode_new(encoder, path).dense
 
     assert_array_equal(dense, [[12.5, 1, 0, 0], [np.nan, 0, 0, 0], [7, 0, 0, 0]])
 
@@ -63,7 +64,7 @@ def test_one_new_row_is_settled_by_what_fitting_saw(clinic, saved):
     days = pd.date_range("2024-01-01", periods=30).strftime("%d/%m/%Y")
     _, encoder = fitted(saved(clinic().assign(day=days).to_csv(sep=";", decimal=",")))
 
-    new = encoder.encode_new(saved("body mass;day;ward\n1,234;01/02/1970;east\n", "new.csv"))
+    new = encode_new(encoder, saved("body mass;day;ward\n1,234;01/02/1970;east\n", "new.csv"))
 
     assert_array_equal(new.dense[0, :2], [1.234, 31])
 
@@ -73,20 +74,20 @@ def test_a_new_row_is_encoded_alike_whatever_rows_come_with_it(clinic):
     frame["body mass"] = ["unknown", *frame["body mass"][1:]]
     tasks, encoder = fitted(frame)
 
-    singly = np.vstack([encoder.encode_new(frame[row : row + 1]).dense for row in range(3)])
+    singly = np.vstack([encode_new(encoder, frame[row : row + 1]).dense for row in range(3)])
 
     assert_array_equal(singly, encoder.encode(tasks.target.features).dense[:3])
 
 
 def test_serial_numbers_are_dates_where_dates_are_expected(clinic):
     _, encoder = fitted(clinic().assign(day=pd.date_range("2024-01-01", periods=30)))
-    dense = encoder.encode_new(clinic(3).assign(day=["2024-02-01", 45323, 20240201])).dense
+    dense = encode_new(encoder, clinic(3).assign(day=["2024-02-01", 45323, 20240201])).dense
     assert_array_equal(dense[:, 1], (pd.Timestamp("2024-02-01") - pd.Timestamp(0)).days)
 
 
 def test_new_rows_that_lack_a_column_are_refused(clinic):
     with pytest.raises(InputError, match="lacks the column 'body mass'"):
-        fitted(clinic())[1].encode_new(pd.DataFrame({"ward": ["east"]}))
+        encode_new(fitted(clinic())[1], pd.DataFrame({"ward": ["east"]}))
 
 
 def test_unseen_words_are_missing_or_no_level_and_are_named_in_warnings(clinic):
@@ -97,7 +98,7 @@ def test_unseen_words_are_missing_or_no_level_and_are_named_in_warnings(clinic):
         "ward": ["south", "n/a", "south"],
     }
 
-    rows = encoder.encode_new(pd.DataFrame(new))
+    rows = encode_new(encoder, pd.DataFrame(new))
 
     assert_array_equal(rows.dense[:, :2], [[0, 90.5], [np.nan, np.nan], [1, 49.5]])
     assert not rows.dense[:, 2:].any()
@@ -105,7 +106,7 @@ def test_unseen_words_are_missing_or_no_level_and_are_named_in_warnings(clinic):
     assert "'heavy' (first in row 2)" in warned
     assert "'No contract'" in warned
     assert "'south' (2 rows)" in warned
-    assert encoder.read_untouched(pd.DataFrame(new))[1] == rows.notices
+    assert read_untouched(encoder, pd.DataFrame(new))[1] == rows.notices
 
 
 def test_the_state_holds_no_word_of_a_text(clinic):
@@ -139,7 +140,7 @@ def test_codes_number_every_level_of_a_large_category(clinic):
     tasks, encoder = fitted(frame[:30], [frame[30:]])
 
     own, source = encoder.encode_tasks(tasks)
-    new = encoder.encode_new(clinic(3).assign(ward=["W79", None, "w80"], doctor="d129"))
+    new = encode_new(encoder, clinic(3).assign(ward=["W79", None, "w80"], doctor="d129"))
 
     assert (list(encoder.coded), own.codes.dtype) == (["doctor", "ward"], np.int32)
     for place, (name, levels) in enumerate(encoder.coded.items()):
@@ -152,7 +153,7 @@ def test_true_and_false_meet_yes_and_no_beside_a_third_answer(clinic):
     source = clinic().assign(backup=["Yes", "No", "No internet service"] * 10)
     tasks, encoder = fitted(clinic().assign(backup=[True, False] * 15), [source])
 
-    new = encoder.encode_new(clinic(2).assign(backup=[True, False]))
+    new = encode_new(encoder, clinic(2).assign(backup=[True, False]))
 
     assert encoder.levels["backup"] == ["no", "no internet service", "yes"]
     assert tasks.target.features.backup[:2].tolist() == ["yes", "no"]
@@ -163,7 +164,7 @@ def test_blood_pressures_are_two_numbers_in_every_table_and_in_one_new_row(clini
     frame = clinic().assign(bp=[f"{110 + row}/{70 + row % 7}" for row in range(30)])
     tasks, encoder = fitted(frame, [frame.rename(columns={"bp": "BP"})])
 
-    new = [encoder.encode_new(clinic(1).assign(bp=cell)).dense[0, 1:3] for cell in ("99/61", None)]
+    new = [encode_new(encoder, clinic(1).assign(bp=cell)).dense[0, 1:3] for cell in ("99/61", None)]
 
     assert tasks.sources[0].features["bp[1]"].tolist() == [70 + row % 7 for row in range(30)]
     assert_array_equal(new, [[99, 61], [np.nan, np.nan]])
@@ -187,7 +188,7 @@ def test_text_is_detected_and_equals_scikit_learns_tf_idf(clinic):
 
 def test_missing_and_unseen_text_gives_empty_rows(clinic):
     _, encoder = fitted(pd.DataFrame({"note": TEXTS, "ill": [0, 1] * 10}))
-    rows = encoder.encode_new([TEXTS[0], None, "ζζζ"]).sparse
+    rows = encode_new(encoder, [TEXTS[0], None, "ζζζ"]).sparse
     assert_allclose(rows.power(2).sum(axis=1), [1, 0, 0])
 
 
@@ -199,7 +200,7 @@ def test_ready_made_embeddings_come_as_arrays_columns_or_files(tmp_path):
     for data in ((X, y), in_cells, tmp_path / "site.npz"):
         tasks, encoder = fitted(data, [data])
         assert_array_equal(encoder.encode_tasks(tasks)[1].dense, X)
-        assert_array_equal(encoder.encode_new(X).dense, X)
+        assert_array_equal(encode_new(encoder, X).dense, X)
     assert {(column.name, column.role) for column in encoder.columns} == {("vector", "embedding")}
 
 
@@ -214,7 +215,7 @@ def test_a_state_of_format_1_opens():
     }
     new = pd.DataFrame({"mass": ["1,500", "<5", "-9"], "ward": ["East", None, "west"]})
 
-    dense = Encoder.from_state(meta, {}).encode_new(new).dense
+    dense = encode_new(Encoder.from_state(meta, {}), new).dense
 
     assert_array_equal(dense, [[1.5, 1, 0], [np.nan, 0, 1], [np.nan, 0, 0]])
     with pytest.raises(InputError, match="newer"):
@@ -229,7 +230,7 @@ def test_a_column_may_be_named_self():
     tasks, encoder = fitted(table)
     encoder = encoder.with_ranges([encoder.encode(tasks.target.features).dense])
 
-    new = encoder.encode_new(pd.DataFrame({"self": [0.5, -999, 1e9]}))
+    new = encode_new(encoder, pd.DataFrame({"self": [0.5, -999, 1e9]}))
 
     assert_array_equal(paired.target.labels, values)
     assert_array_equal(tasks.target.features["self"], values)

@@ -23,6 +23,7 @@ from pandas.testing import assert_frame_equal
 from taskscope import InputError
 from taskscope.data.columns.reading import read_table
 from taskscope.data.encoding import Encoder
+from taskscope.data.encoding.opening import encode_new
 from taskscope.data.tasks.loading import load_tasks
 from tests.data.dialects import random_table
 
@@ -237,7 +238,7 @@ def test_value_labels_name_categories_and_declared_codes_are_missing(survey):
     tasks = load_tasks(survey(rows, "all"), label="ill")
     # Alone, the first row has only labeled values of `trust`, and with the second, `sex` has few.
     new = [
-        Encoder.fit(tasks).encode_new(survey(some, "new")).dense[0]
+        encode_new(Encoder.fit(tasks), survey(some, "new")).dense[0]
         for some in ([[2, 7, 50, 0]], [[2, 7, 50, 0], [9, 7, 50, 0]])
     ]
 

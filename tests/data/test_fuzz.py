@@ -10,6 +10,7 @@ import pytest
 
 from taskscope import InputError
 from taskscope.data.encoding import Encoder
+from taskscope.data.encoding.opening import encode_new
 from taskscope.data.formats import files
 from taskscope.data.formats.splitting import Dialect, split
 from taskscope.data.tasks.loading import load_tasks
@@ -52,7 +53,7 @@ def test_damaged_text_gives_tasks_or_an_input_error(seed, saved, monkeypatch):
         assert len(tasks.target.features) == len(tasks.target.labels) > 0
     with suppress(InputError):
         encoder = Encoder.fit(load_tasks(intact, label="amount"))
-        assert encoder.encode_new(path, options).dense.shape[1] == len(encoder.columns)
+        assert encode_new(encoder, path, options).dense.shape[1] == len(encoder.columns)
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS // 2))

@@ -16,6 +16,7 @@ import pandas as pd
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
 from taskscope.data.encoding import Encoded, Encoder
+from taskscope.data.encoding.opening import encode_new
 from taskscope.data.options import ReadOptions
 from taskscope.data.remarks import WARNING_CODES
 from taskscope.data.tasks import Kind
@@ -133,7 +134,7 @@ class Model(ABC):
         survival, higher scores mean higher and later. The baseline is the score of the fitted
         rows' mean, or the mean over `background` rows. An input of that name is `baseline_2`.
         """
-        read = partial(self._encoder.encode_new, options=options, untouched=self._reads_untouched)
+        read = partial(encode_new, self._encoder, options=options, untouched=self._reads_untouched)
         model, rows = self._with_terms(), read(data)
         others = None if background is None else read(background)
         notices = *rows.notices, *(others.notices if others else ())

@@ -11,6 +11,7 @@ import pandas as pd
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.data.encoding import Encoded
+from taskscope.data.encoding.opening import encode_new, with_names
 from taskscope.data.options import ReadOptions
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.data.tasks.inputs import task_key
@@ -57,7 +58,7 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
             "This model does not say which column its events are in, as it is old, or shareable "
             "with several named causes. Fit it again, with numbers for the causes."
         )
-    data = encoder._named(data, options)
+    data = with_names(encoder, data, options)
     request = Request.of(**given, **(encoder.conventions.get("given", {}) | dict(options)))
     inputs = request.split(data, None)[0][:1]
     inputs[0].table.assumed = encoder.conventions.get("learned", {})
@@ -79,7 +80,7 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
         raise table.refusal(column, task.positions[task.labels == 0], rule)
 
     keep = [str(encoder.task)] if model._serves_all and table.find(str(encoder.task)) else []
-    every = encoder.encode_new(data, options, untouched=model._reads_untouched, keep=keep)
+    every = encode_new(encoder, data, options, untouched=model._reads_untouched, keep=keep)
     encoded = every.take(task.positions)
     owners = model._owners(encoded)
     names = np.array([*encoder.tasks, ""] if keep else [""], dtype=object)[owners * bool(keep)]

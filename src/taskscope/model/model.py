@@ -14,6 +14,7 @@ from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
 from taskscope.data.encoding import Encoded
+from taskscope.data.encoding.opening import in_chunks
 from taskscope.data.options import ReadOptions
 from taskscope.data.tasks import Kind
 from taskscope.engine.likelihoods.survival import Survival
@@ -78,7 +79,7 @@ class AveragedModel(Model):
         encoder, trials = self._encoder, (self.provenance or {}).get("options", {}).get("trials")
         encoder = replace(encoder, trials=str(trials)) if trials and of == "label" else encoder
         more["nested"] = [one.model._encoder for one in self._fitted if one and one.is_ours]
-        chunks = encoder.chunks(data, options, untouched=self._reads_untouched, **more)
+        chunks = in_chunks(encoder, data, options, untouched=self._reads_untouched, **more)
         return track(chunks, "Predicting")
 
     def _respond(self, data: Any, options: ReadOptions) -> Noticed:

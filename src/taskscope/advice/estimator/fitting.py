@@ -20,6 +20,7 @@ from taskscope.advice.estimator.boosters import BoosterInput, library_of, unfitt
 from taskscope.advice.preparation.problem import Problem, row_weights
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError, Notice, cause_of, listing
+from taskscope.data.encoding.opening import read_untouched
 from taskscope.data.formats.parquet import stacked
 from taskscope.data.options import ReadOptions
 from taskscope.data.tasks import Kind, TaskSet
@@ -124,11 +125,11 @@ class EstimatorModel(Model):
         """What the estimator predicts, which for classes need not be the likeliest."""
         if not self._classes:
             return super().predict(data, **options)
-        frame = warned(*self._encoder.read_untouched(data, **options))
+        frame = warned(*read_untouched(self._encoder, data, **options))
         return np.asarray(self.classes_[self._fitted.decide(frame)])
 
     def _respond(self, data: Any, options: ReadOptions) -> tuple[Array, tuple[Notice, ...]]:
-        frame, notices = self._encoder.read_untouched(data, **options)
+        frame, notices = read_untouched(self._encoder, data, **options)
         found = self._fitted.respond(frame)
         return found.clip(0, 1) if self.kind == "share" else found, notices
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Unpack
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,21 +15,17 @@ from scipy import sparse
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
 from taskscope.data import limits
-from taskscope.data.columns.reading import is_folder, is_path, open_batches
-from taskscope.data.encoding import new_rows
 from taskscope.data.encoding.levels import Levels, choose_levels, fill_levels
 from taskscope.data.encoding.ngrams import MAX_WIDTH, Ngrams, count_ngrams, unit_rows
-from taskscope.data.encoding.plain_rows import PlainRows
 from taskscope.data.encoding.pretrained import Pretrained
-from taskscope.data.names import loose, sort_key
-from taskscope.data.options import ReadOptions, as_names, settle
-from taskscope.data.tasks.features import Part, read_features, untouched_features
+from taskscope.data.names import sort_key
+from taskscope.data.options import as_names
 from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, Column, TaskSet
 from taskscope.data.values.cells import factorized
 
 FORMAT = 3
 _BESIDE = ("exposure", "task", "tasks", "time", "dated")  # stored where they are set
-_CHUNK_CELLS = 2_000_000
+_TAIL_VALUES, _WIDEST_FENCE = 8, 100.0
 _TAIL_ROWS = 1000  # of each task, to judge how long a column's tail is
 
 
@@ -153,7 +149,7 @@ class Encoder:
             if forms[name] in ("number", "date") and 1e-300 < (span := most - least) < 1e300:
                 grain = 2.0 ** math.floor(math.log2(span / 2))
                 ends = (least - span) // grain * grain, -((-most - span) // grain) * grain
-                ranges[name] = ends + (new_rows.fence(values),) * (forms[name] == "number")
+                ranges[name] = ends + (fence(values),) * (forms[name] == "number")
         return replace(self, ranges=ranges)
 
     def encode(self, features: pd.DataFrame) -> Encoded:
@@ -172,68 +168,6 @@ class Encoder:
         bounds = np.cumsum([0, *(len(task.features) for task in every)]).tolist()
         whole = self._encode(_stacked(tasks), bounds)
         return [whole.take(rows) for rows in map(slice, bounds, bounds[1:])]
-
-    def encode_new(self, data: Any, options: ReadOptions | None = None, **more: Any) -> Encoded:
-        """All `chunks` of new rows as one."""
-        chunks = list(self.chunks(data, options or {}, **more))
-        parts: dict[str, Any] = {
-            key: _joined([getattr(one, key) for one in chunks])
-            for key, value in vars(chunks[0]).items()
-            if value is not None and key != "notices"
-        }
-        return replace(chunks[-1], **parts)
-
-    def chunks(
-        self,
-        data: Any,
-        options: ReadOptions,
-        *,
-        untouched: bool = False,
-        keep: Sequence[str] = (),
-        nested: Sequence[Encoder] = (),
-    ) -> Iterator[Encoded]:
-        """New rows in chunks of bounded size, each with the notices about all rows so far, and if
-        asked with their `untouched` rows, or with columns to `keep`. A level that the `nested`
-        models know is not new."""
-        data = self._named(data, options)
-        beyond = options or untouched or keep or self.trials or self.time
-        if not (beyond or self._names_tasks(data)) and (plain := self._plain_rows.encode(data)):
-            yield Encoded(plain[0], None, codes=plain[1], exposure=plain[2])
-            return
-        rows = max(_CHUNK_CELLS // max(len(self.columns), 100), 1)
-        noticed = self._notebook(data, nested)
-        for part in self._open(data, options, keep):
-            table, end = part.table, 0
-            beside = {
-                "exposure": self.exposure and new_rows.read_size(table, self.exposure, "exposures"),
-                "trials": self.trials and new_rows.read_size(table, self.trials, "trials"),
-                "times": self.time and new_rows.read_time(table, self.time, self.dated),
-                "tasks": self.task and new_rows.read_tasks(table, self.task, self.tasks),
-                "kept": new_rows.read_kept(table, keep) if keep else None,
-            }
-            for features in new_rows.feature_chunks(part, self.schema, rows):
-                own = slice(end, end := end + len(features))
-                features = new_rows.without_new_codes(table, features, self.ranges)
-                found: dict[str, Any] = {
-                    k: one[own] for k, one in beside.items() if one is not None
-                }
-                found["notices"] = noticed.after(table, features)
-                features = new_rows.without_outliers(features, self.ranges)
-                if untouched:
-                    some = replace(part, rows=part.rows[own])
-                    found["untouched"] = untouched_features(some, self.schema, features)
-                yield replace(self.encode_as_new(features), **found)
-
-    def read_untouched(
-        self, data: Any, /, **options: Unpack[ReadOptions]
-    ) -> tuple[pd.DataFrame, tuple[Notice, ...]]:
-        """New rows in the form of `Task.untouched`, for a user's own estimator, and notices."""
-        frames, noticed = [], self._notebook(data)
-        for part in self._open(self._named(data, options), options):
-            features = read_features([part], self.schema, new=True)
-            frames.append(untouched_features(part, self.schema, features))
-            notices = noticed.after(part.table, features)
-        return pd.concat(frames, ignore_index=True), notices
 
     def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """All that `from_state` needs, as JSON data and arrays."""
@@ -292,72 +226,19 @@ class Encoder:
         )
 
     @cached_property
-    def _known(self) -> dict[str, Levels]:
+    def known(self) -> dict[str, Levels]:
+        """All levels of each category, with or without a column."""
         return {name: Levels(self.coded.get(name, own)) for name, own in self.levels.items()}
 
     @cached_property
-    def _plain_rows(self) -> PlainRows:
-        return PlainRows(
-            schema=self.schema,
-            given=self.conventions.get("given", {}),
-            places={(one.name, one.level): k for k, one in enumerate(self.columns)},
-            ranges=self.ranges,
-            codes={name: levels.known for name, levels in self._known.items()},
-            coded=list(self.coded),
-            exposure=self.exposure,
-        )
+    def places(self) -> dict[tuple[str, str | None], int]:
+        """The dense column of each number, and of each category's level."""
+        return {(one.name, one.level): k for k, one in enumerate(self.columns)}
 
     @cached_property
     def inputs(self) -> list[str]:
         """The columns that new rows have, in the order that a bare array must have them."""
         return [*(one.name for one in self.schema), *as_names(self.exposure), *as_names(self.time)]
-
-    def _names_tasks(self, data: Any) -> bool:
-        """Whether rows in memory may have the task's column."""
-        if self.task is None or not isinstance(data, pd.DataFrame | list):
-            return False
-        rows = [data] if isinstance(data, pd.DataFrame) else data[:100]
-        given = {name for row in rows if isinstance(row, Mapping | pd.DataFrame) for name in row}
-        return any(loose(str(name)) == loose(self.task) for name in given.difference(self.inputs))
-
-    def _notebook(self, data: Any, nested: Sequence[Encoder] = ()) -> new_rows.NewRowNotices:
-        origin = str(data) if is_path(data) else "The table"
-        known = dict(self._known)
-        for other in nested:
-            for name in known.keys() & other._known.keys():
-                known[name] = Levels([*known[name].known, *other._known[name].known])
-        return new_rows.NewRowNotices(origin, known, self.ranges)
-
-    def _open(
-        self, data: Any, options: Mapping[str, Any], keep: Sequence[str] = ()
-    ) -> Iterator[Part]:
-        settle(options, ReadOptions.__annotations__)
-        given = self.conventions.get("given", {})
-        given = given | {key: value for key, value in options.items() if value is not None}
-        settings = replace(settle(given, given), verbatim=tuple(keep))
-        wanted = [column.name for column in self.schema]
-        if is_folder(data) and self.schema[0].form == "image":
-            settings = replace(settings, rename={"image": wanted[0]})
-        assumed = self.conventions.get("learned", {})
-        beside = [*as_names(self.task), *as_names(self.trials), *keep]
-        for table in open_batches(data, settings, [*self.inputs, *beside]):
-            table.assumed = assumed
-            yield new_rows.match_columns(table, wanted)
-            assumed = assumed | table.learned
-
-    def _named(self, data: Any, options: Mapping[str, Any]) -> Any:
-        """A single row as a list of one record, and a bare array with the model's names."""
-        if isinstance(data, Mapping | pd.Series):
-            vectors = {c.name.rpartition("[")[0] for c in self.schema if c.form == "vector"}
-            return [row] if (row := new_rows.as_record(data, self.inputs, vectors)) else data
-        if not isinstance(data, list | np.ndarray) or not len(data) or isinstance(data[0], Mapping):
-            return data
-        names = {column.name for column in self.columns} | self.ngrams.keys()
-        if len(names) == 1 and np.ndim(data) == 1 + (self.schema[0].form == "vector"):
-            return {names.pop(): data}
-        if options.get("rename"):
-            return data
-        return new_rows.name_columns(data, self.inputs, len(self.schema))
 
     def _encode(self, features: pd.DataFrame, bounds: Sequence[int]) -> Encoded:
         """Encode stacked tasks, which start and end at `bounds`; new rows have none."""
@@ -386,7 +267,7 @@ class Encoder:
                 block = dense[:, end : (end := end + self.models[name].width)]
                 block[codes >= 0] = self.models[name].embed(distinct.tolist())[codes[codes >= 0]]
                 block[codes < 0] = np.nan
-        places = [self._known[name].places(features[name]) for name in self.coded]
+        places = [self.known[name].places(features[name]) for name in self.coded]
         return Encoded(
             dense,
             unit_rows(sparse.hstack(texts, format="csr")) if texts else None,
@@ -394,10 +275,16 @@ class Encoder:
         )
 
 
-def _joined(parts: list[Any]) -> Any:
-    if isinstance(parts[0], pd.DataFrame):
-        return pd.concat(parts, ignore_index=True)
-    return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
+def fence(values: Array) -> float:
+    """How many times as far from the middle as the limits of their range a new value must lie to
+    be an outlier. As in fitting, a longer tail by Hill's estimate needs a wider gap."""
+    known = values[np.isfinite(values)]
+    deviations = np.unique(np.abs(known - np.median(known))) if len(known) else known
+    if len(deviations) <= _TAIL_VALUES + 1:  # such as years or ratings, which may well go on
+        return _WIDEST_FENCE
+    logs = np.log(deviations[-max(len(deviations) // 10, _TAIL_VALUES) :])
+    # The limits lie at 3 times the largest deviation of a symmetric column.
+    return float(np.clip(np.ceil(np.exp(7 * (logs[1:] - logs[0]).mean()) / 3), 2, _WIDEST_FENCE))
 
 
 def _stacked(tasks: TaskSet) -> pd.DataFrame:

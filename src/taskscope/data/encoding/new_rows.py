@@ -27,7 +27,6 @@ from taskscope.data.values.codes import is_code, read_as_missing
 from taskscope.data.values.numbers import parse_numbers
 
 _ROWS_LEFT_OUT = ("footer", "empty_rows")
-_TAIL_VALUES, _WIDEST_FENCE = 8, 100.0
 Ranges = Mapping[str, tuple[float, ...]]  # as an `Encoder` has them
 _UNBOUNDED = (-np.inf, np.inf)
 
@@ -89,18 +88,6 @@ def without_new_codes(table: Table, features: pd.DataFrame, ranges: Ranges) -> p
             features = with_columns(features, {name: values.mask(values.isin(codes))})
             table.remarks.add("missing_code", read_as_missing(codes), name)
     return features
-
-
-def fence(values: Array) -> float:
-    """How many times as far from the middle as the limits of their range a new value must lie to
-    be an outlier. As in fitting, a longer tail by Hill's estimate needs a wider gap."""
-    known = values[np.isfinite(values)]
-    deviations = np.unique(np.abs(known - np.median(known))) if len(known) else known
-    if len(deviations) <= _TAIL_VALUES + 1:  # such as years or ratings, which may well go on
-        return _WIDEST_FENCE
-    logs = np.log(deviations[-max(len(deviations) // 10, _TAIL_VALUES) :])
-    # The limits lie at 3 times the largest deviation of a symmetric column.
-    return float(np.clip(np.ceil(np.exp(7 * (logs[1:] - logs[0]).mean()) / 3), 2, _WIDEST_FENCE))
 
 
 def without_outliers(features: pd.DataFrame, ranges: Ranges) -> pd.DataFrame:

@@ -20,6 +20,7 @@ from taskscope.core.arrays import Array, deal
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.parallel import run_jobs
 from taskscope.data.encoding.matrix import MatrixEncoder
+from taskscope.data.encoding.opening import encode_new
 from taskscope.data.options import ReadOptions
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.model.model import Model
@@ -40,7 +41,7 @@ class SharedModel(Model):
     _family: str
 
     def _respond(self, data: Any, options: ReadOptions) -> tuple[Array, tuple[Notice, ...]]:
-        rows = self._encoder.encode_new(data, options)
+        rows = encode_new(self._encoder, data, options)
         return self._fitted.respond(self._matrix.matrix(rows)), rows.notices
 
 

@@ -15,6 +15,7 @@ from torch import nn
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice
 from taskscope.data.encoding.matrix import MatrixEncoder
+from taskscope.data.encoding.opening import encode_new
 from taskscope.neural.curvature.bounds.posterior import Block, Posterior
 from taskscope.neural.curvature.bounds.prior import Standardize
 from taskscope.neural.curvature.problem import working_copy
@@ -105,7 +106,7 @@ class Certificate(StoredResult, kind="certificate"):
         """
         if "encoder" in self._recipe:
             encoder = MatrixEncoder.from_state(self._recipe["encoder"])
-            X = encoder.matrix(encoder.encoder.encode_new(X))
+            X = encoder.matrix(encode_new(encoder.encoder, X))
         # Unless each row can have a draw of its own, a batch shares one.
         size = 1024 if self._posterior.local else 1
         with seeded(seed):
