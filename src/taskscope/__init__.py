@@ -1,7 +1,5 @@
 """Will this other data help my task, how much of it should I use, and why?"""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from typing import TYPE_CHECKING, Any

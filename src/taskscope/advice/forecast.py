@@ -6,8 +6,6 @@ take the score's interval at the advice's confidence, and odds of noise that are
 or lower.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

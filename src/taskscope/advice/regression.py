@@ -1,7 +1,5 @@
 """A generalized linear model of a few terms, under one of the engine's likelihoods."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reduce the engine's posterior to the few directions that a saved model keeps."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Find the commands, run one, and turn a mistake in the input into one message."""
 
-from __future__ import annotations
-
 import errno
 import importlib
 import os

@@ -5,8 +5,6 @@ for that, so each file is also stamped: the microseconds of its modification tim
 checksum of its size. Saving it from any other program removes the stamp.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """The threads of NumPy's and SciPy's linear algebra."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache

@@ -1,7 +1,5 @@
 """Checks of plain arguments. Each names the mistake, and most return the value in one form."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence

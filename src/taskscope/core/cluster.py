@@ -1,7 +1,5 @@
 """Jobs on a Dask cluster, for as long as a call that was given `scheduler=` runs."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import pickle

@@ -1,7 +1,5 @@
 """The one error for mistakes in the input, and the remarks that do not stop the work."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

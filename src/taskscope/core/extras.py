@@ -1,7 +1,5 @@
 """Import an optional dependency, or say how to install it; and compile loops with numba."""
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar, cast

@@ -1,7 +1,5 @@
 """Independent jobs, in order, on as many workers as the caller allows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 

@@ -1,7 +1,5 @@
 """Results as plain data that any JSON reader accepts."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """A progress bar on stderr that appears only on a terminal, and only once work proves long."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Iterable, Iterator, Sized

@@ -1,7 +1,5 @@
 """Each step of a job draws from its own child of the user's seed."""
 
-from __future__ import annotations
-
 import zlib
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From intervals on gains to an action and a verdict on a source."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 Action = Literal["use", "adapt", "drop"]

@@ -1,7 +1,5 @@
 """Labels that are computed from several other columns, such as the total of a scale's items."""
 
-from __future__ import annotations
-
 import re
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How much input is accepted. Each limit can be raised by an environment variable."""
 
-from __future__ import annotations
-
 import os
 
 from taskscope.core.errors import InputError

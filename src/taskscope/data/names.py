@@ -1,7 +1,5 @@
 """Match column names that differ in case, spacing or punctuation."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter

@@ -1,7 +1,5 @@
 """The options for reading tables and for turning them into tasks."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -7,8 +7,6 @@ After every FACTORS samples the product's binary exponent moves into an integer,
 per pair remains at the very end.
 """
 
-from __future__ import annotations
-
 import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any

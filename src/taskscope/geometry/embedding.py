@@ -4,8 +4,6 @@ For the distances D and the centering matrix L, axis k is sqrt|l_k| times an eig
 -L D L / 2. An axis whose eigenvalue l_k is negative is time-like.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

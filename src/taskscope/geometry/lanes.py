@@ -7,8 +7,6 @@ With 10 classes this is 2.5 to 3 times as fast as the best kernel that we wrote 
 BLAS, and with 2 classes 8 times (benchmarks/map_kernels.py). With 100 classes that kernel ties it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Several runs on one map, with ignorance, truth and the geodesic between them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

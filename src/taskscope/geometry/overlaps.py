@@ -3,8 +3,6 @@
 The overlap of the models P and Q on sample n is sum_c sqrt(P_nc Q_nc); see `pairwise`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

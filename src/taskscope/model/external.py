@@ -1,7 +1,5 @@
 """Sources that come as fitted models, with no rows: summaries, saved models, a vendor's model."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,11 +1,9 @@
 """The engine's own model, which `advise` and `survey` hand over."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -62,7 +60,7 @@ class AveragedModel(Model):
     def _known(self) -> Posterior:
         return self._posterior or super()._known()
 
-    def _with_terms(self) -> AveragedModel:
+    def _with_terms(self) -> Self:
         return self
 
     @property

@@ -1,7 +1,5 @@
 """All that a model says of new rows, as the table that `taskscope predict` writes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Unpack
 

@@ -1,7 +1,5 @@
 """The house style of charts, and their way into a page as inline SVG."""
 
-from __future__ import annotations
-
 import io
 import re
 import warnings

@@ -4,8 +4,6 @@ lines = [wrap(result.finding), "", table(["task", "gain"], rows), *notices(resul
 show("\\n".join(lines))
 """
 
-from __future__ import annotations
-
 import re
 import shutil
 import sys

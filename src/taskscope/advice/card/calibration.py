@@ -3,8 +3,6 @@
 For survival, also the mean predicted curve of each group of risk, against the observed one.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

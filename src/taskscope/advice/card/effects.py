@@ -5,8 +5,6 @@ gives the column's average effect. Intervals come from the posterior by the delt
 Permutation importance asks each fold's model for its held-out rows, with one column shuffled.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A short linear formula that imitates the model."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

@@ -3,8 +3,6 @@
 For one class, also what follows from flagging the rows whose probability reaches a threshold.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

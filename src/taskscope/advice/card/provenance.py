@@ -1,7 +1,5 @@
 """What a piece of advice was made from: the version, the seed, the options and the inputs."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What `Advice.card` is."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, fields
 from typing import Any
 

@@ -4,8 +4,6 @@ Tasks may also differ in size, as cities do. Then their levels vary widely, and 
 with the columns. A change of units sets one task apart from the rest, by a factor of conversion.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

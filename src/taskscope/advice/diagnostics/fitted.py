@@ -1,7 +1,5 @@
 """Notes on sources that came as fitted models: what went unchecked, and how to recalibrate."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from taskscope.advice.analysis import Analysis

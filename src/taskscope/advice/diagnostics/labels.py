@@ -3,8 +3,6 @@
 Also which class the card is about, and whether the horizon lies past the follow-up.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How the target's rows differ from the sources', which takes no label."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

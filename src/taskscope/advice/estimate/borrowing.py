@@ -10,8 +10,6 @@ After k studies of one kind, the next is of another with the chance 1 / (k + 1),
 process of concentration 1. That is the least w; it is raised until the coverage is bounded.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """From the user's tables and published lines to each study's numbers."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

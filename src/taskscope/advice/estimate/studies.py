@@ -1,7 +1,5 @@
 """Decide what each study can inform, and refuse those that cannot give an estimate."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -3,8 +3,6 @@
 scikit-learn is imported when used, since it would be a third of the command's start-up.
 """
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress

@@ -8,8 +8,6 @@ the best is advised. In place of an offset, a source's labels are shifted, or it
 reweighted, to the target's level.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Rows that a source shares with the target, source rows from the future, and copied labels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache

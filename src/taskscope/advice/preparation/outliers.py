@@ -1,7 +1,5 @@
 """Find values that lie far beyond the tail of all the others: typing errors, and codes for gaps."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

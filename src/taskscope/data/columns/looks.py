@@ -1,7 +1,5 @@
 """What a column's distinct words, with how often each occurs, look like as a whole."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Literal

@@ -1,7 +1,5 @@
 """Open any table, from a file or from memory."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path

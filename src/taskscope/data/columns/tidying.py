@@ -1,7 +1,5 @@
 """From a reader's frame to a table: distinct names, one value a cell, and the usual dtypes."""
 
-from __future__ import annotations
-
 import datetime as dt
 import numbers
 import re

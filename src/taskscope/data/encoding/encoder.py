@@ -1,12 +1,10 @@
 """Turn features into arrays, the same way when fitting and when predicting."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -54,7 +52,7 @@ class Encoded:
     times: Array | None = None  # if the model follows time; NaN where a row has none
     tasks: Array | None = None  # of new rows that name theirs: its place in `Encoder.tasks`, or -1
 
-    def take(self, rows: Array | slice) -> Encoded:
+    def take(self, rows: Array | slice) -> Self:
         """The features of these rows."""
         given = {k: v for k, v in vars(self).items() if v is not None and k != "notices"}
         return replace(self, **{k: getattr(v, "iloc", v)[rows] for k, v in given.items()})
@@ -82,7 +80,7 @@ class Encoder:
     trials: str | None = None  # a column to read too, which only an interval needs; not stored
 
     @classmethod
-    def fit(cls, tasks: TaskSet) -> Encoder:
+    def fit(cls, tasks: TaskSet) -> Self:
         """Learn from the features of the target and of all sources."""
         encoder = cls(tasks.schema, tasks.conventions, exposure=tasks.exposure)
         others = [column for column in encoder._ordered if column.form not in NUMERIC_FORMS]
@@ -132,7 +130,7 @@ class Encoder:
                 others += [EncodedColumn(name, "embedding")] * self.models[name].width
         return (*numbers, *others)
 
-    def with_ranges(self, fitted: Sequence[Array]) -> Encoder:
+    def with_ranges(self, fitted: Sequence[Array]) -> Self:
         """One that warns of a number outside the range of these dense rows by over its length, and
         takes one for missing that fitting would have left out as an outlier.
 
@@ -191,7 +189,7 @@ class Encoder:
         return meta | {key: value for key in _BESIDE if (value := getattr(self, key))}, arrays
 
     @classmethod
-    def from_state(cls, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Encoder:
+    def from_state(cls, meta: Mapping[str, Any], arrays: Mapping[str, Array]) -> Self:
         """Rebuild an encoder. A damaged state raises KeyError, TypeError or ValueError."""
         if meta["format"] > FORMAT:
             raise InputError("This model was saved by a newer taskscope. Upgrade to open it.")

@@ -1,7 +1,5 @@
 """The levels of a category: which get a column each, and where a value stands among them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

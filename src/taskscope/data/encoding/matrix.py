@@ -1,10 +1,8 @@
 """A table as one dense matrix without gaps, for spectra and perceptrons."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,7 +26,7 @@ class MatrixEncoder:
     @classmethod
     def fit(
         cls, tasks: TaskSet, rows: Array | slice = slice(None), *, standardize: bool = True
-    ) -> MatrixEncoder:
+    ) -> Self:
         """Learn levels, words and scales from the target's `rows`, and from no others."""
         features = tasks.target.features.iloc[rows]
         part = replace(tasks.target, features=features, labels=tasks.target.labels[rows])
@@ -64,7 +62,7 @@ class MatrixEncoder:
         return {"encoder": meta, "encoder_arrays": _listed(arrays), "arrays": _listed(own)}
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> MatrixEncoder:
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
         """The encoder whose `state` this is."""
         encoder = Encoder.from_state(state["encoder"], _unlisted(state["encoder_arrays"]))
         return cls(encoder, **_unlisted(state["arrays"]))

@@ -1,7 +1,5 @@
 """Read rows to predict, a chunk at a time, in the forms that their columns had when fitting."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace

@@ -4,8 +4,6 @@ Only values that need no guess and draw no notice are taken. Any other leaves al
 the general reader.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -10,8 +10,6 @@ The key is the input's SHA-256 and the model's revision: its commit, or a hash o
 A text encoder keeps its own prompt, and e5 gets "query: ".
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -23,7 +21,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -59,7 +57,7 @@ class Pretrained:
     pooling: Literal["first", "documented"] = "first"
 
     @classmethod
-    def find(cls, name: str, form: str) -> Pretrained:
+    def find(cls, name: str, form: str) -> Self:
         """The model as it is now."""
         folder = Path(name).expanduser()
         if folder.is_dir():

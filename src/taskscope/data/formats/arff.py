@@ -1,7 +1,5 @@
 """Weka's ARFF files, dense or sparse, with their dates and weights."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from itertools import chain

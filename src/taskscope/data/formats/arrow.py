@@ -1,7 +1,5 @@
 """Arrow's tables, files and streams as frames, without a change to any value."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterable
 from itertools import chain
 from typing import Any

@@ -1,7 +1,5 @@
 """Tables and queries, from a SQLite file or through SQLAlchemy. Nothing is ever written."""
 
-from __future__ import annotations
-
 import os
 import re
 import sqlite3

@@ -1,7 +1,5 @@
 """Delimited text as frames: one for each block of lines, however many blocks there are."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterator
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Find how a text file writes its cells: the separator, and what quotation marks mean."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence

@@ -1,7 +1,5 @@
 """Recognize a file by its content, whatever it is called, and read its tables."""
 
-from __future__ import annotations
-
 import io
 import os
 import re

@@ -1,7 +1,5 @@
 """Frames, arrays, records and dicts of columns as pandas frames."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

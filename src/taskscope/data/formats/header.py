@@ -1,7 +1,5 @@
 """Find the row that names the columns, below any titles, or see that there is none."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection

@@ -4,8 +4,6 @@ An image is turned by its EXIF tag, and gets white behind transparency. Deeper i
 the smallest of 1, 255, 4,095 and 65,535 that holds their values.
 """
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections import Counter

@@ -1,7 +1,5 @@
 """From a grid of cells to a frame: set titles, footers and empty rows and columns aside."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """Parquet files and partitioned folders, as pieces that can be read anywhere, a batch at a time."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What every reader hands over."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any

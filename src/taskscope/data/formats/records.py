@@ -1,7 +1,5 @@
 """Files whose values come typed: JSON Lines and NumPy arrays."""
 
-from __future__ import annotations
-
 import io
 import json
 import re

@@ -1,7 +1,5 @@
 """Split text into cells. pandas' parser does it, for every size and every guess at a dialect."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

@@ -5,8 +5,6 @@ dates, weights, trailing comments or KEEL's ranges, so it is given a plain heade
 without their weights and comments.
 """
 
-from __future__ import annotations
-
 import io
 import re
 from pathlib import Path

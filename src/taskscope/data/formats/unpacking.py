@@ -1,7 +1,5 @@
 """A file's bytes, decompressed and decoded, without ever passing the size limit."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import io

@@ -1,7 +1,5 @@
 """The sheets of Excel and OpenDocument workbooks, with the types that their cells have."""
 
-from __future__ import annotations
-
 import io
 import re
 import zipfile

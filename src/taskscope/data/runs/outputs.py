@@ -1,7 +1,5 @@
 """Predictions from a caller's PyTorch objects, without ever loading PyTorch ourselves."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

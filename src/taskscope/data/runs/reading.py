@@ -1,7 +1,5 @@
 """Read runs from recordings, NumPy files and arrays, and put them on one map."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import zipfile

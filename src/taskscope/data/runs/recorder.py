@@ -5,8 +5,6 @@ inputs) and one `step-NNNNNNNN.npy` of float32 probabilities per checkpoint. Eac
 whole or not at all, and none depends on a later one, so a killed run keeps all it had recorded.
 """
 
-from __future__ import annotations
-
 import hashlib
 import io
 import json

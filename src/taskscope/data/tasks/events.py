@@ -1,7 +1,5 @@
 """Which rows ended in the event, in a competing one or in neither, and when each was followed."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Read the features of several tables into one frame with the target's columns."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Split what the user gave into named tasks: tables, the sheets of one, or its task column."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Guess the kind of label, say where another may suit it better, and put grades in order."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

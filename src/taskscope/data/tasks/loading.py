@@ -1,7 +1,5 @@
 """From what the user gave to aligned and checked tasks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby

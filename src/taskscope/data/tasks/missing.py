@@ -1,7 +1,5 @@
 """Find the numbers that stand for a missing label or feature, from the rows of all tasks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache

@@ -1,7 +1,5 @@
 """What goes with a label: its range, and the columns of weights, exposures, trials and events."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

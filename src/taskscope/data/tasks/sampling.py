@@ -8,8 +8,6 @@ the Gaussian process and the pooled gains their sufficient statistics. Boosting 
 of their rows, within 48 MB.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 

@@ -5,8 +5,6 @@ Identifiers hardly repeat. They are words that are not prose, whole numbers unde
 as a time.
 """
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence

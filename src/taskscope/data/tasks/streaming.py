@@ -1,7 +1,5 @@
 """Load tasks without holding large Parquet sources: count them, sample them, stream the rest."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace

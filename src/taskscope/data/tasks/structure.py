@@ -1,7 +1,5 @@
 """The columns that say whose a row is, when it was taken, and how many equal rows it stands for."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

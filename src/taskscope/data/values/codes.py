@@ -1,7 +1,5 @@
 """Numbers such as -9999, or a survey's 9, that stand for a missing value."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any

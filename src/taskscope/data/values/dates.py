@@ -1,7 +1,5 @@
 """Read dates in their usual spellings, as days since 1970."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from datetime import date

@@ -1,7 +1,5 @@
 """Read numbers as people write them: 1.234,5, (1,200), 45 %, $3; and measurements such as <0.1."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field

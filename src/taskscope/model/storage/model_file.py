@@ -3,8 +3,6 @@
 `schema.py` says what the document holds. It names no code, and loading it runs none.
 """
 
-from __future__ import annotations
-
 import io
 import json
 import os

@@ -83,8 +83,6 @@ A summary of format 1 holds a model of format 2, and figures on its fit that are
 `correlation`, `signal`, `noise`, `label_spread`, `uncertainty` and `importance`.
 """
 
-from __future__ import annotations
-
 import copyreg
 import datetime
 import json

@@ -1,7 +1,5 @@
 """Tell the sources that are fitted models from those that are tables."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """What a summary or a saved model holds, in words, for whoever approves its release."""
 
-from __future__ import annotations
-
 import hashlib
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A source's summary: what a site sends in place of its rows."""
 
-from __future__ import annotations
-
 import math
 import os
 from dataclasses import dataclass, field, replace

@@ -7,8 +7,6 @@ J' u is an ordinary backward pass. For J v there are three routes, of which the 
 model's operations support is taken.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial

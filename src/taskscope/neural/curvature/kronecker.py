@@ -4,8 +4,6 @@ A dense or convolutional layer applies one matrix to inputs a at one or more pla
 flow back into its outputs. Its block mean (g g') (x) (a a') is taken as mean(g g') (x) mean(a a').
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping

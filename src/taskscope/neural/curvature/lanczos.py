@@ -5,8 +5,6 @@ The eigenvalues of Q'A Q approach A's largest, and are the nodes of a Gauss rule
 density (Wu and Simon, 2000; Ubaru, Chen and Saad, 2017).
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 from typing import NamedTuple

@@ -4,8 +4,6 @@ With features X, the Hessian H, and J and M as in `jacobians`, the products are 
 (Pearlmutter, 1994) and J' M J v (Schraudolph, 2002). No matrix is formed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any

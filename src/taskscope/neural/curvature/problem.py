@@ -1,7 +1,5 @@
 """A private copy of the user's model with its data, checked to define one fixed function."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any

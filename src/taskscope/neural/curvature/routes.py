@@ -5,8 +5,6 @@ data. Every matrix but the Hessian is R'R / n for some R, so the exact route dia
 R R', whichever is smaller. Warnings come as texts by their codes.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any

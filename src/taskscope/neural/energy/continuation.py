@@ -5,8 +5,6 @@ At the share t, the data are (1 - t) source + t target, and the model minimizes 
 ln C against ln b (after Gao and Chaudhari, arXiv 2002.12406).
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

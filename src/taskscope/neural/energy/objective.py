@@ -5,8 +5,6 @@ N(0, I), the distortion D the mean of |decoder(z) - x|^2, and C the classifier's
 energy is F(a, b) = min R + a D + b C (Gao and Chaudhari, arXiv 2002.12406).
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence

@@ -4,8 +4,6 @@
 Face's Trainer.
 """
 
-from __future__ import annotations
-
 import itertools
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence

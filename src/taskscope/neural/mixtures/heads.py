@@ -3,8 +3,6 @@
 No task trains on a held-out row, on a copy of it, or on its group.
 """
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Runs of a whole network that differ only in their mixture, scored on held-out target rows."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict

@@ -6,8 +6,6 @@ particle (Gao, Ramesh and Chaudhari, arXiv 2202.00187). The entropies take log p
 shape (particles, rows, classes).
 """
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping

@@ -3,8 +3,6 @@
 A run may project the tasks' gradients off their conflicts (PCGrad; Yu et al., 2020).
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Any form of data in, batches of tensors out."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Call any network on any inputs, and find the tensor in what it returns."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Mapping

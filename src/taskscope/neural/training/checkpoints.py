@@ -1,7 +1,5 @@
 """Nested state in one safetensors file: tensors as tensors, and the rest as JSON in its header."""
 
-from __future__ import annotations
-
 import functools
 import json
 import operator

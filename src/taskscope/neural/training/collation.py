@@ -1,7 +1,5 @@
 """One batch: its rows, its inputs and labels, and how several are padded into one."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Devices, seeds and modes, borrowed for a while and then given back."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext

@@ -3,11 +3,9 @@
 The probe of a starting network is what training has to beat.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -91,7 +89,7 @@ class Probe:
     classes: bool
 
     @classmethod
-    def fit(cls, features: Array, labels: Array) -> Probe:
+    def fit(cls, features: Array, labels: Array) -> Self:
         """`features` are (rows, width). Costs O(rows^3)."""
         classes = labels.dtype.kind != "f"
         wanted = np.eye(labels.max() + 1)[labels] if classes else labels.reshape(len(labels), -1)

@@ -5,8 +5,6 @@ With weight w_k, n_k rows and head h_k for task k, the loss of a batch estimates
     sum_k w_k sum_i loss(h_k(trunk(x_ki)), y_ki) / sum_k w_k n_k    (Caruana, 1997).
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any

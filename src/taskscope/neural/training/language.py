@@ -1,7 +1,5 @@
 """Rows for a language model, tokenized and labeled as TRL's SFTTrainer does it."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Batches that hold rows of several tasks, each task's part with its share of the loss."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ Vectors get a perceptron of 100 hidden units, and images two convolutions and 64
 trunk, either gains dropout of 0.3.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import pairwise

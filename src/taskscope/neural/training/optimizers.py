@@ -4,8 +4,6 @@ For a pretrained network, the default rate is multiplied by 1,000 / (the sum of 
 layers' input widths), or five times that for adapters.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -4,8 +4,6 @@
 numbers, is read into memory.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace

@@ -4,12 +4,10 @@ Methods that split or resample data index a `Rows` as they would a tensor. Each 
 user's Dataset again, through the user's collator, so augmentation is drawn afresh.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -109,13 +107,13 @@ class Rows:
     row_shape: tuple[int, ...] = ()  # of the inputs, if they are one tensor of a fixed shape
 
     @classmethod
-    def of(cls, batch: Batch) -> Rows:
+    def of(cls, batch: Batch) -> Self:
         return cls(Held(batch), torch.arange(row_count(batch)))
 
     def __len__(self) -> int:
         return len(self.places)
 
-    def __getitem__(self, rows: Any) -> Rows:
+    def __getitem__(self, rows: Any) -> Self:
         return replace(self, places=self.places[rows])
 
     @property

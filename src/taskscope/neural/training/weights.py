@@ -1,7 +1,5 @@
 """Copies and states of a network that cost only its trainable weights."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 from collections.abc import Callable, Mapping

@@ -3,8 +3,6 @@
 `lengths` states the paths, and how each is measured.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """How a zoo did on unseen rows after each episode, and what sharing gained over isolation."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The table of sites, and what is believed of its new survey: a Gaussian field, or one a class."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple

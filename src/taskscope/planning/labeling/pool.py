@@ -3,8 +3,6 @@
 The posterior is the advised model's. Labels that are not normal enter by Laplace's approximation.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """What `choose_labels` returns, and the file to fill in."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field

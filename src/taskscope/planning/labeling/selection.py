@@ -5,8 +5,6 @@ summed variance by |C_j|^2 / (C_jj + v), with each row weighted by its effect on
 and Verdinelli, 1995). A term for miscalibration spreads the rows over the predictions.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A table of finished runs as a search."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -7,8 +7,6 @@ a and b pulled toward 0.
 Its interval is the Bayesian bootstrap's, over people.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Out-of-fold predictions for a raw table. Encoding, scaling and selection stay in the folds."""
 
-from __future__ import annotations
-
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Histograms by group, on common bins, for the report to draw."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -13,8 +13,6 @@ AUC (1 - AUC) / 3n, and a mean is tested with at least the pooled variance. Grou
 out of both tests.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -61,7 +59,7 @@ class Shares(Estimates):
     """With Wilson's intervals. A person with several rows adds the share of them that are hits."""
 
     @classmethod
-    def of(cls, partition: Partition, hits: Mask, among: Mask | None = None) -> Shares:
+    def of(cls, partition: Partition, hits: Mask, among: Mask | None = None) -> Self:
         """The share p of `hits` in the rows `among`; both are (rows,).
 
         With sampling weights, the size is Kish's or p (1 - p) over the linearized variance,
@@ -103,7 +101,7 @@ class Means(Estimates):
     @classmethod
     def of(
         cls, partition: Partition, values: Array, *, is_loss: bool = False, skewed: bool = True
-    ) -> Means:
+    ) -> Self:
         """`skewed` values have the cautious variance in their intervals too."""
         weights = partition.weights()
         sizes = partition.sizes(weights)
@@ -145,7 +143,7 @@ class Ranking(NamedTuple):
     order: Array
 
     @classmethod
-    def of(cls, positive: Mask, scores: Array) -> Ranking:
+    def of(cls, positive: Mask, scores: Array) -> Self:
         """`positive` and `scores` are (rows,). Costs O(rows log rows)."""
         return cls(positive, scores, np.argsort(scores))
 
@@ -157,7 +155,7 @@ class Aucs(Estimates):
     variance: Array
 
     @classmethod
-    def of(cls, partition: Partition, rankings: Sequence[Ranking]) -> Aucs:
+    def of(cls, partition: Partition, rankings: Sequence[Ranking]) -> Self:
         """The mean AUC of the `rankings`, which is undefined in a group that lacks a class."""
         values, influences, sizes = zip(*(_delong(partition, r) for r in rankings), strict=True)
         influence, groups = partition.by_member(np.mean(influences, axis=0))

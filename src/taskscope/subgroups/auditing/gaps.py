@@ -5,8 +5,6 @@ intervals join those of two groups (Newcombe, 1998), over all pairs. Holm's (197
 all attributes and measures.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

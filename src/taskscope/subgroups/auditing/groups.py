@@ -1,10 +1,8 @@
 """One attribute's groups: their sizes, the metrics that the predictions allow, and verdicts."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -111,7 +109,7 @@ class Split:
     @classmethod
     def of(
         cls, predictions: Predictions, rankings: list[Ranking], attribute: Attribute, min_rows: int
-    ) -> Split:
+    ) -> Self:
         """Count and estimate in each group. Those under `min_rows` are not compared."""
         partition = predictions.partition(attribute.codes, len(attribute.names))
         rows, people = np.bincount(attribute.codes), partition.people()

@@ -1,7 +1,5 @@
 """From columns of labels and scores to predictions: their kind, classes and threshold."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Sequence

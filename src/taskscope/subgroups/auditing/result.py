@@ -1,7 +1,5 @@
 """What `audit` returns: its tables, its outcome in words, and warnings about it as a whole."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

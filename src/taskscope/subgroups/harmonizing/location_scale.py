@@ -8,10 +8,8 @@ get a normal prior and variances an inverse gamma one, both estimated from all f
 Locations are shrunk only from 5 features on.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -40,7 +38,7 @@ class LocationScale:
     scales: Array
 
     @classmethod
-    def fit(cls, X: Array, sites: Array, terms: Array, *, shrink: bool) -> LocationScale:
+    def fit(cls, X: Array, sites: Array, terms: Array, *, shrink: bool) -> Self:
         """`X` is (rows, features) with NaN for missing, `sites` holds codes from 0, and `terms` is
         the covariates' design without an intercept.
 

@@ -1,7 +1,5 @@
 """Turn columns into named groups: categories, bands of numbers, and their intersections."""
 
-from __future__ import annotations
-
 import itertools
 import numbers
 from collections.abc import Mapping, Sequence

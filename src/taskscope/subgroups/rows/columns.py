@@ -1,7 +1,5 @@
 """Find the columns that arguments stand for, be they arrays or names in one table."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -1,10 +1,8 @@
 """Labels beside a model's scores, and their split into groups in which a person counts once."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -114,7 +112,7 @@ class Predictions:
             return (self.scores >= self.threshold).astype(np.intp)
         return np.asarray(self.scores.argmax(axis=1))
 
-    def select(self, rows: Mask | Array) -> Predictions:
+    def select(self, rows: Mask | Array) -> Self:
         """The same for some of the rows."""
         columns = {name: getattr(self, name) for name in ("labels", "scores", "people", "weights")}
         picked = {name: own[rows] for name, own in columns.items() if own is not None}

@@ -6,8 +6,6 @@ likelihood. The readings set the scale, which gives Student's t intervals, and w
 of the prior by their evidence. Each class is a field of its indicator.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -5,8 +5,6 @@ cost of its cheapest insertion, and 2-opt then shortens the route. Agents share 
 they do not repeat each other's work.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The loops that numba compiles. Couplings are the three arrays of a symmetric CSR matrix."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

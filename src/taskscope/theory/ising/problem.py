@@ -1,7 +1,5 @@
 """A matrix, a dimod model or a Gset file in; checked sparse couplings and fields out."""
 
-from __future__ import annotations
-
 import gzip
 import os
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ The chance w gives Binomial(tosses, w) heads. The divergence f of `solver` is eq
 and flat at the inner ones. With ever more tosses they approach Jeffreys' prior.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ stage of data it maximizes I(both) - discount I(first) (Gao, Ramesh and Chaudhar
 2202.00187).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -5,8 +5,6 @@ cores and no sum depends on their number. They are written as plain loops, which
 times faster than array expressions. Histories are (steps, paths), with paths innermost.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from taskscope.core.arrays import Array

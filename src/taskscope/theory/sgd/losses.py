@@ -3,8 +3,6 @@
 A user's own is checked before anything relies on it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The sampled paths of the effective sample: their groups and their Gaussian noise."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Learning curves, as the solver and the simulator return them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 

@@ -8,8 +8,6 @@ A run diverges if its loss passes 100 times that of a margin of -1 or of the sta
 ever faster. For the squared loss on one task in full batch, the exact limit on lr is checked first.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -14,8 +14,6 @@ costs paths * steps^3 / 6 operations, and the rest paths * steps^2.
 The equations are those of Mignacco et al. (arXiv 2006.06098), for the model in `settings`.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.random import Generator
 

@@ -1,7 +1,5 @@
 """Learning curves over a range of settings, and the search among them for how to use a source."""
 
-from __future__ import annotations
-
 import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping

@@ -4,8 +4,6 @@ The target's least test error over time is compared alone, with the source's los
 after some steps on the source alone. `settings` states the model.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any

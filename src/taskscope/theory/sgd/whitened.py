@@ -23,8 +23,6 @@ the even ones, which then stay in proportion to it, however small it is.
 `solver` has the equations in their kernels (Mignacco et al., arXiv 2006.06098).
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.random import Generator
 

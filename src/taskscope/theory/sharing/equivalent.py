@@ -16,8 +16,6 @@ where repeating the first line crawls. This extends the two tasks of Yang, Zhang
 (arXiv 2010.11750).
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

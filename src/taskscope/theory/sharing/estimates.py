@@ -5,8 +5,6 @@ noise variance, and its distance (b_k - b_0)' S_0 (b_k - b_0) from the target, w
 S_0.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ It minimizes sum_k w_k |X_k B h_k - y_k|^2 + ridge |B h_k|^2 over the layer B an
 Zhang and Ré, arXiv 2005.00944).
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -5,8 +5,6 @@ on the source's rows, its weight and its distance (b_1 - b_0)' S_0 (b_1 - b_0), 
 b and the target's covariance S_0 (Yang, Zhang, Wu, Ré and Su, arXiv 2010.11750).
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -5,8 +5,6 @@ exceeds a threshold, and negative if it falls short by as much (Yang, Zhang, Wu,
 2010.11750).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

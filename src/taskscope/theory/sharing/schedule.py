@@ -4,8 +4,6 @@ Stage i trains on the target and the first i batches of every source, and the la
 validation score drops is kept (after Yang, Zhang, Wu, Ré and Su, arXiv 2010.11750).
 """
 
-from __future__ import annotations
-
 import copy
 import inspect
 from collections.abc import Callable, Sequence

@@ -4,8 +4,6 @@ The target and one source have the labels X b + noise, and are pooled as in `ris
 Ré and Su, arXiv 2010.11750). The source's distance is |b_1 - b_0|^2.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple

@@ -6,8 +6,6 @@ e_j. It is pulled by label_fidelity_j m e_j - g(|v_j|) v_j, with the drive m and
 wrong way.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

@@ -9,8 +9,6 @@ dimensions, whatever the number of features. They are good to about 1e-3. The mo
 Ndirango and Lee (arXiv 1910.13593).
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass

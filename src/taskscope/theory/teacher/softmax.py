@@ -12,8 +12,6 @@ They are tabulated once per C as Chebyshev series in (s - 1) / (s + 1), which co
 They are the loss and the gain of an aligned student (Ndirango and Lee, arXiv 1910.13593).
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from dataclasses import dataclass

@@ -1,8 +1,6 @@
 """The kernel's centers in a model of format 1 or 2 are the rows of its target. Such a model opens
 as it was, but its rows must not travel on inside a new one that uses it as a source."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -5,8 +5,6 @@ toward a forest by one share and then toward a second such predictor by another.
 *experts*, each times a matrix, and *corrections*, which were kernels on the target's rows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Stand-ins for the modules that pickles of earlier releases name, and that are gone."""
 
-from __future__ import annotations
-
 import importlib
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec

@@ -4,8 +4,6 @@ A class that is gone becomes a bag of its fields. The model then writes those as
 its format, and reads that as a saved file is read.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import importlib
 import json

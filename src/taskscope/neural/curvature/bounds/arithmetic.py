@@ -14,8 +14,6 @@ With m draws from Q, k attempts, and delta and delta' as 5/7 and 2/7 of 1 - conf
 The prior's scales lie on grids, where step j costs log(pi^2 j^2 / 6).
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -7,8 +7,6 @@ methods descend from there on loss + sqrt(budget / 2) (Dziugaite and Roy, arXiv 
 Unlike the papers, we search a factor on the Fisher and halve the loss's weight in the objective.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Iterable

@@ -6,8 +6,6 @@ weights' own axes, or the eigenvectors of the Fisher's Kronecker factors (Yang, 
 arXiv 2110.14163).
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

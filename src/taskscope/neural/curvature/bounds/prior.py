@@ -1,11 +1,9 @@
 """Networks that cannot have seen the rows that judge them: the prior's center, the holdout's."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -41,7 +39,7 @@ class Standardize(nn.Module):
         self.register_buffer("scale", scale)
 
     @classmethod
-    def fit(cls, inputs: Inputs) -> Standardize:
+    def fit(cls, inputs: Inputs) -> Self:
         """The mean and deviation of each column or channel, or of all pixels without channels."""
         if not (isinstance(inputs, Tensor) and inputs.is_floating_point()):
             raise InputError("Only floating-point inputs can be standardized. Convert them first.")

@@ -1,7 +1,5 @@
 """The rows of a certificate: which are counted, which shape the prior, and what is refused."""
 
-from __future__ import annotations
-
 import hashlib
 from collections import defaultdict
 from dataclasses import dataclass
