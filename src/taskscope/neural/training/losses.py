@@ -190,11 +190,7 @@ def supervised_loss(model: nn.Module, batch: Batch) -> Tensor:
     if is_by_token(found, labels):
         logits, classes, _ = token_rows(found, labels, shift=predicts_next(inputs, labels))
         return functional.cross_entropy(logits, classes)
-    found = at_least_single(found)
-    if labels.is_floating_point():
-        return functional.mse_loss(found, numeric_labels(found, labels).to(found.dtype))
-    logits = two_logits(found)
-    return functional.cross_entropy(logits, class_labels(logits, labels))
+    return row_losses(found, labels).mean()
 
 
 def row_losses(outputs: Tensor, labels: Tensor, *, shift: bool = False) -> Tensor:
