@@ -1,10 +1,11 @@
 """A model after the advice: intervals for the mean, false alarms, updates and explanations.
 
     python -m benchmarks lifecycle simulated
-    python -m benchmarks lifecycle real DATA PROBLEM ...
+    python -m benchmarks lifecycle real TABLE ...
+    python -m benchmarks lifecycle updates TABLE ...
 
-DATA is a folder of PROBLEM.csv.gz, each with the columns `task` and `label`. There the two largest
-tasks are targets of 60 labels in turn, beside up to 150 rows of each of 12 others.
+A TABLE is a CSV file with the columns `task` and `label`. Its largest task is the target, beside up
+to 150 rows of each of 12 others. With `real`, so is the second largest, and both have 60 labels.
 """
 
 import sys
@@ -17,8 +18,10 @@ from scipy.special import expit
 
 import taskscope as ts
 from benchmarks.survey import ROLES, errors, timed
+from benchmarks.tables import show
 
-SEEDS, FIRST, MORE, HORIZON = 6, 60, (15, 40, 120), 2.0
+SEEDS, HORIZON = 6, 2.0
+STEPS = (60, 75), (60, 100), (60, 180), (180, 200), (180, 260)  # the labels before and after
 KINDS = {name: {"kind": name} for name in ("regression", "classification", "count", "positive")}
 KINDS |= {"share": {"trials": "n"}, "survival": {"event": "n", "horizon": HORIZON}}
 
@@ -69,45 +72,70 @@ def simulated(kind, curved, rows, seed):
     }
 
 
-def real(table, target):
+def real_target(path, rank):
+    """The rows of a table's task of this rank in size, and what fits a model to the first ones."""
+    table = pd.read_csv(path).dropna(subset="label").sample(frac=1, random_state=0)
+    target = table["task"].value_counts().index[rank]
     own = table[table["task"] == target]
     names = table["task"][table["task"] != target].unique()[:12]
     sources = table[table["task"].isin(names)].groupby("task").head(150)
-    kind = "classification" if table["label"].nunique() == 2 else "regression"
+    numbers = table["label"].nunique() > 2 and pd.api.types.is_numeric_dtype(table["label"])
+    roles = ROLES | {"target": target, "kind": "regression" if numbers else "classification"}
+    return own, lambda count, seed: ts.advise(pd.concat([own[:count], sources]), seed=seed, **roles)
 
-    def fit(count):
-        return ts.advise(pd.concat([own[:count], sources]), target=target, kind=kind, **ROLES).model
 
-    model, test = fit(FIRST), own[FIRST + MORE[-1] :][:1000]
+def real(path, rank):
+    own, fit = real_target(path, rank)
+    model, test = fit(60, 0).model, own[180:][:1000]
     batches = np.array_split(np.arange(len(test)), max(len(test) // 50, 1))[:6]
     kept = [ts.evaluate(model, test.iloc[rows]).within_promise for rows in [*batches, slice(None)]]
-    ours, theirs = (model.explain(test[:6], background=one) for one in (None, own[:12]))
-    shown = {
-        "false alarms": 1 - np.mean(kept),
-        "against a background": np.corrcoef(*(np.ravel(one.iloc[:, 1:]) for one in (ours, theirs)))[
-            0, 1
-        ],
-    }
-    for more in MORE:
-        (new, quick), (refit, slow) = (
-            timed(model.update, own[FIRST:][:more]),
-            timed(fit, FIRST + more),
-        )
-        yield shown | {
-            "more": more,
-            "due": new.provenance["updates"][0]["refit_due"],
-            "old": errors(model, test).mean() / errors(refit, test).mean(),
-            "updated": errors(new, test).mean() / errors(refit, test).mean(),
-            "time": quick / slow,
+    explained = (model.explain(test[:6], background=one) for one in (None, own[:12]))
+    agreement = np.corrcoef(*(np.ravel(one.iloc[:, 1:]) for one in explained))[0, 1]
+    return {"false alarms": 1 - np.mean(kept), "against a background": agreement}
+
+
+def updates(path):
+    """For each of `STEPS` and three seeds, the losses of an update and of a refit."""
+    own, fit = real_target(path, 0)
+    test, counts = own[np.max(STEPS) :][:1000], np.unique(STEPS).tolist()
+    for seed in range(3 if len(test) >= 100 else 0):
+        fits = {count: timed(fit, count, seed) for count in counts}
+        for first, last in STEPS:
+            new, quick = timed(fits[first][0].model.update, own[first:last])
+            yield {
+                "problem": path.name,
+                "labels": f"{first} to {last}",
+                "due": new.provenance["updates"][0]["refit_due"],
+                "updated": errors(new, test).mean(),
+                "refit": errors(fits[last][0].model, test).mean(),
+                "time": quick / fits[last][1],
+            }
+
+
+def show_updates(found):
+    """A refit with the next seed shows how far apart two right answers lie. An update is truly
+    behind if its mean loss over the seeds is 3% above that of the refits."""
+    seeds = found.groupby(["problem", "labels"])
+    found = found.assign(
+        ratio=found["updated"] / found["refit"],
+        control=seeds["refit"].transform(np.roll, 1) / found["refit"],
+        behind=seeds["updated"].transform("mean") > 1.03 * seeds["refit"].transform("mean"),
+    )
+    rows = {}
+    for name, own in [*found.groupby("labels", sort=False), ("All", found)]:
+        due, silent = own[own["due"]], own[~own["due"]]
+        rows[name] = {
+            "Refit due": len(due),
+            "Needlessly": (~due["behind"]).sum(),
+            "Others": len(silent),
+            "Their loss over a refit's": f"{silent['ratio'].mean():.3f}" if len(silent) else "",
+            "Over 1.03": (silent["ratio"] > 1.03).sum(),
+            "A refit with another seed": (silent["control"] > 1.03).sum(),
+            "Truly behind": silent["behind"].sum(),
         }
-
-
-def real_cases(folder, problems):
-    for name in problems:
-        table = pd.read_csv(Path(folder) / f"{name}.csv.gz").dropna(subset="label")
-        table = table.sample(frac=1, random_state=0)
-        for target in table["task"].value_counts().index[:2]:
-            yield from ({"problem": name} | row for row in real(table, target))
+    print(found[found["behind"] & ~found["due"]].round(3).to_string())
+    print("Time over a refit's:", found["time"].agg(["median", "max"]).round(3).to_dict())
+    show(pd.DataFrame(rows).T, "Labels")
 
 
 if __name__ == "__main__":
@@ -124,8 +152,9 @@ if __name__ == "__main__":
         for levels in ([0, 1, 2], 0):
             print(found.groupby(level=levels).mean().round(3).to_string())
         print(found.mean())
+    elif sys.argv[1] == "updates":
+        show_updates(pd.DataFrame(row for name in sys.argv[2:] for row in updates(Path(name))))
     else:
-        found = pd.DataFrame(real_cases(sys.argv[2], sys.argv[3:]))
-        print(found.round(3).to_string())
-        print(found.groupby(["due", "more"])["updated"].agg(["size", "median", "mean", "max"]))
-        print(found.mean(numeric_only=True))
+        cases = {(name, rank): real(name, rank) for name in sys.argv[2:] for rank in (0, 1)}
+        found = pd.DataFrame(cases).T
+        print(found.round(3).to_string(), found.mean(), sep="\n")

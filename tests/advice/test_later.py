@@ -330,6 +330,25 @@ def test_an_update_says_when_a_refit_is_due(rows, sign, reason):
     assert found.provenance["updates"][0]["refit_due"]
 
 
+def test_an_update_of_a_fine_rule_learns_what_the_process_can_and_asks_for_more_centers(
+    monkeypatch,
+):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (900, 3))
+    y = np.sin(2 * X).prod(axis=1) + np.sin(X[:, 0] * X[:, 1]) + rng.normal(0, 0.1, len(X))
+    rows = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    old, new, test = rows[:300], rows[300:420], rows[420:]
+    model = ts.advise(old, label="y").model
+    with pytest.warns(UserWarning, match="refit is due.*only a part"):
+        found = model.update(new)
+    refit = ts.advise(rows[:420], label="y").model
+    assert squared_error(found, test) > 1.03 * squared_error(refit, test)
+    monkeypatch.setattr("taskscope.advice.uncertainty._SMOOTH_DIRECTIONS", 160)
+    with pytest.warns(UserWarning, match="refit is due"):
+        exact = ts.advise(old, label="y").model.update(new)(test)
+    assert np.std(found(test) - exact) < 0.25 * np.std(model(test) - exact)
+
+
 @pytest.mark.parametrize("call", [ts.evaluate, lambda model, rows: model.update(rows)])
 @pytest.mark.parametrize(
     ("kind", "change", "message"),

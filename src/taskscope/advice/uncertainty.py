@@ -8,9 +8,9 @@ import numpy as np
 from taskscope.advice.analysis import Analysis
 from taskscope.core.arrays import Array
 from taskscope.engine.basis import leading_axes
-from taskscope.engine.fitting import Fit
+from taskscope.engine.fitting import Conditioned, Fit
 from taskscope.engine.laplace import root_of, solve_both, solve_root
-from taskscope.engine.rows import Rows
+from taskscope.engine.rows import Rows, row_squares
 from taskscope.engine.sample import spaced
 from taskscope.engine.sources import Sources
 from taskscope.engine.terms import ScoreFunction
@@ -18,7 +18,8 @@ from taskscope.model.posterior import Posterior, row_hashes
 
 _SMOOTH_DIRECTIONS, _MOST_DIRECTIONS = 40, 160  # the first come beside one for each column
 _MOST_NUMBERS = 200_000  # in the directions, and in the roots
-_PROBE_ROWS = 250
+_PROBE_ROWS = 500  # well above the directions, or the variance outside them is understated
+_REST = 0.01  # of a label's noise: more directions are kept while they leave more than this
 
 
 def target_posterior(analysis: Analysis, *, alone: bool) -> Posterior:
@@ -37,7 +38,9 @@ def target_posterior(analysis: Analysis, *, alone: bool) -> Posterior:
         half = solve_root(root_of(R @ R.T), R)
         pulled = X.T - half.T @ (half @ X.T)
     spectrum, axes = np.linalg.eigh(X @ pulled)
-    count = min(_rank(rows), int((spectrum > 1e-6 * spectrum[-1]).sum()))
+    precision = own.sites.precision.mean() if len(fit.train) else 1.0
+    wanted = int((precision * spectrum.cumsum() / len(rows) > _REST).sum())
+    count = min(_rank(rows, wanted), int((spectrum > 1e-6 * spectrum[-1]).sum()))
     weights = pulled @ axes[:, -count:] * np.sqrt(own.noise / spectrum[-count:])
 
     # The prior's root is affine in the features and the functions, so unit rows show their factors.
@@ -50,12 +53,14 @@ def target_posterior(analysis: Analysis, *, alone: bool) -> Posterior:
         ScoreFunction(values[0]),
         *_parts(fit, theta, factors[: functions * (width == 1)], rows),
     ]
+    missed = _between_centers(fit, own)  # which the fit took for noise, so it is less than that
+    rest = np.abs(spectrum[:-count]).sum() / len(rows) + missed / (1 + precision * missed)
     kernel, task = fit.basis.kernel, problem.tasks.target
     seen = row_hashes(problem.encoded[0], task, [""] * len(task.labels))
     return Posterior(
         _in_single_precision(ScoreFunction.total((1.0, part) for part in parts)),
         np.eye(count, dtype=np.float32)[None],
-        np.array([own.noise * np.abs(spectrum[:-count]).sum() / len(rows)]),
+        np.array([own.noise * rest]),
         np.array([own.noise]),
         np.array([len(fit.train)]),
         np.zeros(1, dtype=int),
@@ -63,6 +68,17 @@ def target_posterior(analysis: Analysis, *, alone: bool) -> Posterior:
         seen,
         np.array([len(seen)]),
     )
+
+
+def _between_centers(fit: Fit, own: Conditioned) -> float:
+    """The prior variance, over the dispersion, that the task's own kernel has at its rows and that
+    its features lack. A fit to more rows has more centers, and so can learn a part of it."""
+    features, average = fit.alone.average.given.features[:, fit.basis.parts == 2], own.average
+    if not features.size:
+        return 0.0
+    choices = average.given.covariances
+    amplitudes = average.chances[:, 0].sum(axis=1) @ choices.amplitudes[average.live]
+    return float(amplitudes @ choices.components[:, -1] * max(1 - row_squares(features).mean(), 0))
 
 
 def _parts(fit: Fit, theta: Array, factors: Array, rows: Rows) -> list[ScoreFunction]:
@@ -85,7 +101,7 @@ def shared_directions(main: Sources, rng: np.random.Generator) -> tuple[ScoreFun
     that they leave. The first is the level, and the others have a mean total variance of 1."""
     tasks, kernel = main.tasks, main.tasks.basis.kernel
     scale = np.sqrt((kernel.own + 0.05 * kernel.shared)[tasks.basis.parts])
-    X = tasks.features[spaced(len(tasks.features), 4 * _PROBE_ROWS)] * scale
+    X = tasks.features[spaced(len(tasks.features), 2 * _PROBE_ROWS)] * scale
     mean = X.mean(axis=0)
     count = min(_rank(tasks.sample.rows), max(int((_MOST_NUMBERS / len(tasks.spans)) ** 0.5), 16))
     axes = leading_axes(X - mean, count - 1, rng)
@@ -105,10 +121,10 @@ def task_root(scales: Sequence[float], whitened: Array) -> Array:
     return solve_root(root_of(R.T @ R), np.diag(scale)).T.astype(np.float32)
 
 
-def _rank(rows: Rows) -> int:
+def _rank(rows: Rows, wanted: int = 0) -> int:
     columns = rows.transformed.shape[1] + sum(rows.layout.levels)
     most = int(np.clip(_MOST_NUMBERS // (columns + 500), 8, _MOST_DIRECTIONS))
-    return int(min(_SMOOTH_DIRECTIONS + columns, most))
+    return int(min(max(_SMOOTH_DIRECTIONS + columns, wanted), most))
 
 
 def _in_single_precision(function: ScoreFunction) -> ScoreFunction:

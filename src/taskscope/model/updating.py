@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 # A refit is due once updates have brought this many times the fitted labels, and this many more:
 # benchmarks/lifecycle.py.
 _GROWTH, _MORE_ROWS = 0.5, 10
-_MOST_REST = 0.25  # of the noise: a refit could learn so much that the directions cannot
+# What lies outside the directions shrinks in a refit as the labels grow, and stays in an update.
+_MOST_BEHIND = 0.03  # of the loss
 _UNLIKELY = 1e-3
 _WARNINGS = WARNING_CODES - {"unseen_task"} | {"unlabeled"}
 
@@ -98,11 +99,12 @@ def updated(
         functions[place] = replace(total, dispersion=function.dispersion)
         roots[place], added[place] = solve_root(root, roots[place].T).T, added[place] + len(own)
         fitted = posterior.fitted[place]
-        grown, wide = added[place] > _GROWTH * fitted + _MORE_ROWS, added[place] > 0.1 * fitted
+        grown = added[place] > _GROWTH * fitted + _MORE_ROWS
+        behind = rest * added[place] / (fitted + _MORE_ROWS)
         reasons = {
             "the new labels disagree with it": chance < _UNLIKELY,
             "it has gained many labels since it was fitted": grown,
-            "an update can learn only a part of its rule": wide and rest > _MOST_REST,
+            "an update can learn only a part of its rule": behind > _MOST_BEHIND,
         }
         for reason in [text for text, holds in reasons.items() if holds][:1]:
             due.setdefault(reason, []).extend(model._encoder.tasks[place : place + 1])
