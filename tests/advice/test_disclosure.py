@@ -146,6 +146,22 @@ def test_a_level_of_one_row_does_not_give_its_label(tmp_path):
     assert "rare" not in content(folder)
 
 
+def test_levels_that_a_shareable_model_does_not_name_keep_their_own_mean(tmp_path):
+    rng = np.random.default_rng(0)
+    wards, means = ["east", "west", "r0", None], np.array([2, -2, 0, 4])
+    kinds = rng.integers(4, size=300)
+    rows = pd.DataFrame(
+        {"ward": [f"r{k % 40}" if j == 2 else wards[j] for k, j in enumerate(kinds)]}
+    )
+    rows = rows.assign(x=rng.normal(size=300), y=rng.normal(means[kinds]))
+    folder = ts.advise(rows, label="y").save(tmp_path, shareable=True)
+    with pytest.warns(UserWarning, match="has not seen 'r0'"):
+        found = ts.load_model(folder).predict(pd.DataFrame({"ward": wards, "x": 0}))
+
+    assert found == pytest.approx(means, abs=0.5)
+    assert not ts.evaluate(folder, rows).shift["shifted"].any()
+
+
 def test_people_are_counted_and_not_their_rows():
     rows = privacy.narrow(600, np.random.default_rng(0)).assign(person=np.arange(600) // 5)
     few = rows["person"] < 6  # 30 rows

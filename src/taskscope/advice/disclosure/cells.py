@@ -30,6 +30,7 @@ from taskscope.model.scaling import Scaler
 # Likelihoods' parameters that may be handed on: as they are, or as `Cells.likelihood` has them.
 DECLARED = {"nonnegative", "shares", "unit", "heterogeneity", "origin", "classes", "grades"}
 DECLARED |= {"horizon", "starts", "marginal", "competing", "stated", "followed"}
+_UNNAMED = " unnamed "  # stands for all rare levels, and is none, since levels are stripped
 
 
 @dataclass(eq=False)
@@ -56,13 +57,21 @@ class Cells:
             )
 
     def features(self, schema: Collection[Column]) -> pd.DataFrame:
-        """The cohort's, without rare levels and gaps. A column that sets a few apart is blank."""
+        """The cohort's, without rare levels and gaps. A column that sets a few apart is blank.
+
+        A saved model takes a level that it does not name for an unseen one. So it is imitated with
+        the rare levels as one such, where they have enough people together.
+        """
         cohort, found = self.cohort, {}
         for column in schema:
             values = cohort.features[column.name]
             if column.form == "category":
                 sizes = pd.Series(cohort.people).groupby(values).nunique()
-                values = values.where(values.isin(sizes.index[self.allows("levels", sizes)]))
+                named = values.isin(sizes.index[self.allows("levels", sizes)])
+                rare = (values.notna() & ~named).to_numpy()
+                values = values.where(named)
+                if named.any() and self.allows("levels", cohort.count(rare)).all():
+                    values = values.astype(object).mask(rare, _UNNAMED)
             gaps = values.isna().to_numpy()
             varied = cohort.count(~gaps)
             if column.form not in ("text", "image") and not gaps.all():
@@ -85,7 +94,7 @@ class Cells:
             codes = column.codes if values.hasnans and values.count() else ()
             schema.append(Column(name, column.form, (), column.encoder, column.numbered, codes))
             if column.form == "category":
-                levels[name], every = choose_levels(values)
+                levels[name], every = choose_levels(values[~values.isin([_UNNAMED])])
                 coded |= {name: every} if len(every) > MAX_LEVELS else {}
             elif name in old.ngrams:
                 ngrams[name] = self._words(old.ngrams[name], values)
