@@ -244,6 +244,28 @@ def test_an_evaluation_is_scikit_learns_and_names_the_shifted_columns():
     assert "fitted_rows" in codes(ts.evaluate(model, made("two", 90, 0)))
 
 
+def test_a_shift_is_judged_by_people_and_not_by_their_rows():
+    def visits(seed):
+        ages = np.random.default_rng(seed).normal(size=(20, 4)).repeat(12, axis=0)
+        rows = table(240, seed, slopes=SLOPES[:2]).assign(person=np.arange(240) // 12)
+        return rows.join(pd.DataFrame(ages).add_prefix("trait"))
+
+    model = ts.advise(visits(0), label="y", group="person").model
+    for seed in range(1, 5):
+        shift = ts.evaluate(model, visits(seed).assign(x0=lambda t: t["x0"] + 0.6)).shift
+        assert list(shift.index[shift["shifted"]]) == ["x0"]
+    with pytest.raises(ts.InputError, match=r"no column 'person'.*Add it, as in the fit"):
+        ts.evaluate(model, visits(1).drop(columns="person"))
+
+
+def test_a_page_says_which_rows_its_two_scores_are_of():
+    rows = table(160, 0, slopes=SLOPES[:2]).assign(site=["a", "b"] * 80)
+    model = ts.advise(rows[:100], label="y", task="site", target="a").model
+    text = " ".join(str(ts.evaluate(model, rows[100:])).split())
+    assert "on the target's 30 rows" in text
+    assert "The scores below are of all 60." in text
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_an_update_is_near_a_refit_and_leaves_the_old_model(kind, tmp_path):
     old, new, test = (

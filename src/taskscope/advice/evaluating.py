@@ -31,7 +31,7 @@ from taskscope.data.remarks import WARNING_CODES, counted
 from taskscope.data.tasks import Kind
 from taskscope.engine.likelihoods import choose_likelihood
 from taskscope.engine.likelihoods.metrics import METRICS, Metric
-from taskscope.model.labeled import read_labeled
+from taskscope.model.labeled import Labeled, read_labeled
 from taskscope.model.model import AveragedModel, Model
 from taskscope.model.posterior import FEWEST_ROWS, Promise, row_hashes
 from taskscope.model.storage.model_file import load_model
@@ -142,7 +142,7 @@ def evaluate(
         scored = HeldOutRows.of_task(likelihood, task, model._classes, means, **own)
         card = scored_card(scored, metric_table(scored, confidence, seed), confidence)
         promise, within = _judged(before, new.owners[covered], scored, covered)
-    shift = _shift(before, new.owners[covered], new.encoded.dense[covered], model._encoder.columns)
+    shift = _shift(before, new.take(covered), model._encoder.columns)
     shifted, known = list(shift.index[shift["shifted"]]), 0
     if isinstance(model, AveragedModel) and model._posterior:
         hashes = row_hashes(new.encoded, task, new.names.tolist())[covered]
@@ -262,10 +262,9 @@ def _luckiest(rows: HeldOutRows, metric: Metric, count: float) -> float:
     return float(np.quantile(metric.losses(rows.means[None], drawn), 0.01))
 
 
-def _shift(
-    before: Promise | None, owners: Array, dense: Array, columns: Sequence[EncodedColumn]
-) -> pd.DataFrame:
+def _shift(before: Promise | None, new: Labeled, columns: Sequence[EncodedColumn]) -> pd.DataFrame:
     """Two-sample t-tests with Bonferroni's correction, against the same mix of the fitted tasks."""
+    owners, dense = new.owners, new.encoded.dense
     parts = [c.level or "missing" * (c.role == "category") for c in columns]
     index = pd.Index([column.name for column in columns] * 2, name="column")
     table = pd.DataFrame({"part": parts + ["missing"] * len(columns)}, index)
@@ -280,6 +279,9 @@ def _shift(
         variance = (shares * (before.spread**2 + (before.center - usual) ** 2)).sum(axis=0)
         seen = np.maximum(before.rows[:, None] * present, 1)
         fitted = 1 / ((shares**2 / seen).sum(axis=0) + 1e-9)
+        if new.task.groups is not None:
+            alike = _design_effects(dense[known], new.task.groups[known])
+            count, fitted = count / alike, fitted / alike
         unit = np.sqrt((spread**2 + variance) / 2)
         unit = np.where(unit > 0, unit, 0.2 * np.abs(center)) + 1e-300  # constants are rounded too
         gaps = np.where((count > 0) & present.any(axis=0), (center - usual) / unit, np.nan)
@@ -289,3 +291,12 @@ def _shift(
         table["shifted"] = np.abs(gaps) > np.maximum(_SHIFTED, level * errors / unit)
     table = table.dropna().iloc[lambda own: np.lexsort((-own["difference"].abs(), ~own["shifted"]))]
     return table[~table.index.duplicated()]
+
+
+def _design_effects(dense: Array, groups: Array) -> Array:
+    """For each of `Promise.columns`, how many rows tell as much of its mean as one independent row
+    does, since a person's rows are alike (Kish). One that does not vary is taken for a person's."""
+    values = pd.DataFrame(np.c_[dense, np.isnan(dense)])
+    centered, sizes = values - values.mean(), np.bincount(groups)
+    effects = (centered.groupby(groups).sum() ** 2).sum() / (centered**2).sum()
+    return np.asarray(effects.fillna(sizes @ sizes / len(groups)).clip(lower=1))

@@ -66,6 +66,9 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
     classes = {value_key(spell(one), match_case=case): one for one in model._classes}
     table, name = inputs[0].table, request.label
     column = table.require(name, "to use as the label", "Add the labels, or give label=.")
+    for role in ("group", "event", "entry", "exposure", "trials"):
+        if given.get(role):
+            table.require(str(given[role]), f"to take as its {role}", "Add it, as in the fit.")
     if not LabelReader(table, column).given("", inputs[0].rows).present.any():
         raise InputError(f"{table.origin}, column {column!r}: no row has a label. Add the labels.")
     tasks = plan_tasks(inputs, None, request, Plan(Coding(model.kind, classes, {}), ()))[0]

@@ -166,8 +166,8 @@ def read_time(table: Table, name: str, dated: bool) -> Array:
     own = table.find(name)
     values = times_in(table, own, dated) if own else np.full(len(table.frame), np.nan)
     if np.isnan(values).any():
-        where = "is empty in some rows" if own else "is not in this table"
-        table.remarks.add("time_lacking", f"{where}, so those are for the last fitted time.", name)
+        where = "is empty in some rows, so those" if own else "is missing, so all rows"
+        table.remarks.add("time_lacking", f"{where} are for the last fitted time.", name)
     return values
 
 

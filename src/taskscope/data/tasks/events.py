@@ -41,8 +41,8 @@ def read_events(columns: Sequence[tuple[Table, str]], request: Request, fresh: b
         meanings = _as_named(every, request, columns[0][1])
         rule = "no option says what that means. " + (
             absent
-            or "Name it with event_value= if it is the event, or with competing= if it rules the "
-            "event out. Censored rows all need the same value"
+            or "Correct it, or name it in the fit: with event_value= if it is the event, or with "
+            "competing= if it rules the event out. Censored rows all need the same value"
         )
     else:
         meanings = _as_usual(every, *columns[0])

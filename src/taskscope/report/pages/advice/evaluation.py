@@ -44,7 +44,7 @@ def table(result: Evaluation) -> pd.DataFrame:
 
 
 def _lead(result: Evaluation) -> str:
-    """The error beside the promise, in two sentences."""
+    """The error beside the promise, in a few sentences."""
     if result.within_promise is None:
         return "Nothing was promised for these rows, so their error is not judged."
     root = result.metric == "mse"
@@ -54,7 +54,8 @@ def _lead(result: Evaluation) -> str:
     rows = "new rows" if result.judged == result.rows else f"target's {result.judged:,} rows"
     low, high = result.promise.loc["promised", ["low", "high"]]
     lucky = result.within_promise and (found < low or result.promise["value"]["found"] > high)
-    return (
+    lead = (
         f"The error is {verdict}. {named('rmse' if root else result.metric).text}: "
         f"{number(unit * found)} on the {rows}, and {number(unit * promised)} expected."
     ) + " Chance can explain the gap." * bool(lucky)
+    return lead + f" The scores below are of all {result.rows:,}." * (result.judged < result.rows)
