@@ -168,6 +168,9 @@ def _agree(
         own_grams = b[:, None, None] ** 2 * grams
         own_crosses = b[:, None, None] * crosses @ recoding.swapaxes(1, 2)
         w = np.linalg.solve(own_grams.sum(0) + eye - own_grams, own_crosses.sum(0) - own_crosses)
+        if width > 1:  # w gives the sites of the usual mix of classes, and not yet their scores
+            mix = np.average(recoding @ hessians @ recoding.swapaxes(1, 2), 0, b**2 * rows + 1e-9)
+            w = w @ np.linalg.inv(0.9 * mix + 0.1 * np.eye(width))
         matches, moments = w.swapaxes(1, 2) @ crosses @ hessians, w.swapaxes(1, 2) @ grams @ w
         other = np.array([best_recoding(one) for one in matches])
         size, other_size = (
