@@ -16,11 +16,12 @@ from scipy.linalg import lapack
 
 from taskscope.core.arrays import Array, slices
 from taskscope.engine.kernel import WIDE, Columns, Kernel, distances, matern
-from taskscope.engine.rows import Layout, Matrix, Rows, View, beside, dense
+from taskscope.engine.rows import Layout, Matrix, Rows, View, beside, dense, row_squares
 from taskscope.engine.sample import spaced
 from taskscope.engine.terms import Levels, Linear, ScoreFunction, Smooth, Term
 
-CENTERS = 400  # twice as many lost nothing on real tables, and took twice as long
+# The second serves where the first would miss over half as much as the noise, at twice the time.
+CENTERS, FINE_CENTERS = 400, 1000
 RANK = 300  # of a subspace
 MIN_ROWS = 3  # behind a center, unless more are asked for
 _UNSEEN = 0.15  # of the variance of the mean of a center's rows
@@ -93,7 +94,7 @@ class Basis:
         # That only saves time, so few centers are all kept.
         signal = (kernel.shared[2] + kernel.own[2]) * precision / max(len(found), 1) / kernel.noise
         least = 1e-6 if len(columns) <= _ROWS_IN_DOUBLE else 1e-4
-        most = max(0.03 * (len(found) / CENTERS) ** 2, least)
+        most = max(0.03 * min(len(found) / CENTERS, 1) ** 2, least)
         tolerance = float(np.clip(_UNSEEN / (signal + 1e-300), least, most))
         root, kept = pivoted_root(matern(found, found), tolerance)
         whitening = lapack.dtrtri(root[:, kept])[0] if len(kept) else root[:, kept]
@@ -105,6 +106,11 @@ class Basis:
         """For each feature: 0 for the constant, 1 if it is linear, 2 if it is smooth."""
         linear = len(self.kernel.slopes) if self.mixing is None else self.mixing.shape[1]
         return np.repeat([0, 1, 2], [1, linear, len(self.centers)])
+
+    def missed(self, columns: Columns) -> float:
+        """The share of the smooth term's variance that the centers do not span."""
+        points = self.kernel.points(columns.points[spaced(len(columns), 500)])
+        return float(1 - row_squares(matern(points, self.centers) @ self.whitening).mean())
 
     def features(self, columns: Columns, *, single: bool = False) -> Array:
         """(rows, features)."""

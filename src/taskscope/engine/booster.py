@@ -20,7 +20,7 @@ from taskscope.engine.sample import Sample, spaced
 from taskscope.engine.trees import Trees
 
 _FEWEST_ROWS = 100  # below, trees never earned a share
-_MOST_OUTPUTS = 5  # each class takes a tree in every round, and with more the process was as good
+_MOST_OUTPUTS = 16  # each class takes a tree in every round
 _MOST_ROUNDS, _PATIENCE = 200, 6  # beyond 1.3 times the best round
 _RATE = 0.2
 _LEAF = 5  # the fewest rows

@@ -18,6 +18,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from taskscope.core.arrays import Array
+from taskscope.core.seeds import generator
 from taskscope.engine.kernel import WIDE, Columns, Kernel, distances
 from taskscope.engine.rows import Matrix, dense, row_squares
 
@@ -91,6 +92,10 @@ def learn_kernel(
         points, ties = np.c_[columns.points, held_out], columns.point_ties
         columns = replace(columns, points=points, point_ties=np.r_[ties, ties.max() + 1])
         scales = np.r_[scales, 0.5]
+    if len(scales) <= WIDE:
+        people = None if row_effects else groups
+        scaled = centered * (np.sign(loadings)[tasks] * np.sqrt(precision))[:, None]
+        scales = _first_scales(scales, columns.points, scaled, people)
     # Logarithms over the start: of the amplitudes, then of the slopes' and the scales' ties.
     ties, start = np.r_[:8, 8 + _by_frequency(columns)], np.r_[start, slopes, scales]
     cut, ties = len(ties), np.r_[ties, ties.max() + 1 + columns.point_ties]
@@ -174,6 +179,28 @@ def _linear_fit(X: Matrix, Z: Array) -> tuple[float, float]:
     noise = (((axes.T @ Z) ** 2).mean(axis=1) / variances).mean(axis=1) + 1e-12
     best = (np.log(noise) + np.log(variances).mean(axis=1)).argmin()
     return float(noise[best] * np.geomspace(0.1, 1e7, 25)[best]), float(noise[best])
+
+
+def _first_scales(scales: Array, X: Array, Z: Array, groups: Array | None) -> Array:
+    """A rule may turn many times along a column, as on a season or on the numbers of stores, and no
+    gradient leads to so short a length. So where the residuals of neighbors in a column correlate,
+    its length starts nearer to the distance at which that correlation halves."""
+    rows = generator(0).permutation(len(X))  # which breaks ties
+    if groups is not None:  # a person's rows are alike for another reason
+        rows = rows[np.sort(np.unique(groups[rows], return_index=True)[1])]
+    X, Z, found = X[rows[:4000]], Z[rows[:4000]], scales.copy()
+    x = np.c_[np.ones(len(X)), X]
+    Z = Z - x @ np.linalg.solve(x.T @ x + np.eye(x.shape[1]), x.T @ Z)
+    Z /= Z.std() + 1e-300
+    lags = 2 ** np.arange(len(X).bit_length() - 2)
+    for j, order in enumerate(np.argsort(X, axis=0, kind="stable").T if len(lags) else ()):
+        z, x = Z[order], X[order, j]
+        if (z[1:] * z[:-1]).mean() > max(0.1, 4 / np.sqrt(len(X))):
+            correlations = np.array([(z[lag:] * z[:-lag]).mean() for lag in lags])
+            lag = lags[np.argmax(np.r_[correlations[:-1], 0] < correlations[0] / 2)]
+            distance = np.mean(x[lag:] - x[:-lag]) + 1e-3
+            found[j] /= min(distance * scales[j], 1) ** np.sqrt(correlations[0])
+    return found
 
 
 def _index(X: Array, z: Array, penalty: float) -> tuple[Array, Array]:

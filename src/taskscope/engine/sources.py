@@ -10,14 +10,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 
 import numpy as np
 
 from taskscope.core.arrays import Array, Mask, slices
 from taskscope.core.seeds import Seed, generator
-from taskscope.engine.basis import RANK, Basis, kernel_columns, leading_axes
+from taskscope.engine.basis import CENTERS, FINE_CENTERS, RANK, Basis, kernel_columns, leading_axes
 from taskscope.engine.hyperparameters import default_kernel, learn_kernel
 from taskscope.engine.laplace import (
     Block,
@@ -38,6 +38,7 @@ from taskscope.engine.sample import Sample, spaced
 from taskscope.engine.terms import ScoreFunction
 
 SHAPE_SPREAD = 0.3  # of a task's single intercepts around the others', for grades and hazards
+_ROWS_FOR_FINE_RULES = 10_000  # with more, trees find what the centers miss, and far sooner
 
 
 @dataclass(frozen=True, eq=False)
@@ -292,7 +293,8 @@ def fit_sources(
         largest = np.argsort(-np.diff(ends), kind="stable")[: 8 * (len(spans) > 1)]
         pulls = np.hstack([centered, *(centered * (owners == t)[:, None] for t in largest)])
         pulls *= sites.precision[:, None]
-    basis = Basis.of(
+    on_centers = partial(
+        Basis.of,
         kernel if likelihood.has_dispersion else kernel.linked(),
         columns,
         rng,
@@ -300,6 +302,10 @@ def fit_sources(
         precision=sites.precision.sum(),
         cover=None if cover is None else kernel_columns(cover).points,
     )
+    basis = on_centers()
+    missed = basis.missed(columns) * (kernel.shared[2] + kernel.own[2]) * sites.precision.mean()
+    if missed > kernel.noise / 2 and 2 * CENTERS < len(sample) <= _ROWS_FOR_FINE_RULES:
+        basis = on_centers(centers=FINE_CENTERS)
     found = Sources.of(tasks := related(basis), start)
     if likelihood.intercepts == likelihood.width:
         return found

@@ -11,6 +11,7 @@ import numpy as np
 from taskscope.core.arrays import Array, slices
 from taskscope.data.encoding import Encoded, Encoder
 from taskscope.engine.rows import Layout, Rows, beside
+from taskscope.engine.sample import spaced
 
 _ROWS_SAMPLED, _CELLS_SAMPLED = 20_000, 4_000_000
 _CELLS_AT_ONCE = 32_768  # which stay in the processor's cache
@@ -76,16 +77,16 @@ class Scaler:
         # A source in other units would pass for a long tail.
         usual = np.where(gaps | (np.abs(pooled) > _STANDARD_LIMIT), 0.0, pooled)
         usual = usual[: len(parts[0])] if alone else usual
-        mean, spread = moments(usual)
-        deviations = (usual - mean) / np.where(spread > 0, spread, 1)
-        skew = (deviations * deviations * deviations).mean(axis=0)
+        (mean, spread), skew = moments(usual), _skew(usual)
         by_chance = 3.5 * np.sqrt(6 / len(usual))  # the most skew that some normal column shows
         skewed = np.flatnonzero(numbers & (np.abs(skew) > max(_SKEW_TO_TRANSFORM, by_chance)))
         low, high = np.quantile(usual[:, skewed], [0.01, 0.99], axis=0)
         # A summary holds the knee and the limit, so they are rounded away from any row's value.
         grain, zero = 2.0 ** np.floor(np.log2(0.05 * spread[skewed])), (-center / scale)[skewed]
         knee = zero + grain * np.round((np.where(skew[skewed] > 0, low, high) - zero) / grain)
-        bend = np.maximum(np.abs(mean[skewed] - knee) / 2, 0.05 * spread[skewed])
+        widest = np.maximum(np.abs(mean[skewed] - knee) / 2, 0.05 * spread[skewed])
+        tails = (usual[spaced(len(usual), 1000)][:, skewed] - knee) * np.sign(skew[skewed])
+        bend = widest * _narrowing(tails / widest)
         transformed = [np.arcsinh((part[:, skewed] - knee) / bend) for part in standard]
         skewed_center, skewed_scale = _center_and_scale(transformed, leeway)
         incomplete = np.flatnonzero(numbers & gaps.any(axis=0))
@@ -132,6 +133,20 @@ class Scaler:
         text = encoded.sparse[:, self.ngrams] * np.sqrt(_TEXT_COLUMNS)
         both = beside(transformed, text)
         return Rows(both, both, self.layout, codes)
+
+
+def _skew(values: Array) -> Array:
+    deviations = values - values.mean(axis=0)
+    squares = deviations * deviations
+    return np.asarray((squares * deviations).mean(axis=0) / (squares.mean(axis=0) ** 1.5 + 1e-30))
+
+
+def _narrowing(tails: Array) -> Array:
+    """For each column, the first halving of its bend that leaves little skew, or the least. Sizes
+    that span several powers of ten would otherwise be crowded near the knee."""
+    factors = 0.5 ** np.arange(7)
+    skews = np.array([_skew(np.arcsinh(tails / factor)) for factor in factors])
+    return np.asarray(factors[np.maximum(skews, 0.3).round(1).argmin(axis=0)])
 
 
 def _clock(times: Array, dated: bool) -> Array:

@@ -1,0 +1,57 @@
+"""Rules that are finer than a smooth function of standardized columns."""
+
+import numpy as np
+import pandas as pd
+from lightgbm import LGBMClassifier
+from sklearn.gaussian_process import kernels
+from sklearn.linear_model import RidgeCV
+
+import taskscope as ts
+from tests.advice.made import squared_error
+
+
+def advised(rows, sources=3, labels=30):
+    """From the first rows as the target, and the others as equal sources."""
+    parts = [rows[labels + k :: sources] for k in range(sources)]
+    return ts.advise(rows[:labels], parts, label="y")
+
+
+def test_an_effect_of_each_numbered_store_is_found_beside_a_curved_rule():
+    rng = np.random.default_rng(0)
+    store, X = rng.integers(50, size=2200), rng.normal(size=(2200, 6))
+    y = rng.normal(size=50)[store] * (1 + X[:, 0] / 2) + np.sin(X[:, 1]) + rng.normal(0, 0.2, 2200)
+    rows = pd.DataFrame(X).add_prefix("x").assign(store=store + 0.5, y=y)
+    assert squared_error(advised(rows[:1200]).model, rows[1200:]) < 3 * 0.2**2
+
+
+def test_small_sizes_are_told_apart_beside_sizes_that_are_thousands_of_times_larger():
+    rng = np.random.default_rng(0)
+    logs, x = rng.normal(0, 2.5, 1400), rng.normal(size=1400)
+    y = np.sin(logs) * x + rng.normal(0, 0.1, 1400)
+    rows = pd.DataFrame({"size": np.exp(logs), "x": x, "y": y})
+    small = rows[400:].query("0.1 < size < 1")
+    assert squared_error(ts.advise(rows[:90], label="y").model, small) < 0.1 * small["y"].var()
+
+
+def test_a_rule_too_fine_for_few_centers_beats_a_process_on_400_rows_as_centers():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(3400, 5))
+    y = np.cos(np.cumsum(3 * X, axis=1)).sum(axis=1) + rng.normal(0, 0.05, 3400)
+    rows = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    kernel = kernels.Matern(2.0)
+    Z = kernel(X, X[:400]) @ np.linalg.inv(np.linalg.cholesky(kernel(X[:400]))).T
+    rival = np.mean(
+        (RidgeCV([1e-5, 1e-4, 1e-3]).fit(Z[:2400], y[:2400]).predict(Z[2400:]) - y[2400:]) ** 2
+    )
+    assert squared_error(advised(rows[:2400]).model, rows[2400:]) < 0.6 * rival
+
+
+def test_steps_between_many_classes_are_found_as_by_a_booster():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 6))
+    y = np.where(rng.random(2000) < 0.1, rng.integers(8, size=2000), (X[:, :3] > 0) @ [1, 2, 4])
+    rows = pd.DataFrame(X).add_prefix("x").assign(y=[f"c{k}" for k in y])
+    booster = LGBMClassifier(n_estimators=40, num_leaves=8, n_jobs=1, verbose=-1)
+    chances = booster.fit(X[:1000], y[:1000]).predict_proba(X[1000:])
+    best = ((chances - np.eye(8)[y[1000:]]) ** 2).sum(axis=1).mean()
+    assert squared_error(advised(rows[:1000]).model, rows[1000:]) < 1.1 * best
