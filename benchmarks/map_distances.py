@@ -12,12 +12,11 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from taskscope.geometry import distances, pairwise
+from taskscope.geometry import distances
 
 SHAPES = [(300, 5000, 10), (300, 1000, 100), (300, 200, 1000), (30, 1000, 1000), (60, 50, 10_000)]
 STREAMED = (2000, 10_000, 10)
@@ -34,11 +33,6 @@ def numpy_baseline(models, batch):
         roots = np.sqrt(models[:, start : start + batch]).swapaxes(0, 1)
         total -= np.log(roots @ roots.mT).sum(axis=0, dtype=np.float64)
     return total / models.shape[1]
-
-
-def without_numba(models):
-    with mock.patch.object(pairwise, "_WORTH_COMPILING", np.inf):
-        return distances(models)
 
 
 def best_time(function, *arguments, repeats=5):
@@ -64,21 +58,18 @@ def speed():
     gemm = 2 * len(square) ** 3 / best_time(np.matmul, square, square.copy())
     threads = max(library["num_threads"] for library in threadpool_info())
     print(f"{threads} threads; float32 GEMM at {gemm / 1e9:.0f} GFLOP/s\n")
-    print(
-        "| models x samples x classes | NumPy, s | ours, s | speed-up | of GEMM | error |", end=""
-    )
-    print(" speed-up without numba |\n|---|---|---|---|---|---|---|")
+    print("| models x samples x classes | NumPy, s | ours, s | speed-up | of GEMM | error |")
+    print("|---|---|---|---|---|---|")
     for shape in SHAPES:
         models = random_models(shape)
-        error = largest_error(distances(models), models)  # compiles the kernel, too
+        error = largest_error(distances(models), models)
         time.sleep(0.5)  # BLAS threads spin for a while after their last call
         ours = best_time(distances, models, repeats=9)
         baseline = min(best_time(numpy_baseline, models, b, repeats=2) for b in (8, 64, 512))
-        plain = best_time(without_numba, models, repeats=6)
         share = shape[0] * models.size / ours / gemm  # of the operations for one triangle
         print(
             f"| {' x '.join(f'{n:,}' for n in shape)} | {baseline:.3f} | {ours:.3f} | "
-            f"{baseline / ours:.1f} | {share:.0%} | {error:.0e} | {baseline / plain:.1f} |"
+            f"{baseline / ours:.1f} | {share:.0%} | {error:.0e} |"
         )
 
 

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 import tracemalloc
 
 import numpy as np
@@ -25,16 +23,11 @@ def coins(*heads):
     return np.array([[[p, 1 - p]] for p in heads])
 
 
-@pytest.fixture(params=["double", "single", "compiled"])
+@pytest.fixture(params=["double", "single"])
 def route(request, monkeypatch):
-    """Send small problems down each of the three routes."""
-    if request.param == "compiled":
-        pytest.importorskip("numba")
-        monkeypatch.setattr(pairwise, "_WORTH_COMPILING", 0)
-        monkeypatch.setattr(pairwise, "_MOST_COMPILED_CLASSES", np.inf)
-    elif request.param == "single":
+    """Solve small problems in each precision."""
+    if request.param == "single":
         monkeypatch.setattr(pairwise, "_SMALL", 0)
-        monkeypatch.setattr(pairwise, "_WORTH_COMPILING", np.inf)
 
 
 def test_ignorance_is_half_the_log_of_the_classes_from_truth():
@@ -149,18 +142,6 @@ def test_a_mapped_file_is_never_copied(tmp_path):
     tracemalloc.stop()
     assert peak < mapped.nbytes / 4
     assert_allclose(result, 0, atol=1e-6)
-
-
-def test_large_problems_run_without_numba():
-    script = """
-import sys; sys.modules["numba"] = None
-import numpy as np
-from taskscope.geometry import distances
-models = np.tile(np.float32([[[0.1, 0.9]], [[0.9, 0.1]]]), (100, 1300, 1))
-print(distances(models)[0, 1])
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
-    assert float(done.stdout) == pytest.approx(0.51082562, abs=1e-6)
 
 
 def test_samples_that_reach_the_floor_are_counted():

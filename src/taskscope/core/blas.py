@@ -15,11 +15,6 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def blas_threads() -> int:
-    """How many threads a product may use now."""
-    return min((int(one.num_threads) for one in _libraries().lib_controllers), default=1)
-
-
 @cache
 def _libraries() -> Any:
     """Found once, since the search takes milliseconds."""

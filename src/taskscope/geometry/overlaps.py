@@ -1,4 +1,4 @@
-"""Mean log overlaps between all models, in NumPy: BLAS tiles and one log per two samples.
+"""Mean log overlaps between all models: BLAS tiles and one log per two samples.
 
 The overlap of the models P and Q on sample n is sum_c sqrt(P_nc Q_nc); see `pairwise`.
 """

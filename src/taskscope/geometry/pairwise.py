@@ -19,13 +19,7 @@ from taskscope.geometry.tables import FLOOR, as_numbers
 
 Metric = Literal["bhattacharyya", "symmetric_kl"]
 
-# In multiply-adds. Less work than this takes milliseconds in double precision...
-_SMALL = 2 * 10**7
-# ...and less than this takes NumPy a small part of the time that numba needs to load.
-_WORTH_COMPILING = 10**8
-# With 100 classes the kernel is 1.5 times as fast as BLAS, and with 300 no faster. BLAS is also
-# as quick where a few models, with many classes, leave most of the kernel's lanes empty.
-_MOST_COMPILED_CLASSES = 100
+_SMALL = 2 * 10**7  # multiply-adds, which take milliseconds in double precision
 _BLOCK_VALUES = 2**22
 
 
@@ -43,13 +37,10 @@ def distances(
 
     Both act as squared distances. To keep them finite, 1e-18 is added inside every log.
     Samples are read a block at a time, so the input may be a mapped file larger than memory.
+    Large problems run in float32.
 
     As distances between models they are from Quinn et al. (PNAS 2019) and Teoh et al. (Physical
     Review Research 2020).
-
-    With the extra `fast`, a compiled kernel runs on as many threads as BLAS has, with the same
-    result on any number. It compiles once, in seconds. Without it, or beyond 100 classes, BLAS does
-    the work. Large problems run in float32.
 
     A sample on which two models share no class counts 41.4.
 
@@ -90,17 +81,8 @@ def _models(values: Any, name: str, logits: bool) -> Models:
 
 
 def _bhattacharyya(left: Models, right: Models) -> Array:
-    """(left, right) distances, by the compiled kernel where that pays and by BLAS otherwise."""
-    work = left.tables.size * len(right)
-    classes, models = left.tables.shape[2], max(len(left), len(right))
-    if work >= _WORTH_COMPILING and classes <= min(_MOST_COMPILED_CLASSES, 64 * models):
-        try:
-            from taskscope.geometry import compiled
-        except ImportError:  # numba is absent, or does not support this NumPy
-            pass
-        else:
-            return -compiled.mean_log_overlaps(left, right)
-    return -overlaps.mean_log_overlaps(left, right, np.float64 if work < _SMALL else np.float32)
+    small = left.tables.size * len(right) < _SMALL
+    return -overlaps.mean_log_overlaps(left, right, np.float64 if small else np.float32)
 
 
 def _symmetric_kl(left: Models, right: Models) -> Array:
