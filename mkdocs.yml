@@ -21,6 +21,7 @@ plugins:
         python:
           paths: [src]
           options:
+            extensions: [griffe_public_redundant_aliases]  # for the names in __init__.pyi
             docstring_style: numpy
             docstring_section_style: list
             docstring_options: {warnings: false}

@@ -1,0 +1,9 @@
+from .embedding import inpca as inpca
+from .geodesics import geodesic as geodesic
+from .geodesics import mean_trajectory as mean_trajectory
+from .geodesics import path_length as path_length
+from .geodesics import progress as progress
+from .geodesics import trajectory_distance as trajectory_distance
+from .pairwise import distances as distances
+from .tables import ignorance as ignorance
+from .tables import truth as truth
