@@ -4,8 +4,6 @@ They start from half of that function: from all of it they would not correct its
 none they would spend their splits on what is smooth.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

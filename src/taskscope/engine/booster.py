@@ -4,8 +4,6 @@ The objective is the model's own likelihood, so one routine serves every kind of
 are held out stay in the data set with no gradient, and their scores stop the boosting.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

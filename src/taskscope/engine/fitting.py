@@ -4,8 +4,6 @@ Everything that sees its labels is done again inside each fold, its own kernel i
 its rows join each model by their held-out values, and so does the model of the task alone.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial

@@ -1,7 +1,5 @@
 """Splits of the target, each with the source rows that may be used beside it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

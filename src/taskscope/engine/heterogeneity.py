@@ -5,8 +5,6 @@ label of size n has a variance in proportion to 1 / n + h, and not to 1 / n (Wil
 sizes differ, the marginal likelihood tells h from the dispersion.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

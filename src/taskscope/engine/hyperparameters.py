@@ -10,8 +10,6 @@ rows, so Adam follows it on random blocks (Chen, Zheng, Al Kontar and Raskutti, 
 logarithms of all parameters have Student's prior.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

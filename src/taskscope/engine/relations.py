@@ -7,8 +7,6 @@ unrelated to one cluster may form the next. All of it needs only each task's mom
 leading features.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

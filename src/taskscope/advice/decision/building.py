@@ -1,7 +1,5 @@
 """The one place where `Advice` is made, with its one sentence on what to do."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -11,8 +11,6 @@ last fit, moved a little toward what the held-out labels show. Its two halves ha
 A model with only some of the sources is approximate, and most so halfway from none to all.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -5,8 +5,6 @@ the labels are also replaced by posterior draws of their means at such rows, had
 Rows get Bayesian bootstrap weights in either case.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The held-out predictions of our own model, and the sources and weights that they suggest."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial

@@ -4,8 +4,6 @@ A gain g is handled as z = -log(1 - g), the logarithm of a ratio of losses, whos
 symmetric.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

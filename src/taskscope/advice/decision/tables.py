@@ -1,7 +1,5 @@
 """From the held-out predictions of our engine or an estimator to the advice's tables."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

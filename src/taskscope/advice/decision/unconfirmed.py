@@ -4,8 +4,6 @@ Each figure is a prediction for a new site, from the sources that stood in for t
 prediction interval on the logarithms of their losses. A gain is over a constant prediction.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit

@@ -3,8 +3,6 @@
 Each part is built anew from its fields, so that a field which is added later stays out.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
 from typing import Any

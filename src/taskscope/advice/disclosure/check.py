@@ -4,8 +4,6 @@ Choosing features can overfit more than their number says. So it is measured: th
 imitated too, and each row's errors are compared where it was fitted and where it was held out.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The fields of a result that a shareable folder may show. All others stay out."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from dataclasses import MISSING, fields, replace
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """Whether a table's labels rest on enough people for any figure on them to be handed on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

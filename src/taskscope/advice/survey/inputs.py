@@ -1,7 +1,5 @@
 """Read the tasks of a survey, in which no task is special."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path

@@ -9,8 +9,6 @@ That is exact for normal labels and one covariance, and is Laplace's approximati
 (Vehtari and others, 2016, Bayesian leave-one-out cross-validation approximations).
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The survey's one model, from each task's part."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

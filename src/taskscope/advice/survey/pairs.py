@@ -1,7 +1,5 @@
 """Fit all tasks once, and then each one given the others, with its own block removed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise

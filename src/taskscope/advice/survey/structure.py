@@ -1,7 +1,5 @@
 """From what tasks predict and gain from each other to a tree, and to groups to train together."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """`taskscope update`: teach a saved model new labels."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Decide once what the labels are, and read every task's labels as that."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

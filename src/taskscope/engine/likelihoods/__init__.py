@@ -1,7 +1,5 @@
 """One likelihood for each kind of label. No later step asks what kind the labels are."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from taskscope.data.tasks import Task, TaskSet

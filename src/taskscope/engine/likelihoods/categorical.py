@@ -1,7 +1,5 @@
 """Unordered classes: a logit for each and the softmax, or for two the logit of the second."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self

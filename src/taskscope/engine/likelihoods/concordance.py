@@ -1,7 +1,5 @@
 """Harrell's concordance of predicted times with right-censored ones."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from taskscope.core.arrays import Array, Mask

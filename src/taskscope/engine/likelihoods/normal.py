@@ -1,7 +1,5 @@
 """Numbers: normal noise of unknown variance, and the identity link."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Self
 

@@ -1,7 +1,5 @@
 """Ordered grades: the continuation-ratio model, P(y > k | y >= k) = expit(score_k)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self

@@ -4,8 +4,6 @@ A share y of n trials has the variance dispersion * p (1 - p) / n (Wedderburn, 1
 is learned, so trials need not be independent, and a share needs no trials at all.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Self
 
