@@ -192,7 +192,7 @@ def own_basis(sample: Sample, seed: Seed, cover: Rows | None, *, learn: bool) ->
     sites, ratio = Observed.of(sample).first_sites()
     if learn and sample.varies and len(sample) >= 5:
         kernel = learn_kernel(
-            columns, sites.values, rng, precision=sites.precision, groups=sample.groups
+            columns, sites.values, rng, precision=sites.precision, groups=sample.groups, fine=True
         )
     elif sample.varies:
         variance = np.average((sites.values**2).mean(axis=1), weights=sites.precision)

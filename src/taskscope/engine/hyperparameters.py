@@ -47,11 +47,13 @@ def learn_kernel(
     indexed: bool = False,
     row_effects: bool = False,
     long_tails: bool = False,
+    fine: bool = False,
 ) -> Kernel:
     """The kernel of (rows, outputs) `values`. Several outputs are taken to sum to 0.
 
     `loadings` and `clusters` are by task, and all else by row. With `row_effects`, each row is a
-    group. Each step costs O(block^3 + block^2 columns).
+    group. Each step costs O(block^3 + block^2 columns). Only a `fine` kernel may start with short
+    lengths, which take many centers to follow.
 
     The signal of a spectrum lies in directions too small for any length to show. If `indexed`, the
     best linear fit is then one more coordinate, so that the rule can bend along it.
@@ -90,10 +92,9 @@ def learn_kernel(
         points, ties = np.c_[columns.points, held_out], columns.point_ties
         columns = replace(columns, points=points, point_ties=np.r_[ties, ties.max() + 1])
         scales = np.r_[scales, 0.5]
-    if len(scales) <= WIDE:
-        people = None if row_effects else groups
+    if fine and len(scales) <= WIDE:
         scaled = centered * (np.sign(loadings)[tasks] * np.sqrt(precision))[:, None]
-        scales = _first_scales(scales, columns.points, scaled, people)
+        scales = _first_scales(scales, columns.points, scaled, groups)
     # Logarithms over the start: of the amplitudes, then of the slopes' and the scales' ties.
     ties, start = np.r_[:8, 8 + _by_frequency(columns)], np.r_[start, slopes, scales]
     cut, ties = len(ties), np.r_[ties, ties.max() + 1 + columns.point_ties]

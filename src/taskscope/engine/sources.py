@@ -287,6 +287,7 @@ def fit_sources(
         groups=None if sample.groups is None else sample.groups[used],
         indexed=indexed,
         long_tails=ratio > 2,
+        fine=True,
     )
     kernel, pulls = kernel.dispersed(ratio, sites.precision.mean()), None
     if columns.linear.shape[1] > RANK:
