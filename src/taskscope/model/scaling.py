@@ -146,7 +146,7 @@ def _narrowing(tails: Array) -> Array:
     that span several powers of ten would otherwise be crowded near the knee."""
     factors = 0.5 ** np.arange(7)
     skews = np.array([_skew(np.arcsinh(tails / factor)) for factor in factors])
-    return np.asarray(factors[np.maximum(skews, 0.3).round(1).argmin(axis=0)])
+    return np.asarray(factors[np.maximum(skews, 0.6).round(1).argmin(axis=0)])
 
 
 def _clock(times: Array, dated: bool) -> Array:
