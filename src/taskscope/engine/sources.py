@@ -38,7 +38,7 @@ from taskscope.engine.sample import Sample, spaced
 from taskscope.engine.terms import ScoreFunction
 
 SHAPE_SPREAD = 0.3  # of a task's single intercepts around the others', for grades and hazards
-_ROWS_FOR_FINE_RULES = 10_000  # with more, trees find what the centers miss, and far sooner
+_ROWS_FOR_FINE_RULES = 10_000  # with more, finer centers would take too long
 
 
 @dataclass(frozen=True, eq=False)
