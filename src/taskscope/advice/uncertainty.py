@@ -10,7 +10,7 @@ from taskscope.core.arrays import Array
 from taskscope.engine.basis import leading_axes
 from taskscope.engine.fitting import Conditioned, Fit
 from taskscope.engine.laplace import root_of, solve_both, solve_root
-from taskscope.engine.rows import Rows, row_squares
+from taskscope.engine.rows import Rows
 from taskscope.engine.sample import spaced
 from taskscope.engine.sources import Sources
 from taskscope.engine.terms import ScoreFunction
@@ -73,12 +73,12 @@ def target_posterior(analysis: Analysis, *, alone: bool) -> Posterior:
 def _between_centers(fit: Fit, own: Conditioned) -> float:
     """The prior variance, over the dispersion, that the task's own kernel has at its rows and that
     its features lack. A fit to more rows has more centers, and so can learn a part of it."""
-    features, average = fit.alone.average.given.features[:, fit.basis.parts == 2], own.average
-    if not features.size:
+    features, average = fit.alone.average.given.features, own.average
+    if not (len(features) and len(fit.basis.centers)):
         return 0.0
     choices = average.given.covariances
     amplitudes = average.chances[:, 0].sum(axis=1) @ choices.amplitudes[average.live]
-    return float(amplitudes @ choices.components[:, -1] * max(1 - row_squares(features).mean(), 0))
+    return float(amplitudes @ choices.components[:, -1] * fit.basis.missed(features))
 
 
 def _parts(fit: Fit, theta: Array, factors: Array, rows: Rows) -> list[ScoreFunction]:

@@ -107,10 +107,9 @@ class Basis:
         linear = len(self.kernel.slopes) if self.mixing is None else self.mixing.shape[1]
         return np.repeat([0, 1, 2], [1, linear, len(self.centers)])
 
-    def missed(self, columns: Columns) -> float:
-        """The share of the smooth term's variance that the centers do not span."""
-        points = self.kernel.points(columns.points[spaced(len(columns), 500)])
-        return float(1 - row_squares(matern(points, self.centers) @ self.whitening).mean())
+    def missed(self, features: Array) -> float:
+        """The share of the smooth term's variance that the centers do not span, at these rows."""
+        return float(max(1 - row_squares(features[:, self.parts == 2]).mean(), 0))
 
     def features(self, columns: Columns, *, single: bool = False) -> Array:
         """(rows, features)."""

@@ -304,9 +304,10 @@ def fit_sources(
         cover=None if cover is None else kernel_columns(cover).points,
     )
     basis = on_centers()
-    missed = basis.missed(columns) * (kernel.shared[2] + kernel.own[2]) * sites.precision.mean()
-    if missed > kernel.noise / 2 and 2 * CENTERS < len(sample) <= _ROWS_FOR_FINE_RULES:
-        basis = on_centers(centers=FINE_CENTERS)
+    if 2 * CENTERS < len(sample) <= _ROWS_FOR_FINE_RULES:
+        missed = basis.missed(basis.features(columns[spaced(len(sample), 500)]))
+        if missed * (kernel.shared[2] + kernel.own[2]) * sites.precision.mean() > kernel.noise / 2:
+            basis = on_centers(centers=FINE_CENTERS)
     found = Sources.of(tasks := related(basis), start)
     if likelihood.intercepts == likelihood.width:
         return found
