@@ -5,6 +5,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
+import taskscope as ts
 from taskscope.data.tasks.loading import load_tasks
 from taskscope.engine.fitting import condition
 from taskscope.engine.laplace import Observed
@@ -144,3 +145,31 @@ def test_kaplan_meier_equals_statsmodels():
     rows = Histories.of(load_tasks(frame, label="y", event="died").target)
     ours = rows.curve(theirs.surv_times, weights)
     assert_allclose(ours, theirs.surv_prob, atol=1e-12)
+
+
+@pytest.fixture(scope="module")
+def many_grades():
+    """400 grades, of which the 100th has a third of the rows."""
+    frame = table(3000, 0)
+    grade = (frame["y"].rank() / 5.001).astype(int)
+    return frame.assign(y=grade.where(grade < 100, (grade - 200).clip(100)))
+
+
+def test_many_grades_fit_as_a_logit_of_each_band_does(many_grades):
+    sample, slopes, _ = flat_fit(many_grades, order=range(400))
+    cuts = sample.likelihood.cuts
+    band = np.searchsorted(cuts, many_grades["y"])
+    rows, steps = np.nonzero(band[:, None] >= np.arange(len(cuts)))
+    design = np.c_[np.eye(len(cuts))[steps], many_grades[FEATURES].to_numpy()[rows]]
+    theirs = sm.Logit(band[rows] > steps, design).fit(disp=0)
+    assert len(cuts) < 45
+    assert_allclose(slopes[:, 0], theirs.params[-5:], atol=2e-3)
+
+
+def test_bands_keep_the_shares_of_rare_and_common_grades(many_grades, tmp_path):
+    advice = ts.advise(many_grades, label="y", order=range(400))
+    advice.save(tmp_path / "model")
+    chances = ts.load_model(tmp_path / "model").predict_proba(many_grades).mean(axis=0)
+    shares = np.bincount(many_grades["y"]) / len(many_grades)
+    assert_allclose(chances.cumsum(), shares.cumsum(), atol=0.02)
+    assert chances[[99, 101]].max() < 0.005 < 0.3 < chances[100]

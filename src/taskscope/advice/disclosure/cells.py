@@ -27,7 +27,7 @@ from taskscope.model.scaling import Scaler
 
 # Likelihoods' parameters that may be handed on: as they are, or as `Cells.likelihood` has them.
 DECLARED = {"nonnegative", "shares", "unit", "heterogeneity", "origin", "classes", "grades"}
-DECLARED |= {"horizon", "starts", "marginal", "competing", "stated", "followed"}
+DECLARED |= {"horizon", "starts", "marginal", "competing", "stated", "followed", "cuts"}
 _UNNAMED = " unnamed "  # stands for all rare levels, and is none, since levels are stripped
 
 
@@ -208,7 +208,7 @@ def relabeled(
         scores += old.origin - new.origin
     elif isinstance(old, Survival) and isinstance(new, Survival):
         scores = _on_intervals(old, new, scores)
-    elif isinstance(old, Ordinal) and len(common) < old.grades:
+    elif isinstance(old, Ordinal) and (len(common) < old.grades or old.cuts is not None):
         nearest = np.abs(np.arange(old.grades)[:, None] - common).argmin(axis=1)
         chances = old.probabilities(old.mean(scores)) @ np.eye(len(common))[nearest]
         scores = new.scores_of(new.from_estimator(chances))
