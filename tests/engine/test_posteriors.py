@@ -103,6 +103,16 @@ def test_keeping_or_removing_a_block_equals_a_refit(grouped):
         assert_allclose(at_rows(tasks, refitted), others, atol=1e-5)
 
 
+@pytest.mark.parametrize("grouped", [False, True])
+def test_steps_from_the_whole_posterior_reach_the_refit_without_some_rows(grouped):
+    found = solved(tasks := made_tasks(grouped))
+    allowed = np.arange(len(tasks.sample)) % 4 > 0
+    refit, (shared, own) = found.given(allowed), found.blind(allowed)
+    assert np.abs(at_rows(tasks, refit.shared - found.shared)).max() > 0.2
+    assert_allclose(at_rows(tasks, shared), at_rows(tasks, refit.shared), atol=0.02)
+    assert_allclose(at_rows(tasks, own), at_rows(tasks, refit.own), atol=0.02)
+
+
 def test_sums_stand_for_their_rows():
     whole, cut = made_tasks(False), 50
     X, sites = whole.features[:cut], solved(whole).sites[:cut]

@@ -62,9 +62,9 @@ def with_trees(
     smooth = product(tasks.features, found.shared[0])[rows]
     center = np.average(smooth, axis=0, weights=found.sites.precision[rows])
 
-    def bag(blind: Sources, held: Mask) -> Bag:
-        smooth = product(tasks.features, blind.shared[0])[rows]
-        own = tasks.observed.shifted(blind.posterior.values(blind.own))[rows]
+    def bag(shared: Array, deviations: Array, held: Mask) -> Bag:
+        smooth = product(tasks.features, shared[0])[rows]
+        own = tasks.observed.shifted(found.posterior.values(deviations))[rows]
         own = own.shifted(START * b[: len(rows), None] * smooth)
         own = Observed.stack([own, *(part.observed for part in reserve)])
         tested = np.flatnonzero(held)
@@ -73,10 +73,10 @@ def with_trees(
 
     booster = Booster(X, int(rng.integers(2**30)))
     if like:
-        grown = booster.grow([bag(found, b == 0)], like.rounds, b)
+        grown = booster.grow([bag(found.shared, found.own, b == 0)], like.rounds, b)
         kept, factor = 1 - like.share, like.factor
     else:
-        bags = [bag(found.given(quarters != k), owners == k) for k in turns]
+        bags = [bag(*found.blind(quarters != k), owners == k) for k in turns]
         grown = booster.grow(bags, None, b)
         kept, factor = _factors(bags, b, grown.values)
         if factor < 0.1 or not grown.rounds:  # not worth the time to evaluate

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from taskscope.core.arrays import Array, slices
 from taskscope.engine.kernel import WIDE, Columns, Kernel, distances, matern
@@ -117,6 +117,7 @@ class Basis:
         found = np.ones((n, len(parts)), np.float32 if single or n > _ROWS_IN_DOUBLE else float)
         cut = len(parts) - len(self.centers)
         centers, whitening = self.centers.astype(found.dtype), self.whitening.astype(found.dtype)
+        times = blas.get_blas_funcs("trmm", dtype=found.dtype)
         for some in slices(n, _ROWS_AT_ONCE):
             X = (columns[some] if n > _ROWS_AT_ONCE else columns).limited(self.limit)
             X = X * self.kernel.slopes
@@ -124,7 +125,8 @@ class Basis:
                 X = dense(X @ self.span.T) @ self.mixing
             found[some, 1:cut] = dense(X)
             points = self.kernel.points(columns.points[some]).astype(found.dtype)
-            found[some, cut:] = matern(points, centers) @ whitening
+            if len(centers):  # the whitening is triangular, which halves the work
+                found[some, cut:] = times(1, whitening, matern(points, centers).T, trans_a=True).T
         return found
 
     def function(self, theta: Array, layout: Layout) -> ScoreFunction:

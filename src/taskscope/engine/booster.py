@@ -22,6 +22,7 @@ _MOST_OUTPUTS = 16  # each class takes a tree in every round
 _MOST_ROUNDS, _PATIENCE = 200, 6  # beyond 1.3 times the best round
 _RATE = 0.2
 _LEAF = 5  # the fewest rows
+_CUTS = 2500  # tried for a split, in all columns: most of the time goes into those
 
 
 def can_boost(sample: Sample, rows: int) -> bool:
@@ -54,13 +55,16 @@ class Booster:
     def __init__(self, X: Array, seed: int, leaf: int = _LEAF) -> None:
         import lightgbm
 
+        tried = min(np.clip(0.6 * X.shape[1], 4, 40), X.shape[1])  # columns, in each tree
         self._settings: dict[str, Any] = {
             "objective": "none",
             "learning_rate": _RATE,
             "num_leaves": 32,
             "min_data_in_leaf": max(leaf, _LEAF),
+            "bin_construct_sample_cnt": 30_000,
             "lambda_l2": 2,
-            "feature_fraction": min(np.clip(0.6 * X.shape[1], 4, 40) / X.shape[1], 1.0),
+            "feature_fraction": tried / X.shape[1],
+            "max_bin": int(min(_CUTS / tried, 255)),
             "feature_pre_filter": False,
             "force_col_wise": True,
             "deterministic": True,
@@ -136,10 +140,11 @@ def blend(
     counted: Array | None = None,
 ) -> Array:
     """(sets, members): the posterior mean of the shares of several held-out (rows, width) values,
-    under a Dirichlet `prior`, by importance sampling. `counted` marks each set's rows."""
+    under a Dirichlet `prior`, from its draws on a grid. `counted` marks each set's rows."""
     some = spaced(len(observed.labels), 20_000 // observed.likelihood.intercepts)
     counted = np.ones((1, len(some))) if counted is None else counted[:, some]
-    observed, shares = observed[some], generator(0).dirichlet(prior, 256)
+    draws = np.diff((50 * generator(0).dirichlet(prior, 256).cumsum(axis=1)).round(), prepend=0)
+    observed, (shares, counts) = observed[some], np.unique(draws / 50, axis=0, return_counts=True)
     scores = observed.offset + np.tensordot(shares, np.array(members)[:, some], 1)
     likelihood, weights = observed.likelihood, counted * observed.weights
     if likelihood.kind == "classification":  # one row that is sure and wrong must not decide
@@ -153,7 +158,7 @@ def blend(
         logs *= (weights @ (spreads / means)) / (2 * weights**2 @ spreads + 1e-300)
     elif likelihood.has_dispersion or likelihood.kind == "classification":  # of unknown scale
         logs = -counted.sum(axis=1) / 2 * np.log(np.abs(logs) + 1e-300)
-    chances = np.exp(logs - logs.max(axis=0))
+    chances = counts[:, None] * np.exp(logs - logs.max(axis=0))
     return np.asarray((chances / chances.sum(axis=0)).T @ shares)
 
 

@@ -144,13 +144,13 @@ def laplace(
         smoother = factorize(sites)
         if observed.likelihood.is_conjugate or not len(values):
             break
-        before, (sites, values) = values, _climb(observed, smoother, sites, values)
+        before, (sites, values) = values, climb(observed, smoother, sites, values)
         if sites.precision @ ((values - before) ** 2).mean(axis=1) < 0.02 * sites.precision.sum():
             break
     return smoother, sites
 
 
-def _climb(observed: Observed, smoother: Smoother, sites: Sites, z: Array) -> tuple[Sites, Array]:
+def climb(observed: Observed, smoother: Smoother, sites: Sites, z: Array) -> tuple[Sites, Array]:
     """Maximize log density plus log prior, starting from the smoothed `z`."""
     W, weights = sites.precision[:, None], observed.weights[:, None]
     values = smoother.smooth(z)
@@ -194,7 +194,7 @@ def with_shapes(
         found = observed.shifted(shapes)
         if sites.precision.sum() * np.mean((shapes - last) ** 2) < 0.01:
             break
-        last, (sites, values) = shapes, _climb(found, smoother, sites, sites.values)
+        last, (sites, values) = shapes, climb(found, smoother, sites, sites.values)
     return found, values
 
 
@@ -346,4 +346,4 @@ def solve_root(root: Array, values: Array, *, transposed: bool = False) -> Array
 
 def solve_both(root: Array, values: Array) -> Array:
     """(L L')^-1 values."""
-    return np.asarray(lapack.dpotrs(root, values, lower=True)[0]) if values.size else values
+    return solve_root(root, solve_root(root, values), transposed=True)

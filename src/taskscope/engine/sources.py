@@ -24,6 +24,7 @@ from taskscope.engine.laplace import (
     Observed,
     Sites,
     Sums,
+    climb,
     fit_intercepts,
     fit_shapes,
     laplace,
@@ -175,6 +176,12 @@ class Sources:
         sample = self.tasks.sample
         sample = replace(sample, weights=sample.weights * np.where(allowed, 1, 1e-12))
         return Sources.of(replace(self.tasks, sample=sample), self.values, 1)
+
+    def blind(self, allowed: Mask) -> tuple[Array, Array]:
+        """`shared` and `own` of `given`, sooner: this posterior guides the steps to that mode."""
+        observed = replace(self.tasks.observed, weights=self.tasks.observed.weights * allowed)
+        start = np.where(allowed[:, None], self.sites.values, self.values)
+        return self.posterior.weights(climb(observed, self.posterior, self.sites, start)[0].values)
 
     def with_sums(self, beyond: Sequence[Sums | None]) -> Sources:
         """With further rows of each task, whose sites were taken at this mode."""

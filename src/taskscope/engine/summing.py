@@ -9,12 +9,7 @@ import numpy as np
 from taskscope.core.arrays import Array
 from taskscope.engine.bagging import START, Reserve
 from taskscope.engine.basis import Basis, kernel_columns
-from taskscope.engine.laplace import (
-    Observed,
-    Sums,
-    gram_of,
-    product,
-)
+from taskscope.engine.laplace import Observed, Sums, gram_of
 from taskscope.engine.sample import Sample
 from taskscope.engine.sources import Sources
 
@@ -41,10 +36,14 @@ class Summing:
         X = self.basis.features(kernel_columns(sample.rows), single=True)
         sample = replace(sample, weights=sample.weights / self.noise)
         observed = Observed.of(sample, self.intercepts)
-        sites = observed.sites(product(X, self.theta))
         start = self.own + START * (self.theta - self.own)
-        kept = observed[reserved].shifted(product(X[reserved], start))
-        cross = product(X.T, sites.precision[:, None] * sites.values)
-        X *= np.sqrt(sites.precision).astype(X.dtype)[:, None]
+        values, first = np.array([self.theta, start]).astype(X.dtype).swapaxes(1, 2) @ X.T
+        sites = observed.sites(values := values.T.astype(float))
+        kept, roots = observed[reserved].shifted(first.T[reserved]), sites.precision[:, None] ** 0.5
+        X *= roots.astype(X.dtype)
+        # Single precision serves for a step from the mode, but for columns that are collinear.
+        gram, cut = (X.T @ X).astype(float), X.shape[1] - len(self.basis.centers)
+        gram[:cut, :cut] = gram_of(X[:, :cut])
+        cross = gram @ self.theta + X.T @ (roots * (sites.values - values)).astype(X.dtype)
         loadings = np.full(len(reserved), self.loading)
-        return Sums(gram_of(X), cross), Reserve(sample.rows.for_trees[reserved], kept, loadings)
+        return Sums(gram, cross), Reserve(sample.rows.for_trees[reserved], kept, loadings)
