@@ -18,7 +18,7 @@ from sklearn.linear_model import Ridge
 import taskscope as ts
 from taskscope.model.storage.model_file import model_bytes
 from taskscope.report.writing import html
-from tests.advice.made import OUTCOMES, SLOPES, codes, outcome, squared_error, table
+from tests.advice.made import GRADES, OUTCOMES, SLOPES, codes, outcome, squared_error, table
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 KINDS = ["numbers", "two", "three", *OUTCOMES]
@@ -207,6 +207,20 @@ def test_later_rows_with_one_status_are_read_as_the_fit_read_it(died, tmp_path):
     model, new = ts.load_model(saved(fitted, tmp_path)), made("survival", 40, 1).assign(died=died)
     assert f"counted {40 * died} events" in ts.evaluate(model, coded(new)).notes[0].message
     assert ((model.update(coded(new)).predict(new) < model.predict(new)).mean() > 0.5) == died
+
+
+@pytest.mark.parametrize(
+    ("kind", "given"),
+    [
+        ("ordinal", lambda: {"order": iter(GRADES)}),
+        ("ordinal", lambda: {"order": dict.fromkeys(GRADES).keys()}),
+        ("survival", lambda: {"event": "died", "event_value": {True}}),
+    ],
+)
+def test_later_rows_are_read_by_an_option_that_was_no_list(kind, given):
+    advice = ts.advise(made(kind, 90, 0), [made(kind, 300, 1)], label="y", **given())
+    found, plain = (ts.evaluate(one.model, made(kind, 60, 5)) for one in (advice, advice_for(kind)))
+    pd.testing.assert_frame_equal(found.metrics, plain.metrics)
 
 
 def test_a_model_of_amounts_above_0_refuses_to_be_scored_on_a_0():

@@ -51,6 +51,7 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
     roles = {"label", "group", *LabelOptions.__annotations__}
     given = {key: value for key, value in fitted.items() if key in roles}
     given.update(exposure=encoder.exposure, kind=model.kind, label=label or given.get("label"))
+    given["order"] = model._classes if "order" in given else None
     if given["label"] is None:
         raise InputError("This model does not say which column its label is. Name it with label=.")
     if model.kind == "survival" and not given.get("event"):
