@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit, logit
@@ -265,6 +266,20 @@ def test_the_command_writes_a_folder_that_predicts(run_cli, tmp_path):
     assert_allclose(np.array(found, float), survey_for("numbers").model.predict(data), atol=1e-4)
     with pytest.raises(ts.InputError, match="belongs to the model beside it"):
         ts.advise(table(9, 0), label="y").save(tmp_path / "sites")
+
+
+def test_sites_that_are_all_too_small_to_judge_get_the_model_of_a_mixed_one(tmp_path):
+    levels, site = np.random.default_rng(0).normal(size=100), np.arange(300) // 3
+    known, new = (table(300, k, slopes=SLOPES[:3]).assign(site=site) for k in (0, 1))
+    known["y"] += levels[site]
+    result = ts.survey(known, label="y", task="site")
+    mixed = smf.mixedlm("y ~ x0 + x1 + x2", known, groups=site).fit()
+    theirs = mixed.predict(new) + np.array([mixed.random_effects[k].item() for k in site])
+    truth = new["y"] + levels[site]
+    assert np.mean((result.model.predict(new) - truth) ** 2) < 1.05 * np.mean((theirs - truth) ** 2)
+    assert result.tasks["gain"].isna().all()
+    assert "none has enough labels" in str(result)
+    result.save(tmp_path / "survey")
 
 
 def test_sites_of_one_or_two_rows_do_not_silence_the_alarm():

@@ -31,7 +31,7 @@ def can_be_target(task: Task) -> bool:
 
 def read_families(data: Any, *, options: TaskOptions, **roles: Any) -> Iterator[Family]:
     """One family, unless tasks have different sets of labels. `roles` go to `load_tasks`."""
-    load, candidates = _loader(data, options, roles | {"every_class": True})
+    load, candidates = _loader(data, options, roles | {"every_class": True, "fewest_labels": 0})
     tasks = _first_that_loads(load, candidates)
     if not tasks.sources:
         raise InputError(

@@ -85,7 +85,7 @@ def survey(
         (together, sites, directions, scoring), *_ = [
             matrices.add(family, metric, confidence, margin, seed, jobs) for family in families
         ]
-        if np.isnan(matrices.gains).all():
+        if matrices.obstacles and np.isnan(matrices.gains).all():
             raise InputError(next(iter(matrices.obstacles.values())))
         origin = provenance(seed, given | options) | {"inputs": task_hashes(first)}
         model = survey_model(together, sites, directions, scoring, origin)

@@ -49,6 +49,9 @@ def page(result: Survey) -> Page:
     page = Page(f"Survey of {count(size, 'task')}", _lead(result), facts)
     _sites(page.section("Each site"), result)
     page.section().warnings(result.warnings)
+    if not result.tasks["gain"].count():
+        page.section("Notes").notes(result.notes)
+        return page
     if result.validation["value"].notna().any():
         _validation(page.section("At a site that the model never saw"), result)
     page.section("Train together").table(["", "Mean gain", "Tasks"], _groups(result), _TOGETHER)
@@ -86,6 +89,8 @@ def table(result: Survey) -> pd.DataFrame:
 def _lead(result: Survey) -> str:
     """What one model for all tasks gains, and which tasks to train together."""
     tasks, together = result.tasks, [group for group in result.groups if len(group) > 1]
+    if not tasks["gain"].count():
+        return "The model serves every task, but none has enough labels to judge its gain."
     text = (
         f"Borrowing from the other tasks saves the median task {percent(tasks['gain'].median())} "
         f"of its loss, and clearly helps {(tasks['low'] > 0).sum() or 'none'} of the "
