@@ -49,6 +49,10 @@ def reopened(tasks):
         ([94, 95, 97, 98, 99] * 20, []),
         ([*range(-1, 30)] * 5, []),
         ([*range(5, 85, 5), 99], []),
+        ([-8, -4, -2, -1, *range(12), *[*range(12, 70)] * 9], []),
+        ([*range(12), *[*range(12, 70)] * 9], [-9, -8, -1] * 9),
+        ([0] * 90 + [*range(1, 70)], [-8, -1]),
+        (np.geomspace(1e28, 1e33, 9), []),
     ],
 )
 def test_codes_are_told_from_values(values, codes):

@@ -57,10 +57,13 @@ def _lie_apart(values: Array, counts: Array, cut: int, grades: bool) -> bool:
         # A tail that halves with each step would have put some of its rows into the gap.
         return bool(grades or (0.5 + 0.5**gap) ** (rows + counts[cut - 1]) < 0.01)
     if first < 0 <= last:  # among values that are never negative
-        if first < -9 or (len(values) - cut > 1 and values[-1] <= -7):
+        # Many values that thin out toward 0, as temperatures do, may just as well pass it.
+        thin = cut > 30 and counts[cut - 1] <= np.median(counts)
+        tail = thin and rows <= counts[:cut][rest <= -values[-1]].sum()
+        if first < -9 or (len(values) - cut > 1 and values[-1] <= -7 and not tail):
             return True
-    elif abs(first) < 1.2 * abs(last) or np.isin(rest % 10, (9, 9.99)).mean() > 0.5:
-        return False  # such as a saturation of 99%, or prices
+    elif abs(first) < 1.2 * abs(last) or abs(last) > 1e15 or np.isin(rest % 10, (9, 9.99)).mean() > 0.5:
+        return False  # such as a saturation of 99%, the masses of stars, or prices
     spacing = np.abs(np.diff(rest[-4:])).max()
     # A long tail may hold one 99.
     wide = gap > span * (2 if 0 < first < 100 and rows < 3 else 1) and (abs(first) > 6 or rows >= 3)
