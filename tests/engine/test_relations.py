@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
+from taskscope.engine.laplace import Sites
+from taskscope.engine.likelihoods import Normal
 from taskscope.engine.likelihoods.categorical import Categorical
+from taskscope.engine.relations import relate
 from taskscope.engine.sample import Sample
 from taskscope.engine.sources import fit_sources
 from tests.advice.made import plain_rows
@@ -23,3 +26,14 @@ def test_tasks_of_one_rule_agree_though_most_classes_are_rare(classes):
     assert not relations.cluster.any()
     assert not relations.recoded.any()
     assert relations.loading == pytest.approx(1, abs=0.3)
+
+
+@pytest.mark.parametrize("over_noise", [1, 1e3])
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_rule_is_seen_however_little_noise_it_has(over_noise, shuffled):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 48))
+    z = X @ rng.normal(size=(48, 1))
+    sites = Sites(rng.permutation(z) if shuffled else z, np.ones(200))
+    found = relate(over_noise * X, sites, [slice(0, 200)], Normal(0.0), np.zeros((1, 1)))
+    assert found.signal.item() != shuffled

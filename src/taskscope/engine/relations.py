@@ -112,10 +112,9 @@ def relate(
     crosses = crosses @ recoding.swapaxes(1, 2)
     weighted = (np.arange(cluster.max() + 1)[:, None] == cluster) * loading / variance
     gram, cross = np.tensordot(weighted * loading, grams, 1), np.tensordot(weighted, crosses, 1)
-    evidence = np.max(
-        [_evidence(a * usual * gram, np.sqrt(a * usual) * cross, degrees) for a in (0.03, 1)],
-        axis=0,
-    )
+    # All of the variance counts as noise here, so a rule with little noise needs a narrower prior.
+    widths = usual * np.array([0.03, 1, 1 / (1 + X.var(axis=0).sum() * sites.precision.mean())])
+    evidence = np.max([_evidence(a * gram, np.sqrt(a) * cross, degrees) for a in widths], axis=0)
     evidence[cluster[stuck]] = -np.inf
     order = np.argsort(np.argsort(-evidence, kind="stable"))
 
