@@ -40,6 +40,21 @@ def test_further_visits_of_the_same_people_do_no_harm():
     assert errors[1] < 1.05 * errors[0]
 
 
+def test_a_short_season_that_recurs_is_no_outlier_where_a_source_has_its_like():
+    def seasons(rows, seed, games):
+        rng = np.random.default_rng(seed)
+        games, skill = games(rng, rows), rng.normal(0.5, 0.1, rows)
+        wins = games * skill + rng.normal(size=rows)
+        return pd.DataFrame({"games": games, "skill": skill, "y": wins})
+
+    def modern(rng, rows):
+        return np.where(rng.random(rows) < 0.06, 60, 160) + rng.normal(size=rows)
+
+    early = seasons(200, 1, lambda rng, rows: rng.uniform(50, 160, rows))
+    model = ts.advise(seasons(150, 0, modern), [early, seasons(100, 3, modern)], label="y").model
+    assert squared_error(model, seasons(1000, 2, modern)) < 3
+
+
 def test_the_few_who_outlive_a_study_are_no_outliers():
     def cohort(rows, seed):
         rng = np.random.default_rng(seed)

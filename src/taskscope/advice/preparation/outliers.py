@@ -7,6 +7,7 @@ import numpy as np
 
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice
+from taskscope.data.encoding.ranges import beyond, range_of
 from taskscope.data.formats.frames import with_columns
 from taskscope.data.tasks import Task, TaskSet
 
@@ -15,7 +16,7 @@ _BULK = 0.8  # this share of a task's values sets its scale, so the rest may all
 _LEAST_RATIO = 3.0
 _TAIL_LENGTHS = 7.0  # a Pareto tail makes so long a gap with chance exp(-7)
 _MOST_NAMED = 3
-_MOST_LONE = 2  # distinct wild labels in all tasks
+_MOST_LONE = 2  # distinct wild values in all tasks
 
 
 def find_outliers(columns: Sequence[Array]) -> list[Mask]:
@@ -50,7 +51,7 @@ def without_outliers(tasks: TaskSet) -> tuple[TaskSet, list[Mask], list[Notice]]
     names = [column.name for column in tasks.schema if column.form == "number"]
     features = [task.numbers(names) for task in every]
     warnings = []
-    for k, mask in enumerate(find_outliers(features)):
+    for k, mask in enumerate(_not_recurring(features, find_outliers(features))):
         if not (places := np.flatnonzero(mask.any(axis=0)).tolist()):
             continue
         found = [(names[j], features[k][:, j], mask[:, j]) for j in places]
@@ -74,6 +75,19 @@ def without_outliers(tasks: TaskSet) -> tuple[TaskSet, list[Mask], list[Notice]]
                 found = [(tasks.label, every[k].labels, labels[k])]
                 warnings.append(_warning(every[k], found, "left out with their rows"))
     return replace(tasks, target=every[0], sources=tuple(every[1:])), labels, warnings
+
+
+def _not_recurring(columns: Sequence[Array], masks: list[Mask]) -> list[Mask]:
+    """Where outliers recur, new rows will have them too. So they stay, unless they lie so far out
+    that they would be missing there as well."""
+    for j in np.flatnonzero(np.any([mask.any(axis=0) for mask in masks], axis=0)):
+        values, far = (np.concatenate([one[:, j] for one in each]) for each in (columns, masks))
+        rest, distinct = values[~far], np.unique(values[far])
+        ends = range_of(np.nanmin(rest), np.nanmax(rest), rest)
+        if ends and (~beyond(distinct, *ends)).sum() > _MOST_LONE:
+            for mask, own in zip(masks, columns, strict=True):
+                mask[:, j] &= beyond(own[:, j], *ends)
+    return masks
 
 
 def _center_and_scale(values: Array) -> tuple[Array, Array]:

@@ -1,6 +1,5 @@
 """Turn features into arrays, the same way when fitting and when predicting."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,6 +15,7 @@ from taskscope.data import limits
 from taskscope.data.encoding.levels import Levels, choose_levels, fill_levels
 from taskscope.data.encoding.ngrams import MAX_WIDTH, Ngrams, count_ngrams, unit_rows
 from taskscope.data.encoding.pretrained import Pretrained
+from taskscope.data.encoding.ranges import range_of
 from taskscope.data.names import sort_key
 from taskscope.data.options import as_names
 from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, Column, TaskSet
@@ -23,7 +23,6 @@ from taskscope.data.values.cells import factorized
 
 FORMAT = 3
 _BESIDE = ("exposure", "task", "tasks", "time", "dated")  # stored where they are set
-_TAIL_VALUES, _WIDEST_FENCE = 8, 100.0
 _TAIL_ROWS = 1000  # of each task, to judge how long a column's tail is
 
 
@@ -132,10 +131,7 @@ class Encoder:
 
     def with_ranges(self, fitted: Sequence[Array]) -> Self:
         """One that warns of a number outside the range of these dense rows by over its length, and
-        takes one for missing that fitting would have left out as an outlier.
-
-        The limits are rounded outward, so that they give away no row's value.
-        """
+        takes one for missing that fitting would have left out as an outlier."""
         blocks = [dense[:, : len(self._numeric)] for dense in fitted if len(dense)]
         if not blocks:
             return self
@@ -144,10 +140,8 @@ class Encoder:
         sample = np.concatenate([block[:: len(block) // _TAIL_ROWS + 1] for block in blocks]).T
         forms, ranges = {column.name: column.form for column in self.schema}, {}
         for name, least, most, values in zip(self._numeric, low, high, sample, strict=True):
-            if forms[name] in ("number", "date") and 1e-300 < (span := most - least) < 1e300:
-                grain = 2.0 ** math.floor(math.log2(span / 2))
-                ends = (least - span) // grain * grain, -((-most - span) // grain) * grain
-                ranges[name] = ends + (fence(values),) * (forms[name] == "number")
+            if forms[name] in ("number", "date") and (found := range_of(least, most, values)):
+                ranges[name] = found[: 3 if forms[name] == "number" else 2]
         return replace(self, ranges=ranges)
 
     def encode(self, features: pd.DataFrame) -> Encoded:
@@ -271,18 +265,6 @@ class Encoder:
             unit_rows(sparse.hstack(texts, format="csr")) if texts else None,
             codes=np.column_stack(places).astype(np.int32) if places else None,
         )
-
-
-def fence(values: Array) -> float:
-    """How many times as far from the middle as the limits of their range a new value must lie to
-    be an outlier. As in fitting, a longer tail by Hill's estimate needs a wider gap."""
-    known = values[np.isfinite(values)]
-    deviations = np.unique(np.abs(known - np.median(known))) if len(known) else known
-    if len(deviations) <= _TAIL_VALUES + 1:  # such as years or ratings, which may well go on
-        return _WIDEST_FENCE
-    logs = np.log(deviations[-max(len(deviations) // 10, _TAIL_VALUES) :])
-    # The limits lie at 3 times the largest deviation of a symmetric column.
-    return float(np.clip(np.ceil(np.exp(7 * (logs[1:] - logs[0]).mean()) / 3), 2, _WIDEST_FENCE))
 
 
 def _stacked(tasks: TaskSet) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.data.columns.table import Table, is_numeric
 from taskscope.data.encoding.levels import Levels
+from taskscope.data.encoding.ranges import beyond
 from taskscope.data.formats.frames import from_objects, with_columns
 from taskscope.data.names import match_names
 from taskscope.data.remarks import Remarks, counted, quoted
@@ -89,11 +90,10 @@ def without_new_codes(table: Table, features: pd.DataFrame, ranges: Ranges) -> p
 
 
 def without_outliers(features: pd.DataFrame, ranges: Ranges) -> pd.DataFrame:
-    """Numbers beyond their column's `fence` are missing. Dates and earlier models have none."""
+    """Numbers beyond their column's fence are missing."""
     for name in _outside(features, ranges):
-        low, high, fence, *_ = *ranges[name], np.inf
-        beyond = (features[name] - (low + high) / 2).abs() > fence * (high - low) / 2
-        features = with_columns(features, {name: features[name].mask(beyond)})
+        far = beyond(features[name].to_numpy(), *ranges[name])
+        features = with_columns(features, {name: features[name].mask(far)})
     return features
 
 

@@ -62,7 +62,11 @@ def _lie_apart(values: Array, counts: Array, cut: int, grades: bool) -> bool:
         tail = thin and rows <= counts[:cut][rest <= -values[-1]].sum()
         if first < -9 or (len(values) - cut > 1 and values[-1] <= -7 and not tail):
             return True
-    elif abs(first) < 1.2 * abs(last) or abs(last) > 1e15 or np.isin(rest % 10, (9, 9.99)).mean() > 0.5:
+    elif (
+        abs(first) < 1.2 * abs(last)
+        or abs(last) > 1e15
+        or np.isin(rest % 10, (9, 9.99)).mean() > 0.5
+    ):
         return False  # such as a saturation of 99%, the masses of stars, or prices
     spacing = np.abs(np.diff(rest[-4:])).max()
     # A long tail may hold one 99.

@@ -1,0 +1,35 @@
+"""The range of a column's numbers, outside of which a new one gets a warning or is missing."""
+
+import math
+
+import numpy as np
+
+from taskscope.core.arrays import Array
+
+_TAIL_VALUES, _WIDEST_FENCE = 8, 100.0
+
+
+def range_of(least: float, most: float, sample: Array) -> tuple[float, ...]:
+    """Low and high, beyond the ends by the range's length, and the fence; or nothing, if the range
+    has no length. The limits are rounded outward, so that they give away no row's value."""
+    if not 1e-300 < (span := most - least) < 1e300:
+        return ()
+    grain = 2.0 ** math.floor(math.log2(span / 2))
+    return (least - span) // grain * grain, -((-most - span) // grain) * grain, _fence(sample)
+
+
+def beyond(values: Array, low: float, high: float, fence: float = np.inf) -> Array:
+    """Whether each value is an outlier. Dates and earlier models have no fence."""
+    return np.asarray(np.abs(values - (low + high) / 2) > fence * (high - low) / 2)
+
+
+def _fence(values: Array) -> float:
+    """How many times as far from the middle as the limits of their range a new value must lie to
+    be an outlier. As in fitting, a longer tail by Hill's estimate needs a wider gap."""
+    known = values[np.isfinite(values)]
+    deviations = np.unique(np.abs(known - np.median(known))) if len(known) else known
+    if len(deviations) <= _TAIL_VALUES + 1:  # such as years or ratings, which may well go on
+        return _WIDEST_FENCE
+    logs = np.log(deviations[-max(len(deviations) // 10, _TAIL_VALUES) :])
+    # The limits lie at 3 times the largest deviation of a symmetric column.
+    return float(np.clip(np.ceil(np.exp(7 * (logs[1:] - logs[0]).mean()) / 3), 2, _WIDEST_FENCE))
