@@ -181,7 +181,8 @@ def test_the_average_is_the_dense_mixture_of_conjugate_models(rows, group, noise
     assert_allclose(found.solve().values(X, functions).ravel(), softmax(logs) @ means, atol=1e-7)
 
 
-def test_the_kernels_gradient_is_that_of_finite_differences():
+@pytest.mark.parametrize("share", [0.0, 0.6])
+def test_the_kernels_gradient_is_that_of_finite_differences(share):
     rng, n = np.random.default_rng(0), 40
     X, z, precision = rng.normal(size=(n, 3)), rng.normal(size=n), rng.uniform(0.5, 2, n)
     task, people = np.sort(rng.integers(3, size=n)), rng.integers(15, size=n)
@@ -194,12 +195,15 @@ def test_the_kernels_gradient_is_that_of_finite_differences():
         terms = np.array([np.ones((n, n)), X * slopes**2 @ X.T, matern(X * scales, X * scales)])
         K = related * np.tensordot(v[:3], terms, 1) + same * np.tensordot(v[3:6], terms, 1)
         K += np.diag(v[6] / precision) + v[7] * person
-        return -stats.multivariate_normal(cov=K).logpdf(z)
+        others = ~np.eye(n, dtype=bool)
+        left = [K[i, o] @ np.linalg.solve(K[np.ix_(o, o)], z[o]) for i, o in enumerate(others)]
+        errors = n / 2 * np.log(precision @ (z - left) ** 2)
+        return share * errors - (1 - share) * stats.multivariate_normal(cov=K).logpdf(z)
 
     logs = rng.normal(-0.7, 0.4, 14)
     expected = [(cost(logs + step) - cost(logs - step)) / 2e-5 for step in 1e-5 * np.eye(14)]
     runs = np.bincount(task), np.outer(loadings, loadings), people
     found = _gradient(
-        Columns.plain(X), z[:, None], precision, *runs, *np.split(np.exp(logs), [8, 11])
+        Columns.plain(X), z[:, None], precision, *runs, *np.split(np.exp(logs), [8, 11]), share
     )
     assert_allclose(found, expected, atol=2e-3)  # it works in single precision

@@ -12,7 +12,7 @@
 
 Boosted trees, a summary and a vendor's model each join as one more function with a factor.
 
-    kernel, hyperparameters   the covariances, and their lengths by marginal likelihood
+    kernel, hyperparameters   the covariances, and how their lengths are learned
     basis                     features on inducing points, so that cost is linear in the rows
     likelihoods, laplace      each kind of label, and the one routine that makes it normal
     heterogeneity             how much many trials or a long exposure can tell

@@ -1,13 +1,20 @@
-"""Learn the kernel by marginal likelihood.
+"""Learn the kernel by marginal likelihood and leave-one-out error.
 
 Values z with precisions w, in tasks t with loadings b, are normal with the covariance
 
     K = [same cluster] b b' shared + [same task] own + [same group] group + diag(noise / w).
 
-With M = (d K^-1 - K^-1 z z' K^-1) / 2 for d free outputs, the gradient of minus the log evidence
-in any parameter is sum(M * dK) (Rasmussen and Williams, 2006, equation 5.9). That is cubic in the
-rows, so Adam follows it on random blocks (Chen, Zheng, Al Kontar and Raskutti, 2020). The
-logarithms of all parameters have Student's prior.
+The evidence alone would also use the lengths to say where the noise is small, which predicts no
+better. So the loss is a weighted mean of minus the log evidence and of (n d / 2) log sum(w e^2),
+for the leave-one-out errors e of n rows and d free outputs (Sundararajan and Keerthi, 2001). With
+P = K^-1, a = P z / sqrt(d), e = a / diag(P) and u = w e / diag(P), its gradient in any parameter is
+(d / 2) sum(M * dK), where M is the same mean of
+
+    P - a a'    and    n (2 P diag(u e) P - P u a' - a u' P) / sum(w e^2)
+
+(Rasmussen and Williams, 2006, equations 5.9 and 5.13). That is cubic in the rows, so Adam follows
+it on random blocks (Chen, Zheng, Al Kontar and Raskutti, 2020). The logarithms of all parameters
+have Student's prior.
 """
 
 from dataclasses import replace
@@ -24,6 +31,7 @@ from taskscope.engine.rows import Matrix, dense, row_squares
 _START = np.array([0.3, 0.2, 0.4, 0.05, 0.02, 0.03, 0.37, 0.2])
 _NOISE = 6
 _FEW_ROWS = 350
+_ERRORS = 0.7  # their share of the loss with many rows; 0.5 to 0.8 did about as well
 _BANDS = 0.035, 0.15  # shares of the rows that part rare, usual and common n-grams
 _COLLINEAR = 20  # times the values' variance: a linear amplitude that only small directions need
 
@@ -114,7 +122,8 @@ def learn_kernel(
     members = [np.flatnonzero(tasks == t) for t in np.unique(tasks)]
     # Few rows say little of the lengths. A strong rule, which leaves little noise, gets more steps.
     block, steps, more, strong = (150, 20, 45, 0.08) if n <= _FEW_ROWS else (220, 40, 90, 0.45)
-    step = 0
+    # The evidence gets more out of few rows, and is the better judge of a variance.
+    share, step = _ERRORS * max(1 - _FEW_ROWS / n, 0) ** 2 * (not row_effects), 0
     while (step := step + 1) <= steps:
         if step == steps * 2 // 3 and n > 60 and unpack()[0][_NOISE] < strong:
             steps = more
@@ -127,7 +136,8 @@ def learn_kernel(
             rows, t = np.concatenate(parts), tasks[[part[0] for part in parts]]
             related = np.outer(loadings[t], loadings[t]) * (clusters[t][:, None] == clusters[t])
             given = columns[rows], Z[rows], precision[rows], np.array(list(map(len, parts)))
-        found = _gradient(*given, related, None if groups is None else groups[rows], *unpack())
+        people = None if groups is None else groups[rows]
+        found = _gradient(*given, related, people, *unpack(), share)
         if found is None:  # rounding has spoiled the covariance, which more noise mends
             theta[_NOISE] += 1
             continue
@@ -251,11 +261,12 @@ def _gradient(
     v: Array,
     slopes: Array,
     scales: Array,
+    share: float,
 ) -> Array | None:
-    """Of minus the log evidence, in the logarithms of the amplitudes v, the slopes and the scales.
+    """Of the loss, in the logarithms of the amplitudes v, the slopes and the scales.
 
     The rows are in runs of these `sizes`, one for each task, and `related` is [same cluster] b b'.
-    Single precision is faster, and serves unless the noise lies in the last digits.
+    The errors have this `share`. Single precision serves unless the noise lies in the last digits.
     """
     X, points = columns.linear, (columns.points * scales).astype(np.float32)
     used, on_slopes = np.arange(len(slopes)), np.zeros(len(slopes))
@@ -285,7 +296,15 @@ def _gradient(
     M.flat[:: len(M) + 1] /= 2
     degrees = max(Z.shape[1] - 1, 1)
     solved = M @ (Z / np.sqrt(degrees)).astype(dtype)
-    M -= np.dot(solved, solved.T)  # and the factor d / 2 comes last
+    cross = np.dot(solved, solved.T)
+    if share:
+        errors = solved / M.diagonal()[:, None]
+        u = precision[:, None] * errors
+        u *= share / (1 - share) * len(M) / (np.vdot(u, errors) + 1e-30) / M.diagonal()[:, None]
+        half = M * np.sqrt(2 * (u * errors).sum(axis=1)).astype(dtype)
+        pulled = np.dot(M @ u.astype(dtype), solved.T)
+        cross += pulled + pulled.T - half @ half.T
+    M -= cross  # and the factor (1 - share) d / 2 comes last
 
     runs = np.eye(len(sizes), dtype=dtype).repeat(sizes, axis=1)
     sums = np.array([runs @ term @ runs.T for term in (M, M * linear, M * smooth)])
@@ -298,4 +317,4 @@ def _gradient(
         on_slopes,
         (points * (pulls @ points)).sum(axis=0) - pulls.sum(axis=0) @ points**2,
     )
-    return np.asarray(degrees * np.concatenate(parts))
+    return np.asarray((1 - share) * degrees * np.concatenate(parts))
