@@ -148,16 +148,10 @@ def learn_kernel(
         theta -= rate * first / (1 - 0.8**step) / (np.sqrt(second / (1 - 0.95**step)) + 1e-8)
     v, slopes, scales = unpack()
     v = v * variance
-    return Kernel(
-        slopes,
-        scales if index is None else scales[:-1],
-        v[:3],
-        v[3:6],
-        float(v[_NOISE] * typical),
-        float(v[7]),
-        float(pull()[8:] @ theta[8:]),
-        None if index is None else index * scales[-1],
-    )
+    if index is not None:
+        index, scales = index * scales[-1], scales[:-1]
+    noise, fitted = float(v[_NOISE] * typical), float(pull()[8:] @ theta[8:])
+    return Kernel(slopes, scales, v[:3], v[3:6], noise, float(v[7]), fitted, index)
 
 
 def _by_frequency(columns: Columns) -> Array:

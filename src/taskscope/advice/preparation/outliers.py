@@ -81,7 +81,8 @@ def _not_recurring(columns: Sequence[Array], masks: list[Mask]) -> list[Mask]:
     """Where outliers recur, new rows will have them too. So they stay, unless they lie so far out
     that they would be missing there as well."""
     for j in np.flatnonzero(np.any([mask.any(axis=0) for mask in masks], axis=0)):
-        values, far = (np.concatenate([one[:, j] for one in each]) for each in (columns, masks))
+        values = np.concatenate([own[:, j] for own in columns])
+        far = np.concatenate([mask[:, j] for mask in masks])
         rest, distinct = values[~far], np.unique(values[far])
         ends = range_of(np.nanmin(rest), np.nanmax(rest), rest)
         if ends and (~beyond(distinct, *ends)).sum() > _MOST_LONE:

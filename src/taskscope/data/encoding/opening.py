@@ -13,8 +13,8 @@ from taskscope.data.columns.reading import is_folder, is_path, open_batches
 from taskscope.data.columns.table import Table
 from taskscope.data.encoding import new_rows
 from taskscope.data.encoding.encoder import Encoded, Encoder
+from taskscope.data.encoding.few_rows import encode_few
 from taskscope.data.encoding.levels import Levels
-from taskscope.data.encoding.plain_rows import PlainRows
 from taskscope.data.names import loose
 from taskscope.data.options import ReadOptions, as_names, settle
 from taskscope.data.tasks.features import Part, read_features, untouched_features
@@ -49,7 +49,7 @@ def in_chunks(
     models know is not new."""
     data = with_names(encoder, data, options)
     beyond = options or untouched or keep or encoder.trials or encoder.time
-    if not (beyond or _names_tasks(encoder, data)) and (plain := PlainRows(encoder).encode(data)):
+    if not (beyond or _names_tasks(encoder, data)) and (plain := encode_few(encoder, data)):
         yield plain
         return
     rows = max(_CHUNK_CELLS // max(len(encoder.columns), 100), 1)

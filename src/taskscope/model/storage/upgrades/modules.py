@@ -8,6 +8,7 @@ from types import ModuleType
 # Where the classes of each, and of every module below it, are found today.
 _HOMES = {
     "advisor": "model.storage.upgrades.pickles",
+    "data.encoding.plain_rows": "model.storage.upgrades.pickles",
     "data.ngrams": "data.encoding.ngrams",
     "data.pretrained": "data.encoding.pretrained",
     "neural.priors.particles": "neural.priors.objective",

@@ -1,4 +1,4 @@
-"""The classes that pickles of the releases 0.1 and 0.2 name, all under `taskscope.advisor`.
+"""The classes that pickles of the releases 0.1 and 0.2 name, in modules that are gone.
 
 A class that is gone becomes a bag of its fields. The model then writes those as the document of
 its format, and reads that as a saved file is read.
