@@ -282,6 +282,12 @@ def test_sites_that_are_all_too_small_to_judge_get_the_model_of_a_mixed_one(tmp_
     result.save(tmp_path / "survey")
 
 
+@pytest.mark.parametrize("rows", [1, 2])
+def test_sites_that_are_all_too_small_to_show_the_kind_of_label_are_refused(rows):
+    with pytest.raises(ts.InputError, match=f"has {rows} labeled row"):
+        ts.survey(table(60, 0).assign(site=np.arange(60) // rows), label="y", task="site")
+
+
 def test_sites_of_one_or_two_rows_do_not_silence_the_alarm():
     small = sites("numbers", 2, 50, dict.fromkeys("xyz", 0.0))[1:]
     model = ts.survey(pd.concat([sites("numbers", 40, 0), small]), label="y", task="site").model

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +32,7 @@ def can_be_target(task: Task) -> bool:
 
 def read_families(data: Any, *, options: TaskOptions, **roles: Any) -> Iterator[Family]:
     """One family, unless tasks have different sets of labels. `roles` go to `load_tasks`."""
-    load, candidates = _loader(data, options, roles | {"every_class": True, "fewest_labels": 0})
+    load, candidates = _loader(data, options, roles | {"every_class": True})
     tasks = _first_that_loads(load, candidates)
     if not tasks.sources:
         raise InputError(
@@ -49,11 +50,12 @@ def read_families(data: Any, *, options: TaskOptions, **roles: Any) -> Iterator[
         tasks = load(richest.name)
 
 
-def _first_that_loads(load: Callable[[str], TaskSet], names: list[str]) -> TaskSet:
+def _first_that_loads(load: Callable[..., TaskSet], names: list[str]) -> TaskSet:
     errors = []
-    for name in names:
+    # All tasks may be small, but two numbers would pass for two classes.
+    for fewest, name in product((MIN_TARGET_ROWS, 3), names):
         try:
-            return load(name)
+            return load(name, fewest_labels=fewest)
         except InputError as error:  # perhaps only because this task is no fit target
             errors.append(error)
     raise errors[0]
@@ -61,19 +63,19 @@ def _first_that_loads(load: Callable[[str], TaskSet], names: list[str]) -> TaskS
 
 def _loader(
     data: Any, options: TaskOptions, roles: dict[str, Any]
-) -> tuple[Callable[[str], TaskSet], list[str]]:
+) -> tuple[Callable[..., TaskSet], list[str]]:
     """A function that loads all tasks with a named one first, and the names to try it with."""
     if (tables := _named_tables(data)) is not None:
 
-        def load(name: str) -> TaskSet:
+        def load(name: str, **more: int) -> TaskSet:
             if name not in tables:
                 raise InputError(f"{name} is one sheet of several. Survey one workbook at a time.")
             others = {other: table for other, table in tables.items() if other != name}
-            return load_tasks(tables[name], others, target=name, **roles, **options)
+            return load_tasks(tables[name], others, target=name, **roles | more, **options)
 
         return load, list(tables)[:3]
     names = _task_names(data, options, roles["label"], roles["task"])
-    return lambda name: load_tasks(data, target=name, **roles, **options), names[:3]
+    return lambda name, **more: load_tasks(data, target=name, **roles | more, **options), names[:3]
 
 
 def _named_tables(data: Any) -> dict[str, Any] | None:
