@@ -162,7 +162,9 @@ def advise(
         validate = problem.can_validate or estimator is not None
         analysis = analyze(problem, seed, jobs, validate=validate)
         origin["inputs"] = input_hashes(tasks, analysis)
-        return among(_advise, locals(), metric=scoring)
+        return _advise(
+            analysis, scoring, estimator, confidence, margin, forecast, seed, jobs, origin
+        )
 
 
 def _advise(

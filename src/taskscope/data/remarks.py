@@ -5,14 +5,32 @@ from __future__ import annotations
 from taskscope.core.errors import Notice, first_few, listing
 
 # These may change the user's mind about the advice; every other code is a note.
-WARNING_CODES = {
-    *("categories_differ", "column_unusable", "currencies", "damaged_images"),
-    *("event_codes", "exposure_lacking", "extrapolated", "label_codes"),
-    *("labels_unrelated", "missing_code", "no_groups", "not_numbers"),
-    *("one_class", "out_of_range", "row_counter", "rows_dropped"),
-    *("short_rows", "source_skipped", "time_lacking", "unique_values"),
-    *("unseen_category", "unseen_task"),
-}
+WARNING_CODES = frozenset(
+    {
+        "categories_differ",
+        "column_unusable",
+        "currencies",
+        "damaged_images",
+        "event_codes",
+        "exposure_lacking",
+        "extrapolated",
+        "label_codes",
+        "labels_unrelated",
+        "missing_code",
+        "no_groups",
+        "not_numbers",
+        "one_class",
+        "out_of_range",
+        "row_counter",
+        "rows_dropped",
+        "short_rows",
+        "source_skipped",
+        "time_lacking",
+        "unique_values",
+        "unseen_category",
+        "unseen_task",
+    }
+)
 
 
 class Remarks:

@@ -107,9 +107,19 @@ class Prior:
         elif shares.any() and probe.external is not None:
             levels = probe.external.sum(axis=0) / max(len(probe), 1)
             offset = shares @ (levels + [one.intercepts for one in known]) / shares.sum()
-        sources = main, tuple(foreign), tuple(known), places
-        functions = offset, leads, deviations, shares
-        found = Prior(likelihood.width, *sources, *functions, rotation, components)
+        found = Prior(
+            likelihood.width,
+            main,
+            tuple(foreign),
+            tuple(known),
+            places,
+            offset,
+            leads,
+            deviations,
+            shares,
+            rotation,
+            components,
+        )
         # One that the others contradict is doubted.
         if known and len(shares) > 2 and len(probe) > 2:
             values = found.at(probe).functions[: len(shares)]

@@ -7,6 +7,7 @@ and the form of the result. The losses, the batches and the test error are writt
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -17,7 +18,7 @@ from scipy.special import expit
 
 from taskscope.core.arrays import Array
 from taskscope.core.blas import one_blas_thread
-from taskscope.core.checks import among, count
+from taskscope.core.checks import count
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
 from taskscope.theory.sgd.results import MEASURES, Measures, Minima, SGDSimulation
@@ -124,11 +125,21 @@ def sgd_simulation(
     with one_blas_thread():
         curves, ends = zip(*run_jobs(run, streams, "Simulating", jobs=workers), strict=True)
     results = np.array(curves)
-    means = dict(zip(MEASURES, results.mean(axis=0).T, strict=True))
+    means: dict[str, Any] = dict(zip(MEASURES, results.mean(axis=0).T, strict=True))
     errors = results.std(axis=0, ddof=1).T / math.sqrt(runs)
-    stderr = Measures(**dict(zip(MEASURES, errors, strict=True)))
-    found = Minima(*np.array(ends).T) if minima else None
-    return among(SGDSimulation, locals(), **means, step=recorded, minima=found)
+    return SGDSimulation(
+        **means,
+        step=recorded,
+        stderr=Measures(**dict(zip(MEASURES, errors, strict=True))),
+        settings=settings,
+        seed=seed,
+        dimension=dimension,
+        runs=runs,
+        batch_size=batch_size,
+        isotropic=isotropic,
+        hidden=hidden,
+        minima=Minima(*np.array(ends).T) if minima else None,
+    )
 
 
 class Training:
