@@ -9,7 +9,7 @@ import numpy as np
 from taskscope.core.arrays import Array
 from taskscope.engine.bagging import START, Reserve
 from taskscope.engine.basis import Basis, kernel_columns
-from taskscope.engine.laplace import Observed, Sums, gram_of
+from taskscope.engine.laplace import Observed, Sums, gram_of, product
 from taskscope.engine.sample import Sample
 from taskscope.engine.sources import Sources
 
@@ -36,12 +36,14 @@ class Summing:
         X = self.basis.features(kernel_columns(sample.rows), single=True)
         sample = replace(sample, weights=sample.weights / self.noise)
         observed = Observed.of(sample, self.intercepts)
+        values = (X @ self.theta.astype(X.dtype)).astype(float)
+        sites = observed.sites(values)
         start = self.own + START * (self.theta - self.own)
-        values, first = np.array([self.theta, start]).astype(X.dtype).swapaxes(1, 2) @ X.T
-        sites = observed.sites(values := values.T.astype(float))
-        kept, roots = observed[reserved].shifted(first.T[reserved]), sites.precision[:, None] ** 0.5
+        kept = observed[reserved].shifted(product(X[reserved], start))
+        roots = np.sqrt(sites.precision)[:, None]
         X *= roots.astype(X.dtype)
-        # Single precision serves for a step from the mode, but for columns that are collinear.
+        # Single precision serves for a step from the mode. Only the linear columns, which may be
+        # collinear, need double.
         gram, cut = (X.T @ X).astype(float), X.shape[1] - len(self.basis.centers)
         gram[:cut, :cut] = gram_of(X[:, :cut])
         cross = gram @ self.theta + X.T @ (roots * (sites.values - values)).astype(X.dtype)
