@@ -209,3 +209,11 @@ def test_128_real_runs_rank_others_and_those_of_a_larger_model(real_data):
     assert found["1M"] >= 0.985
     assert found["1B"] >= 0.92
     assert 0.85 <= found["90% covers"] <= 0.95
+
+
+def test_a_corpus_may_be_named_like_the_first_column_of_the_table(run_cli, tmp_path):
+    runs, out = tmp_path / "runs.csv", tmp_path / "mixtures.csv"
+    runs.write_text("web,mixture,loss\n0.2,0.8,3.1\n0.5,0.5,3.0\n0.9,0.1,3.3\n")
+
+    assert run_cli("mixture", runs, "--loss", "loss", "--out", out)[0] == 0
+    assert out.read_text().startswith("mixture,web,mixture\nadvised,")

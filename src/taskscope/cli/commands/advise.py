@@ -77,7 +77,7 @@ def advise(
             clash = f"{weights} cannot be both a folder and the weights' file."
             raise InputError(f"{clash} Rename one.")
     elif shareable:
-        raise InputError("Only a folder can be shareable. Name one with out=.")
+        raise InputError("Only a folder can be shareable. Name one with --out.")
     if source_label:
         options["source_label"] = dict(pair.split("=", 1) for pair in source_label)
     advice = ts.advise(data, list(sources) or None, **options)

@@ -51,7 +51,7 @@ def summarize(
     check_out(out, source, suffixes=[SUFFIX])
     if is_model(saved := source / MODEL_FILE if source.is_dir() else source):
         if out or json:
-            raise InputError(f"{source} is a saved model, and no table. Leave out out= and json=.")
+            raise InputError(f"{source} is a saved model, not a table. Omit --out and --json.")
         show(saved_page(saved, whole=source.is_dir()))
         return
     if is_summary(source):

@@ -50,7 +50,7 @@ def survey(
     if folder:
         check_folder(folder, survey=True)
     elif shareable:
-        raise InputError("Only a folder can be shareable. Name one with out=.")
+        raise InputError("Only a folder can be shareable. Name one with --out.")
     else:
         check_out(out, data, *others)
     result = run_survey([data, *others] if others else data, **given)

@@ -52,7 +52,7 @@ def table(plan: MixturePlan) -> pd.DataFrame:
     """A row for the advised mixture, and one for each that is proposed."""
     mixtures = pd.DataFrame([plan.mixture.to_dict(), *plan.proposals.to_dict("records")])
     mixtures.index = pd.Index(["advised", *["proposed"] * len(plan.proposals)], name="mixture")
-    return mixtures.reset_index()
+    return mixtures.reset_index(allow_duplicates=True)
 
 
 def _draw(axes: Axes, runs: pd.DataFrame) -> None:
