@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import taskscope as ts
-from taskscope.report.pages.advice.forecast import summary
+from taskscope.report.writing import rendered
 
 FEATURES = 16
 RULE = np.ones(FEATURES) / 4
@@ -68,7 +68,7 @@ def test_a_forecast_is_plain_data_a_page_and_a_summary(linear, tmp_path):
     assert stored["format"] == 2
     assert [row["rows"] for row in stored["target"]] == [60, 120, 180, 240, 300, 420, 600]
     assert "10 times as many" in page
-    assert "10x" in summary(linear)
+    assert "\n600 " in rendered(linear, "text")
 
 
 def test_broken_assumptions_are_named():

@@ -16,4 +16,4 @@ def test_the_forecast_reaches_terminal_json_and_report_only_on_request(run_cli, 
     assert "With 5 times the target's labels" in out
     assert stored["target"]
     assert "What would more labels do?" in (tmp_path / "advice" / "report.html").read_text()
-    assert "Forecast" not in run_cli(*command)[1]
+    assert "With 5 times" not in run_cli(*command)[1]

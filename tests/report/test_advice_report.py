@@ -96,7 +96,7 @@ def test_two_classes_show_only_scikit_learns_brier_score(browser, tmp_path):
 
     for place in ("saved with this report", "probabilities; 0 is best", "25 today"):
         assert f"{place} {number(brier)} " in text
-    assert re.search(rf"1x +25 +{number(brier)} ", summary(advice))
+    assert re.search(rf"\n25 +{number(brier)} ", summary(advice))
 
 
 def test_the_summary_gives_the_error_in_the_labels_units():

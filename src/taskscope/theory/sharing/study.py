@@ -20,7 +20,7 @@ from taskscope.theory.sharing.limits import TransferLimits, transfer_limits
 from taskscope.theory.sharing.risk import sharing_risk
 
 _MOST_SIMULATED_FEATURES = 4000
-_STRIDE = 5  # every fifth point of an axis is simulated
+STRIDE = 5  # every fifth point of an axis is simulated
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -118,7 +118,7 @@ def sharing_study(
             for part in ("bias", "variance")
         )
         mean, error = np.full((2, *bias.shape), np.nan)
-        chosen = (slice(None, None, _STRIDE),) * bias.ndim
+        chosen = (slice(None, None, STRIDE),) * bias.ndim
 
         def simulate(run: int) -> Array:
             points, rng = grid[chosen].reshape(-1, 3), generator(seed, run)

@@ -88,8 +88,7 @@ def summary(advice: Advice) -> str:
     if len(advice.sources):
         page.print(*_source_lines(advice))
     if advice.forecast:
-        scale = words.score_scale(advice.metric, advice.model)
-        page.print(forecast.summary(advice.forecast, scale))
+        forecast.write(page, advice.forecast, words.score_scale(advice.metric, advice.model))
     return str(page)
 
 

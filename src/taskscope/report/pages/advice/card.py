@@ -9,7 +9,7 @@ import pandas as pd
 from taskscope.advice.card.result import Formula, ModelCard
 from taskscope.advice.decision.advice import Advice
 from taskscope.advice.evaluating import Evaluation
-from taskscope.report.cells import Rows, Scale, Show, ranged
+from taskscope.report.cells import Noted, Rows, Scale, Show, ranged
 from taskscope.report.charts import BAND, GUIDE, Axes, Figure
 from taskscope.report.numbers import compact, count, gain, level, number, percent, span
 from taskscope.report.page import Page
@@ -64,7 +64,8 @@ def metrics(page: Page, card: ModelCard, caption: str) -> None:
     for one in scores:
         trivial = number(one.trivial) if one.Index in card.metrics.index else ""
         rows.append([words.named(one.Index), ranged(one.value, one.low, one.high), trivial])
-    page.table(["Metric", "This model", "Trivial model"], rows, caption)
+    header = "Metric", Noted("This model", "interval"), "Trivial model"
+    page.table(header, rows, caption, printed=True)
 
 
 def provenance(page: Page, advice: Advice) -> None:

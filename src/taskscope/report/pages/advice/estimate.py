@@ -11,7 +11,7 @@ from taskscope.advice.estimate.result import Estimate
 from taskscope.report.cells import Noted, Rows, Scale, Tone, ranged
 from taskscope.report.charts import BAND, GUIDE, Axes
 from taskscope.report.numbers import MISSING, count, level, number, percent, span
-from taskscope.report.page import Page, as_text
+from taskscope.report.page import Page
 from taskscope.report.terminal import shorten
 
 _CAUSAL = (
@@ -53,14 +53,7 @@ def overview(result: Estimate) -> Page:
         page.key_figure("Lowest coverage", worst, "under the worst conflict")
     page.warnings(result.warnings)
     for title, entries, is_effect in _groups(result):
-        _forest(page.section(title), result, entries, is_effect)
-        rows: Rows = [
-            [name, _rows(size, ""), ranged(*found), *_signed(*more)]
-            for name, size, found, _, *more in entries
-        ]
-        page.print(
-            as_text([title, "rows", Noted("value", interval), "influence", "conflict"], rows)
-        )
+        _forest(page.section(title), result, title, entries, is_effect)
     return page
 
 
@@ -131,8 +124,8 @@ def _cost(result: Estimate) -> str:
     )
 
 
-def _rows(rows: float, missing: str = MISSING) -> str:
-    return f"{rows:,.0f}" if math.isfinite(rows) else missing
+def _rows(rows: float) -> str:
+    return f"{rows:,.0f}" if math.isfinite(rows) else MISSING
 
 
 def _signed(influence: float, conflict: float) -> list[str]:
@@ -165,7 +158,9 @@ def _groups(result: Estimate) -> list[tuple[str, list[_Entry], bool]]:
     return groups
 
 
-def _forest(page: Page, result: Estimate, entries: list[_Entry], is_effect: bool) -> None:
+def _forest(
+    page: Page, result: Estimate, title: str, entries: list[_Entry], is_effect: bool
+) -> None:
     """Ratios stand on a logarithmic axis, and a study that is very wide ends in an arrow."""
     is_ratio = is_effect and result.quantity != "difference"
     place: Callable[[Sequence[float]], np.ndarray] = np.log if is_ratio else np.array
@@ -176,15 +171,15 @@ def _forest(page: Page, result: Estimate, entries: list[_Entry], is_effect: bool
     stop = max(min(highs.max(), values.max() + reach), reference)
     scale, rows = Scale(start, stop, reference=reference), Rows()
     for (name, size, found, tone, *more), *ends in zip(entries, values, lows, highs, strict=True):
-        whisker = scale.whisker(ends[0], ends[1], ends[2], tone, Noted("", ""))
-        named = Noted(name, f"{_rows(size)} rows") if math.isfinite(size) else name
-        rows.append([named, ranged(*found), whisker, *_signed(*more)])
+        whisker = scale.whisker(ends[0], ends[1], ends[2], tone, ranged(*found))
+        rows.append([name, _rows(size) * math.isfinite(size), whisker, *_signed(*more)])
     caption = (
         f"The line marks {'no effect' if is_effect else 'the first value'}. Influence is how far a "
         "source moves the result. Conflict is its distance from the target, in standard errors."
     )
-    header = ["Study", "Value", f"{level(result.confidence)} interval", "Influence", "Conflict"]
-    page.table(header, rows, caption, cards=True)
+    value = Noted(title, f"{level(result.confidence)} interval")
+    header = "Study", "Rows", value, "Influence", "Conflict"
+    page.table(header, rows, caption, cards=True, printed=True)
 
 
 def _draw_sensitivity(axes: Axes, result: Estimate) -> None:

@@ -4,8 +4,8 @@ import pandas as pd
 
 from taskscope.advice.evaluating import Evaluation
 from taskscope.report.cells import Badge, Rows
-from taskscope.report.numbers import count, number, span
-from taskscope.report.page import Page, as_text
+from taskscope.report.numbers import count, number
+from taskscope.report.page import Page
 from taskscope.report.pages.advice import card
 from taskscope.report.pages.advice.advice_words import named, score_scale
 from taskscope.report.terminal import shorten
@@ -21,7 +21,7 @@ def page(result: Evaluation) -> Page:
     """The verdict, the card's metrics and checks, and the shifted columns."""
     facts = [f"predicting {result.label}", f"metric {result.metric}"]
     page = Page(f"The model on {count(result.rows, 'new row')}", _lead(result), facts)
-    caption = "Beneath each value is its interval. The trivial model is the new rows' own mean."
+    caption = "The trivial model is the new rows' own mean."
     card.metrics(page.section("Scores"), result.card, caption)
     card.checks(page, result, result.card)
     rows: Rows = []
@@ -30,12 +30,6 @@ def page(result: Evaluation) -> Page:
         rows.append([shorten(one.Index, 40), shorten(one.part, 30), f"{one.difference:+.2f}", flag])
     page.section("Shifted columns").table(["Column", "Part", "Difference", ""], rows, _SHIFT)
     page.section("Notes").notes(result.notes)
-    rows = [
-        [f"{prefix}{one.Index}", number(one.value), span(one.low, one.high)]
-        for prefix, part in (("", result.metrics), ("calibration ", result.calibration))
-        for one in part.itertuples()
-    ]
-    page.print(as_text(["metric", "value", "interval"], rows))
     return page
 
 

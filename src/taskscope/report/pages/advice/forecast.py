@@ -1,4 +1,4 @@
-"""A forecast: as a section of the advice report, as a page of its own, and in the terminal."""
+"""A forecast: as a section of the advice, or as a page of its own."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,9 +7,9 @@ from taskscope.advice.forecast import Forecast
 from taskscope.report.cells import Noted, Rows, Show, ranged
 from taskscope.report.charts import MUTED, PALETTE, Axes
 from taskscope.report.numbers import compact, gain, level
-from taskscope.report.page import Page, as_text
+from taskscope.report.page import Page
 from taskscope.report.pages.advice import advice_words as words
-from taskscope.report.terminal import notices, wrap
+from taskscope.report.terminal import notices
 
 _SHOWN = [1, 2, 5, 10]
 _TODAY = "The first row is the held-out score. Those of the target alone follow from the gain."
@@ -23,39 +23,29 @@ def page(forecast: Forecast) -> Page:
 
 def write(page: Page, forecast: Forecast, scale: float = 1) -> None:
     """What more target labels would do. Scores are shown times `scale`."""
-    forecast = _scaled(forecast, scale)
-    page.section("What would more labels do?").text(_finding(forecast))
+    scores = forecast.target.filter(regex="^(alone|advised)(_low|_high)?$")
+    forecast = replace(forecast, target=forecast.target.assign(**(scale * scores)))
+    page.section("What would more labels do?").text(_finding(forecast), printed=True)
     page.chart(_BANDS, _draw, forecast, height=2.9, phone=True)
     today, *later = forecast.target.loc[_SHOWN].itertuples()
     rows: Rows = [[Noted(f"{today.rows:,}", "today"), "", _cell(today, "advised"), ""]]
     for row in later:
         cells = _cell(row, "alone"), _cell(row, "advised"), _cell(row, "advised_change", gain)
         rows.append([Noted(f"{row.rows:,}", f"{row.Index} times as many"), *cells])
-    caption = f"Forecasts, with {level(forecast.confidence)} intervals. {_TODAY}"
-    header = ["Target labels", "Target alone", "As advised", "Gain over today, as advised"]
-    page.table(header, rows, caption, cards=True)
+    interval = f"{level(forecast.confidence)} interval"
+    advised, change = Noted("As advised", interval), Noted("Gain over today", interval)
+    header = "Target labels", "Target alone", advised, change
+    page.table(header, rows, _TODAY, cards=True, printed=True)
     page.notes(forecast.caveats)
-
-
-def summary(forecast: Forecast, scale: float = 1) -> str:
-    """The advised model's error with more target labels, and the caveats, as text."""
-    shown = _scaled(forecast, scale).target.loc[_SHOWN].itertuples()
-    rows: Rows = [[f"{row.Index}x", f"{row.rows:,}", _cell(row, "advised")] for row in shown]
-    score = Noted(forecast.metric, f"{level(forecast.confidence)} interval")
-    lines = [wrap(f"Forecast: {_finding(forecast)}"), as_text(["labels", "rows", score], rows)]
-    return "\n".join([*lines, *notices(forecast.caveats, kind="caveat")])
-
-
-def _scaled(forecast: Forecast, scale: float) -> Forecast:
-    scores = forecast.target.filter(regex="^(alone|advised)(_low|_high)?$")
-    return replace(forecast, target=forecast.target.assign(**(scale * scores)))
+    page.print(*notices(forecast.caveats, kind="caveat"))
 
 
 def _finding(forecast: Forecast) -> str:
     row = next(forecast.target.loc[[5]].itertuples())
     return (
         f"With 5 times the target's labels, expect {words.error_change(row.advised_change)} than "
-        f"the advised model has today (a gain of {_cell(row, 'advised_change', gain).note})."
+        f"the advised model has today (a gain of {_cell(row, 'advised_change', gain).note}). "
+        f"The table gives the {words.metric_name(forecast)}."
     )
 
 

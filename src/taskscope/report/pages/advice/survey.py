@@ -140,9 +140,8 @@ def _validation(page: Page, result: Survey) -> None:
         "Each site was predicted from the others alone. Tau is the spread between sites: of the "
         "logit of a concordance or an AUC, of the slope, and of the logarithm of a ratio."
     )
-    page.table(["Metric", "Mean", "Interval", "Tau", "To expect at a new site"], rows, caption)
-    header = ["with a site left out", "mean", "interval", "tau", "at a new site"]
-    page.print(as_text(header, rows) if rows else "")
+    header = ["With a site left out", "Mean", "Interval", "Tau", "At a new site"]
+    page.table(header, rows, caption, printed=True)
     caption = (
         "Each site when it is left out. The diamond is the mean, and the thin bar beneath it the "
         "range for a new site."

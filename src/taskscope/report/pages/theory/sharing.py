@@ -10,9 +10,9 @@ from taskscope.core.plain import plain
 from taskscope.report.cells import Tone
 from taskscope.report.charts import GUIDE, INK, Axes
 from taskscope.report.numbers import count, gain, number, percent
-from taskscope.report.page import Page, as_text
+from taskscope.report.page import Blocks, Page
 from taskscope.report.terminal import wrap
-from taskscope.theory.sharing.study import SharingStudy
+from taskscope.theory.sharing.study import STRIDE, SharingStudy
 
 _PHASE = (
     "The gain from pooling at full weight. The source helps below the line, and the star is "
@@ -50,10 +50,7 @@ def page(study: SharingStudy) -> Page:
     pair = page.section("Risk").half()
     pair.chart("Pooling more rows at full weight." + dots, _draw_risk, study, False)
     pair.chart("Pooling all rows, each at a weight.", _draw_risk, study, True)
-    header = ["source rows", "bias", "variance", "risk", "simulated", "standard error"]
-    page.folded("The numbers").table(header, rows := _rows(study))
-    width = None if simulated else 4
-    page.print(as_text(header[:width], [row[:width] for row in rows]))
+    _numbers(page.folded("The numbers"), study)
 
     caption = _PHASE + " Dots are simulations, on the same color scale." * simulated
     page.section("Where transfer is positive").chart(caption, _phase, study, height=4, phone=True)
@@ -103,15 +100,14 @@ def _below(distance: float) -> str:
     return f"below a distance of {number(distance)}"
 
 
-def _rows(study: SharingStudy) -> list[list[str]]:
-    """Bias, variance, risk and simulation at the simulated source sizes, or else every fifth."""
+def _numbers(place: Blocks, study: SharingStudy) -> None:
+    """At the source sizes that a study with runs simulates."""
     sweep = study.by_rows
-    columns = (sweep.bias, sweep.variance, sweep.risk, sweep.simulated, sweep.standard_error)
-    simulated = np.flatnonzero(np.isfinite(sweep.simulated))
-    return [
-        [f"{sweep.source_rows[at]:,}", *(f"{column[at]:.4f}" for column in columns)]
-        for at in (simulated if len(simulated) else range(0, len(sweep.risk), 5))
-    ]
+    columns = {"bias": sweep.bias, "variance": sweep.variance, "risk": sweep.risk}
+    if study.settings["runs"]:
+        columns |= {"simulated": sweep.simulated, "standard error": sweep.standard_error}
+    rows = pd.DataFrame(columns, map("{:,}".format, sweep.source_rows)).map("{:.4f}".format)
+    place.table(["source rows", *columns], rows[::STRIDE].itertuples(), printed=True)
 
 
 def _draw_risk(axes: Axes, study: SharingStudy, by_weight: bool) -> None:
