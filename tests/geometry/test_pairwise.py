@@ -7,7 +7,7 @@ from scipy.special import rel_entr, softmax
 from threadpoolctl import threadpool_limits
 
 from taskscope import InputError
-from taskscope.geometry import distances, ignorance, pairwise, truth
+from taskscope.geometry import distances, ignorance, overlaps, pairwise, truth
 
 
 def random_models(*shape, sharpness=3.0, seed=0):
@@ -15,8 +15,8 @@ def random_models(*shape, sharpness=3.0, seed=0):
 
 
 def by_definition(left, right):
-    overlaps = np.einsum("inc,jnc->ijn", np.sqrt(left), np.sqrt(right))
-    return -np.log(overlaps + 1e-18).mean(axis=-1)
+    shared = np.einsum("inc,jnc->ijn", np.sqrt(left), np.sqrt(right))
+    return -np.log(shared + 1e-18).mean(axis=-1)
 
 
 def coins(*heads):
@@ -27,7 +27,7 @@ def coins(*heads):
 def route(request, monkeypatch):
     """Solve small problems in each precision."""
     if request.param == "single":
-        monkeypatch.setattr(pairwise, "_SMALL", 0)
+        monkeypatch.setattr(overlaps, "_SMALL", 0)
 
 
 def test_ignorance_is_half_the_log_of_the_classes_from_truth():

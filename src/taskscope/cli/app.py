@@ -1,49 +1,46 @@
-"""Find the commands, run one, and turn a mistake in the input into one message."""
+"""Run a command, and turn a mistake in the input into one message."""
 
 import errno
 import importlib
 import os
-import pkgutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from types import ModuleType
 from typing import Any
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
 from taskscope import __version__
-from taskscope.cli import commands
 from taskscope.cli.output import as_flags, tell
 from taskscope.core.errors import InputError
 
-# The same jobs as in the README. Any other command is a research method.
+# The same jobs as in the README.
 _JOBS = {
     "Decide which data to use": ["demo", "advise", "survey", "summarize", "estimate"],
     "Use and check the model": ["predict", "evaluate", "update", "audit"],
     "Plan what to collect or train on": ["choose", "explore", "mixture"],
+    "Research methods": ["certify", "map", "spectrum", "theory"],
 }
+_THEORY = ["ising", "metric", "prior", "sgd", "sharing", "teacher"]
 # What a shell reports for a program ended by Ctrl-C, and by a closed pipe.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 _CANNOT_WRITE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EBADF)
 _ON_WINDOWS = sys.platform == "win32"
 
 
-def _commands(package: ModuleType) -> Iterator[tuple[str, Any]]:
-    """Each module's function of the same name, and for each package an app of its commands."""
-    for found in pkgutil.iter_modules(package.__path__):
-        module = importlib.import_module(f"{package.__name__}.{found.name}")
-        if not found.ispkg:
-            yield found.name, getattr(module, found.name)
-            continue
-        inner = App(name=found.name, help=module.__doc__)
-        for _, command in _commands(module):
-            inner.command(command)
-        yield found.name, inner
+def _command(name: str, package: str = "taskscope.cli.commands") -> Any:
+    """The function `name` of the module of that name, or for the theory an app of its commands."""
+    module = importlib.import_module(f"{package}.{name}")
+    if name != "theory":
+        return getattr(module, name)
+    theory = App(name=name, help=module.__doc__)
+    for inner in _THEORY:
+        theory.command(_command(inner, module.__name__))
+    return theory
 
 
 def build_app() -> App:
-    """The `taskscope` application, with every command under `cli.commands` registered."""
+    """The `taskscope` application, with its commands grouped by job."""
     app = App(
         name="taskscope",
         help="Will this other data help my task, how much of it should I use, and why?",
@@ -51,14 +48,12 @@ def build_app() -> App:
         default_parameter=Parameter(negative_iterable=()),
         result_action="return_value",
     )
-    found = dict(_commands(commands))
-    jobs = _JOBS | {"Research methods": sorted(set(found).difference(*_JOBS.values()))}
-    for rank, (job, names) in enumerate(jobs.items()):
+    for rank, (job, names) in enumerate(_JOBS.items()):
         group = Group(job, sort_key=rank)
-        for place, name in enumerate(filter(found.__contains__, names)):
-            app.command(found[name])
+        for place, name in enumerate(names):
+            app.command(_command(name))
             app[name].group, app[name].sort_key = group, place
-    app["--help"].group = app["--version"].group = Group("Options", sort_key=len(jobs))
+    app["--help"].group = app["--version"].group = Group("Options", sort_key=len(_JOBS))
     return app
 
 

@@ -1,31 +1,30 @@
-"""Mean log overlaps between all models: BLAS tiles and one log per two samples.
+"""Bhattacharyya's distances between all models: BLAS tiles and one log per two samples.
 
 The overlap of the models P and Q on sample n is sum_c sqrt(P_nc Q_nc); see `pairwise`.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from taskscope.core.arrays import Array, slices
 from taskscope.core.progress import track
-from taskscope.geometry.tables import FLOOR, SUM_TOLERANCE, check_rows, normalized
+from taskscope.geometry.tables import FLOOR, SUM_TOLERANCE, as_numbers, check_rows, normalized
 
 # With few classes the logs dominate, and want tiles that stay in the cache. With many the
 # products do, and want large ones.
 _SMALL_TILE, _LARGE_TILE = 104, 512
 _CACHED_VALUES = 2**18
 _FEW_CLASSES = 48
+_SMALL = 2 * 10**7  # multiply-adds, which take milliseconds in double precision
 
 
-@dataclass(frozen=True)
 class Models:
     """A (models, samples, classes) array, perhaps mapped, that is read a few samples at a time."""
 
-    tables: Array
-    name: str
-    logits: bool
+    def __init__(self, tables: Any, name: str, logits: bool) -> None:
+        self.tables, self.name, self.logits = as_numbers(tables, name=name, axes=3), name, logits
 
     def __len__(self) -> int:
         return len(self.tables)
@@ -51,12 +50,13 @@ def sample_blocks(samples: int, size: int) -> Iterator[slice]:
     return track(slices(samples, size), "Distances")
 
 
-def mean_log_overlaps(left: Models, right: Models, dtype: type) -> Array:
-    """(1/N) sum_n log(sum_c sqrt(P_inc Q_jnc) + FLOOR), for i in `left` and j in `right`.
+def bhattacharyya(left: Models, right: Models) -> Array:
+    """-(1/N) sum_n log(sum_c sqrt(P_inc Q_jnc) + FLOOR), for i in `left` and j in `right`.
 
     If `left is right`, only the lower triangle of the result is meaningful.
     """
     _, samples, classes = left.tables.shape
+    dtype = np.float64 if left.tables.size * len(right) < _SMALL else np.float32
     tile = _SMALL_TILE if classes < _FEW_CLASSES else _LARGE_TILE
     width = min(tile, max(len(left), len(right)))
     size = 2 * max(2, _CACHED_VALUES // (2 * width * max(width // 2, classes)))
@@ -85,7 +85,7 @@ def mean_log_overlaps(left: Models, right: Models, dtype: type) -> Array:
                 side.check(block)
             total += np.log(found).sum(axis=0, dtype=np.float64)
     totals -= (log_sums[0][:, None] + log_sums[-1]) / 2
-    return np.asarray(totals / samples)
+    return np.asarray(-totals / samples)
 
 
 def _roots(block: Array, buffer: Array) -> Array:

@@ -13,13 +13,11 @@ import numpy as np
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice
 from taskscope.core.errors import InputError
-from taskscope.geometry import overlaps
-from taskscope.geometry.overlaps import Models, sample_blocks
-from taskscope.geometry.tables import FLOOR, as_numbers
+from taskscope.geometry.overlaps import Models, bhattacharyya, sample_blocks
+from taskscope.geometry.tables import FLOOR
 
 Metric = Literal["bhattacharyya", "symmetric_kl"]
 
-_SMALL = 2 * 10**7  # multiply-adds, which take milliseconds in double precision
 _BLOCK_VALUES = 2**22
 
 
@@ -60,29 +58,20 @@ def distances(
     >>> ts.geometry.distances([[[0.1, 0.9]], [[0.9, 0.1]]]).round(3).tolist()
     [[0.0, 0.511], [0.511, 0.0]]
     """
-    left = right = _models(probabilities, "probabilities", logits)
+    left = right = Models(probabilities, "probabilities", logits)
     if others is not None:
-        right = _models(others, "others", logits)
+        right = Models(others, "others", logits)
         if left.tables.shape[1:] != right.tables.shape[1:]:
             raise InputError(
                 f"probabilities has (samples, classes) {left.tables.shape[1:]}, but others has "
                 f"{right.tables.shape[1:]}. All models must predict the same samples and classes."
             )
-    metrics = {"bhattacharyya": _bhattacharyya, "symmetric_kl": _symmetric_kl}
+    metrics = {"bhattacharyya": bhattacharyya, "symmetric_kl": _symmetric_kl}
     result = metrics[choice("metric", metric, list(metrics))](left, right).clip(min=0)
     if left is right:
         result = np.tril(result, -1)
         result += result.T
     return result
-
-
-def _models(values: Any, name: str, logits: bool) -> Models:
-    return Models(as_numbers(values, name=name, axes=3), name, logits)
-
-
-def _bhattacharyya(left: Models, right: Models) -> Array:
-    small = left.tables.size * len(right) < _SMALL
-    return -overlaps.mean_log_overlaps(left, right, np.float64 if small else np.float32)
 
 
 def _symmetric_kl(left: Models, right: Models) -> Array:

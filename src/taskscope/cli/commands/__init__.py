@@ -1,1 +1,1 @@
-"""One module per command, each with a function of the module's name."""
+"""One module per command, each with a function of the module's name. `app` lists them."""

@@ -63,9 +63,6 @@ class Adaptation(Result):
         """Everything but the model, as plain data."""
         return self._plain(gain=self.gain._asdict(), advice=self.advice.to_dict())
 
-    def __repr__(self) -> str:
-        return f"<Adaptation: {self.recommendation!r}>"
-
 
 def adapt(
     data: Any,

@@ -20,13 +20,13 @@ from taskscope.advice.analysis import analyze
 from taskscope.advice.decision.draws import bootstrap_draws
 from taskscope.advice.decision.gains import GainEstimator
 from taskscope.advice.preparation.problem import prepare
-from taskscope.core.arrays import Array, Mask, deal
+from taskscope.core.arrays import Array, deal
 from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
 from taskscope.core.seeds import child, generator
 from taskscope.core.verdicts import Interval, verdict
-from taskscope.data.tasks import Task, TaskSet
+from taskscope.data.tasks import TaskSet
 from taskscope.engine.likelihoods.metrics import Metric
 from taskscope.subgroups.adapting.shared_model import FOLDS
 from taskscope.subgroups.rows.attributes import Attribute
@@ -79,7 +79,8 @@ def source_names(attribute: Attribute, code: int) -> Array:
 def advised_scores(tasks: TaskSet, attribute: Attribute, code: int, seed: int) -> Array:
     """Held-out responses of the advised model, with group `code` as its target."""
     homes = source_names(attribute, code)
-    parts = {name: _part(tasks.target, (homes == name)[attribute.codes], name) for name in homes}
+    masks = {name: (homes == name)[attribute.codes] for name in dict.fromkeys(homes)}
+    parts = {name: replace(tasks.target.take(mask), name=name) for name, mask in masks.items()}
     target = parts.pop(homes[code])
     problem = prepare(replace(tasks, target=target, sources=tuple(parts.values())))
     fitted = analyze(problem, seed).fitted
@@ -148,10 +149,6 @@ def _some(rows: Array, seed: int) -> Array:
     if len(rows) <= _MOST_ROWS:
         return rows
     return generator(child(seed, "rows")).choice(rows, _MOST_ROWS, replace=False)
-
-
-def _part(task: Task, rows: Mask, name: str) -> Task:
-    return replace(task.take(rows), name=name)
 
 
 def as_probabilities(predictions: Predictions, sample: Array) -> Array:

@@ -11,7 +11,7 @@ import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,6 +36,8 @@ from taskscope.theory.sgd.settings import (
 from taskscope.theory.sgd.simulation import sgd_simulation
 
 _STARTS = 12
+
+Solved = dict[str, Array]  # the measures, `task_loss` and the kernels, by name
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -236,21 +238,9 @@ def _check_precision(stderr: Measures, norm: Array) -> tuple[Notice, ...]:
     return notices({"imprecise": not precise and message})
 
 
-class Estimate(NamedTuple):
-    """The measures, `task_loss` and the kernels, by name."""
-
-    plan: Plan
-    mean: dict[str, Array]
-    stderr: dict[str, Array]
-
-    def scatter(self) -> Array:
-        """How far one solve's squared norm strays at each step, against the norm's scale."""
-        scale = np.maximum.accumulate(np.maximum(self.mean["squared_norm"], 1))
-        return np.asarray(self.stderr["squared_norm"] * math.sqrt(self.plan.replicates) / scale)
-
-
-def estimate(settings: Settings, plan: Plan, seed: int) -> Estimate:
-    """Solve by `plan`, or by its fallback if the adjoint's own noise grows out of hand.
+def estimate(settings: Settings, plan: Plan, seed: int) -> tuple[Plan, Solved, Solved]:
+    """The plan that was followed, the mean and its standard error. That plan is the fallback if the
+    adjoint's own noise grows out of hand.
 
     Where nearby paths fly apart (a large learning rate, a rough landscape), a few of them dominate
     the memory kernel. The adjoint then gives a false blow-up, or a wrong curve with small error
@@ -258,27 +248,29 @@ def estimate(settings: Settings, plan: Plan, seed: int) -> Estimate:
     """
     require("numba", extra="fast")  # before the threads, of which only the first would hear why
     try:
-        found = _estimate(settings, plan, seed)
+        mean, stderr = _average(settings, plan, seed)
     except DivergenceError as error:
         if plan.fallback is not None:
-            return _estimate(settings, plan.fallback, seed)
+            return estimate(settings, plan.fallback, seed)
         if plan.method == "adjoint":
             raise DivergenceError(
                 f"{error} If the method 'whitened' does not, the adjoint is at fault."
             ) from None
         raise
-    scatter = found.scatter()
+    # How far one solve's squared norm strays at each step, against the norm's scale.
+    scale = np.maximum.accumulate(np.maximum(mean["squared_norm"], 1))
+    scatter = stderr["squared_norm"] * math.sqrt(plan.replicates) / scale
     if plan.fallback is not None and scatter.max() > plan.paths**-0.5:
-        return _estimate(settings, plan.fallback, seed)
+        return estimate(settings, plan.fallback, seed)
     if plan.method == "adjoint" and scatter.max() > 0.2:
         raise InputError(
             f"From step {np.argmax(scatter > 0.2)} on, this training is too sensitive for the "
             "adjoint method, whose solves disagree. Use the method 'whitened'."
         )
-    return found
+    return plan, mean, stderr
 
 
-def _estimate(settings: Settings, plan: Plan, seed: int) -> Estimate:
+def _average(settings: Settings, plan: Plan, seed: int) -> tuple[Solved, Solved]:
     """The mean of R independent solves, and its standard error sqrt(variance / R)."""
     solved = run_jobs(
         lambda stream: _replicate(settings, plan, np.random.default_rng(stream)),
@@ -293,14 +285,14 @@ def _estimate(settings: Settings, plan: Plan, seed: int) -> Estimate:
         mean[name] = first + sum((one[name] - first for one in solved), zero) / count
         squares = sum(((one[name] - mean[name]) ** 2 for one in solved), zero)
         stderr[name] = np.sqrt(squares / (count * (count - 1)))
-    return Estimate(plan, mean, stderr)
+    return mean, stderr
 
 
-def _replicate(settings: Settings, plan: Plan, rng: np.random.Generator) -> dict[str, Array]:
+def _replicate(settings: Settings, plan: Plan, rng: np.random.Generator) -> Solved:
     """One independent estimate of everything."""
     from taskscope.theory.sgd.solver import solve  # imports numba
 
-    total: dict[str, Array] = {}
+    total: Solved = {}
     for start, share in _starts(settings, plan.start_dimension, rng):
         found = solve(dataclasses.replace(settings, init_overlap=start), plan, rng)
         total = {name: total.get(name, 0) + share * found[name] for name in found}

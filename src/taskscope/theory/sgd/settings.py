@@ -20,7 +20,7 @@ from taskscope.core.arrays import Array
 from taskscope.core.checks import count, number
 from taskscope.core.errors import InputError, Notice, explained, suggest
 from taskscope.core.plain import plain
-from taskscope.theory.sgd.losses import LossFunction, checked_loss
+from taskscope.theory.sgd.losses import LossFunction, checked_loss, loss_function
 
 Loss = Literal["logistic", "squared"] | LossFunction
 
@@ -196,11 +196,12 @@ def check_step_size(settings: Settings) -> None:
 
 
 class Watch:
-    """Stops a solve once its loss is a hundred times that of a plainly wrong answer."""
+    """Stops a solve or a simulation once its loss is 100 times that of a plainly wrong answer."""
 
-    def __init__(self, settings: Settings, loss: LossFunction) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.highest_loss = 100 * abs(float(loss(np.array([-1.0]))[0][0])) or math.inf
+        wrong = loss_function(settings.loss)(np.array([-1.0]))[0][0]
+        self.highest_loss = 100 * abs(float(wrong)) or math.inf
         self.highest_norm = 1e12 * (1 + settings.init_variance + settings.init_overlap**2)
 
     def check(self, t: int, norm: float, loss: float) -> None:

@@ -1,7 +1,8 @@
 """Real SGD on sampled data in a finite dimension.
 
-This is the check on the solver, so it shares none of its arithmetic: only the checked settings
-and the form of the result. The losses, the batches and the test error are written out again.
+This is the check on the solver, so it shares none of its arithmetic: only the checked settings,
+the watch for divergence and the form of the result. The losses, the batches and the test error are
+written out again.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from taskscope.core.checks import count
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
 from taskscope.theory.sgd.results import MEASURES, Measures, Minima, SGDSimulation
-from taskscope.theory.sgd.settings import DivergenceError, Loss, Settings, check_settings, threads
+from taskscope.theory.sgd.settings import Loss, Settings, Watch, check_settings, threads
 
 _MOST_RECORDS = 500
 _MOST_UNITS = 10_000
@@ -174,7 +175,7 @@ class Training:
 
     def run(self, every: int, batch_size: int | None, isotropic: bool) -> Array:
         """The measures at every `every`-th step and at the last, (records, measures)."""
-        settings, records = self.settings, []
+        settings, watch, records = self.settings, Watch(self.settings), []
         schedule, lengths = settings.schedule, np.einsum("nd,nd->n", self.x, self.x)
         inside = self.rng.random(len(self.y)) < settings.batch_fraction
         for t in range(settings.steps + 1):
@@ -185,7 +186,8 @@ class Training:
             field = self._field(x)
             if t % every == 0 or t == settings.steps:
                 records.append(self._measure(self._field(self.x) if drawn else field))
-                self._check(t, records)
+                _, _, norm, loss, _ = records[-1]
+                watch.check(t, norm, loss)
             if t == settings.steps:
                 break
             pull = self._slope(field, self.y[rows]) * schedule[t][self.task[rows]]
@@ -298,20 +300,6 @@ class Training:
         if self.settings.clusters == 2:
             return above(0, -overlap)
         return above(door, 0) + (above(-door, overlap) - above(door, overlap)) / 2
-
-    def _check(self, t: int, records: list[tuple[float, ...]]) -> None:
-        """Raise a DivergenceError if the last record is not finite or its train loss is too high.
-
-        The limit is 100 times the first train loss or the loss at margin -1, whichever is larger in
-        size.
-        """
-        column = MEASURES.index("train_loss")
-        bearable = 100 * max(abs(records[0][column]), abs(self._loss(np.array([-1.0]))[0]))
-        if not math.isfinite(sum(records[-1])) or records[-1][column] > bearable > 0:
-            raise DivergenceError(
-                f"Training diverges at lr={self.settings.lr:g}: a simulated run has blown up by "
-                f"step {t}. Lower lr."
-            )
 
 
 class TwoLayerTraining(Training):

@@ -42,7 +42,7 @@ def solve(settings: Settings, plan: Plan, rng: Generator) -> dict[str, Array]:
     paths = Paths(settings, plan.paths, proportional=plan.method == "whitened")
     state = (Adjoint if plan.method == "adjoint" else Whitened)(settings, plan, paths, rng)
     batches = Batches(settings, plan, paths, rng)
-    schedule, watch = settings.schedule, Watch(settings, loss)
+    schedule, watch = settings.schedule, Watch(settings)
     magnetization, norm = np.empty((2, settings.steps + 1))
     scores = np.empty((settings.steps + 1, 2, len(paths.sizes)))  # the loss and accuracy by group
     with np.errstate(all="ignore"):  # the watch reports an overflow, with its remedy

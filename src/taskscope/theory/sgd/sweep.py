@@ -66,9 +66,6 @@ class SGDSweep(Result):
         points = [{name: _stored(value) for name, value in at.items()} for at in self.points]
         return self._plain(points=points)
 
-    def __repr__(self) -> str:
-        return f"<SGDSweep: {len(self.curves)} curves over {', '.join(self.values)}>"
-
 
 @takes_scheduler
 def sgd_sweep(

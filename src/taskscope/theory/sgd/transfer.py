@@ -84,12 +84,6 @@ class SGDTransfer(Result):
             by_pretrain_steps=_outline("pretrain_steps", self.by_pretrain_steps),
         )
 
-    def __repr__(self) -> str:
-        return (
-            f"<SGDTransfer: source weight {self.best_weight:.3g} gains {self.joint_gain:.1%}, "
-            f"and {self.best_pretrain_steps} steps of pretraining gain {self.pretrained_gain:.1%}>"
-        )
-
 
 def sgd_transfer(**settings: Any) -> SGDTransfer:
     """Find the best source weight, the best length of pretraining, and the best times to stop.
