@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.core.errors import InputError
-from taskscope.neural.curvature.problem import Problem
+from taskscope.neural.curvature.problem import Matrix, Problem
 from taskscope.neural.training import losses
 from taskscope.neural.training.calling import forward
 from taskscope.neural.training.collation import take
@@ -58,7 +58,7 @@ def outputs_and_targets(
     return logits, losses.class_labels(logits, labels)
 
 
-def metric(matrix: str, outputs: Tensor, targets: Tensor, logit: int | None = None) -> Metric:
+def metric(matrix: Matrix, outputs: Tensor, targets: Tensor) -> Metric:
     """M for (rows, columns) outputs (Martens, 2020).
 
     For the Fisher it is the loss's Hessian in the outputs: diag(p) - p p', or 2 I / columns. For
@@ -67,26 +67,26 @@ def metric(matrix: str, outputs: Tensor, targets: Tensor, logit: int | None = No
     """
     outputs, columns = outputs.detach(), outputs.shape[1]
     regression = targets.is_floating_point()
-    if matrix == "fisher":
+    if matrix.name == "fisher":
         return _scaled(outputs, 2 / columns) if regression else _softmax(outputs)
-    if matrix == "empirical_fisher":
+    if matrix.name == "empirical_fisher":
         if regression:
             return _rank_one(2 * (outputs - targets) / columns)
         errors = precise(outputs).softmax(1) - functional.one_hot(targets, columns)
         return _rank_one(errors.to(outputs.dtype))
-    if logit is None:
+    if (logit := matrix.logit) is None:
         return _scaled(outputs, 1 / columns)
     if not 0 <= logit < columns:
         raise InputError(f"logit must lie between 0 and {columns - 1}, not {logit}.")
     return _rank_one(_unit(outputs, logit))
 
 
-def sampled_root(matrix: str, outputs: Tensor, targets: Tensor, logit: int | None = None) -> Tensor:
+def sampled_root(matrix: Matrix, outputs: Tensor, targets: Tensor) -> Tensor:
     """A random s whose outer product has the expectation M in each row, and 0 between rows."""
-    if matrix == "fisher" and not targets.is_floating_point():
+    if matrix.name == "fisher" and not targets.is_floating_point():
         chances = outputs.detach().softmax(1)
         return chances.scatter_add(1, chances.multinomial(1), -chances.new_ones(len(chances), 1))
-    found = metric(matrix, outputs, targets, logit)
+    found = metric(matrix, outputs, targets)
     first = next(found.roots())
     if found.rank == 1:
         return first * torch.randn_like(first[:, :1]).sign()
@@ -196,6 +196,8 @@ def fastest_route(problem: Problem) -> Route:
     """The first route with u . (J v) = (J' u) . v. A missing derivative can fail silently."""
     inputs, labels = problem.sample, problem.sample_labels
     outputs = outputs_and_targets(problem.model, inputs, labels)[0]
+    if not outputs.requires_grad:
+        raise InputError("The model's outputs do not depend on its trainable weights.")
     generator = torch.Generator().manual_seed(0)
     u = torch.randn(outputs.shape, generator=generator).to(outputs)
     v = pull_back(outputs, problem.weights, u)

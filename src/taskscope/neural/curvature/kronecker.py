@@ -18,7 +18,6 @@ from torch.nn import functional
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
 from taskscope.neural.curvature import jacobians
-from taskscope.neural.curvature.operators import Matrix
 from taskscope.neural.curvature.problem import Problem
 from taskscope.neural.training.calling import forward
 from taskscope.neural.training.collation import MASK, first_tensor, take
@@ -41,7 +40,7 @@ def plain_layers(model: nn.Module, inputs: Any) -> dict[str, Layer]:
         and isinstance(module.weight, nn.Parameter)
         and module.weight.requires_grad
     }
-    with torch.enable_grad(), recording(layers) as calls:
+    with torch.enable_grad(), _recording(layers) as calls:
         uses = _uses(forward(model, inputs))
     return {
         name: layer
@@ -55,13 +54,13 @@ def row_wise(model: nn.Module, layers: Mapping[str, Layer], inputs: Any) -> set[
     names = {name for name, layer in layers.items() if isinstance(layer, nn.Linear)}
     # With two sizes of batch, a fixed length cannot pass for the number of rows.
     for batch in (inputs, take(inputs, slice(max(len(first_tensor(inputs)) - 1, 1)))):
-        with torch.no_grad(), recording(layers) as calls:
+        with torch.no_grad(), _recording(layers) as calls:
             rows = len(forward(model, batch))
         names = {n for n in names if [x.shape[:-1] for x, _ in calls[n]] == [(rows,)]}
     return names
 
 
-def weights_of(layer: Layer) -> list[Tensor]:
+def weights_of(layer: Layer) -> list[nn.Parameter]:
     """The layer's weight, and its bias if that is trained: the last column of its matrix."""
     trained_bias = layer.bias is not None and layer.bias.requires_grad
     return [layer.weight, layer.bias] if trained_bias else [layer.weight]  # type: ignore[list-item]
@@ -73,7 +72,7 @@ def matrix_shape(layer: Layer) -> tuple[int, int]:
 
 
 @contextmanager
-def recording(layers: Mapping[str, Layer]) -> Iterator[Calls]:
+def _recording(layers: Mapping[str, Layer]) -> Iterator[Calls]:
     """Collect the input and output of every call of these layers, while the block runs."""
     calls: Calls = {name: [] for name in layers}
 
@@ -89,15 +88,36 @@ def recording(layers: Mapping[str, Layer]) -> Iterator[Calls]:
         yield calls
 
 
-def only_calls(calls: Calls) -> tuple[list[Tensor], list[Tensor]]:
-    """Each layer's input, and each layer's output."""
+def signals(
+    problem: Problem, layers: Mapping[str, Layer], inputs: Any, labels: Tensor
+) -> tuple[tuple[Tensor, ...], Iterator[tuple[Tensor, ...]]]:
+    """Each layer's input; and for each root of the outputs' metric, each one's output gradient.
+
+    A vocabulary has too many roots, so there one is sampled for each token.
+    """
+    with _recording(layers) as calls:
+        outputs, targets = jacobians.outputs_and_targets(problem.model, inputs, labels)
     for name, made in calls.items():
         if len(made) != 1:
             raise InputError(
                 f"The layer {name!r} runs once for some rows and {len(made)} times for others. "
                 "Only the methods 'lanczos' and 'density' handle such a model."
             )
-    return [made[0][0] for made in calls.values()], [made[0][1] for made in calls.values()]
+    entering, leaving = zip(*(made[0] for made in calls.values()), strict=True)
+    given = problem.matrix, outputs, targets
+    roots = [jacobians.sampled_root(*given)] if problem.tokens else jacobians.metric(*given).roots()
+    return entering, (jacobians.gradients_at(outputs, leaving, root) for root in roots)
+
+
+def as_vector(problem: Problem, blocks: Mapping[Layer, Tensor]) -> Tensor:
+    """Some layers' matrices as one vector over all trainable weights, with zeros for the rest."""
+    vector = problem.zeros(problem.size)
+    pieces = dict(zip(problem.weights, torch.split(vector, problem.sizes), strict=True))
+    for layer, block in blocks.items():
+        columns = torch.split(block, layer.weight[0].numel(), dim=1)
+        for weight, part in zip(weights_of(layer), columns, strict=True):
+            pieces[weight].copy_(part.flatten())
+    return vector
 
 
 def input_rows(layer: Layer, inputs: Tensor) -> Tensor:
@@ -154,7 +174,7 @@ class Factors(NamedTuple):
 
 
 def kronecker_factors(
-    problem: Problem, layers: Mapping[str, Layer], matrix: Matrix, *, widest: int | None = None
+    problem: Problem, layers: Mapping[str, Layer], *, widest: int | None = None
 ) -> dict[str, Factors]:
     """The factors of `layers`, in double precision, from one pass over the data.
 
@@ -175,9 +195,7 @@ def kronecker_factors(
     repeats = max((math.prod(getattr(m, "kernel_size", ())) for m in layers.values()), default=1)
     chunks = problem.chunks(max(problem.chunk_rows // repeats, 1)) if layers else ()
     for batch, labels in track(chunks, "Kronecker factors"):
-        with recording(layers) as calls:
-            outputs, targets = jacobians.outputs_and_targets(problem.model, batch, labels)
-        entering, leaving = only_calls(calls)
+        entering, by_root = signals(problem, layers, batch, labels)
         for (name, layer), given in zip(layers.items(), entering, strict=True):
             mask = batch.get(MASK) if isinstance(batch, Mapping) else None
             if mask is not None and given.ndim == 3 and given.shape[:2] == mask.shape:
@@ -185,22 +203,10 @@ def kronecker_factors(
             rows = input_rows(layer, given)
             places[name] += len(rows)
             add(inputs, name, rows)
-        for flows in backward_flows(outputs, targets, leaving, matrix, sampled=problem.tokens):
+        for flows in by_root:
             for (name, layer), flow in zip(layers.items(), flows, strict=True):
                 add(gradients, name, output_rows(layer, flow))
     return {n: Factors(gradients[n] / problem.terms, inputs[n] / places[n]) for n in layers}
-
-
-def backward_flows(
-    outputs: Tensor, targets: Tensor, leaving: list[Tensor], matrix: Matrix, sampled: bool = False
-) -> Iterator[tuple[Tensor, ...]]:
-    """For each root of the outputs' metric, its gradient at each of `leaving`.
-
-    A vocabulary has too many roots, so there one is `sampled` for each token.
-    """
-    given = matrix.name, outputs, targets, matrix.logit
-    for root in [jacobians.sampled_root(*given)] if sampled else jacobians.metric(*given).roots():
-        yield jacobians.gradients_at(outputs, leaving, root)
 
 
 def eigenbasis(factor: Tensor) -> tuple[Tensor, Tensor | None]:

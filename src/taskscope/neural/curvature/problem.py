@@ -1,39 +1,60 @@
-"""A private copy of the user's model with its data, checked to define one fixed function."""
+"""What a spectrum is of: a matrix of a model and its data, which define one fixed function."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, suggest
 from taskscope.neural.training import losses
 from taskscope.neural.training.batches import ArrayBatches, in_larger, to_device
-from taskscope.neural.training.calling import forward
+from taskscope.neural.training.calling import forward, pooled
 from taskscope.neural.training.collation import IGNORED, Batch, first_tensor, row_count, split, take
-from taskscope.neural.training.context import Device, float_type, precise_type, resolve_device
+from taskscope.neural.training.context import (
+    Device,
+    float_type,
+    hooked,
+    precise_type,
+    resolve_device,
+)
 from taskscope.neural.training.losses import Loss
 from taskscope.neural.training.reading import checked_shape
 from taskscope.neural.training.rows import row_digests
-from taskscope.neural.training.weights import private_copy
+from taskscope.neural.training.weights import private_copy, trainable
 
 BatchNorm = nn.modules.batchnorm._BatchNorm
+OF_WEIGHTS = ("fisher", "empirical_fisher", "hessian", "jacobian")
+OF_FEATURES = ("inputs", "activations")
 _PROBE_ROWS = 16
 _MOST_CHUNK_ROWS = 4096
 
 
+class Matrix(NamedTuple):
+    """Which matrix is wanted."""
+
+    name: str
+    layer: str | None = None
+    logit: int | None = None
+
+
 def working_copy(
-    model: nn.Module, device: Device, dtype: torch.dtype | None = None, *, share: bool = True
-) -> tuple[nn.Module, torch.device]:
-    """A copy in evaluation mode and at least single precision, and the device that it is on."""
+    model: nn.Module,
+    device: Device,
+    dtype: torch.dtype | None = None,
+    *,
+    share: bool = True,
+) -> nn.Module:
+    """A copy in evaluation mode and at least single precision."""
     twin = private_copy(model, share=share)
     dtype = dtype or torch.promote_types(float_type(twin), torch.float32)
     place = resolve_device(device, model)
     if dtype == torch.float64 and precise_type(place) != dtype:
         place = torch.device("cpu")
-    return twin.to(place).to(dtype).eval(), place
+    return twin.to(place).to(dtype).eval()
 
 
 @contextmanager
@@ -105,7 +126,7 @@ def _digests(batches: Iterable[Batch]) -> list[bytes]:
 
 
 class Problem:
-    """A model, its trainable weights, and its data in chunks that fit a budget of bytes.
+    """A matrix of a model, its trainable weights, and data in chunks that fit a budget of bytes.
 
     `loss` is None where the loss is the cross-entropy or the squared error of the outputs.
     """
@@ -114,12 +135,12 @@ class Problem:
         self,
         model: nn.Module,
         batches: Iterable[Batch],
-        device: torch.device,
+        matrix: Matrix,
         memory: float,
         loss: Loss | None = None,
     ) -> None:
-        self.model, self.device, self.memory = model, device, memory
-        self.dtype = float_type(model)
+        self.model, self.matrix, self.memory = model, matrix, memory
+        self.device, self.dtype = resolve_device(None, model), float_type(model)
         self.named_weights = {n: w for n, w in model.named_parameters() if w.requires_grad}
         self.weights = list(self.named_weights.values())
         self.sizes = [weight.numel() for weight in self.weights]
@@ -134,18 +155,45 @@ class Problem:
         self.loss = loss or (losses.supervised_loss if self._shift is None else None)
         labeled = isinstance(split(self._first)[1], Tensor)
         self.tokens = labeled and losses.has_tokens(self._pair(self._first)[1])
-        # What the mean loss is over: rows, or the tokens that have labels.
-        self.terms = self.rows
-        if self.loss is not None:
+        # What the matrix is a mean over: rows, or the tokens that have labels.
+        if matrix.name in OF_FEATURES or not (self.loss or self.tokens):
+            self.terms = self.rows
+        elif self.loss is not None:
             self.terms = sum(int(losses.scored_counts(batch).sum()) for batch in self.batches())
-        elif self.tokens:
+        else:
             self.terms = sum(int((labels != IGNORED).sum()) for _, labels in self.chunks())
         if self.loss is None or labeled:
             self.sample, self.sample_labels = self._pair(self._first)
+        elif matrix.name != "hessian":
+            raise InputError(
+                f"The matrix {matrix.name!r} needs batches with 'labels'. For a model that "
+                "computes its loss from other fields, use the matrix 'hessian'."
+            )
         if self.loss is None:
             check_fixed_function(model, self.sample)
         self.row_bytes = self._row_bytes()
         self.chunk_rows = int(min(max(memory / 4 // self.row_bytes, 1), _MOST_CHUNK_ROWS))
+
+    @cached_property
+    def side(self) -> int:
+        """Of the matrix: the number of features, or of trainable weights."""
+        if self.matrix.name in OF_FEATURES:
+            return _features(self.model, self.matrix, self.sample).shape[1]
+        return sum(weight.numel() for weight in trainable(self.model))
+
+    def zeros(self, *shape: int) -> Tensor:
+        """On the model's device, and in its precision."""
+        return torch.zeros(shape, dtype=self.dtype, device=self.device)
+
+    def feature_rows(self, inputs: Any) -> Tensor:
+        """(rows, side): the inputs or the activations."""
+        found = _features(self.model, self.matrix, inputs).to(self.dtype)
+        if found.shape[1] != self.side:
+            raise InputError(
+                f"Some rows have {self.side} {self.matrix.name} and others {found.shape[1]}. "
+                "Pad them alike."
+            )
+        return found
 
     def batches(self, rows: int | None = None) -> Iterator[Batch]:
         """On the device. Small batches are joined, and large ones cut."""
@@ -184,3 +232,29 @@ class Problem:
 
 def _outputs(model: nn.Module, batch: Batch) -> Tensor:
     return forward(model, losses.inputs_and_labels(batch, model)[0])
+
+
+def _features(model: nn.Module, matrix: Matrix, inputs: Any) -> Tensor:
+    """The inputs, a layer's outputs, or by default what enters the last layer with weights."""
+    if matrix.name == "inputs":
+        found = first_tensor(inputs)
+        return found.reshape(len(found), -1)
+    modules = dict(model.named_modules(remove_duplicate=False))
+    seen: dict[str, Tensor] = {}
+
+    def keep(_module: nn.Module, *given: Any) -> None:
+        seen["last"] = first_tensor(given[-1]).clone()  # a later layer may work in place
+
+    if matrix.layer is None:
+        weighted = [m for m in model.modules() if list(m.parameters(recurse=False))]
+        hooks = [module.register_forward_pre_hook(keep) for module in weighted]
+    elif matrix.layer in modules:
+        hooks = [modules[matrix.layer].register_forward_hook(keep)]
+    else:
+        known = [name for name in modules if name]
+        raise InputError(f"The model has no layer {matrix.layer!r}. {suggest(matrix.layer, known)}")
+    with hooked(hooks), torch.no_grad():
+        rows = len(forward(model, inputs))
+    if "last" not in seen or len(seen["last"]) != rows:
+        raise InputError("That layer gives no row of activations per example. Name another layer.")
+    return pooled(seen["last"], inputs)

@@ -16,12 +16,12 @@ from torch import Tensor
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, listing
 from taskscope.core.progress import track
-from taskscope.neural.curvature import kronecker, operators
+from taskscope.neural.curvature import kronecker
 from taskscope.neural.curvature.jacobians import metric, outputs_and_targets, pull_back
 from taskscope.neural.curvature.kronecker import Layer
 from taskscope.neural.curvature.lanczos import quadratures, top_eigenpairs
-from taskscope.neural.curvature.operators import OF_FEATURES, Matrix, Operator
-from taskscope.neural.curvature.problem import Problem
+from taskscope.neural.curvature.operators import Operator
+from taskscope.neural.curvature.problem import OF_FEATURES, Problem
 from taskscope.neural.training.collation import take
 from taskscope.theory.spectra.inputs import Sloppiness, without_rounding
 
@@ -37,28 +37,28 @@ def _columns(rows: Tensor) -> Array:
     return rows.cpu().numpy().T
 
 
-def _vector_room(problem: Problem, side: int, least: int) -> int:
+def _vector_room(problem: Problem, least: int) -> int:
     """How many vectors fit in the half of the budget that graphs leave."""
-    each = side * problem.dtype.itemsize
+    each = problem.side * problem.dtype.itemsize
     if least * each > problem.memory / 2:
         raise InputError(
-            f"This needs {least} vectors of {side:,} numbers, and so a memory budget of "
-            f"{2 * least * each / 1e9:.2g} GB, not {problem.memory / 1e9:.2g} GB. Raise it, "
+            f"This needs {least} vectors of {problem.side:,} numbers, and so a memory budget "
+            f"of {2 * least * each / 1e9:.2g} GB, not {problem.memory / 1e9:.2g} GB. Raise it, "
             "ask for fewer eigenvalues, or freeze some layers."
         )
     return int(problem.memory / 2 // each)
 
 
-def by_lanczos(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> dict[str, Any]:
+def by_lanczos(problem: Problem, measure: Measure, top: int) -> dict[str, Any]:
     """The `top` eigenpairs, from products with the matrix alone."""
-    side = operators.dimension(problem, matrix)
     # The answer and a few products are held beside the basis.
-    room = _vector_room(problem, side, 2 * top + 16) - top - 4
-    like = torch.empty(side, dtype=problem.dtype, device=problem.device)
-    found = top_eigenpairs(Operator(problem, matrix), like, top, room=min(room, 4 * top + 80))
+    room = _vector_room(problem, 2 * top + 16) - top - 4
+    like = problem.zeros(problem.side)
+    found = top_eigenpairs(Operator(problem), like, top, room=min(room, 4 * top + 80))
     values = without_rounding(found.values, torch.finfo(problem.dtype).eps)
     measured = measure(values)
-    if matrix.name == "hessian" and top < side:  # negative eigenvalues can be stiff too
+    # Negative eigenvalues can be stiff too.
+    if problem.matrix.name == "hessian" and top < problem.side:
         measured = dataclasses.replace(measured, complete=False)
     unsettled = "Lanczos did not converge; see the residuals. A larger memory budget helps."
     return {
@@ -70,9 +70,9 @@ def by_lanczos(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> 
     }
 
 
-def exactly(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> dict[str, Any]:
+def exactly(problem: Problem, measure: Measure, top: int) -> dict[str, Any]:
     """Every eigenvalue, and the `top` eigenvectors."""
-    found, vectors = all_eigenpairs(problem, matrix, top)
+    found, vectors = _all_eigenpairs(problem, top)
     values = without_rounding(found.cpu().numpy(), torch.finfo(problem.dtype).eps)
     return {
         "eigenvalues": values,
@@ -82,7 +82,7 @@ def exactly(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> dic
     }
 
 
-def by_factors(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> dict[str, Any]:
+def by_factors(problem: Problem, measure: Measure, top: int) -> dict[str, Any]:
     """The spectrum of the layers' blocks G (x) A.
 
     With G u = g u and A v = a v, a block has the eigenvalue g a and the eigenvector u v', read row
@@ -94,8 +94,8 @@ def by_factors(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> 
             "The model has no dense or convolutional layer with trainable weights of its own, so "
             "it has no Kronecker factors. Use the method 'lanczos' or 'density'."
         )
-    _vector_room(problem, problem.size, top)
-    factors = kronecker.kronecker_factors(problem, layers, matrix)
+    _vector_room(problem, top)
+    factors = kronecker.kronecker_factors(problem, layers)
     epsilon = torch.finfo(problem.dtype).eps
     bases, blocks = [], []
     for pair in factors.values():
@@ -107,17 +107,13 @@ def by_factors(problem: Problem, matrix: Matrix, measure: Measure, top: int) -> 
     order = np.argsort(-values, kind="stable")
 
     vectors = torch.zeros(min(top, len(order)), problem.size, dtype=problem.dtype)
-    pieces = torch.split(vectors, [weight.numel() for weight in problem.weights], dim=1)
-    piece_of = dict(zip(map(id, problem.weights), pieces, strict=True))
     starts = np.cumsum([0, *(block.size for block in blocks)])
     for rank, index in enumerate(order[:top]):
         owner = int(np.searchsorted(starts, index, side="right")) - 1
         layer, shape = list(layers.values())[owner], blocks[owner].shape
         places = np.unravel_index(index - starts[owner], shape)
         block = torch.outer(*map(_basis_vector, bases[owner], places, shape))
-        columns = torch.split(block, layer.weight[0].numel(), dim=1)
-        for weight, part in zip(kronecker.weights_of(layer), columns, strict=True):
-            piece_of[id(weight)][rank] = part.reshape(-1)
+        vectors[rank] = kronecker.as_vector(problem, {layer: block})
 
     measured = dataclasses.replace(measure(values), complete=len(values) == problem.size)
     return {
@@ -147,17 +143,13 @@ def _omissions(problem: Problem, layers: dict[str, Any], bases: list[Any]) -> di
     }
 
 
-def as_density(
-    problem: Problem, matrix: Matrix, measure: Measure, probes: int, steps: int
-) -> dict[str, Any]:
+def as_density(problem: Problem, measure: Measure, probes: int, steps: int) -> dict[str, Any]:
     """Gauss quadratures from `probes` random vectors, as nodes with the eigenvalues they count.
 
     A node of weight w stands for w dimension / probes eigenvalues.
     """
-    side = operators.dimension(problem, matrix)
-    like = torch.empty(side, dtype=problem.dtype, device=problem.device)
-    together = _vector_room(problem, side, 5) // 5
-    multiply = Operator(problem, matrix)
+    side, together = problem.side, _vector_room(problem, 5) // 5
+    multiply, like = Operator(problem), problem.zeros(side)
     rules = quadratures(multiply, like, probes=probes, steps=steps, together=together)
     nodes, weights = map(np.concatenate, zip(*rules, strict=True))
     order = np.argsort(-nodes)
@@ -189,21 +181,21 @@ def as_density(
     }
 
 
-def all_eigenpairs(problem: Problem, matrix: Matrix, top: int) -> tuple[Tensor, Tensor]:
+def _all_eigenpairs(problem: Problem, top: int) -> tuple[Tensor, Tensor]:
     """All eigenvalues, largest first, and up to `top` eigenvectors as rows.
 
     Every matrix but the Hessian is R' R / n for some R, so it shares its nonzero eigenvalues with
     R R' / n. Vectors of zero eigenvalues are then left out.
     """
-    side = operators.dimension(problem, matrix)
+    side, matrix = problem.side, problem.matrix
     # The tokens of a sequence share a graph, so R cannot be built one row at a time.
     whole = matrix.name == "hessian" or (problem.tokens and matrix.name not in OF_FEATURES)
-    gram_side = side if whole else problem.rows * _roots_per_row(problem, matrix)
+    gram_side = side if whole else problem.rows * _roots_per_row(problem)
     _check_room(problem, _COPIES * min(side, gram_side) ** 2)
     if side <= gram_side:
-        values, vectors = torch.linalg.eigh(_dense(problem, matrix, side))
+        values, vectors = torch.linalg.eigh(_dense(problem))
         return values.flip(0), vectors.flip(1)[:, :top].T.contiguous()
-    gram, lift = _gram(problem, matrix, side, gram_side)
+    gram, lift = _gram(problem, gram_side)
     values, vectors = torch.linalg.eigh(gram.div_(problem.rows))
     values, vectors = values.flip(0), vectors.flip(1)
     found = min(top, int((values > 1e-12 * values[0]).sum()))
@@ -222,72 +214,67 @@ def _check_room(problem: Problem, numbers: int) -> None:
         )
 
 
-def _roots_per_row(problem: Problem, matrix: Matrix) -> int:
-    if matrix.name in OF_FEATURES:
+def _roots_per_row(problem: Problem) -> int:
+    if problem.matrix.name in OF_FEATURES:
         return 1
     outputs, targets = outputs_and_targets(problem.model, problem.sample, problem.sample_labels)
-    return metric(matrix.name, outputs, targets, matrix.logit).rank
+    return metric(problem.matrix, outputs, targets).rank
 
 
-def _dense(problem: Problem, matrix: Matrix, side: int) -> Tensor:
+def _dense(problem: Problem) -> Tensor:
     """(side, side): R' R / n for a matrix of features, else the operator applied to I."""
-    total = torch.zeros(side, side, dtype=problem.dtype, device=problem.device)
-    if matrix.name in OF_FEATURES:
-        for rows in _root_rows(problem, matrix, side):
+    total = problem.zeros(problem.side, problem.side)
+    if problem.matrix.name in OF_FEATURES:
+        for rows in _root_rows(problem):
             total.addmm_(rows.T, rows, alpha=1 / problem.rows)
         return total
-    multiply = Operator(problem, matrix)
+    multiply = Operator(problem)
     for rows in track(torch.split(total.fill_diagonal_(1), _ROWS_AT_ONCE), "Building the matrix"):
         rows.copy_(multiply(rows))
     return total
 
 
-def _root_rows(problem: Problem, matrix: Matrix, side: int) -> Iterator[Tensor]:
+def _root_rows(problem: Problem) -> Iterator[Tensor]:
     """The rows of R, a few at a time."""
     for inputs, labels in problem.chunks():
-        if matrix.name in OF_FEATURES:
-            yield operators.feature_rows(problem, matrix, inputs, side)
+        if problem.matrix.name in OF_FEATURES:
+            yield problem.feature_rows(inputs)
             continue
         for row in track(range(len(labels)), "Jacobians"):
             one = take((inputs, labels), slice(row, row + 1))
             outputs, targets = outputs_and_targets(problem.model, *one)
-            for root in metric(matrix.name, outputs, targets, matrix.logit).roots():
+            for root in metric(problem.matrix, outputs, targets).roots():
                 yield pull_back(outputs, problem.weights, root)[None]
 
 
-def _gram(problem: Problem, matrix: Matrix, side: int, gram_side: int) -> tuple[Tensor, Lift]:
+def _gram(problem: Problem, gram_side: int) -> tuple[Tensor, Lift]:
     """R R', which has the nonzero eigenvalues of the matrix R'R, and the map u -> R'u.
 
     R is (gram_side, side). That map turns an eigenvector of R R' into one of R'R, up to its length.
     """
-    if matrix.name not in OF_FEATURES:
+    if problem.matrix.name not in OF_FEATURES:
         layers = kronecker.plain_layers(problem.model, problem.sample)
         names = sorted(kronecker.row_wise(problem.model, layers, problem.sample))
         covered = sum(len(kronecker.weights_of(layers[name])) for name in names)
         if covered == len(problem.weights) and problem.rows * problem.row_bytes <= problem.memory:
-            return _dense_layer_gram(problem, matrix, {name: layers[name] for name in names})
-    _check_room(problem, gram_side * (side + _COPIES * gram_side))
-    roots = torch.empty(gram_side, side, dtype=problem.dtype, device=problem.device)
+            return _dense_layer_gram(problem, {name: layers[name] for name in names})
+    _check_room(problem, gram_side * (problem.side + _COPIES * gram_side))
+    roots = problem.zeros(gram_side, problem.side)
     filled = 0
-    for rows in _root_rows(problem, matrix, side):
+    for rows in _root_rows(problem):
         roots[filled : filled + len(rows)] = rows
         filled += len(rows)
     return roots @ roots.T, lambda vector: vector @ roots
 
 
-def _dense_layer_gram(
-    problem: Problem, matrix: Matrix, layers: dict[str, Layer]
-) -> tuple[Tensor, Lift]:
+def _dense_layer_gram(problem: Problem, layers: dict[str, Layer]) -> tuple[Tensor, Lift]:
     """A dense layer's row of R is g (x) a, so its Gram matrix is (g g') * (a a'), with no R."""
     inputs: list[Any] = []  # by chunk and layer: (rows, inputs)
     flows: list[Any] = []  # by chunk and layer: (rows, roots, outputs)
     for batch, labels in problem.chunks():
-        with kronecker.recording(layers) as calls:
-            outputs, targets = outputs_and_targets(problem.model, batch, labels)
-        entering, leaving = kronecker.only_calls(calls)
+        entering, by_root = kronecker.signals(problem, layers, batch, labels)
         inputs.append(list(map(kronecker.input_rows, layers.values(), entering)))
-        by_layer = zip(*kronecker.backward_flows(outputs, targets, leaving, matrix), strict=True)
-        flows.append([torch.stack(by_root, 1) for by_root in by_layer])
+        flows.append([torch.stack(of_layer, 1) for of_layer in zip(*by_root, strict=True)])
     inputs, flows = ([*map(torch.cat, zip(*part, strict=True))] for part in (inputs, flows))
 
     rows, roots, _ = flows[0].shape
@@ -296,11 +283,10 @@ def _dense_layer_gram(
         gram.addcmul_(torch.einsum("nro,mso->nrms", g, g), (a @ a.T)[:, None, :, None])
 
     def lift(vector: Tensor) -> Tensor:
-        parts: dict[int, Tensor] = {}
-        for layer, a, g in zip(layers.values(), inputs, flows, strict=True):
-            block = torch.einsum("nr,nro->on", vector.reshape(rows, roots), g) @ a
-            columns = torch.split(block, layer.weight.shape[1], dim=1)
-            parts.update(zip(map(id, kronecker.weights_of(layer)), columns, strict=True))
-        return torch.cat([parts[id(weight)].reshape(-1) for weight in problem.weights])
+        blocks = {
+            layer: torch.einsum("nr,nro->on", vector.reshape(rows, roots), g) @ a
+            for layer, a, g in zip(layers.values(), inputs, flows, strict=True)
+        }
+        return kronecker.as_vector(problem, blocks)
 
     return gram.reshape(rows * roots, -1), lift

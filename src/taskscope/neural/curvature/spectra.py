@@ -21,16 +21,19 @@ from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, number
 from taskscope.core.errors import InputError, Notice, notices
 from taskscope.neural.curvature import routes
-from taskscope.neural.curvature.operators import OF_FEATURES, OF_WEIGHTS, Matrix, dimension, terms
+from taskscope.neural.curvature.kronecker import Layer
 from taskscope.neural.curvature.problem import (
+    OF_FEATURES,
+    OF_WEIGHTS,
     BatchNorm,
+    Matrix,
     Problem,
     twice_differentiable,
     working_copy,
 )
 from taskscope.neural.training.batches import Data, as_batches
 from taskscope.neural.training.calling import forward
-from taskscope.neural.training.context import Device, seeded
+from taskscope.neural.training.context import Device, resolve_device, seeded
 from taskscope.neural.training.loop import train
 from taskscope.neural.training.losses import Loss
 from taskscope.neural.training.networks import perceptron
@@ -203,24 +206,19 @@ def spectrum(
             f"The matrix {matrix!r} is defined by the model's outputs, and not by a loss. Use loss "
             "with the matrix 'hessian'."
         )
-    twin, place = working_copy(model, device, torch.float64 if method == "exact" else None)
-    with seeded(seed, device=place), twice_differentiable(twin):
-        problem = Problem(twin, as_batches(data, _WHOLE), place, memory, loss)
-        if matrix != "hessian" and not hasattr(problem, "sample"):
-            raise InputError(
-                f"The matrix {matrix!r} needs batches with 'labels'. For a model that computes its "
-                "loss from other fields, use the matrix 'hessian'."
-            )
-        side, rows = dimension(problem, wanted), terms(problem, wanted)
+    twin = working_copy(model, device, torch.float64 if method == "exact" else None)
+    with seeded(seed, device=resolve_device(None, twin)), twice_differentiable(twin):
+        problem = Problem(twin, as_batches(data, _WHOLE), wanted, memory, loss)
+        side, rows = problem.side, problem.terms
         if precision is None:
             precision = 1.0 if matrix in OF_FEATURES else _own_precision(problem)
         check_scale(rows, precision)
         measure = partial(sloppiness, rows=rows, precision=precision, dimension=side)
 
         if method == "density":
-            found = routes.as_density(problem, wanted, measure, probes, steps)
+            found = routes.as_density(problem, measure, probes, steps)
         else:
-            found = _ROUTES[method](problem, wanted, measure, min(top, side))
+            found = _ROUTES[method](problem, measure, min(top, side))
         doubts = {} if matrix in ("jacobian", *OF_FEATURES) else _loss_doubts(problem, matrix)
     training = any(isinstance(module, _MODAL) and module.training for module in model.modules())
     texts = {"evaluation_mode": training and _WAS_TRAINING, **doubts, **found.pop("warnings", {})}
@@ -295,6 +293,5 @@ def default_method(network: nn.Module, matrix: str) -> Method:
     """Exact for a small network; else Kronecker factors where they apply, and else Lanczos."""
     if matrix != "activations" and sum(w.numel() for w in network.parameters()) <= _EXACT_SIDE:
         return "exact"
-    factored = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
-    has_factors = any(isinstance(module, factored) for module in network.modules())
+    has_factors = any(isinstance(module, Layer) for module in network.modules())
     return "kronecker" if has_factors and matrix not in ("hessian", "activations") else "lanczos"

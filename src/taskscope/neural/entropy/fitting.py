@@ -18,7 +18,7 @@ from taskscope.core.arrays import Array
 from taskscope.core.checks import count as whole_number
 from taskscope.core.errors import InputError, Notice, notices, refuse_unknown
 from taskscope.core.plain import plain
-from taskscope.neural.entropy.langevin import EntropySGD, coupling_of, refresh_batch_norm
+from taskscope.neural.entropy.langevin import EntropySGD, coupling_of, moving_norms
 from taskscope.neural.entropy.parle import Parle, Workers
 from taskscope.neural.training.batches import Data, Drawn, as_batches, fingerprint_of, to_device
 from taskscope.neural.training.collation import Batch, simplified
@@ -29,6 +29,7 @@ from taskscope.neural.training.losses import (
     Loss,
     inputs_and_labels,
     mean_loss,
+    measure_norms,
     predict,
     supervised_loss,
 )
@@ -155,7 +156,7 @@ def train_local_entropy(
         seen.clear()
 
     def score(network: nn.Module) -> float:
-        refresh_batch_norm(network, batches, batch_size, batch_loss)
+        measure_norms(network, moving_norms(network), batches, batch_loss)
         # Processes that differ by rounding must still stop at the same round.
         return workers.mean(mean_loss(network, held_out, batch_loss))
 
@@ -179,7 +180,7 @@ def train_local_entropy(
         description="Entropy-SGD" if replicas == 1 else "Parle",
     )
     if held_out is None:
-        refresh_batch_norm(network, batches, batch_size, batch_loss)
+        measure_norms(network, moving_norms(network), batches, batch_loss)
     losses, couplings, spreads = zip(*optimizer.param_groups[0]["rounds"], strict=True)
     warnings = _warnings(history.steps, replicas, spreads)
     if start is not None and loss is None and not is_streamed(data):

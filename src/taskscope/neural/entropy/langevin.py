@@ -20,11 +20,9 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import ParamsT
 
 from taskscope.core.errors import InputError
-from taskscope.neural.training.batches import Data, as_batches, for_model
-from taskscope.neural.training.calling import forward
-from taskscope.neural.training.collation import inputs_of
-from taskscope.neural.training.context import at_least_single, evaluating, frozen_norms
-from taskscope.neural.training.losses import Loss
+from taskscope.neural.training.batches import Data, as_batches
+from taskscope.neural.training.context import at_least_single, frozen_norms
+from taskscope.neural.training.losses import measure_norms
 from taskscope.neural.training.optimizers import check_counts
 
 Closure = Callable[[], Any]
@@ -80,7 +78,8 @@ class LocalEntropyOptimizer(Optimizer):
 
         Training leaves the statistics of the inner iterates, which are other weights.
         """
-        refresh_batch_norm(model, data, batch_size, None)
+        # Shuffled, since rows sorted by class would hide the variance between classes.
+        measure_norms(model, moving_norms(model), as_batches(data, batch_size, shuffle=True))
 
     def _weights(self) -> Iterator[tuple[Group, Tensor]]:
         for group in self.param_groups:
@@ -162,33 +161,11 @@ def _check(name: str, value: Any) -> None:
         raise InputError(f"{name} must be {wanted}, not {value!r}.")
 
 
-def refresh_batch_norm(model: nn.Module, data: Data, batch_size: int, loss: Loss | None) -> None:
-    """One pass with dropout off, which torch's own `update_bn` would leave on.
-
-    A custom `loss` knows how to feed its batches to the model; else it is given their inputs.
-    """
+def moving_norms(model: nn.Module) -> list[nn.Module]:
+    """The batch norms whose running statistics training changes."""
     frozen = set(frozen_norms(model))
     norms = (m for m in model.modules() if isinstance(m, _BatchNorm) and m not in frozen)
-    layers = [norm for norm in norms if norm.track_running_stats]
-    if not layers:
-        return
-    # Shuffled, since rows sorted by class would hide the variance between classes.
-    batches = as_batches(data, batch_size, shuffle=True)
-    momenta = [layer.momentum for layer in layers]
-    with evaluating(model, 0):
-        try:
-            for layer in layers:
-                layer.reset_running_stats()
-                layer.train().momentum = None  # a plain average over the batches
-            for batch in batches:
-                batch = for_model(batch, model)
-                if loss is None:
-                    forward(model, inputs_of(batch))
-                else:
-                    loss(model, batch)
-        finally:
-            for layer, momentum in zip(layers, momenta, strict=True):
-                layer.momentum = momentum
+    return [norm for norm in norms if norm.track_running_stats]
 
 
 class EntropySGD(LocalEntropyOptimizer):

@@ -23,7 +23,7 @@ from taskscope.core.checks import count, numbers
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.progress import track
 from taskscope.neural.curvature.jacobians import outputs_and_targets, pull_back, sampled_root
-from taskscope.neural.curvature.problem import Problem, working_copy
+from taskscope.neural.curvature.problem import Matrix, Problem, working_copy
 from taskscope.neural.curvature.spectra import spectrum
 from taskscope.neural.training.batches import Data, as_batches
 from taskscope.neural.training.collation import Batch, split
@@ -362,13 +362,13 @@ def fisher_diagonal(model: nn.Module, rows: Rows, seed: int) -> Tensor:
 
     Each row's gradient is squared, with its label drawn from the model.
     """
-    twin, place = working_copy(model, None)
-    with seeded(seed, device=place), torch.enable_grad():
+    twin = working_copy(model, None)
+    with seeded(seed, device=resolve_device(None, twin)), torch.enable_grad():
         some = rows[torch.randperm(len(rows))[:_DIAGONAL_ROWS]]
-        problem = Problem(twin, as_batches(some, some.batch_size), place, _MEMORY)
-        total = torch.zeros(problem.size, dtype=problem.dtype, device=place)
+        problem = Problem(twin, as_batches(some, some.batch_size), Matrix("fisher"), _MEMORY)
+        total = problem.zeros(problem.size)
         for inputs, labels in problem.chunks(1):
             outputs, targets = outputs_and_targets(twin, inputs, labels)
-            root = sampled_root("fisher", outputs, targets)
+            root = sampled_root(problem.matrix, outputs, targets)
             total += pull_back(outputs, problem.weights, root).square()
     return total / total.mean().clamp_min(torch.finfo(total.dtype).tiny)

@@ -5,7 +5,8 @@ Training takes a batch's mean loss. Paired comparisons take each row's, from a `
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -242,6 +243,26 @@ def predict(
                 found[-1][MASK] = torch.ones(outputs.shape[:2]) if mask is None else mask
     joined: Tensor = collation.join(found, "the outputs")["outputs"]
     return joined
+
+
+def measure_norms(
+    model: nn.Module, norms: Sequence[Any], batches: Iterable[Batch], loss: Loss | None = None
+) -> None:
+    """Set the statistics of these batch norms, with dropout off, which `update_bn` would leave on.
+
+    A custom `loss` knows how to feed its batches to the model; else it is given their inputs.
+    """
+    with evaluating(model, 0), ExitStack() as afterwards:
+        for norm in norms:
+            afterwards.callback(setattr, norm, "momentum", norm.momentum)
+            norm.reset_running_stats()
+            norm.train().momentum = None  # a plain average over the batches
+        for batch in batches if norms else ():
+            batch = for_model(batch, model)
+            if loss is None:
+                calling.forward(model, collation.inputs_of(batch))
+            else:
+                loss(model, batch)
 
 
 def log_loss(probabilities: Tensor, labels: Tensor) -> float:

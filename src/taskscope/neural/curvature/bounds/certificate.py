@@ -167,7 +167,7 @@ class Certificate(StoredResult, kind="certificate"):
 def _rebuilt(state: dict[str, Any], model: nn.Module) -> Posterior:
     """The stored posterior, on the CPU, around a copy of `model` as its architecture."""
     tensors: dict[str, torch.Tensor] = state["tensors"]
-    center = working_copy(model, "cpu", tensors["log_precision"].dtype)[0]
+    center = working_copy(model, "cpu", tensors["log_precision"].dtype)
     if state["standardized"]:
         scaling = Standardize(tensors["center.0.origin"], tensors["center.0.scale"])
         center = nn.Sequential(scaling, center)

@@ -40,9 +40,9 @@ from taskscope.neural.curvature.problem import (
     twice_differentiable,
     working_copy,
 )
-from taskscope.neural.training.batches import Data, fingerprint, to_device
+from taskscope.neural.training.batches import Data, as_batches, fingerprint, to_device
 from taskscope.neural.training.context import Device, float_type, resolve_device, seeded
-from taskscope.neural.training.losses import share_right
+from taskscope.neural.training.losses import measure_norms, share_right
 from taskscope.neural.training.networks import perceptron
 from taskscope.neural.training.optimizers import in_steps
 from taskscope.neural.training.weights import private_copy, trainable
@@ -161,7 +161,7 @@ def certify(
         raise InputError("Give prior_share or prior_data, not both.")
     if group is not None and (prior_data is not None or not isinstance(data, tuple)):
         raise InputError("With group, give all rows as one pair (X, y), and no prior_data.")
-    given = working_copy(model, "cpu")[0]
+    given = working_copy(model, "cpu")
     settings = dataclasses.replace(settings, device=resolve_device(device, model))
     center, unverified = prior.initial_network(model, initial, independent=independent, seed=seed)
     if prior_share is None:
@@ -255,7 +255,7 @@ def _center_and_start(
     if sample.prior is not None:
         if settings.pretrain:
             prior.pretrain(center, sample.prior, steps=settings.steps or 3000, seed=settings.seed)
-        prior.measure_norms(center, sample.prior[0])
+        measure_norms(center, prior.unmeasured_norms(center), as_batches(sample.prior[:1], 512))
 
     start, notices = private_copy(center), []
     if not untouched and (related or settings.steps == 0):

@@ -7,7 +7,7 @@ arXiv 2110.14163).
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -23,8 +23,7 @@ from taskscope.neural.curvature.bounds.arithmetic import FISHER_GAINS, PRECISION
 from taskscope.neural.curvature.bounds.sample import Rows
 from taskscope.neural.curvature.jacobians import gradients_at, metric, outputs_and_targets
 from taskscope.neural.curvature.kronecker import Factors, eigenbasis, kronecker_factors
-from taskscope.neural.curvature.operators import Matrix
-from taskscope.neural.curvature.problem import Problem
+from taskscope.neural.curvature.problem import Matrix, Problem
 from taskscope.neural.training.batches import as_batches
 from taskscope.neural.training.calling import forward
 from taskscope.neural.training.collation import first_tensor, row_count
@@ -117,31 +116,23 @@ class Posterior(nn.Module):
         """The posterior's, shaped as the block's matrix."""
         return self.prior_variance(block) * block.log_ratio.exp()
 
-    def kl(self) -> Tensor:
-        """KL(posterior || prior) in nats, with gradients."""
-        terms = [gaussian_kl(b.shift, b.log_ratio, self.prior_variance(b)) for b in self.blocks]
-        return torch.stack(terms).sum()
+    def kl(self, cast: Callable[[Tensor], Tensor] = lambda part: part) -> Tensor:
+        """KL(posterior || prior) in nats, with gradients. `cast` may raise the precision."""
+        parts = ((b.shift, b.log_ratio, self.prior_variance(b)) for b in self.blocks)
+        return torch.stack([gaussian_kl(*map(cast, block)) for block in parts]).sum()
 
+    @torch.no_grad()
     def settle_on_grids(self) -> tuple[float, float]:
         """Round the prior's scales to their grids; return the KL there and the grids' penalty."""
         scales = [(self.log_precision, PRECISIONS)]
         if any(block.fisher is not None for block in self.blocks):
             scales.append((self.log_gain, FISHER_GAINS))
-        penalty, values = 0.0, []
-        with torch.no_grad():
-            for logarithm, grid in scales:
-                index = grid.nearest(math.exp(float(logarithm)))
-                values.append(grid.value(index))
-                logarithm.fill_(math.log(values[-1]))
-                penalty += grid.penalty(index)
-            total = 0.0
-            for block in self.blocks:
-                prior = torch.full(block.shift.shape, 1 / values[0], dtype=torch.float64)
-                if block.fisher is not None:
-                    prior += values[1] * block.fisher.cpu().double()
-                log_ratio = (self.variance(block).cpu().double() / prior).log()
-                total += float(gaussian_kl(block.shift.cpu().double(), log_ratio, prior))
-        return total, penalty
+        penalty = 0.0
+        for logarithm, grid in scales:
+            index = grid.nearest(math.exp(float(logarithm)))
+            logarithm.fill_(math.log(grid.value(index)))
+            penalty += grid.penalty(index)
+        return float(self.kl(lambda part: part.cpu().double())), penalty
 
     def network(self, *, noisy: bool) -> nn.Module:
         """An ordinary network: the mean, or one draw."""
@@ -241,10 +232,10 @@ def _measure(
 ) -> tuple[Problem, dict[str, Factors]]:
     # The rows are in random order already.
     batches = as_batches(tuple(part[:_CURVATURE_ROWS] for part in rows), _CURVATURE_ROWS)
-    problem = Problem(network, batches, posterior.log_precision.device, 1e9)
+    problem = Problem(network, batches, Matrix("fisher"), 1e9)
     names = [block.layer for block in posterior.blocks if block.layer is not None]
     layers: dict[str, Any] = {name: network.get_submodule(name) for name in names}
-    return problem, kronecker_factors(problem, layers, Matrix("fisher"), widest=_WIDEST_FACTOR)
+    return problem, kronecker_factors(problem, layers, widest=_WIDEST_FACTOR)
 
 
 def take_basis(posterior: Posterior, network: nn.Module, rows: Rows) -> list[Tensor]:
@@ -293,7 +284,7 @@ def _sampled_diagonals(problem: Problem, names: list[str]) -> Iterator[Tensor]:
     sums, rows = [torch.zeros_like(weight) for weight in weights], 0
     for _, (inputs, labels) in zip(range(32), problem.chunks(32), strict=False):
         outputs, targets = outputs_and_targets(problem.model, inputs, labels)
-        roots = torch.stack(list(metric("fisher", outputs, targets).roots()))
+        roots = torch.stack(list(metric(problem.matrix, outputs, targets).roots()))
         direction = (roots * torch.randn_like(roots[..., :1]).sign()).sum(0)
         slopes = gradients_at(outputs, weights, direction)
         sums = [total + slope.square() for total, slope in zip(sums, slopes, strict=True)]

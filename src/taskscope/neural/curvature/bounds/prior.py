@@ -12,9 +12,7 @@ from taskscope.core.errors import InputError, listing
 from taskscope.neural.curvature.bounds.arithmetic import clopper_pearson
 from taskscope.neural.curvature.bounds.sample import Rows, Sample
 from taskscope.neural.curvature.problem import BatchNorm, working_copy
-from taskscope.neural.training.batches import as_batches, for_model
-from taskscope.neural.training.calling import forward
-from taskscope.neural.training.context import evaluating, manual_seed
+from taskscope.neural.training.context import manual_seed
 from taskscope.neural.training.loop import train
 from taskscope.neural.training.losses import hits
 from taskscope.neural.training.optimizers import slowdown
@@ -65,14 +63,14 @@ def initial_network(
 ) -> tuple[nn.Module, list[str]]:
     """A network before training, and the names of the tensors that we did not see being drawn."""
     if initial is None:
-        network = working_copy(model, "cpu", share=False)[0]
+        network = working_copy(model, "cpu", share=False)
         with manual_seed(seed):
             unverified = _reset(network)
     elif isinstance(initial, nn.Module | Mapping):
         network = _stored(model, initial)
         unverified = [name for name, _ in _tensors(network)]
     else:
-        network, other = (working_copy(built(initial, s), "cpu")[0] for s in (seed, seed + 1))
+        network, other = (working_copy(built(initial, s), "cpu") for s in (seed, seed + 1))
         redrawn = dict(_tensors(other))
         unverified = [
             name
@@ -104,16 +102,6 @@ def pretrain(network: nn.Module, rows: Rows, **options: Any) -> None:
     fitted, validation = (inputs[held:], labels[held:]), (inputs[:held], labels[:held])
     lr = 1e-3 * slowdown(network)
     train(network, fitted, lr=lr, batch_size=32, validation=validation, patience=20, **options)
-
-
-def measure_norms(network: nn.Module, inputs: Inputs) -> None:
-    """Give batch norms their statistics from the prior's rows. They then stay fixed."""
-    norms = unmeasured_norms(network)
-    with evaluating(network):
-        for norm in norms:
-            norm.train().momentum = None  # type: ignore[assignment]
-        for (batch,) in as_batches((inputs,), 512) if norms else ():
-            forward(network, for_model(batch, network))
 
 
 def descends_from(model: nn.Module, center: nn.Module) -> bool:
@@ -212,8 +200,8 @@ def _stored(model: nn.Module, initial: nn.Module | Mapping[str, Tensor]) -> nn.M
             "copy.deepcopy(model.state_dict()) before training."
         )
     if isinstance(initial, nn.Module):
-        return working_copy(initial, "cpu")[0]
-    network = working_copy(model, "cpu", share=False)[0]
+        return working_copy(initial, "cpu")
+    network = working_copy(model, "cpu", share=False)
     try:
         network.load_state_dict(state)
     except RuntimeError as error:
