@@ -19,7 +19,7 @@ from taskscope.core.errors import InputError
 from taskscope.neural.training.calling import embed, forward
 from taskscope.neural.training.collation import Batch, as_tensor
 from taskscope.neural.training.context import Device, File, at_least_single
-from taskscope.neural.training.features import has_head, head_inputs, head_of
+from taskscope.neural.training.features import head_inputs, own_head
 from taskscope.neural.training.loop import cosine, train
 from taskscope.neural.training.losses import class_labels, predict, two_logits
 from taskscope.neural.training.networks import default_network
@@ -62,9 +62,9 @@ class Features(nn.Module):
                 "The network has no linear layer to take for its head. End it in one, or give a "
                 "network without a head as trunk, or with representation='outputs'."
             )
-        if not has_head(network, sample):
+        if (head := own_head(network, sample)) is None:
             return cls(network, "outputs")
-        head = head_of(network, sample).requires_grad_(False)
+        head.requires_grad_(False)
         return cls(network, kind, next(n for n, layer in network.named_modules() if layer is head))
 
     def forward(self, inputs: Any) -> Tensor:

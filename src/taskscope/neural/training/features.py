@@ -45,10 +45,23 @@ def head_of(model: nn.Module, inputs: Inputs) -> nn.Linear:
     return called[-1]
 
 
+def own_head(model: nn.Module, inputs: Inputs) -> nn.Linear | None:
+    """The same; but None for an encoder of Hugging Face, whose last linear layer is its pooler."""
+    with evaluating(model):
+        outputs = call(model, inputs_of(for_model(inputs[:2], model)))
+    encodes = field(outputs, "last_hidden_state") is not None and field(outputs, "logits") is None
+    return None if encodes else head_of(model, inputs)
+
+
 def head_inputs(
-    model: nn.Module, head: nn.Module, inputs: Any, through: Any = None, *, by_token: bool = False
+    model: nn.Module, head: Any, inputs: Any, through: Any = None, *, by_token: bool = False
 ) -> Tensor:
-    """What enters `head`, as a vector for each row. Tokens are averaged, unless `by_token`."""
+    """What enters `head`, or without one the model's outputs, as a vector for each row.
+
+    Tokens are averaged, unless `by_token`.
+    """
+    if head is None:
+        return embed(model, inputs, through)
     seen: list[Tensor] = []
     with head.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
         forward(model, inputs, through)
@@ -60,22 +73,10 @@ def head_inputs(
     return seen[-1] if by_token else pooled(seen[-1], inputs, tokens=generates(model))
 
 
-def features_of(model: nn.Module, inputs: Any, *, head: bool, like: Inputs | None = None) -> Array:
-    """What enters the model's head; or, if it has none, its outputs. `like` are rows to try."""
-    like = inputs if like is None else like
-    if not (head and has_head(model, like)):
-        return as_matrix(predict(model, inputs, run=embed), "The encoder's output")
-    last = head_of(model, like)
-    features = predict(model, inputs, run=lambda _, batch: head_inputs(model, last, batch))
-    return as_matrix(features, "The model's feature table")
-
-
-def has_head(model: nn.Module, inputs: Inputs) -> bool:
-    """False for an encoder of Hugging Face, whose last linear layer is its pooler."""
-    moved = for_model(inputs[:2], model)
-    with evaluating(model):
-        outputs = call(model, inputs_of(moved))
-    return field(outputs, "last_hidden_state") is None or field(outputs, "logits") is not None
+def features_of(model: nn.Module, head: nn.Module | None, inputs: Any) -> Array:
+    """The `head_inputs` of all rows, in evaluation mode."""
+    features = predict(model, inputs, run=lambda _, batch: head_inputs(model, head, batch))
+    return as_matrix(features, "The encoder's output" if head is None else "The feature table")
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ def probe_warning(
     with seeded(seed):
         seen, unseen = (rows[torch.randperm(len(rows))[:PROBE_ROWS]] for rows in (seen, unseen))
         try:
-            features = features_of(start, seen, head=True)
+            features = features_of(start, own_head(start, seen), seen)
         except InputError:
             return []
         outputs = {rows: predict(trained, rows).reshape(len(rows), -1) for rows in (unseen, seen)}

@@ -20,9 +20,9 @@ from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
 from taskscope.neural.training.batches import for_model
-from taskscope.neural.training.calling import embed, forward
+from taskscope.neural.training.calling import forward
 from taskscope.neural.training.context import at_least_single, in_mode, resolve_device, seeded
-from taskscope.neural.training.features import features_of, has_head, head_inputs, head_of
+from taskscope.neural.training.features import features_of, head_inputs, own_head
 from taskscope.neural.training.language import predicted_tokens, token_task
 from taskscope.neural.training.losses import inputs_and_labels
 from taskscope.neural.training.rows import Inputs, picked
@@ -60,8 +60,8 @@ def task2vec(model: nn.Module, task: Any, *, head: bool = True, seed: int = 0) -
         pulls = torch.zeros(len(inputs))  # not used: the labels are drawn as each sequence passes
     else:
         inputs, codes = (task := read_classes("task", task)).X, task.y.numpy()
-        dropped = head_of(model, inputs) if head and has_head(model, inputs) else None
-        pulls = _pulls(features_of(model, inputs, head=head), codes, seed)
+        dropped = own_head(model, inputs) if head else None
+        pulls = _pulls(features_of(model, dropped, inputs), codes, seed)
 
     def drawn_score(values: dict[str, Tensor], row: Any, pull: Tensor) -> Tensor:
         """Its gradient is that of the log probability of labels drawn from the head."""
@@ -70,8 +70,7 @@ def task2vec(model: nn.Module, task: Any, *, head: bool = True, seed: int = 0) -
             outputs = forward(model, inputs_and_labels(row, model)[0], run)
             logs = at_least_single(predicted_tokens(model, row, outputs)[0]).log_softmax(dim=1)
             return logs.gather(1, logs.exp().multinomial(1)).sum()
-        found = embed(model, row, run) if dropped is None else head_inputs(model, dropped, row, run)
-        return at_least_single(found).flatten() @ pull
+        return at_least_single(head_inputs(model, dropped, row, run)).flatten() @ pull
 
     # Adapters are what such a model learns in; a probe that is frozen whole counts whole.
     body = [module for module in model.modules() if module is not dropped]

@@ -29,7 +29,7 @@ from taskscope.geometry.tables import are_probabilities, as_numbers, normalized
 from taskscope.neural.training.batches import for_model
 from taskscope.neural.training.calling import generates
 from taskscope.neural.training.context import in_mode
-from taskscope.neural.training.features import as_matrix, features_of, has_head, head_inputs
+from taskscope.neural.training.features import as_matrix, features_of, head_inputs, own_head
 from taskscope.neural.training.language import predicted_tokens, token_task
 from taskscope.neural.training.losses import inputs_and_labels, predict, two_logits
 from taskscope.neural.training.reading import as_array, one_array
@@ -132,8 +132,9 @@ def _described(model: Any, target: Any, head: bool) -> tuple[Any, Any, Array | N
     if (rows := token_task(target, model)) is not None:
         return _by_token(model, rows)
     inputs, labels = (task := read_classes("target", target)).X, task.y
-    features = features_of(model, inputs, head=head)
-    if generates(model) or not (head and has_head(model, inputs)):
+    last = own_head(model, inputs) if head else None
+    features = features_of(model, last, inputs)
+    if generates(model) or last is None:
         return features, labels, None
     outputs = as_matrix(two_logits(predict(model, inputs)), "The model's output")
     table = normalized(outputs, name="The model's output", logits=not are_probabilities(outputs))
@@ -191,9 +192,10 @@ def imprint(
     """
     temperature = number("temperature", temperature, low=0, strict=True)
     task = read_classes("reference", reference)
-    known = features_of(model, task.X, head=head)
+    last = own_head(model, task.X) if head else None
+    known = features_of(model, last, task.X)
     means = np.array([known[task.y.numpy() == c].mean(axis=0) for c in range(len(task.classes))])
-    features = features_of(model, inputs, head=head, like=task.X)
+    features = features_of(model, last, inputs)
     # |f(x)|^2 is the same for every class, and drops out of the softmax.
     logits = 2 * features @ means.T - (means**2).sum(axis=1)
     return np.asarray(softmax(logits / temperature, axis=1))
