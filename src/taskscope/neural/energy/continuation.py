@@ -34,12 +34,13 @@ _TINY = 1e-12
 _MORE_ROUNDS = "The level looks feasible, but the rounds ran out. Raise rounds, steps or stages."
 
 
-class Measurement(NamedTuple):
+class Round(NamedTuple):
     """The held-out classification loss after training at one weight."""
 
     weight: float
     loss: float
     overfits: bool  # then a larger weight raises the held-out loss, and a smaller one lowers it
+    state: dict[str, Tensor]
 
 
 @dataclass(kw_only=True)
@@ -64,7 +65,7 @@ class Controller:
             return "held"
         return "above" if loss > self.level else "below"
 
-    def learn(self, before: Measurement, after: Measurement) -> None:
+    def learn(self, before: Round, after: Round) -> None:
         """Update the slope from two measurements on the same data."""
         moved, fell = _log_ratio(after.weight, before.weight), _log_ratio(before.loss, after.loss)
         # At equilibrium C never rises with b, so a slope of the other sign is noise. After a rise
@@ -73,7 +74,7 @@ class Controller:
             seen = min(max(fell / moved, _ELASTICITIES[0]), _ELASTICITIES[1])
             self.elasticity = math.sqrt(self.elasticity * seen)
 
-    def correct(self, last: Measurement) -> bool:
+    def correct(self, last: Round) -> bool:
         """Move from the measured weight toward the level, and say whether the limits allowed it."""
         self.weight = last.weight
         if not self.miss(last.loss) or (last.overfits and not self.two_sided):
@@ -103,11 +104,6 @@ class Stage:
     train_loss: float
     accuracy: float
     updates: int
-
-
-class _Round(NamedTuple):
-    measured: Measurement
-    state: dict[str, Tensor]
 
 
 def mixed(tasks: Sequence[Placed], progress: float) -> Mixture:
@@ -141,26 +137,26 @@ class Continuation:
         model, mixture = self.model, mixed(self.fit, progress)
         if stage == 1 and len(self.fit) > 1:
             _fit_classifier(model, mixture, lambda: self.loss(progress), self.relax.seed)
-        rounds: list[_Round] = []
+        rounds: list[Round] = []
         updates = 0
         for attempt in range(self.rounds):
             if stage or attempt:  # the source's first round has been run
                 self.relax(model, mixture, (weight, control.weight), self.steps, stage, attempt + 1)
                 updates += self.steps
             rounds.append(self._observe(control.weight, progress))
-            before, now = rounds[max(attempt - 1, 0)].measured, rounds[-1].measured
+            before, now = rounds[max(attempt - 1, 0)], rounds[-1]
             control.learn(before, now)
             if control.status(now.loss) == "held":
                 break
             if (before.loss > control.level) != (now.loss > control.level):
-                rounds.append(self._between(rounds[-2], rounds[-1], control.level, progress))
+                rounds.append(self._between(before, now, control.level, progress))
                 break
             # At a limit of the weight, only further training can help, and only if it still does.
             stuck = not control.correct(now)
             if stuck and attempt and control.miss(now.loss) > 0.98 * control.miss(before.loss):
                 break
-        kept, state = min(rounds, key=lambda one: control.miss(one.measured.loss))
-        model.load_state_dict(state, strict=False)
+        kept = min(rounds, key=lambda one: control.miss(one.loss))
+        model.load_state_dict(kept.state, strict=False)
         control.correct(kept)  # a head start for the next stage
         rate, distortion, _ = objective.measure(model, mixed(self.steering, progress))
         record = Stage(
@@ -175,17 +171,17 @@ class Continuation:
             accuracy=accuracy(model, self.steering[-1]),
             updates=updates,
         )
-        limited = any(one.measured.weight in (control.lowest, control.highest) for one in rounds)
+        limited = any(one.weight in (control.lowest, control.highest) for one in rounds)
         overfits = record.status == "above" and control.status(record.train_loss) != "above"
         return record, record.status == "held" or not (limited or overfits)
 
-    def _observe(self, weight: float, progress: float) -> _Round:
+    def _observe(self, weight: float, progress: float) -> Round:
         loss = self.loss(progress)
         with self.model.classifier.register_forward_hook(lambda _, __, out: _SHRINKAGE * out):
             overfits = self.loss(progress) < _OVERFIT_RATIO * loss
-        return _Round(Measurement(weight, loss, overfits), snapshot(self.model))
+        return Round(weight, loss, overfits, snapshot(self.model))
 
-    def _between(self, first: _Round, second: _Round, level: float, progress: float) -> _Round:
+    def _between(self, first: Round, second: Round, level: float, progress: float) -> Round:
         """The model that meets the level, on the line between two rounds on either side of it.
 
         To first order, the line between two nearby equilibria consists of equilibria.
@@ -199,7 +195,7 @@ class Continuation:
 
         share = brentq(excess, 0, 1, xtol=1e-3)
         excess(share)
-        weight = first.measured.weight ** (1 - share) * second.measured.weight**share
+        weight = first.weight ** (1 - share) * second.weight**share
         return self._observe(weight, progress)
 
 

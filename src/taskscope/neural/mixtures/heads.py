@@ -32,6 +32,7 @@ from taskscope.neural.training.batches import fingerprint, input_digests
 from taskscope.neural.training.checkpoints import Checkpoint, FinishedRuns
 from taskscope.neural.training.heads import MultiHead
 from taskscope.neural.training.loop import History
+from taskscope.neural.training.mixing import SideBySideBatches
 from taskscope.neural.training.optimizers import Training
 from taskscope.neural.training.rows import chained
 from taskscope.neural.training.tasks import Task
@@ -229,7 +230,7 @@ class HeadRuns(Runs):
             if len(history.train_loss) in self._epochs:
                 recorded.append(network.respond(target.X[self._folds[fold].test], 0))
 
-        batches = recipe.batches(network, tasks, weights, self._recipe.steps(target))
+        batches = SideBySideBatches(tasks, weights, recipe.batch_size, self._recipe.steps(target))
         recipe.train(network, batches, seed=seed, on_epoch=record)
         return torch.stack(recorded)
 

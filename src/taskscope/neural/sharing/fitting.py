@@ -14,20 +14,19 @@ import numpy as np
 from taskscope.core.checks import among, choice, count, generator, number
 from taskscope.core.errors import InputError, Notice
 from taskscope.neural.sharing.network import SharedNetwork
-from taskscope.neural.sharing.recipe import ALIGNMENTS, Recipe, by_name, encoded, read_tasks
+from taskscope.neural.sharing.recipe import ALIGNMENTS, Recipe, by_name, read_tasks
 from taskscope.neural.training.batches import fingerprint
 from taskscope.neural.training.context import Device, File, seeded
 from taskscope.neural.training.features import PROBE_ROWS, Probe, row_errors
 from taskscope.neural.training.heads import MultiHead, Trunk
 from taskscope.neural.training.loop import History
 from taskscope.neural.training.losses import log_loss
-from taskscope.neural.training.mixing import Schedule, Stages
+from taskscope.neural.training.mixing import SideBySideBatches, Stages
 from taskscope.neural.training.optimizers import Training
 from taskscope.neural.training.rows import blank
 from taskscope.neural.training.tasks import Task
 
 _EPOCHS = 100
-_BATCHES = 5  # of the incremental schedule, as published
 
 
 def train_shared(
@@ -104,7 +103,7 @@ def train_shared(
     [True, False]
     """
     rng = generator(seed)
-    whole = (incremental is None or incremental is False) and align is None
+    whole = incremental is None and align is None
     stream = whole and not (isinstance(validation, numbers.Real) and bool(validation)), whole
     tasks = read_tasks(target, sources, name, kind, seed, stream=stream)
     held_out = None
@@ -112,15 +111,9 @@ def train_shared(
         held_out = tasks[0].more(validation, seed=seed)
     elif validation:
         tasks[0], held_out = tasks[0].split(number("validation", validation, low=0, high=0.9), rng)
-    schedule = None
-    if incremental is not None and incremental is not False:
-        if not np.iterable(incremental):
-            incremental = _BATCHES if incremental is True else count("incremental", incremental)
-        aim = -math.inf if goal is None else number("goal", goal)
-        schedule = Schedule(incremental, count("stage_epochs", stage_epochs), aim)
-    elif goal is not None:
+    if incremental is None and goal is not None:
         raise InputError("goal ends the incremental schedule. Set incremental=5, or leave it out.")
-    if held_out is None and (schedule or align == "auto"):
+    if held_out is None and (incremental is not None or align == "auto"):
         raise InputError(
             "The incremental schedule and align='auto' decide by the validation loss. Give "
             "validation rows, or a share above 0."
@@ -131,12 +124,17 @@ def train_shared(
     aligns = [None, *ALIGNMENTS] if align == "auto" else [align]
     recipes = [Recipe.of(tasks, training, _EPOCHS, align=one, **sharing) for one in aligns]
     row_weights = _row_weights(weights, [task.name for task in tasks[1:]])
+    stages, aim = None, -math.inf if goal is None else number("goal", goal)
+    if incremental is not None:
+        plan = incremental if np.iterable(incremental) else count("incremental", incremental)
+        passes = count("stage_epochs", stage_epochs)
+        stages = Stages(tasks, row_weights, recipes[0].batch_size, plan, passes, seed)
     fits = []
     for recipe in recipes:
         file = checkpoint
         if checkpoint is not None and align == "auto" and recipe.align:
             file = Path(checkpoint).with_stem(f"{Path(checkpoint).stem}-{recipe.align}")
-        fits.append(fit(recipe, tasks, row_weights, seed, held_out, patience, schedule, file))
+        fits.append(fit(recipe, tasks, row_weights, seed, held_out, patience, stages, aim, file))
     return min(fits, key=lambda one: min(one.validation_loss, default=0.0))
 
 
@@ -147,7 +145,8 @@ def fit(
     seed: int,
     held_out: Task | None = None,
     patience: int | None = None,
-    schedule: Schedule | None = None,
+    stages: Stages | None = None,
+    goal: float = -math.inf,
     checkpoint: File = None,
 ) -> SharedNetwork:
     """One run. `weights` start with the target's."""
@@ -157,20 +156,25 @@ def fit(
     settings["identity"] = {"projection": recipe.project, "alignment": recipe.align}
     settings["identity"]["validation set"] = held_out and fingerprint([held_out.X, held_out.y])
     if held_out is not None:
-        score = partial(_loss, rows=held_out, by_errors=schedule is not None)
+        score = partial(_loss, rows=held_out, by_errors=stages is not None)
         settings |= {"validation": score, "patience": patience}
-    if schedule is None:
-        batches = recipe.batches(network, tasks, weights, recipe.steps(tasks[0]))
+    if stages is None:
+        batches = SideBySideBatches(tasks, weights, recipe.batch_size, recipe.steps(tasks[0]))
         history = recipe.train(network, batches, **settings)
         processed = batches.rows * len(history.train_loss)
         rows = [len(task) * (weight > 0) for task, weight in zip(tasks, weights, strict=True)]
     else:
-        stages = Stages(encoded(network, tasks), weights, recipe.batch_size, schedule, seed)
-        history = _train_in_stages(recipe, network, stages, schedule.goal, settings)
+        # Stop at the first rise of the validation error. The loop rolls back to the best stage.
+        def is_over(history: History) -> bool:
+            errors = history.validation_loss
+            return errors[-1] > min(errors) or errors[-1] <= goal
+
+        settings |= {"epochs": len(stages.plan), "patience": None, "on_epoch": is_over}
+        history = recipe.train(network, stages, before_epoch=stages.begin, **settings)
         processed = stages.rows_processed(len(history.train_loss))
         rows = stages.plan[history.best_epoch].tolist()
     warnings = []
-    if schedule is None and history.best_epoch == recipe.epochs - 1:
+    if stages is None and history.best_epoch == recipe.epochs - 1:
         name, epochs = tasks[0].name, recipe.epochs
         text = f"The held-out loss of {name} was still falling after {epochs} epochs. Raise epochs."
         warnings.append(Notice("still_improving", name, text))
@@ -186,7 +190,7 @@ def fit(
         rows=dict(zip(names, map(int, rows), strict=True)),
         align=recipe.align,
         project=bool(recipe.project),
-        incremental=schedule is not None,
+        incremental=stages is not None,
         train_loss=tuple(history.train_loss),
         validation_loss=tuple(history.validation_loss),
         kept=len(history.train_loss) - 1 if history.best_epoch is None else history.best_epoch,
@@ -207,23 +211,6 @@ def _probe(network: MultiHead, target: Task, seed: int) -> Probe:
 def _some(task: Task, seed: int) -> Task:
     """Of a stream, these are among the first rows, which are the ones that are held."""
     return task[generator(seed).permutation(len(task.X))[:PROBE_ROWS]]
-
-
-def _train_in_stages(
-    recipe: Recipe, network: MultiHead, stages: Stages, goal: float, settings: dict[str, Any]
-) -> History:
-    """Stop at the first rise of the validation error. The loop rolls back to the best stage."""
-
-    def advance(history: History) -> bool:
-        stages.next = len(history.train_loss)
-        errors = history.validation_loss
-        return errors[-1] > min(errors) or errors[-1] <= goal
-
-    def resume(history: History) -> None:
-        stages.next = len(history.train_loss)
-
-    own = {"epochs": len(stages.plan), "patience": None, "on_epoch": advance, "on_resume": resume}
-    return recipe.train(network, stages, **settings | own)
 
 
 def _loss(network: MultiHead, rows: Task, *, by_errors: bool) -> float:

@@ -18,7 +18,7 @@ from taskscope.neural.training.batches import Data, is_array
 from taskscope.neural.training.context import Device, resolve_device
 from taskscope.neural.training.heads import MultiHead, Trunk, summed_loss
 from taskscope.neural.training.loop import History, train
-from taskscope.neural.training.mixing import Part, SideBySideBatches
+from taskscope.neural.training.mixing import Part
 from taskscope.neural.training.optimizers import Training, in_epochs, rows_per_step, slowdown
 from taskscope.neural.training.tasks import Task, read_task
 
@@ -71,11 +71,6 @@ class Recipe:
             align_sources(network, tasks, used, self.align)
         return network
 
-    def batches(
-        self, network: MultiHead, tasks: Sequence[Task], weights: Sequence[float], steps: int
-    ) -> SideBySideBatches:
-        return SideBySideBatches(encoded(network, tasks), weights, self.batch_size, steps)
-
     def train(self, network: MultiHead, batches: Data, **settings: Any) -> History:
         loss = projected_loss if self.project else summed_loss
         length = {"epochs": self.epochs, "steps": self.most_steps}
@@ -88,11 +83,6 @@ class Recipe:
 def _epoch_steps(target: Task, batch_size: int) -> int:
     """An epoch is a pass over the target, or several over a very small one."""
     return max(math.ceil(len(target) / batch_size), _LEAST_STEPS)
-
-
-def encoded(network: MultiHead, tasks: Sequence[Task]) -> list[Task]:
-    """The tasks with numeric labels standardized, each as its own head is trained on them."""
-    return [head.encoded(task) for head, task in zip(network.heads, tasks, strict=True)]
 
 
 def named_tasks(target: Any, sources: Any, name: str) -> dict[str, Any]:

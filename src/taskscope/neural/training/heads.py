@@ -6,7 +6,6 @@ With weight w_k, n_k rows and head h_k for task k, the loss of a batch estimates
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -73,18 +72,11 @@ class Head(nn.Linear):
         nn.init.zeros_(self.bias)
 
     def loss(self, features: Tensor, labels: Tensor) -> Tensor:
-        """Cross-entropy, or half the squared error on labels that `encoded` has scaled."""
+        """Cross-entropy, or half the squared error on labels of a `standardized` task."""
         outputs = context.at_least_single(self(features))
         if self.out_features > 1:
             return functional.cross_entropy(outputs, labels)
         return functional.mse_loss(outputs[:, 0], labels.to(outputs.dtype)) / 2
-
-    def encoded(self, task: Task) -> Task:
-        """The task with numeric labels standardized, as the head is trained on them."""
-        if task.classes:
-            return task
-        mean, spread = self.level.cpu().view(torch.float64).tolist()
-        return replace(task, y=(task.y - mean) / (spread or 1), scaling=(mean, spread or 1))
 
     def responses(self, features: Tensor) -> Tensor:
         """(rows, classes) probabilities, or (rows, 1) numbers in the labels' units."""

@@ -74,7 +74,7 @@ def train(
     patience: int | None = None,
     on_step: Callback | None = None,
     on_epoch: Callback | None = None,
-    on_resume: Callable[[History], None] | None = None,
+    before_epoch: Callable[[int], None] | None = None,
     checkpoint: File = None,
     identity: Mapping[str, Any] | None = None,
     training_mode: bool = True,
@@ -107,8 +107,8 @@ def train(
         better. The model ends with the weights of its best epoch.
     patience
         Stop after this many epochs in a row without a better validation loss.
-    on_resume
-        Is shown what a checkpoint had done, before training goes on from it.
+    before_epoch
+        Is given each epoch's number, from 0.
     checkpoint
         A safetensors file, replaced after each epoch. If it exists, training resumes from it and
         ends as an unbroken run would. State that a loss or callback changes belongs in buffers.
@@ -145,12 +145,12 @@ def train(
     with file.saved(model=dict[str, Any], best=dict[str, Any] | None) as state:
         if state is not None:
             run.resume(state)
-            if on_resume is not None:
-                on_resume(run.history)
     history = run.history
 
     def every_step() -> Generator[None]:
         while not (history.stopped_early or run.finished()):
+            if before_epoch is not None:
+                before_epoch(len(history.train_loss))
             losses = []
             # A seed for each epoch lets a resumed run draw what the unbroken one would have.
             with context.seeded(seed, len(history.train_loss), device=place):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -59,13 +59,14 @@ class SideBySideBatches(_Mixed):
     """`steps` batches, each with up to `batch_size` rows of every task.
 
     So a small target is in every step. Each task has a random stream of its own, and its rows
-    come in the same order whichever other tasks take part: that is what pairs two runs.
+    come in the same order whichever other tasks take part: that is what pairs two runs. Numeric
+    labels come standardized.
     """
 
     def __init__(
         self, tasks: Sequence[Task], weights: Sequence[float], batch_size: int, steps: int
     ) -> None:
-        super().__init__(tasks, weights, batch_size)
+        super().__init__([task.standardized() for task in tasks], weights, batch_size)
         self.steps = steps
 
     @property
@@ -91,31 +92,28 @@ class SideBySideBatches(_Mixed):
         return torch.cat(passes)[:needed].view(self.steps, -1)
 
 
-class Schedule(NamedTuple):
-    """The arguments `incremental`, `stage_epochs` and `goal` of `train_shared`."""
-
-    batches: Any
-    passes: int
-    goal: float
-
-
 class Stages:
     """Stage 0 is the target alone, and each later one adds a random batch of every source."""
 
     def __init__(
-        self, tasks: list[Task], weights: Sequence[float], size: int, schedule: Schedule, seed: int
+        self, tasks: list[Task], weights: list[float], size: int, plan: Any, passes: int, seed: int
     ) -> None:
+        """`plan` and `passes` are `incremental` and `stage_epochs` of `train_shared`."""
         sizes = np.array([len(task) for task in tasks])
-        sources = np.round(stage_shares(schedule.batches, len(tasks) - 1) * sizes[1:]).astype(int)
+        sources = np.round(stage_shares(plan, len(tasks) - 1) * sizes[1:]).astype(int)
         sources *= np.asarray(weights[1:]) > 0
         self.plan = np.c_[np.full(len(sources), sizes[0]), sources]  # (stages, tasks) rows in use
         rng = np.random.default_rng(seed)
-        self.tasks = [task[rng.permutation(len(task))] for task in tasks]
-        self.weights, self.batch_size, self.passes = weights, size, schedule.passes
-        self.next = 0  # the stage that a pass runs
+        self.tasks = [task.standardized()[rng.permutation(len(task))] for task in tasks]
+        self.weights, self.batch_size, self.passes = weights, size, passes
+        self._stage = 0
+
+    def begin(self, stage: int) -> None:
+        """Make the next pass that of this stage."""
+        self._stage = stage
 
     def __iter__(self) -> Iterator[list[Part]]:
-        batches = self._batches(self.next)
+        batches = self._batches(self._stage)
         for _ in range(self.passes):
             yield from batches
 
@@ -126,6 +124,5 @@ class Stages:
         return fingerprint([], self._batches(-1).fingerprint(), self.plan.tolist(), self.passes)
 
     def _batches(self, stage: int) -> UnionBatches:
-        pairs = zip(self.tasks, self.plan[stage], strict=True)
-        tasks = [t[:rows] for t, rows in pairs]
+        tasks = [task[:rows] for task, rows in zip(self.tasks, self.plan[stage], strict=True)]
         return UnionBatches(tasks, self.weights, self.batch_size)

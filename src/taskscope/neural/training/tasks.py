@@ -105,6 +105,13 @@ class Task:
     def __getitem__(self, rows: Array | Tensor | slice) -> Self:
         return replace(self, X=self.X[rows], y=self.y[rows])
 
+    def standardized(self) -> Self:
+        """With numeric labels at the mean 0 and the deviation 1, as a `Head` is trained on them."""
+        if self.classes:
+            return self
+        spread, mean = map(float, torch.std_mean(self.y.double(), correction=0))
+        return replace(self, y=(self.y - mean) / (spread or 1), scaling=(mean, spread or 1))
+
     def batches(self, picks: Iterable[Tensor]) -> Iterator[tuple[Batch, Tensor]]:
         """The inputs and labels of each of `picks`; from a stream, as many of its next rows."""
         picks = list(picks)

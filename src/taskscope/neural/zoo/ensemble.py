@@ -326,8 +326,7 @@ class ModelZoo(Stored, kind="model zoo"):
         """
         rows = self._memories[name].scored
         total, counted = self._tallies.get(name, (torch.zeros(()), 0))
-        for member in self._members[counted:]:
-            total = total + _summed([member], name, rows.X)
+        total = total + _summed(self._members[counted:], name, rows.X)
         self._tallies[name] = total, len(self._members)
         return log_loss(total / total.sum(dim=1, keepdim=True), rows.y)
 
@@ -352,7 +351,7 @@ class ModelZoo(Stored, kind="model zoo"):
 
 
 def _summed(members: Sequence[Member], name: Name, X: Inputs) -> Tensor:
-    votes = (m.vote(name) * m.probabilities(name, X) for m in members if name in m.tasks)
+    votes = (member.vote(name, X) for member in members if name in member.tasks)
     return sum(votes, torch.zeros((), dtype=torch.float64))
 
 

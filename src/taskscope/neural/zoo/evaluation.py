@@ -89,7 +89,7 @@ def evaluate_members(
         # The place, among the task's members, of the last one of each episode.
         added = [member.episode for member in own]
         latest = np.searchsorted(added, np.arange(arrival, episodes), "right") - 1
-        votes = [m.vote(name) * m.probabilities(name, test.X).numpy() for m in own]
+        votes = [member.vote(name, test.X).numpy() for member in own]
         right = _right(votes, test)[latest]
         accuracies = right.mean(axis=1)
         history[name] = np.r_[np.full(arrival, np.nan), accuracies]

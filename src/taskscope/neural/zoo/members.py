@@ -115,8 +115,9 @@ class Member:
         """(rows, classes), from this member's head for the task."""
         return self.network.respond(X, self.tasks.index(name))
 
-    def vote(self, name: Name) -> float:
-        return self.votes[self.tasks.index(name)]
+    def vote(self, name: Name, X: Inputs) -> Tensor:
+        """Those probabilities, times what this member counts for the task."""
+        return self.votes[self.tasks.index(name)] * self.probabilities(name, X)
 
     def state(self) -> dict[str, Any]:
         own = {"tasks": self.tasks, "votes": self.votes, "episode": self.episode}
