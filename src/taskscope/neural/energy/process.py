@@ -30,6 +30,7 @@ from taskscope.neural.training.context import Device, File, float_type
 from taskscope.neural.training.losses import predict
 from taskscope.neural.training.optimizers import check_counts, default_rate, in_steps
 from taskscope.neural.training.storing import StoredResult
+from taskscope.neural.training.tasks import by_columns
 from taskscope.neural.training.weights import own_state, private_copy, restore, snapshot
 
 _STEPS, _RATE = 100, 3e-3
@@ -104,7 +105,7 @@ class IsoClassification(StoredResult, kind="iso-classification"):
             inputs = simplified(batch).to(float_type(model))
             return forward(model, inputs[:, None] if inputs.ndim == 1 else inputs)
 
-        return predict(self.model, X, run=run)
+        return predict(self.model, by_columns(X, self.settings.get("columns")), run=run)
 
 
 def iso_classification(
@@ -260,6 +261,6 @@ def iso_classification(
         model=network,
         source_model=source_model,
         outputs=fit[-1].outputs,
-        settings=settings,
+        settings=settings | fit[0].layout.settings,
         _span=fit[-1].span,
     )

@@ -152,7 +152,7 @@ class Placed(Task):
             whole = one_array(X, task.name, seed)
             X = whole if whole.is_floating_point() else whole.float()
         y = torch.tensor(list(outputs.values()))[y] - span.start if outputs else y
-        return cls(task.name, X, y, task.classes, span=span, outputs=outputs)
+        return cls(task.name, X, y, task.classes, task.layout, span=span, outputs=outputs)
 
 
 def prepare(

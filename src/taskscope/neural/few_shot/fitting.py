@@ -35,7 +35,7 @@ from taskscope.neural.training.losses import predict, share_right
 from taskscope.neural.training.optimizers import in_epochs
 from taskscope.neural.training.rows import Inputs
 from taskscope.neural.training.storing import Chain, StoredResult
-from taskscope.neural.training.tasks import Layout, read_classes
+from taskscope.neural.training.tasks import Layout, by_columns, read_classes
 from taskscope.neural.training.weights import private_copy
 
 Method = Literal["initial", "fine_tune", "transductive"]
@@ -79,6 +79,7 @@ class FewShot(StoredResult, kind="few-shot classifier"):
     def predict_proba(self, inputs: Any, *, initial: bool = False) -> Array:
         """(rows, classes). These rank the classes, but are not calibrated."""
         network = self.initial if initial else self.model
+        inputs = by_columns(inputs, self.settings.get("columns"))
         return Layout(self._sample.shape[1:]).probabilities(network, inputs)
 
     def predict(self, inputs: Any, *, initial: bool = False) -> Array:
@@ -227,7 +228,7 @@ def fit_few_shot(
         initial_shares=initial_shares,
         accuracy=accuracy,
         initial_accuracy=initial_accuracy,
-        settings={**settings, "epochs": epochs, "seed": seed},
+        settings={**settings, "epochs": epochs, "seed": seed, **task.layout.settings},
         warnings=notices(texts),
         _sample=torch.empty(0, *X.shape[1:]),
     )

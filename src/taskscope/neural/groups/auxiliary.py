@@ -30,6 +30,7 @@ from taskscope.neural.training.networks import default_network
 from taskscope.neural.training.optimizers import in_steps, rows_per_step, slowdown
 from taskscope.neural.training.reading import labeled_tensors, unlabeled_inputs
 from taskscope.neural.training.storing import Chain, part
+from taskscope.neural.training.tasks import by_columns, columns_of
 from taskscope.neural.training.weights import private_copy
 
 ENCODER, REFITTED = "encoder adapted", "encoder adapted, head refitted"
@@ -132,6 +133,10 @@ def adapt_auxiliary(
     pull = number("pull", pull, low=0)
     X, y = labeled_tensors(source, "source")
     check_rows("source", len(y), _LEAST_ROWS)
+    columns = columns_of(source[0]) if isinstance(source, tuple | list) else ()
+    target = by_columns(target, columns, "target")
+    if isinstance(validation, tuple | list) and len(validation) == 2 and columns_of(validation[0]):
+        validation = by_columns(validation[0], columns, "validation"), validation[1]
     inputs = (unlabeled_inputs if is_batched(target) else as_tensor)(target, "target")
     if len(inputs) < _LEAST_ROWS or inputs.shape[1:] != X.shape[1:]:
         raise InputError(

@@ -39,7 +39,7 @@ from taskscope.neural.training.losses import hits, predict, share_right
 from taskscope.neural.training.optimizers import in_steps, nesterov, rows_per_step, slowdown
 from taskscope.neural.training.rows import Inputs
 from taskscope.neural.training.storing import StoredResult, record
-from taskscope.neural.training.tasks import Layout, read_classes
+from taskscope.neural.training.tasks import Layout, by_columns, read_classes
 from taskscope.neural.training.weights import Buildable, private_copy
 
 _MOST_CELLS = 10**8  # in the tables of label combinations, for one batch
@@ -98,6 +98,7 @@ class DeepPrior(StoredResult, kind="deep reference prior"):
 
     def predict_proba(self, inputs: Any) -> Array:
         """(rows, classes), from the mean of the particles' logits. These are not calibrated."""
+        inputs = by_columns(inputs, self.settings.get("columns"))
         return Layout(self._sample.shape[1:]).probabilities(self.model, inputs)
 
     def predict(self, inputs: Any) -> Array:
@@ -328,7 +329,7 @@ def deep_reference_prior(
         shares=np.bincount(logits.mean(dim=0).argmax(dim=1), minlength=len(classes)) / len(probed),
         validation=scores,
         train_loss=history.train_loss,
-        settings=settings,
+        settings=settings | task.layout.settings,
         warnings=tuple(warnings),
         _sample=torch.empty(0, *X.shape[1:]),
     )

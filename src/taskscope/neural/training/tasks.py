@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -48,6 +48,21 @@ _KEPT_ROWS = 256  # of a stream, to size and scale the network by
 _MANY_CLASSES = 20
 
 
+def columns_of(X: Any) -> tuple[str, ...]:
+    """The names of a frame's columns. Other inputs have none."""
+    return tuple(map(str, getattr(X, "columns", ())))
+
+
+def by_columns(X: Any, columns: Sequence[str] | None, name: str = "X") -> Any:
+    """Of a frame, these columns in this order. Other inputs stay as they are."""
+    if not (columns and hasattr(X, "columns")):
+        return X
+    given = dict(zip(columns_of(X), X.columns, strict=True))
+    if missing := [column for column in columns if column not in given]:
+        raise InputError(f"{name} lacks the columns {listing(missing)}. Add them.")
+    return X[[given[column] for column in columns]]
+
+
 @dataclass(frozen=True)
 class Layout:
     """What a row looks like. `columns` are known if the rows came as a frame.
@@ -57,6 +72,11 @@ class Layout:
 
     shape: tuple[int, ...]
     columns: tuple[str, ...] = ()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a result keeps among its own, to match later frames."""
+        return {"columns": self.columns} if self.columns else {}
 
     def batches(self, X: Any) -> Iterator[Inputs]:
         """The rows of an array, a frame, or each batch of a Dataset or a DataLoader."""
@@ -70,12 +90,7 @@ class Layout:
         return logits.double().softmax(dim=1).numpy()
 
     def rows(self, X: Any, name: str = "X") -> Inputs:
-        if self.columns and hasattr(X, "columns"):
-            given = {str(column): column for column in X.columns}
-            if missing := [column for column in self.columns if column not in given]:
-                raise InputError(f"{name} lacks the columns {listing(missing)}. Add them.")
-            X = X[[given[column] for column in self.columns]]
-        rows = as_inputs(X, name)
+        rows = as_inputs(by_columns(X, self.columns, name), name)
         if isinstance(rows, Tensor):
             rows = (rows[:, None] if rows.ndim == 1 else rows).cpu()
         if self.shape and rows.ndim > 1 and rows.shape[1:] != self.shape:
@@ -198,7 +213,7 @@ def read_task(
     batches = as_batches(data, 1024) if stream and is_streamed(data) else None
     X, y = labeled_inputs(data, repr(name), seed) if batches is None else _scan(batches, name, seed)
     if layout is None:
-        columns = tuple(map(str, getattr(X, "columns", ())))
+        columns = columns_of(X)
         X = as_inputs(X, f"X of {name!r}")
         layout = Layout(tuple(X.shape[1:]) or (() if isinstance(X, Rows) else (1,)), columns)
     rows = layout.rows(X, f"X of {name!r}")

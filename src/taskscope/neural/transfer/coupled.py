@@ -24,7 +24,7 @@ from taskscope.neural.training.networks import default_network
 from taskscope.neural.training.optimizers import check_counts, default_rate, in_steps
 from taskscope.neural.training.reading import one_array
 from taskscope.neural.training.storing import StoredResult, record
-from taskscope.neural.training.tasks import Task, read_classes
+from taskscope.neural.training.tasks import Task, by_columns, read_classes
 from taskscope.neural.training.weights import private_copy
 from taskscope.neural.transfer import lengths
 from taskscope.neural.transfer.lengths import Sample, Schedule
@@ -94,6 +94,7 @@ class TransferDistance(StoredResult, kind="transfer distance"):
 
     def predict(self, inputs: Any) -> Array:
         """The target's label for each row, by the adapted model."""
+        inputs = by_columns(inputs, self.settings.get("columns"))
         logits = predict(self.model, inputs)[:, list(self.outputs.values())]
         return np.asarray(np.array(list(self.outputs))[logits.argmax(1).numpy()])
 
@@ -222,7 +223,7 @@ def transfer_distance(
         warnings=_warnings(measured, reached, reachable, test.labels, labels),
         model=adapted,
         outputs=dict(zip(tasks[1].classes, columns.tolist(), strict=True)),
-        settings={**vars(schedule), "samples": size, "labels": labels},
+        settings={**vars(schedule), "samples": size, "labels": labels, **first.layout.settings},
     )
 
 

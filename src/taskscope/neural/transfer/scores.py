@@ -34,7 +34,7 @@ from taskscope.neural.training.language import predicted_tokens, token_task
 from taskscope.neural.training.losses import inputs_and_labels, predict, two_logits
 from taskscope.neural.training.reading import as_array, one_array
 from taskscope.neural.training.rows import Rows
-from taskscope.neural.training.tasks import class_codes, read_classes
+from taskscope.neural.training.tasks import by_columns, class_codes, read_classes
 
 # Logs of the ridge penalties searched, relative to the largest eigenvalue of F'F.
 _LOG_PENALTIES = np.linspace(-25, 10, 71)
@@ -195,7 +195,7 @@ def imprint(
     last = own_head(model, task.X) if head else None
     known = features_of(model, last, task.X)
     means = np.array([known[task.y.numpy() == c].mean(axis=0) for c in range(len(task.classes))])
-    features = features_of(model, last, inputs)
+    features = features_of(model, last, by_columns(inputs, task.layout.columns, "inputs"))
     # |f(x)|^2 is the same for every class, and drops out of the softmax.
     logits = 2 * features @ means.T - (means**2).sum(axis=1)
     return np.asarray(softmax(logits / temperature, axis=1))
