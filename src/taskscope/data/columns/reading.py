@@ -99,8 +99,6 @@ def _read(
 
 def _without_asides(tables: list[Table], path: Path, expected: Sequence[str]) -> list[Table]:
     """Leave out sheets such as notes, which have no expected column. One left is the file."""
-    if len(tables) == 1:
-        return tables
     kept = [table for table in tables if match_names(list(expected), list(table.dtypes))]
     kept = kept or [table for table in tables if min(table.frame.shape) > 1] or tables
     if passed := [table.name for table in tables if table not in kept]:

@@ -13,6 +13,7 @@ import pandas as pd
 
 from taskscope.core.arrays import Array
 from taskscope.data.encoding.encoder import Encoded, Encoder
+from taskscope.data.names import loose
 from taskscope.data.values.cells import FLAGS, spell, value_key
 
 _MOST_ROWS = 20
@@ -24,7 +25,7 @@ _UNBOUNDED = (-np.finfo(float).max, np.finfo(float).max)
 def encode_few(encoder: Encoder, data: Any) -> Encoded | None:
     """A frame or a list of records, or None if they need the general reader."""
     given = encoder.conventions.get("given", {})
-    if given.get("missing") or given.get("rename"):
+    if given.get("missing") or given.get("rename") or encoder.trials or encoder.time:
         return None
     if any(column.form not in ("number", "flag", "category") for column in encoder.schema):
         return None
@@ -40,6 +41,9 @@ def encode_few(encoder: Encoder, data: Any) -> Encoded | None:
     exposure = np.ones(len(data)) if encoder.exposure else None
     for k, row in enumerate(data):
         if not (isinstance(row, Mapping) and _fill(encoder, row, dense[k], codes[k])):
+            return None
+        others = map(str, row.keys() - encoder.inputs)
+        if encoder.task and loose(encoder.task) in map(loose, others):
             return None
         if exposure is not None:
             amount = row.get(encoder.exposure)

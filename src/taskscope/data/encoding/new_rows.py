@@ -10,7 +10,9 @@ import pandas as pd
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, Notice, listing
+from taskscope.data.columns.reading import is_path
 from taskscope.data.columns.table import Table, is_numeric
+from taskscope.data.encoding.encoder import Encoder
 from taskscope.data.encoding.levels import Levels
 from taskscope.data.encoding.ranges import beyond
 from taskscope.data.formats.frames import from_objects, with_columns
@@ -33,10 +35,14 @@ _UNBOUNDED = (-np.inf, np.inf)
 class NewRowNotices:
     """Gathers over chunks what reading guessed, and the values that are new to a model."""
 
-    def __init__(self, origin: str, levels: Mapping[str, Levels], ranges: Ranges) -> None:
-        self._read, self._levels = Remarks(origin), levels
-        self._unseen: dict[str, Counter[str]] = {name: Counter() for name in levels}
-        self._ranges = ranges
+    def __init__(self, encoder: Encoder, data: Any, nested: Sequence[Encoder] = ()) -> None:
+        """A level that one of the `nested` encoders knows is not new."""
+        self._read = Remarks(str(data) if is_path(data) else "The table")
+        self._levels, self._ranges = dict(encoder.known), encoder.ranges
+        for other in nested:
+            for name in self._levels.keys() & other.known.keys():
+                self._levels[name] = Levels([*self._levels[name].known, *other.known[name].known])
+        self._unseen = {name: Counter[str]() for name in self._levels}
         self._far, self._first_far, self._rows = Counter[str](), dict[str, int](), 0
 
     def after(self, table: Table, features: pd.DataFrame) -> tuple[Notice, ...]:

@@ -9,13 +9,11 @@ import pandas as pd
 from scipy import sparse
 
 from taskscope.core.errors import Notice
-from taskscope.data.columns.reading import is_folder, is_path, open_batches
+from taskscope.data.columns.reading import is_folder, open_batches
 from taskscope.data.columns.table import Table
 from taskscope.data.encoding import new_rows
 from taskscope.data.encoding.encoder import Encoded, Encoder
 from taskscope.data.encoding.few_rows import encode_few
-from taskscope.data.encoding.levels import Levels
-from taskscope.data.names import loose
 from taskscope.data.options import ReadOptions, as_names, settle
 from taskscope.data.tasks.features import Part, read_features, untouched_features
 
@@ -48,12 +46,11 @@ def in_chunks(
     asked with their `untouched` rows, or with columns to `keep`. A level that the `nested`
     models know is not new."""
     data = with_names(encoder, data, options)
-    beyond = options or untouched or keep or encoder.trials or encoder.time
-    if not (beyond or _names_tasks(encoder, data)) and (plain := encode_few(encoder, data)):
+    if not (options or untouched or keep) and (plain := encode_few(encoder, data)):
         yield plain
         return
     rows = max(_CHUNK_CELLS // max(len(encoder.columns), 100), 1)
-    noticed = _notebook(encoder, data, nested)
+    noticed = new_rows.NewRowNotices(encoder, data, nested)
     for part in _open(encoder, data, options, keep):
         table, end = part.table, 0
         beside = _beside(encoder, table, keep)
@@ -73,7 +70,7 @@ def read_untouched(
     encoder: Encoder, data: Any, /, **options: Unpack[ReadOptions]
 ) -> tuple[pd.DataFrame, tuple[Notice, ...]]:
     """New rows in the form of `Task.untouched`, for a user's own estimator, and notices."""
-    frames, noticed = [], _notebook(encoder, data)
+    frames, noticed = [], new_rows.NewRowNotices(encoder, data)
     for part in _open(encoder, with_names(encoder, data, options), options):
         features = read_features([part], encoder.schema, new=True)
         frames.append(untouched_features(part, encoder.schema, features))
@@ -123,26 +120,6 @@ def _beside(encoder: Encoder, table: Table, keep: Sequence[str]) -> dict[str, An
         "tasks": encoder.task and new_rows.read_tasks(table, encoder.task, encoder.tasks),
         "kept": new_rows.read_kept(table, keep) if keep else None,
     }
-
-
-def _names_tasks(encoder: Encoder, data: Any) -> bool:
-    """Whether rows in memory may have the task's column."""
-    if encoder.task is None or not isinstance(data, pd.DataFrame | list):
-        return False
-    rows = [data] if isinstance(data, pd.DataFrame) else data[:100]
-    given = {name for row in rows if isinstance(row, Mapping | pd.DataFrame) for name in row}
-    return any(loose(str(name)) == loose(encoder.task) for name in given.difference(encoder.inputs))
-
-
-def _notebook(
-    encoder: Encoder, data: Any, nested: Sequence[Encoder] = ()
-) -> new_rows.NewRowNotices:
-    origin = str(data) if is_path(data) else "The table"
-    known = dict(encoder.known)
-    for other in nested:
-        for name in known.keys() & other.known.keys():
-            known[name] = Levels([*known[name].known, *other.known[name].known])
-    return new_rows.NewRowNotices(origin, known, encoder.ranges)
 
 
 def _joined(parts: list[Any]) -> Any:

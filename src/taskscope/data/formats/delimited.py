@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import slices
-from taskscope.data import limits
 from taskscope.data.formats import dialects
 from taskscope.data.formats.layout import body_frame, find_layout
 from taskscope.data.formats.splitting import ONE_COLUMN, Dialect, OpenQuoteError, split
@@ -66,7 +65,6 @@ def read_delimited(
             body = split(text, own, remarks.origin, width=width, first_line=line, numeric=numeric)
         except OpenQuoteError:
             raise dialects.open_quote(text, own, remarks.origin, line) from None
-        limits.enforce("rows", len(body), remarks.origin)
         dtypes = body.cells.dtypes.tolist()
         for place, blanks in numeric.items():
             if len(blanks) > 1 and place < len(dtypes) and dtypes[place].kind == "f":

@@ -10,7 +10,6 @@ import pandas as pd
 
 from taskscope.core.arrays import Array
 from taskscope.core.errors import InputError, first_few
-from taskscope.data import limits
 from taskscope.data.formats.grid import Grid, are_blank
 from taskscope.data.formats.header import Top, after_descriptions, filled, find_top, is_rule, kinds
 from taskscope.data.options import Settings
@@ -79,7 +78,6 @@ def body_frame(
         body = _without_footer(body, len(names), settings.footer, remarks)
     if len(names) > 1 and len(body):
         body = _without_interruptions(body, layout, remarks)
-    limits.enforce_shape(len(body), len(names), remarks.origin)
     cells = _evened_out(body, len(names), remarks)
     used = [p for p, name in enumerate(names) if name or not are_blank(cells[p].to_numpy()).all()]
     if len(used) < len(names):
