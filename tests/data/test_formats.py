@@ -348,6 +348,12 @@ def test_numbers_under_the_name_of_a_date_are_dates(name, first, saved):
     assert target.untouched.iloc[1].tolist() == [first + 1] * 2
 
 
+@pytest.mark.parametrize("dtype", [int, float])
+def test_a_frames_numbered_dates_reach_an_estimator_as_given(dtype):
+    table = labeled(date=45323 + np.arange(6), n=np.arange(6) % 3).astype(dtype)
+    assert_frame_equal(load_tasks(table, label="y").target.untouched, table[["date", "n"]])
+
+
 def test_a_laboratorys_flags_do_not_hide_their_values():
     values = np.arange(30) / 4 + 1
     cells = [f"{value}{['', '', ' H', ' (L)', '*'][at % 5]}" for at, value in enumerate(values)]

@@ -48,6 +48,7 @@ class Table(RawTable):
     learned: dict[str, str] = field(default_factory=dict)  # conventions that the values showed
     assumed: dict[str, str] = field(default_factory=dict)  # conventions to fall back on
     places: Array | None = None  # each row's place in its input, where that is not its place here
+    unread: int = 0  # the rows of its input that a sample leaves out
     parts: tuple[Table, ...] = ()  # the tables that were stacked to make this one
     # Columns as they arrived, where `frame` has them in another dtype: decimals, dates, periods.
     originals: dict[str, Any] = field(default_factory=dict)
@@ -112,9 +113,9 @@ class Table(RawTable):
         settings = replace(self.settings, not_missing=(*self.settings.not_missing, *spellings))
         return replace(self, settings=settings).cells(name)
 
-    def row_number(self, row: int) -> int:
-        """How messages name a row: counted from 1, below the header."""
-        return 1 + (row if self.places is None else int(self.places[row]))
+    def place(self, rows: Array) -> Array:
+        """Where these rows stand in the input, counted from 0 below the header."""
+        return rows if self.places is None else self.places[rows]
 
     def refusal(self, name: str, rows: Array, rule: str) -> InputError:
         """The error for the values in these rows, which break a rule."""
@@ -122,11 +123,10 @@ class Table(RawTable):
             if rows[0] < len(part.frame):
                 return part.refusal(name, rows[rows < len(part.frame)], rule)
             rows = rows - len(part.frame)
-        row = int(rows[0])
         more = f" (the first of {len(rows):,} such rows)" * (len(rows) > 1)
-        value = self.frame[name].iloc[row]
+        value = self.frame[name].iloc[int(rows[0])]
         shown = quoted([spell(value)]) if isinstance(value, str) else spell(value)
-        place = f"in row {self.row_number(row):,}{more}"
+        place = f"in row {self.place(rows[0]) + 1:,}{more}"
         return InputError(f"{self.where(name)} has {shown} {place}, but {rule}.")
 
     def is_categorical(self, name: str) -> bool:
@@ -186,7 +186,7 @@ class Table(RawTable):
 
     def part(self, rows: Array | slice) -> Table:
         """Some rows as a table, which shares the remarks."""
-        places = (np.arange(len(self.frame)) if self.places is None else self.places)[rows]
+        places = self.place(np.arange(len(self.frame))[rows])
         part = replace(self, frame=self.frame.iloc[rows].reset_index(drop=True), places=places)
         part.originals = {name: values[rows] for name, values in self.originals.items()}
         part.codes = {name: values[rows] for name, values in self.codes.items()}

@@ -1,9 +1,8 @@
 """Parquet files and partitioned folders, as pieces that can be read anywhere, a batch at a time."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -46,14 +45,9 @@ class Piece:
     renamed: dict[str, str]  # its columns that other files spell in another way
 
     def frames(
-        self,
-        columns: Sequence[str] | None = None,
-        keep: Callable[[int, Callable[[Sequence[str]], pd.DataFrame]], Mask] | None = None,
+        self, columns: Sequence[str] | None = None, keep: Mask | None = None
     ) -> Iterator[tuple[int, pd.DataFrame]]:
-        """Each batch, with the number of its first row.
-
-        `keep` is given that number and a way to see some columns, and marks the rows wanted.
-        """
+        """Each batch, with the number of its first row. `keep` marks the piece's rows to give."""
         arrow, start = require("pyarrow", extra="parquet"), self.start
         with damage_explained(self.path, "Parquet file"), _open(self.path) as file:
             held = {name: self.renamed.get(name, name) for name in file.schema_arrow.names}
@@ -64,12 +58,9 @@ class Piece:
                 if self.renamed:  # which loses what pandas noted of its index
                     table = table.rename_columns([held[name] for name in table.column_names])
                 if keep is not None:
-                    table = table.filter(keep(start, partial(self._view, table)))
+                    table = table.filter(keep[start - self.start :][: len(batch)])
                 yield start, self._frame(table)
                 start += len(batch)
-
-    def _view(self, table: Any, names: Sequence[str]) -> pd.DataFrame:
-        return self._frame(table.select([name for name in table.column_names if name in names]))
 
     def _frame(self, table: Any) -> pd.DataFrame:
         frame = arrow_frame(table) if table.num_columns else pd.DataFrame(index=range(len(table)))

@@ -61,11 +61,11 @@ def untouched_features(
         }
         return with_columns(features, columns)
     names = list(part.names.values())
-    dtypes = {table.dtypes[own] for own in names}
     originals = {own: table.originals[own] for own in names if own in table.originals}
-    same = len(names) == features.shape[1] and not any(column.codes for column in schema)
-    if same and not originals and _converts_back(features, dtypes, table):
-        return features if dtypes == {np.dtype(float)} else features.astype(*dtypes)
+    plain = len(names) == len(schema) and all(table.dtypes[own] == np.float64 for own in names)
+    recoded = any(column.codes or column.form not in ("number", "vector") for column in schema)
+    if plain and not (originals or recoded or table.settings.missing):
+        return features  # which spares a second copy of the rows
     typed = {own: pd.Series(v, table.frame.index, v.dtype) for own, v in originals.items()}
     frame = with_columns(table.frame[names], typed)
     if len(part.rows) < len(frame) or (np.diff(part.rows) != 1).any():
@@ -95,16 +95,6 @@ def _as_in_file(table: Table, name: str, column: Column) -> Any:
     if column.form in ("number", "vector", "date") or is_numeric(table.dtypes[name]):
         return None
     return table.cells(name).as_text() if table.look(name) in ("flag", "words") else None
-
-
-def _converts_back(features: pd.DataFrame, dtypes: set[Any], table: Table) -> bool:
-    """Whether the features give back the table's values, which spares selecting them again."""
-    dtype = next(iter(dtypes))
-    if len(dtypes) > 1 or not isinstance(dtype, np.dtype) or not is_numeric(dtype):
-        return False
-    if table.settings.missing or not all(map(is_numeric, features.dtypes.tolist())):
-        return False
-    return dtype.kind == "f" or bool(np.abs(features.to_numpy()).max(initial=0) < 2**53)
 
 
 def _fill_numbers(
@@ -145,7 +135,7 @@ def _fill_numbers(
 
 def _report_unseen(table: Table, name: str, column: Column, strays: list[str]) -> None:
     if unknown := [word for word in strays if word not in column.strays]:
-        row = table.row_number(int(table.cells(name).holds(unknown).argmax()))
+        row = table.place(np.flatnonzero(table.cells(name).holds(unknown)))[0] + 1
         where, fitted = f"first in row {row:,}", f"the model was fitted on {_NOUNS[column.form]}"
         text = f"read {quoted(unknown)} ({where}) as missing, since {fitted}."
         table.remarks.add("not_numbers", text, name)

@@ -1,7 +1,7 @@
 """Split what the user gave into named tasks: tables, the sheets of one, or its task column."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +29,8 @@ class Input:
     name: str
     table: Table
     rows: Array
-    offset: int  # how many input rows come before the table's first
-    skipped: int = 0  # in a stack of tables, the rows of those above its own
+    offset: int  # how many rows the tables before this one hold
+    start: int = 0  # how many rows the inputs before this one have, held or not
 
 
 # Opens what the user gave, given its name and the number of sources (0 for the target's table).
@@ -56,18 +56,15 @@ def split_inputs(
     named = _named_sources(sources)
     name = None if task is not None or not named else "target"
     tables = opener(with_index(data, label, task), name, 0)
-    if task is None and reading.is_folder(data) and {"task", "image"} <= tables[0].dtypes.keys():
-        task = "task"
+    task = task_column(data, tables, task)
     if task is not None:
         if named:
             raise InputError(
                 "Give either sources or task=, not both: with a task column, the sources are the "
                 "table's other tasks."
             )
-        table = reading.only_table(tables, data)
-        reading.require_rows(table)
-        column = table.require(str(task), "to take the tasks from")
-        return _by_column(table, column, target), column
+        inputs, column = by_column(reading.only_table(tables, data), task)
+        return _target_task_first(inputs, column, target), column
     if len(tables) > 1:
         tables = _target_sheet_first(tables, data, target)
     elif target is not None:
@@ -75,7 +72,14 @@ def split_inputs(
     if not reading.is_path(data) or (len(tables) == 1 and target is not None):
         tables[0].name = "target" if target is None else str(target)
     reading.require_rows(tables[0])
-    return _by_table(tables, named, opener), None
+    return by_table(named_tables(tables, named, opener)), None
+
+
+def task_column(data: Any, tables: Sequence[Table], task: str | None) -> str | None:
+    """The user's, or else that of a folder of images as task/class/file."""
+    if task is None and reading.is_folder(data) and {"task", "image"} <= tables[0].dtypes.keys():
+        return "task"
+    return task
 
 
 def _is_table(value: Any) -> bool:
@@ -103,11 +107,10 @@ def _named_sources(sources: Any) -> list[tuple[str | None, Any]]:
     return named
 
 
-def _by_table(
+def named_tables(
     tables: list[Table], named: Sequence[tuple[str | None, Any]], opener: Opener
-) -> list[Input]:
-    """An input for each of `tables` and then of the `named` sources, under distinct names. The
-    sources' tables are appended to `tables`."""
+) -> list[Table]:
+    """The `tables`, and those of the `named` sources appended to them, under distinct names."""
     explicit = set()
     for number, (name, source) in enumerate(named, 1):
         opened = opener(source, name or f"source_{number}", len(named))
@@ -128,21 +131,27 @@ def _by_table(
     ]
     # A name that the user gave a source goes before the target's.
     order = sorted(range(len(tables)), key=lambda place: tables[place] not in explicit)
-    unique = dict(zip(order, distinct_names([names[place] for place in order]), strict=True))
-    inputs, offset = [], 0
-    stack = _stacked(tables[1:])
-    for place, table in enumerate(tables):
-        table.remarks.source = unique[place]
-        if unique[place] != table.name:
-            text = f"is called {unique[place]!r}, since several tables are named {table.name!r}."
+    for place, name in zip(order, distinct_names([names[place] for place in order]), strict=True):
+        table = tables[place]
+        table.remarks.source = name
+        if name != table.name:
+            text = f"is called {name!r}, since several tables are named {table.name!r}."
             table.remarks.add("renamed_task", text)
+        table.name = name
+    return tables
+
+
+def by_table(tables: Sequence[Table]) -> list[Input]:
+    """A task for each table. The first is the target."""
+    inputs, offset, start = list[Input](), 0, 0
+    stack, first = _stacked(tables[1:]), len(tables[0].frame)
+    for table in tables:
         rows = np.arange(len(table.frame))
-        if place and stack:
-            start = len(tables[0].frame)
-            inputs.append(Input(unique[place], stack, rows + offset - start, start, offset - start))
+        if inputs and stack:
+            inputs.append(Input(table.name, stack, rows + offset - first, first, start))
         else:
-            inputs.append(Input(unique[place], table, rows, offset))
-        offset += len(table.frame)
+            inputs.append(Input(table.name, table, rows, offset, start))
+        offset, start = offset + len(rows), start + len(rows) + table.unread
     return inputs
 
 
@@ -155,8 +164,9 @@ def _stacked(sources: Sequence[Table]) -> Table | None:
     if not alike or any(one.folder or one.originals or one.remarks.notices() for one in sources):
         return None
     frame = pd.concat([table.frame for table in sources], ignore_index=True)
-    remarks = Remarks("The sources' table")
-    return Table("sources", frame, remarks, settings=first.settings, parts=tuple(sources))
+    stack = Table("sources", frame, Remarks("The sources' table"), settings=first.settings)
+    places = np.concatenate([np.arange(len(table.frame)) for table in sources])
+    return replace(stack, parts=tuple(sources), places=places)
 
 
 def _target_sheet_first(tables: list[Table], data: Any, target: Any) -> list[Table]:
@@ -222,11 +232,17 @@ def rows_by_task(table: Table, column: str) -> dict[str, Array]:
     return dict(zip(names, rows, strict=True))
 
 
-def _by_column(table: Table, column: str, target: Any) -> list[Input]:
-    tasks = rows_by_task(table, column)
-    names = list(tasks)
-    if not names:
-        raise InputError(f"{table.origin}, column {column!r} is empty. Give each row its task.")
+def by_column(table: Table, task: str) -> tuple[list[Input], str]:
+    """A task for each name in a column, and the table's spelling of that column."""
+    reading.require_rows(table)
+    column = table.require(str(task), "to take the tasks from")
+    if not (tasks := rows_by_task(table, column)):
+        raise InputError(f"{table.where(column)} is empty. Give each row its task.")
+    return [Input(name, table, rows, 0) for name, rows in tasks.items()], column
+
+
+def _target_task_first(inputs: list[Input], column: str, target: Any) -> list[Input]:
+    table, names = inputs[0].table, [found.name for found in inputs]
     if target is None:
         raise InputError(
             f"Say which task in column {column!r} of {table.origin} matters, with target=. "
@@ -236,5 +252,4 @@ def _by_column(table: Table, column: str, target: Any) -> list[Input]:
         _refuse_column_as_target(table, target)
         lacking = f"{table.origin} has no task {str(target)!r} in column {column!r}."
         raise InputError(f"{lacking} {suggest(target, names)}")
-    inputs = [Input(name, table, rows, 0) for name, rows in tasks.items()]
     return [inputs.pop(place), *inputs]

@@ -15,7 +15,7 @@ from taskscope.data.tasks import labels as reading
 from taskscope.data.tasks.events import read_follow_up
 from taskscope.data.tasks.inputs import Input
 from taskscope.data.tasks.kinds import as_grades, find_grades, guess_kind, suggest_kind
-from taskscope.data.tasks.labels import Given, LabelReader, Labels
+from taskscope.data.tasks.labels import Given, LabelReader, Labels, NoTargetError
 from taskscope.data.tasks.missing import find_label_codes, without_codes
 from taskscope.data.tasks.outcomes import check_range
 from taskscope.data.tasks.request import MIN_TARGET_ROWS, Request
@@ -73,7 +73,7 @@ def decide_coding(target: Given, sources: Sequence[Given], request: Request) -> 
     """The target's labels decide, and where they are too few, the sources' with them."""
     maps = reading.label_maps(request.settings.label_map, [one.task for one in (target, *sources)])
     if target.task in maps:
-        raise InputError(
+        raise NoTargetError(
             f"label_map recodes the sources' labels to the target's, but {target.task!r} is the "
             "target. Map the sources instead."
         )
@@ -237,7 +237,7 @@ def _has_labels(given: Given) -> bool:
 
 def _too_few(target: Given, why: str) -> InputError:
     count = int(target.present.sum())
-    return InputError(
+    return NoTargetError(
         f"{target.where}: the target {target.task!r} has "
         f"{counted(count, 'labeled row') if count else 'no labels'}, and {why}. Label more rows, "
         "or check label=."
@@ -247,13 +247,13 @@ def _too_few(target: Given, why: str) -> InputError:
 def _check_variation(given: Given, kind: Kind, classes: dict[str, Any]) -> None:
     if len(given.distinct) == 1 or len(classes) == 1:
         only, noun = given.values[given.present][0], "class" if classes else "value"
-        raise InputError(
+        raise NoTargetError(
             f"{given.where}: the target {given.task!r} has only one {noun}, "
             f"{f'{only:g}' if given.numeric else repr(only)}, so there is nothing to learn. "
             "Add rows with other labels, or check label=."
         )
     if kind == "classification" and len(classes) == given.present.sum() > 20:
-        raise InputError(
+        raise NoTargetError(
             f"{given.where}: every row of the target has another label, so these are no classes. "
             "Check label=, or use kind='regression' for numbers."
         )

@@ -24,6 +24,10 @@ MOST_CODED_CLASSES = 12
 _MOST_SOURCE_CLASSES = 100  # more distinct numbers than this are measurements
 
 
+class NoTargetError(InputError):
+    """The target's own labels do not suit a target, as another task's still may."""
+
+
 @dataclass(frozen=True, eq=False)
 class Given:
     """One task's label cells, for all of its rows."""
@@ -186,7 +190,7 @@ def as_amounts(given: Given, kind: Kind = "regression") -> Labels:
         f"{kind if kind == 'regression' else f'kind={kind!r}'} needs numbers. Correct the labels, "
         "name any that mean 'no label' with missing=, or use kind='classification'"
     )
-    raise given.table.refusal(given.column, given.rows[unread], rule)
+    raise NoTargetError(str(given.table.refusal(given.column, given.rows[unread], rule)))
 
 
 def as_classes(given: Given, codes: dict[str, int], classes: Collection[str] = ()) -> Labels:

@@ -19,7 +19,7 @@ from taskscope.data.tasks.events import COMPETING, EVENT
 from taskscope.data.tasks.features import Part, read_features, read_numeric, untouched_features
 from taskscope.data.tasks.inputs import Input
 from taskscope.data.tasks.labeling import Coding
-from taskscope.data.tasks.labels import Given, Labels
+from taskscope.data.tasks.labels import Given, Labels, NoTargetError
 from taskscope.data.tasks.missing import with_codes
 from taskscope.data.tasks.outcomes import Outcomes, read_outcomes, usable_rows
 from taskscope.data.tasks.request import COLUMN_OPTIONS, MIN_TARGET_ROWS, Request
@@ -101,11 +101,13 @@ def plan_tasks(
     if fresh and (coded := with_codes(parts, plan.schema, features)) != plan.schema:
         plan, features = replace(plan, schema=coded), read_features(parts, coded, new=False)
 
-    input_rows = sum(len(table.frame) for table in tables)
+    input_rows = sum(len(table.frame) + table.unread for table in tables)
     if groups is None and extra_labels:
-        groups = np.arange(input_rows)
+        groups = np.arange(sum(len(table.frame) for table in tables))
     tasks = _cut_tasks(labeled, parts, plan, features, request)
-    tasks = [_with_columns(task, groups, times, outcomes) for task in tasks]
+    for place, (found, labels) in enumerate(labeled):
+        rows = found.offset + labels.rows
+        tasks[place] = _with_columns(tasks[place], rows, groups, times, outcomes)
     unlabeled = replace(tasks.pop(1), events=None, competing=None) if len(waiting) else None
     tasks, counted_rows = _as_counted(tasks, tables, request)
     if request.event is not None:
@@ -143,7 +145,7 @@ def _as_counted(
         counts = structure.read_frequencies(tables, request.frequency)
         found = [structure.repeated(task, counts[task.positions]) for task in tasks]
         if len(tasks[0].labels) and not len(found[0].labels):
-            raise InputError(f"Every frequency of {tasks[0].name!r} is 0. Check frequency=.")
+            raise NoTargetError(f"Every frequency of {tasks[0].name!r} is 0. Check frequency=.")
         return [found[0], *(task for task in found[1:] if len(task.labels))], True
     tabled = list(map(structure.is_cross_table, tasks))
     if not any(tabled):
@@ -183,7 +185,7 @@ def _usable(
     if weights is not None and len(judged) and not np.nansum(weights[judged]):
         column = target.table.require(str(request.row_weight), "to take the weights from")
         rule = f"some row of the target {target.name!r} needs a weight above 0. Check row_weight="
-        raise target.table.refusal(column, judged, rule)
+        raise NoTargetError(str(target.table.refusal(column, judged, rule)))
     inputs = [replace(one, rows=one.rows[keep]) for one, keep in zip(inputs, kept, strict=True)]
     return inputs, list(map(Given.take, given, kept))
 
@@ -201,7 +203,7 @@ def _check_events(labeled: _Labeled, events: Mask, request: Request) -> None:
         f"with no event at all in {found.name!r} there is nothing to learn. Check event=, and "
         "name the event's value with event_value="
     )
-    raise found.table.refusal(column, labels.rows, rule)
+    raise NoTargetError(str(found.table.refusal(column, labels.rows, rule)))
 
 
 def _count_events(tasks: Sequence[Task], table: Table, column: str) -> None:
@@ -306,21 +308,21 @@ def _cut_tasks(
                 kind=labels.kind,
                 labels=labels.values,
                 comparable=labels.comparable,
-                positions=found.offset + labels.rows,
-                offset=found.offset + found.skipped,
+                positions=found.start + found.table.place(labels.rows),
+                offset=found.start,
             )
             tasks.append(task)
     return tasks
 
 
 def _with_columns(
-    task: Task, groups: Array | None, times: Array | None, outcomes: Outcomes
+    task: Task, rows: Array, groups: Array | None, times: Array | None, outcomes: Outcomes
 ) -> Task:
     """Pick the task's rows. All outcomes but weights go only with labels like the target's."""
     columns = {"groups": groups, "times": times, "weights": outcomes.weights}
     if task.comparable:
         columns |= vars(outcomes)
-    own: dict[str, Any] = {k: one[task.positions] for k, one in columns.items() if one is not None}
+    own: dict[str, Any] = {k: one[rows] for k, one in columns.items() if one is not None}
     if "events" in own:
         own["events"], own["competing"] = own["events"] == EVENT, own["events"] == COMPETING
     if "trials" in own and len(task.labels):

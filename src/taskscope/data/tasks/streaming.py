@@ -1,8 +1,9 @@
 """Load tasks without holding large Parquet sources: count them, sample them, stream the rest."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from taskscope.data import limits
 from taskscope.data.columns.reading import as_path, is_path, open_tables
 from taskscope.data.columns.table import Table
 from taskscope.data.columns.tidying import make_table
+from taskscope.data.formats.files import file_stem
 from taskscope.data.formats.parquet import Dataset, Piece, find_dataset, stacked
 from taskscope.data.formats.raw import RawTable
 from taskscope.data.names import loose, match_names
@@ -23,7 +25,7 @@ from taskscope.data.remarks import Remarks
 from taskscope.data.tasks.inputs import Input, Opener, rows_by_task, task_key
 from taskscope.data.tasks.loading import Plan, Request, align_tasks, plan_tasks
 from taskscope.data.tasks.sampling import drawn, sampling_rate, thin, why_not_summed
-from taskscope.data.tasks.taskset import Task, TaskSet
+from taskscope.data.tasks.taskset import TaskSet
 from taskscope.data.values.cells import spell, value_key
 
 _CELLS_TO_READ_WHOLE = 250_000_000  # where sums cannot stand in for rows
@@ -35,45 +37,33 @@ def load_sampled(
 ) -> TaskSet:
     """Like `load_tasks`, but a large source is a sample, and its other rows are remainders."""
     request = replace(request, untouched_sources=False)  # an estimator is never given a sample
-    if request.frequency or request.source_label:  # a sample is drawn by one label, row by row
-        return thin(align_tasks(*request.split(data, sources), request), seed)
     sampler = _Sampler(request, seed, jobs)
     inputs, task_column = request.split(data, sources, sampler.open)
     tasks, plan = plan_tasks(inputs, task_column, request)
     if not sampler.sampled:
         return thin(tasks, seed)
     obstacle = why_not_summed(tasks)
-    cells = sum(dataset.rows * len(dataset.columns) for dataset, _ in sampler.sampled.values())
+    cells = sum(dataset.rows * len(dataset.columns) for dataset in sampler.sampled.values())
     if obstacle and cells <= _CELLS_TO_READ_WHOLE:
         return align_tasks(*request.split(data, sources), request)
+    if obstacle:
+        message = (
+            f"The sources are too large to hold, and with {obstacle} they cannot be streamed. The "
+            "advice is about a random sample of each, and all other rows get weight 0."
+        )
+        return replace(tasks, warnings=(*tasks.warnings, Notice("sampled", None, message)))
 
-    places, streams, offsets, offset = [], list[Stream](), {}, 0
-    target = _cut_out(inputs[0], tasks.target.positions)
-    names = tuple(found.name for found in inputs)
-    again = replace(request, ignore=(), auxiliary=())
-    for table in dict.fromkeys(found.table for found in inputs):
-        dataset, taken = sampler.sampled.get(table, (None, np.arange(len(table.frame))))
-        places.append(offset + taken)
-        offsets[table] = offset
-        if dataset is not None:
-            name = None if task_column else next(f.name for f in inputs if f.table is table)
-            reader = _Reader(target, again, plan, names, task_column, name, table.learned)
-            for piece in dataset.pieces:
-                own = slice(*np.searchsorted(taken, [piece.start, piece.start + piece.rows]))
-                streams.append(Stream(reader, piece, offset, taken[own]))
-        offset += len(taken) if dataset is None else dataset.rows
-    tasks = replace(_renumbered(tasks, np.concatenate(places)), input_rows=offset)
-    starts = {found.name: offsets[found.table] for found in inputs}
-    placed = tuple(replace(task, offset=starts.get(task.name, 0)) for task in tasks.sources)
-    tasks = replace(tasks, sources=placed)
-    sampled = [found.name for found in inputs[1:] if found.table in sampler.sampled]
-    if obstacle is None:
-        return thin(replace(tasks, remainders=tuple(streams)), seed, sampled)
-    message = (
-        f"The sources are too large to hold, and with {obstacle} they cannot be streamed. The "
-        "advice is about a random sample of each, and all other rows get weight 0."
-    )
-    return replace(tasks, warnings=(*tasks.warnings, Notice("sampled", None, message)))
+    target, streams = _cut_out(inputs[0], tasks.target.positions), list[Stream]()
+    sampled = [found for found in inputs[1:] if found.table in sampler.sampled]
+    again = replace(request, ignore=(), auxiliary=(), task=task_column)
+    for table, group in groupby(sampled, key=lambda found: found.table):
+        own = list(group)
+        names, taken = [found.name for found in own], table.place(np.arange(len(table.frame)))
+        for piece in sampler.sampled[table].pieces:
+            low, high = np.searchsorted(taken, [piece.start, piece.start + piece.rows])
+            source = names, table.learned, own[0].start
+            streams.append(Stream(piece, taken[low:high], *source, target, again, plan))
+    return thin(replace(tasks, remainders=tuple(streams)), seed, [one.name for one in sampled])
 
 
 def sampling_opener(request: Request, seed: int, jobs: int | None) -> Opener:
@@ -82,61 +72,46 @@ def sampling_opener(request: Request, seed: int, jobs: int | None) -> Opener:
 
 
 @dataclass(frozen=True, eq=False)
-class _Reader:
-    """Aligns any batch of a source with the target, as its sample was aligned."""
-
-    target: Input
-    request: Request
-    plan: Plan
-    names: tuple[str, ...]  # of all tasks
-    task_column: str | None
-    name: str | None  # of the source, where there is no task column
-    conventions: dict[str, str]
-
-    def read(self, frame: pd.DataFrame, wanted: Mask, origin: str, places: Array) -> TaskSet:
-        """Positions count from the batch's first row."""
-        settings, own = self.request.settings, self.target.table
-        raw = RawTable("batch", frame, Remarks(origin, self.name), own.folder)
-        table = make_table(raw, settings)
-        table.assumed, table.places = self.conventions, places
-        parts = {self.name or "": np.arange(len(frame))}
-        if not all(table.find(name) for name in (self.request.label, self.task_column) if name):
-            parts = {}  # a file that lacks the column has no labeled row
-        elif self.task_column:
-            known = {task_key(name, settings): name for name in self.names[1:]}
-            found = rows_by_task(table, self.task_column).items()
-            parts = {known.get(task_key(name, settings), ""): rows for name, rows in found}
-        # Each batch gets a table of its own for the target, since threads would share its caches.
-        target = replace(self.target, table=replace(own, remarks=Remarks(own.origin)))
-        inputs = [Input(n, table, r[wanted[r]], len(own.frame)) for n, r in parts.items() if n]
-        inputs = [target, *(found for found in inputs if len(found.rows))]
-        tasks, _ = plan_tasks(inputs, self.task_column, self.request, self.plan)
-        warnings = [n for n in table.remarks.notices() if n.code in _CHUNK_WARNINGS]
-        places = np.arange(-len(own.frame), len(frame))
-        return replace(_renumbered(tasks, places), warnings=tuple(warnings))
-
-
-@dataclass(frozen=True, eq=False)
 class Stream:
     """The rows of one piece that are not in the sample. Whoever runs it reads the file."""
 
-    reader: _Reader
     piece: Piece
-    offset: int  # how many input rows come before the dataset's first
-    taken: Array
+    taken: Array  # the numbers of its rows in the sample
+    names: list[str]  # of the sources in its dataset
+    conventions: dict[str, str]  # as the sample showed them
+    start: int  # how many input rows come before the dataset's first
+    target: Input
+    request: Request
+    plan: Plan
     is_held = False
 
     def chunks(self) -> Iterator[TaskSet]:
-        """The piece's rows outside the sample, a batch at a time."""
-        for start, frame in self.piece.frames():
-            numbers = start + np.arange(len(frame))
-            origin = f"{self.piece.path} (among the rows that were streamed)"
-            tasks = self.reader.read(frame, ~np.isin(numbers, self.taken), origin, numbers)
-            sources = [
-                replace(s, positions=self.offset + numbers[s.positions], offset=self.offset)
-                for s in tasks.sources
-            ]
-            yield replace(tasks, sources=tuple(sources))
+        """A batch at a time, aligned with the target as the sample was."""
+        own, origin = self.target.table, f"{self.piece.path} (among the rows that were streamed)"
+        for first, frame in self.piece.frames():
+            remarks = Remarks(origin, None if self.request.task else self.names[0])
+            table = make_table(RawTable("batch", frame, remarks, own.folder), self.request.settings)
+            table.assumed, table.places = self.conventions, first + np.arange(len(frame))
+            wanted = ~np.isin(table.places, self.taken)
+            # Each batch gets a table of its own for the target, or threads would share its caches.
+            inputs = [replace(self.target, table=replace(own, remarks=Remarks(own.origin)))]
+            for name, rows in self._sources(table).items():
+                if len(rows := rows[wanted[rows]]):
+                    inputs.append(Input(name, table, rows, len(own.frame), self.start))
+            tasks, _ = plan_tasks(inputs, self.request.task, self.request, self.plan)
+            warnings = [one for one in remarks.notices() if one.code in _CHUNK_WARNINGS]
+            yield replace(tasks, warnings=tuple(warnings))
+
+    def _sources(self, table: Table) -> dict[str, Array]:
+        """The rows of each source in a batch. A file that lacks a column has no labeled row."""
+        task, settings = self.request.task, self.request.settings
+        if not all(table.find(name) for name in (self.request.label, task) if name):
+            return {}
+        if task is None:
+            return {self.names[0]: np.arange(len(table.frame))}
+        found = {task_key(name, settings): rows for name, rows in rows_by_task(table, task).items()}
+        known = {task_key(name, settings): name for name in self.names}
+        return {known[key]: rows for key, rows in found.items() if key in known}
 
 
 class _Sampler:
@@ -144,7 +119,7 @@ class _Sampler:
 
     def __init__(self, request: Request, seed: int, jobs: int | None) -> None:
         self.request, self.seed, self.jobs = request, seed, jobs
-        self.sampled: dict[Table, tuple[Dataset, Array]] = {}  # with the numbers of the rows
+        self.sampled: dict[Table, Dataset] = {}
         self.offset = 0
 
     def open(self, data: Any, name: str | None, sources: int) -> list[Table]:
@@ -152,10 +127,10 @@ class _Sampler:
         request, path = self.request, as_path(data) if is_path(data) else None
         dataset = find_dataset(path) if path and (sources or request.task is not None) else None
         if path and dataset and (table := self._sample(dataset, path, sources)):
-            self.offset += dataset.rows
-            return [table]
-        tables = open_tables(data, request.settings, name=name, label=request.label)
-        self.offset += sum(len(table.frame) for table in tables)
+            tables, self.sampled[table] = [table], dataset
+        else:
+            tables = open_tables(data, request.settings, name=name, label=request.label)
+        self.offset += sum(len(table.frame) + table.unread for table in tables)
         return tables
 
     def _sample(self, dataset: Dataset, path: Path, sources: int) -> Table | None:
@@ -163,7 +138,9 @@ class _Sampler:
         request, seed, offset = self.request, self.seed, self.offset
         label, task = self._column(dataset, request.label), self._column(dataset, request.task)
         small = sampling_rate(dataset.rows, sources or limits.limit("sources")) == 1
-        if small or not label or (request.task and not task):
+        # A sample is drawn by one label, row by row.
+        unsuited = request.frequency or request.source_label
+        if small or unsuited or not label or (request.task and not task):
             return None
         seen = [label, task] if task else [label]
 
@@ -188,28 +165,25 @@ class _Sampler:
         # The sources' rows without a label only have to be mentioned.
         rate_unlabeled = sampling_rate(dataset.rows, 1)
 
+        def draw(start: int, frame: pd.DataFrame) -> Mask:
+            codes, names, labeled = _tasks_of(frame, label, task)
+            rate = np.array([rates.get(name, 0.0) for name in names])[codes]
+            spare = ~labeled & np.array([name not in own for name in names])[codes]
+            rate[spare] = np.minimum(rate[spare], rate_unlabeled)
+            return drawn(offset + start + np.arange(len(codes)), rate, seed)
+
         def sample(piece: Piece) -> tuple[pd.DataFrame, Array]:
-            taken = []
-
-            def keep(start: int, view: Callable[[Sequence[str]], pd.DataFrame]) -> Mask:
-                codes, names, labeled = _tasks_of(view(seen), label, task)
-                rate = np.array([rates.get(name, 0.0) for name in names])[codes]
-                spare = ~labeled & np.array([name not in own for name in names])[codes]
-                rate[spare] = np.minimum(rate[spare], rate_unlabeled)
-                kept = drawn(offset + start + np.arange(len(codes)), rate, seed)
-                taken.append(start + np.flatnonzero(kept))
-                return kept
-
-            return stacked([f for _, f in piece.frames(keep=keep)]), np.concatenate(taken)
+            kept = np.concatenate([draw(*batch) for batch in piece.frames(seen)])
+            frames = [frame for _, frame in piece.frames(keep=kept)]
+            return stacked(frames), piece.start + np.flatnonzero(kept)
 
         samples = run_jobs(sample, dataset.pieces, "Sampling rows", jobs=self.jobs)
         frames, numbers = zip(*samples, strict=True)
         remarks = Remarks(f"{dataset.origin} (in a sample of its rows)")
         dataset.mention_others(remarks)
-        name = path.resolve().name if path.is_dir() else path.stem
-        table = make_table(RawTable(name, stacked(frames), remarks, path.parent), request.settings)
-        table.places = np.concatenate(numbers)
-        self.sampled[table] = dataset, table.places
+        raw = RawTable(file_stem(path), stacked(frames), remarks, path.parent)
+        table = make_table(raw, request.settings)
+        table.places, table.unread = np.concatenate(numbers), dataset.rows - len(table.frame)
         return table
 
     def _column(self, dataset: Dataset, name: Any) -> str | None:
@@ -236,16 +210,9 @@ def _may_be(name: str, target: Any) -> bool:
     return value_key(name) == value_key(wanted) or loose(name) == loose(wanted)
 
 
-def _cut_out(target: Input, rows: Array) -> Input:
+def _cut_out(target: Input, positions: Array) -> Input:
     """The target's labeled rows in a table that is small enough to send to every worker."""
-    own = replace(target.table.part(rows), assumed=target.table.learned)
+    table = target.table
+    rows = positions if table.places is None else np.searchsorted(table.places, positions)
+    own = replace(table.part(rows), assumed=table.learned)
     return Input(target.name, own, np.arange(len(rows)), 0)
-
-
-def _renumbered(tasks: TaskSet, places: Array) -> TaskSet:
-    def renumbered(task: Task) -> Task:
-        return replace(task, positions=places[task.positions])
-
-    target, *sources = map(renumbered, (tasks.target, *tasks.sources))
-    unlabeled = tasks.unlabeled and renumbered(tasks.unlabeled)
-    return replace(tasks, target=target, sources=tuple(sources), unlabeled=unlabeled)
