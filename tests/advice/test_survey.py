@@ -7,9 +7,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import taskscope as ts
-from taskscope.advice.survey import pairs
+from taskscope.advice.survey import inputs, pairs
 from taskscope.advice.survey.structure import cut_tree, grow_tree, likeness
 from taskscope.advice.survey.surveying import survey
+from taskscope.data.columns import reading
 from taskscope.report import html
 
 RULES = np.kron(np.eye(2), np.ones(4))  # two rules on separate columns
@@ -163,6 +164,47 @@ def test_likeness_is_a_correlation_that_loses_its_sign_between_sorts_of_labels()
 def test_mistakes_are_explained(data, options, message):
     with pytest.raises(ts.InputError, match=message):
         survey(data, label="y", **options)
+
+
+@pytest.mark.parametrize("one_table", [True, False])
+def test_a_faulty_table_is_read_once_and_its_own_fault_is_named(one_table, tmp_path, monkeypatch):
+    tables = {"tiny": TABLES["a1"][:2], "a": TABLES["a2"], "b": TABLES["b2"]}
+    tables = {"all": stacked(tables)} if one_table else tables
+    paths = [tmp_path / f"{name}.csv" for name in tables]
+    for path, table in zip(paths, tables.values(), strict=True):
+        table.assign(day="01/02/2024").to_csv(path, index=False)
+    opened, read, aligned, align = [], reading.read_path, [], inputs.align_tasks
+    monkeypatch.setattr(reading, "read_path", lambda *a, **k: opened.append(a[0]) or read(*a, **k))
+    monkeypatch.setattr(inputs, "align_tasks", lambda *a: aligned.append(1) or align(*a))
+
+    with pytest.raises(ts.InputError, match="date_order="):
+        survey(paths[0], label="y", task="site") if one_table else survey(paths, label="y")
+
+    assert (opened, len(aligned)) == (paths, 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "options"),
+    [
+        (lambda t: t.assign(y=1.0), {}),
+        (lambda t: t.assign(y=[*t["y"][1:], "lost"]), {}),
+        (lambda t: t.assign(w=0), {"row_weight": "w"}),
+        (lambda t: t.drop(columns="w"), {"group": "w"}),
+        (lambda t: t, {"label_map": {"first": {0: 1}}}),
+    ],
+)
+def test_the_next_task_stands_in_for_one_that_can_be_no_target(change, options):
+    first, second = (TABLES[name].assign(w=1) for name in ("a1", "a2"))
+    tables = {"first": change(first), "second": second, "third": second}
+    family = next(inputs.read_families(tables, options=options, label="y"))
+    assert family.tasks.target.name == "second"
+
+
+def test_packed_files_are_named_by_their_stems(tmp_path):
+    paths = [tmp_path / "a1.csv.zip", tmp_path / "a2.csv.gz"]
+    for path in paths:
+        TABLES[path.name[:2]].to_csv(path, index=False)
+    assert next(inputs.read_families(paths, options={}, label="y")).targets == ("a1", "a2")
 
 
 def test_the_report_shows_the_groups_and_four_charts(planted, tmp_path):

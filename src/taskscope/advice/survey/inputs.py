@@ -1,19 +1,27 @@
 """Read the tasks of a survey, in which no task is special."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import replace
 from itertools import product
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from taskscope.core.errors import InputError
 from taskscope.data.columns.reading import is_path, only_table, open_tables
-from taskscope.data.names import distinct_names
+from taskscope.data.columns.table import Table
 from taskscope.data.tasks import Task, TaskSet
-from taskscope.data.tasks.inputs import with_index
-from taskscope.data.tasks.loading import MIN_TARGET_ROWS, load_tasks
+from taskscope.data.tasks.inputs import (
+    Input,
+    by_column,
+    by_table,
+    named_tables,
+    task_column,
+    with_index,
+)
+from taskscope.data.tasks.labels import NoTargetError
+from taskscope.data.tasks.loading import MIN_TARGET_ROWS, align_tasks
 from taskscope.data.tasks.request import Request, TaskOptions
 
 
@@ -31,9 +39,10 @@ def can_be_target(task: Task) -> bool:
 
 
 def read_families(data: Any, *, options: TaskOptions, **roles: Any) -> Iterator[Family]:
-    """One family, unless tasks have different sets of labels. `roles` go to `load_tasks`."""
-    load, candidates = _loader(data, options, roles | {"every_class": True})
-    tasks = _first_that_loads(load, candidates)
+    """One family, unless tasks have different sets of labels. `roles` go to `Request.of`."""
+    request = Request.of(**roles, every_class=True, **options)
+    inputs, column = _read(data, request)
+    tasks = _with_fit_target(inputs, column, request)
     if not tasks.sources:
         raise InputError(
             "A survey needs at least two tasks with labeled rows. Name the column that tells "
@@ -47,73 +56,71 @@ def read_families(data: Any, *, options: TaskOptions, **roles: Any) -> Iterator[
         if not waiting:
             return
         richest = max(waiting.values(), key=lambda t: (len(np.unique(t.labels)), len(t.labels)))
-        tasks = load(richest.name)
+        tasks = _aligned(richest.name, inputs, column, request)
 
 
-def _first_that_loads(load: Callable[..., TaskSet], names: list[str]) -> TaskSet:
-    errors = []
+def _read(data: Any, request: Request) -> tuple[list[Input], str | None]:
+    """The tasks, and the column that names them if there is one."""
+
+    def opener(given: Any, name: str | None, _: int = 0) -> list[Table]:
+        given = with_index(given, request.label, request.task)
+        return open_tables(given, request.settings, name=name, label=request.label)
+
+    if named := _several_tables(data):
+        if request.task is not None:
+            raise InputError("Give either several tables or task=, not both.")
+        tables = named_tables([], named, opener)
+    else:
+        tables = opener(data, None)
+        if (task := task_column(data, tables, request.task)) is not None:
+            return by_column(only_table(tables, data), task)
+        if len(tables) == 1:
+            raise InputError(
+                f"Say which column of {tables[0].origin} names the tasks, with task=; "
+                "or give several tables."
+            )
+        tables = named_tables(tables, [], opener)
+    return [Input(table.name, table, np.arange(len(table.frame)), 0) for table in tables], None
+
+
+def _several_tables(data: Any) -> list[tuple[str | None, Any]]:
+    """The tables with their names, of which a file in a list needs none. Empty for one table."""
+    if isinstance(data, Mapping) and all(
+        is_path(t) or hasattr(t, "columns") for t in data.values()
+    ):
+        return [(str(name), table) for name, table in data.items()]
+    listed = enumerate(data, 1) if isinstance(data, list) else ()
+    return [(None if is_path(table) else f"task_{k}", table) for k, table in listed]
+
+
+def _with_fit_target(inputs: list[Input], column: str | None, request: Request) -> TaskSet:
+    """Aligned with a task that can be a target."""
+
+    def merit(found: Input) -> tuple[int, ...]:
+        """Of tables the first is preferred, since the target's columns are the features."""
+        table = found.table
+        labels = table.frame[table.require(request.label, "to use as the label")].iloc[found.rows]
+        distinct = labels.nunique() * (labels.count() >= MIN_TARGET_ROWS)
+        grouped = request.group is None or table.find(str(request.group)) is not None
+        return (distinct, labels.count()) if column else (grouped, distinct > 1)
+
+    errors, best = [], sorted(inputs, key=merit, reverse=True)[:3]
     # All tasks may be small, but two numbers would pass for two classes.
-    for fewest, name in product((MIN_TARGET_ROWS, 3), names):
+    for fewest, found in product((MIN_TARGET_ROWS, 3), best):
         try:
-            return load(name, fewest_labels=fewest)
-        except InputError as error:  # perhaps only because this task is no fit target
+            return _aligned(found.name, inputs, column, replace(request, fewest_labels=fewest))
+        except NoTargetError as error:
             errors.append(error)
     raise errors[0]
 
 
-def _loader(
-    data: Any, options: TaskOptions, roles: dict[str, Any]
-) -> tuple[Callable[..., TaskSet], list[str]]:
-    """A function that loads all tasks with a named one first, and the names to try it with."""
-    if (tables := _named_tables(data)) is not None:
-
-        def load(name: str, **more: int) -> TaskSet:
-            if name not in tables:
-                raise InputError(f"{name} is one sheet of several. Survey one workbook at a time.")
-            others = {other: table for other, table in tables.items() if other != name}
-            return load_tasks(tables[name], others, target=name, **roles | more, **options)
-
-        return load, list(tables)[:3]
-    names = _task_names(data, options, roles["label"], roles["task"])
-    return lambda name, **more: load_tasks(data, target=name, **roles | more, **options), names[:3]
-
-
-def _named_tables(data: Any) -> dict[str, Any] | None:
-    """Several tables by name, or None if `data` is one table."""
-    if isinstance(data, Mapping):
-        several = data and all(is_path(t) or hasattr(t, "columns") for t in data.values())
-        return {str(name): table for name, table in data.items()} if several else None
-    if not isinstance(data, list) or not data:
-        return None
-    stems = [
-        Path(table).name.removesuffix(".gz").rsplit(".", 1)[0] if is_path(table) else f"task_{k}"
-        for k, table in enumerate(data, 1)
-    ]
-    counts = Counter(stems)
-    names = [
-        stem if counts[stem] == 1 else f"{Path(table).absolute().parent.name}/{stem}"
-        for stem, table in zip(stems, data, strict=True)
-    ]
-    return dict(zip(distinct_names(names), data, strict=True))
-
-
-def _task_names(data: Any, options: TaskOptions, label: str, task: str | None) -> list[str]:
-    """The sheets; or the values of the task column, those with most distinct labels first."""
-    settings = Request.of(label=label, **options).settings
-    tables = open_tables(with_index(data, label, task), settings, label=label)
-    if task is None and is_path(data) and Path(data).is_dir() and "task" in tables[0].dtypes:
-        task = "task"
-    if task is None:
-        if len(tables) > 1:
-            return [table.name for table in tables]
-        raise InputError(
-            f"Say which column of {tables[0].origin} names the tasks, with task=; "
-            "or give several tables."
-        )
-    table = only_table(tables, data)
-    names = table.cells(table.require(str(task), "to take the tasks from"))
-    labels = table.frame[table.require(label, "to use as the label")]
-    sizes = labels.groupby(names.codes).agg(["nunique", "count"]).drop(-1, errors="ignore")
-    sizes["nunique"] *= sizes["count"] >= MIN_TARGET_ROWS
-    best = sizes.sort_values(["nunique", "count"], ascending=False, kind="stable").index
-    return [names.words[code] for code in best] or [""]
+def _aligned(target: str, inputs: list[Input], column: str | None, request: Request) -> TaskSet:
+    """With that task first. Aligning leaves notes on the tables, so it is done on copies."""
+    inputs = sorted(inputs, key=lambda found: found.name != target)
+    copies = {
+        table: replace(table, remarks=deepcopy(table.remarks), learned=dict(table.learned))
+        for table in dict.fromkeys(found.table for found in inputs)
+    }
+    if column is None:
+        return align_tasks(by_table(list(copies.values())), None, request)
+    return align_tasks([replace(one, table=copies[one.table]) for one in inputs], column, request)
