@@ -316,6 +316,9 @@ def fit_sources(
         if missed * (kernel.shared[2] + kernel.own[2]) * sites.precision.mean() > kernel.noise / 2:
             basis = on_centers(centers=FINE_CENTERS)
     found = Sources.of(tasks := related(basis), start)
+    if found.noise > 2 * basis.kernel.noise:  # or huge weights would chase what the centers miss
+        basis = replace(basis, kernel=replace(basis.kernel, noise=found.noise))
+        found = Sources.of(replace(tasks, basis=basis), found.values)
     if likelihood.intercepts == likelihood.width:
         return found
     common = fit_intercepts(Observed.of(sample, intercepts.mean(axis=0)), found.values)

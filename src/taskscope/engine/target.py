@@ -137,7 +137,9 @@ class Average:
         if inside is not V:  # what the features do not span is noise alone
             parts = zip((A, s, h), moments(V[None]), moments(inside[None]), strict=True)
             A, s, h = (within + every - spanned for within, every, spanned in parts)
-        h = (h + 1e-300)[:, None, None]
+        h = np.maximum(h, 1e-15 * given.precision.sum() + 1e-300)[
+            :, None, None
+        ]  # or it is rounding
         # The level is one more observation: what a flat prior would give, less what is expected.
         flat = s / h[..., None]
         A = A - s @ flat.swapaxes(2, 3)
