@@ -161,13 +161,16 @@ class Together:
         shared = _overlapping(screening)
         copied = any(own.mean() < 0.5 for own in screening.kept[1:])
         gains, turned = np.full((len(self.every), 4), np.nan), np.zeros(len(self.every), bool)
-        others = self.members
+        others, owners = self.members, self.main.tasks.owners
+        rows = np.flatnonzero(owners != member)[:: len(owners) // _PROBE_ROWS + 1]
+        probe: Rows | None = self.main.tasks.sample.rows[rows]
         if copied or task.times is not None or self.prior.foreign:
             others = [k for k in range(len(self.every)) if k != place]
             try:
                 task, fitted, scores, turned[others] = self._refit(place, others)
                 held = self._rows(task, fitted, fitted.advised, fitted.folds)
-                site = replace(site, held_out=held)
+                site, main = replace(site, held_out=held), fitted.final.prior.main
+                probe = main.tasks.sample.rows if main else None  # on the refit's own scale
             except InputError as error:  # too few groups, or no later rows, to hold out
                 obstacle = str(error)
         elif not obstacle:
@@ -175,9 +178,6 @@ class Together:
         if obstacle:
             return site, Judged(gains, turned, np.full(5, np.nan), obstacle=obstacle)
         (metric, confidence, margin), some = judging, spaced(len(fitted.tested), _PROBE_ROWS)
-        owners = self.main.tasks.owners
-        rows = np.flatnonzero(owners != member)[:: len(owners) // _PROBE_ROWS + 1]
-        probe = self.main.tasks.sample.rows[rows]
         estimator = judge(fitted, metric, confidence, self.seed, some, probe)
         models = responses(fitted, np.concatenate([scores, fitted.advised[None, some]]))
         found = estimator.gains(models, margin=margin)
