@@ -12,6 +12,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from taskscope.advice.disclosure.cells import Cells, coarse, on_grid, relabeled
+from taskscope.advice.disclosure.cohort import Cohort
 from taskscope.advice.disclosure.imitation import Dictionary, Imitator, Probes, as_feature
 from taskscope.advice.disclosure.labels import check_labels, exposed_tasks, passes, sites
 from taskscope.core.arrays import Array, Mask
@@ -62,14 +63,7 @@ def release(
     own = len(cohort.labels)
     labeled = np.concatenate([np.full(len(t.features), len(t.labels) > 0) for t in cohort.tasks])
     people = cohort.count(labeled | ~labeled.any())
-    # An exact weight is an equation for one label, given the others. So each is rounded to its
-    # standard error (the sandwich estimate), which for k of them costs k / 12n of the loss.
-    if own:
-        scores = np.array([one.predict(given[:own]) for one in (*others, function)])
-        held_out = scores[cohort.folds if others else -1, np.arange(own)]  # fitted errors are less
-        gradient, curvature, _ = likelihood.derivatives(cohort.labels, held_out)
-        squares = np.square(gradient).sum() * cohort.count(slice(own)) / people
-        cells.step = float(coarse(np.sqrt(squares) / curvature.sum()))
+    cells.step = _step(models, cohort, given, people)
     stated = cells.likelihood(likelihood, common, function.predict(given))
 
     encoder = cells.encoder(model._encoder, features, keep_blank=bool(nested))
@@ -143,6 +137,30 @@ def release(
     )
 
 
+def _step(models: Sequence[AveragedModel], cohort: Cohort, given: Rows, people: int) -> float:
+    """An exact weight is an equation for one label, given the others. So each is rounded to its
+    standard error (the sandwich estimate), which for k of them costs k / 12n of the loss. That is
+    judged by the target's held-out errors, or without them by the other tasks' errors."""
+    predictor, own = models[0]._predictor, len(cohort.labels)
+    functions, likelihood = [one._predictor.functions[0][1] for one in models], predictor.likelihood
+    if own:
+        scores = np.array([one.predict(given[:own]) for one in (*functions[1:], functions[0])])
+        parts = [(cohort.labels, scores[cohort.folds if models[1:] else -1, np.arange(own)])]
+    else:
+        sizes = [len(task.features) for task in cohort.tasks]
+        each = [given[rows] for rows in np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])]
+        parts = [
+            (likelihood.labels(task), predictor.tasks.get(task.name, functions[0]).predict(rows))
+            for task, rows in zip(cohort.tasks, each, strict=True)
+            if task.comparable and len(task.labels)
+        ]
+    if not parts:
+        return 0.0
+    gradient, curvature, _ = likelihood.derivatives(*map(np.concatenate, zip(*parts, strict=True)))
+    squares = np.square(gradient).sum() * (cohort.count(slice(own)) / people or 1)
+    return float(coarse(np.sqrt(squares) / curvature.sum()))
+
+
 def _most(people: int) -> int:
     """The features that so many people allow, beside a level."""
     return int(np.clip(people // _PEOPLE_PER_WEIGHT - 1, 0, _MOST_WEIGHTS))
@@ -173,7 +191,7 @@ class _Copier:
         found = self.imitator.dictionary(values := self.values(fitted), most)
         chosen = found.select(values, most, self.imitator.people)
         self.weights += len(chosen) + 1
-        return self.stated(found.function(chosen, values, self.imitator.cells.step), fitted)
+        return self.stated(found.function(chosen, values, self.imitator.step()), fitted)
 
     def lead_with(self, borrowed: ScoreFunction, most: int) -> int:
         """Make its imitation one feature of all later ones, and give its number of weights. The
@@ -228,7 +246,7 @@ class _Copier:
                 level = level + (wanted - overall(level + values)).mean(0 if old.width == 1 else ())
         own = replace(own, intercepts=level, dispersion=float(f"{fitted.dispersion:.2g}"))
         own = relabeled(own, values, old, self.new, self.common)
-        return replace(own, intercepts=on_grid(own.intercepts, imitator.cells.step))
+        return replace(own, intercepts=on_grid(own.intercepts, imitator.step(some)))
 
 
 def _passed(source: FittedSource, cells: Cells) -> Any:

@@ -78,7 +78,8 @@ class Probes:
         """From a frame of the cohort's rows."""
         found = dict(rows.take(self.base).reset_index(drop=True).items())
         levels = {k: rows[k].array.take(own) for k, own in self.donors.items() if k in found}
-        return pd.DataFrame(found | levels | {k: v for k, v in self.numbers.items() if k in found})
+        numbers = {k: v for k, v in self.numbers.items() if k in found}
+        return pd.DataFrame(found | levels | numbers, pd.RangeIndex(len(self.base)))
 
     def seen_by(
         self, models: Sequence[AveragedModel], cohort: Cohort, features: pd.DataFrame
@@ -180,6 +181,12 @@ class Imitator:
     leads: list[Candidates] = field(default_factory=list)  # earlier imitations
     _smooth: Candidates | None = None  # the first function's serve the others too
 
+    def step(self, some: Mask | slice = slice(None)) -> float:
+        """The standard error of a score's mean at `some` rows."""
+        return float(
+            self.cells.step * coarse(np.sqrt(self.weights.sum() / self.weights[some].sum()))
+        )
+
     def dictionary(self, values: Array, most: int) -> Dictionary:
         """The features with which to imitate these (rows, width) values."""
         cells, rows, weights = self.cells, self.rows, self.weights
@@ -217,7 +224,7 @@ class Imitator:
             [factor, replace(linear, values=linear.values[some])], self.weights[some]
         )
         chosen = found.select(values - usual, most, self.people[some])
-        own = found.function(chosen, values - usual)
+        own = found.function(chosen, values - usual, self.step(some))
         return ScoreFunction.total([(1.0, shared), (1.0, own)]), len(chosen) + 1
 
 
