@@ -124,6 +124,17 @@ def test_all_other_labels_and_a_summary_do_not_give_the_last(slope):
     assert len(np.unique(np.round(guesses, 6))) <= 2
 
 
+def test_all_other_labels_and_a_shareable_survey_do_not_give_the_last(tmp_path):
+    x, noise = np.random.default_rng(0).normal(size=(2, 90))
+    rows, guesses = pd.DataFrame({"x": x, "y": x + noise, "site": np.repeat(list("abc"), 30)}), []
+    for label in np.linspace(-1, 1, 5):
+        last = pd.DataFrame({"x": [0], "y": label, "site": "a"})
+        survey = ts.survey(pd.concat([rows, last]), label="y", task="site")
+        guesses.append(ts.load_model(survey.save(tmp_path, shareable=True)).predict(last)[0])
+
+    assert len(np.unique(np.round(guesses, 6))) <= 2
+
+
 def test_no_difference_of_features_singles_out_a_row():
     X = np.c_[np.arange(40) < 20, np.arange(40) < 21, np.sin(np.arange(40))] * 1.0
     values, found = X @ [[50], [-49], [0.1]], Dictionary([Candidates(X, list)], np.ones(40))
@@ -525,3 +536,10 @@ def test_the_page_says_which_files_have_not_passed_the_check(run_cli, planted, t
     assert "a quantile of times or errors: 10" in signed
     assert "DO NOT HAND ON 'weights.csv':" in signed
     assert hashlib.sha256((tmp_path / "report.html").read_bytes()).hexdigest() in signed
+
+
+def test_a_model_of_time_alone_is_handed_on(tmp_path):
+    week = np.arange(330)
+    rows = pd.DataFrame({"week": week, "y": np.random.default_rng(0).normal(week / 30)})
+    advice = ts.advise(rows[:300], label="y", time="week")
+    assert squared_error(ts.load_model(advice.save(tmp_path, shareable=True)), rows[300:]) < 1.5

@@ -483,3 +483,15 @@ def test_a_model_without_a_column_of_numbers_or_levels_is_evaluated_and_updated(
     assert found.shift.empty
     assert "30 new rows" in html(found)
     assert model.update(rows[120:]).provenance["updates"][0]["rows"] == 30
+
+
+@pytest.mark.filterwarnings("ignore:A refit is due")
+@pytest.mark.parametrize(("kind", "level"), [("regression", -20), ("count", 400)])
+def test_an_update_follows_a_new_site_past_the_range_of_the_fitted_labels(kind, level):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=200), "site": np.repeat(list("abcd"), 50)})
+    rows["y"] = rng.poisson(np.repeat([2, 8, 20, abs(level)], 50)) * np.repeat(
+        [1, np.sign(level)], [150, 50]
+    )
+    model = ts.survey(rows[:150], label="y", task="site", kind=kind).model
+    assert model.update(rows[150:]).predict(rows[150:]).mean() == pytest.approx(level, rel=0.15)

@@ -399,3 +399,20 @@ def test_one_huge_cost_misleads_less_than_it_does_a_pooled_tweedie_model():
         losses.append([metrics.mean_tweedie_deviance(truth, one, power=1.5) for one in both])
     ours, pooled = np.mean(losses, axis=0)
     assert ours < 0.75 * pooled
+
+
+@pytest.mark.filterwarnings("ignore:.*far outside")
+@pytest.mark.parametrize("kind", ["count", "positive"])
+def test_a_rule_that_levels_off_is_not_followed_to_a_thousand_times_the_largest_label(
+    kind, tmp_path
+):
+    rng = np.random.default_rng(0)
+    X = np.r_[rng.uniform(-1, 0, (200, 3)), rng.uniform(1, 2, (50, 3))]
+    rows = pd.DataFrame(X).add_prefix("x").assign(y=rng.poisson(100 / (1 + np.exp(-2 * X.sum(1)))))
+    known, new = rows[:200], rows[200:]
+    advice = ts.advise(known, label="y", kind=kind)
+    plain = sm.GLM(known["y"], columns(known), sm.families.Poisson()).fit().predict(columns(new))
+
+    assert plain.max() > 1000 * known["y"].max()
+    assert ts.load_model(advice.save(tmp_path)).predict(new).max() < 4.3 * known["y"].max()
+    assert ts.load_model(advice.save(tmp_path, shareable=True)).predict(new).max() < 1000

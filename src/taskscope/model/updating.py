@@ -114,6 +114,7 @@ def updated(
         then = "The model has learned the new rows, but a fit with all labels may do better."
         notices.append(Notice("refit_due", None, f"A refit is due{why}. {then}"))
 
+    predictor = replace(predictor, likelihood=likelihood.admitting(labels))
     if model._serves_all:
         named = {model._encoder.tasks[place]: one for place, one in functions.items()}
         predictor = replace(predictor, tasks=predictor.tasks | named)

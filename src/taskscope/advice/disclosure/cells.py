@@ -19,6 +19,7 @@ from taskscope.data.encoding.ngrams import Ngrams, count_ngrams
 from taskscope.data.tasks import Column
 from taskscope.data.tasks.taskset import MAX_LEVELS
 from taskscope.engine.likelihoods import Likelihood, for_classes
+from taskscope.engine.likelihoods.log_link import LogLink
 from taskscope.engine.likelihoods.normal import Normal
 from taskscope.engine.likelihoods.ordinal import Ordinal
 from taskscope.engine.likelihoods.survival import Survival
@@ -27,7 +28,7 @@ from taskscope.model.scaling import Scaler
 
 # Likelihoods' parameters that may be handed on: as they are, or as `Cells.likelihood` has them.
 DECLARED = {"nonnegative", "shares", "unit", "heterogeneity", "origin", "classes", "grades"}
-DECLARED |= {"horizon", "starts", "marginal", "competing", "stated", "followed", "cuts"}
+DECLARED |= {"horizon", "starts", "marginal", "competing", "stated", "followed", "cuts", "limit"}
 _UNNAMED = " unnamed "  # stands for all rare levels, and is none, since levels are stripped
 
 
@@ -36,7 +37,7 @@ class Cells:
     cohort: Cohort
     min_rows: int
     support: dict[str, int] = field(default_factory=dict)  # the smallest group, by sort of figure
-    step: float = 0.0  # the standard error of a score's mean, where the target has labels
+    step: float = 0.0  # the standard error of a score's mean, where any table has labels
 
     def allows(self, sort: str, people: Any) -> Mask:
         """Whether each of these groups is large enough. The smallest that is goes on record."""
@@ -80,7 +81,7 @@ class Cells:
                     usual = usual | (codes < 0)
                 varied = cohort.count(~usual & ~gaps) or cohort.count(~gaps)
             found[column.name] = values.where(self.allows("columns", varied).repeat(len(values)))
-        return pd.DataFrame(found)
+        return pd.DataFrame(found, cohort.features.index)
 
     def encoder(self, old: Encoder, features: pd.DataFrame, *, keep_blank: bool) -> Encoder:
         """For these `features`. A model within may still need the blank ones."""
@@ -96,7 +97,7 @@ class Cells:
                 coded |= {name: every} if len(every) > MAX_LEVELS else {}
             elif name in old.ngrams:
                 ngrams[name] = self._words(old.ngrams[name], values)
-        if not schema:
+        if not (schema or old.time):
             raise InputError(
                 f"Every column of {self.cohort.tasks[0].name} sets fewer than {self.min_rows} rows "
                 "apart, so none can be handed on. Give more rows, or lower min_rows=."
@@ -167,6 +168,11 @@ class Cells:
             )
         if isinstance(old, Normal):
             return replace(old, origin=float(on_grid(scores.mean() + old.origin, self.step)))
+        if isinstance(old, LogLink) and old.limit:  # the largest is at most the sum of the largest
+            labels, exposure = map(self.cohort.joined, ("labels", "exposure"))
+            rates = labels / np.nan_to_num(exposure / old.unit, nan=1)
+            most = self.min_rows * self._near(np.nanmax(rates), rates) if (rates > 0).any() else 0
+            return replace(old, limit=float(coarse(2 * most)) if most else None)
         if isinstance(old, Survival):
             new = self._survival(old, self.cohort.joined("labels"))
             marginal = _on_intervals(old, new, old.marginal[None])[0]
@@ -227,7 +233,7 @@ def is_code(value: object) -> bool:
     return bool(np.isfinite(pd.to_numeric(str(value), errors="coerce")))
 
 
-def coarse(values: Array) -> Array:
+def coarse(values: Array | float) -> Array:
     """The nearest powers of the square root of 2."""
     return np.asarray(2 ** (np.round(2 * np.log2(values)) / 2))
 

@@ -133,6 +133,10 @@ class Likelihood(ABC):
         """Expected responses, kept within limits that the link does not enforce."""
         return means
 
+    def admitting(self, labels: Array) -> Likelihood:
+        """Without those limits that these further labels break."""
+        return self
+
     def deviance(self, responses: Array, means: Array) -> Array:
         """(..., rows): sum_k (y_k - mean_k)^2, unless the likelihood has a deviance of its own."""
         return np.asarray(((responses - means) ** 2).sum(axis=-1))

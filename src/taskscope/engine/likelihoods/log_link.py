@@ -6,7 +6,7 @@ exact zeros need no distribution of their own.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -18,6 +18,8 @@ from taskscope.engine.likelihoods.base import Derivatives, Likelihood
 
 _LARGEST_SCORE = 100.0
 _TINY = 1e-30
+# Where a rule levels off, exp of its slopes predicted thousands of times any label on real tables.
+_REACH, _ROWS_TO_LIMIT = 3, 30  # times the largest response, if there are so many
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +32,23 @@ class LogLink(Likelihood):
 
     unit: float = 1.0  # the target's mean exposure, which makes a mean deviance one per row
     heterogeneity: float = 0.0
+    limit: float | None = None  # on a mean; a power of 2, which tells no row's value
 
     @classmethod
     def of(cls, tasks: TaskSet) -> LogLink:
+        """With times there is no limit, since a trend may go on."""
         given = [(t.exposure, t.weights) for t in tasks.labeled if t.exposure is not None]
-        return cls(float(np.average(given[0][0], weights=given[0][1])) if given else 1.0)
+        found = cls(float(np.average(given[0][0], weights=given[0][1])) if given else 1.0)
+        if tasks.time or sum(len(task.labels) for task in tasks.labeled) < _ROWS_TO_LIMIT:
+            return found
+        return replace(found, limit=_TINY).admitting(np.vstack([*map(found.labels, tasks.labeled)]))
+
+    def admitting(self, labels: Array) -> LogLink:
+        reach = 2.0 ** round(np.log2(_REACH * labels[:, 0].max(initial=_TINY)))
+        return replace(self, limit=self.limit and max(self.limit, reach))
+
+    def bound(self, means: Array) -> Array:
+        return means if self.limit is None else np.minimum(means, self.limit)
 
     def labels(self, task: Task) -> Array:
         exposure = np.ones(len(task.labels)) if task.exposure is None else task.exposure / self.unit
@@ -99,11 +113,11 @@ class Tweedie(LogLink):
     power = 1.5
 
     @classmethod
-    def of(cls, tasks: TaskSet) -> Tweedie:
+    def of(cls, tasks: TaskSet) -> LogLink:
         """`Gamma` if no label can be 0, and otherwise the power 1.5."""
         # A streamed source may have zeros that its sample lacks.
         zeros = tasks.remainders or any(task.labels.min() == 0 for task in tasks.labeled)
-        return (Tweedie if zeros else Gamma)(Poisson.of(tasks).unit)
+        return (Tweedie if zeros else Gamma)(**vars(Poisson.of(tasks)))
 
     def from_estimator(self, predictions: Array) -> Array:
         least = 1e-3 * np.abs(predictions).mean() + _TINY

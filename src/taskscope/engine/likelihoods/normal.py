@@ -1,6 +1,6 @@
 """Numbers: normal noise of unknown variance, and the identity link."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -61,6 +61,11 @@ class Normal(Likelihood):
 
     def bound(self, means: Array) -> Array:
         return means.clip(-self.origin, self.ceiling - self.origin) if self.nonnegative else means
+
+    def admitting(self, labels: Array) -> Likelihood:
+        nonnegative = self.nonnegative and bool((labels >= -self.origin).all())
+        shares = self.shares and nonnegative and bool((labels <= 1 - self.origin).all())
+        return replace(self, nonnegative=nonnegative, shares=shares)
 
     def from_estimator(self, predictions: Array) -> Array:
         return predictions - self.origin

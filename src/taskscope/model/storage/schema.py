@@ -23,8 +23,9 @@ scaling
     `coded` category's
 likelihood, likelihood_parameters
     `normal` (`origin`, `nonnegative`, `shares`), `bernoulli` or `categorical` (`classes`),
-    `poisson`, `gamma`, `tweedie` or `binomial` (`unit`, any `heterogeneity`), `ordinal` (`grades`,
-    `cuts`), `survival` (`horizon`, `starts`, `marginal`, `competing`, `stated`, `followed`)
+    `binomial` (`unit`, any `heterogeneity`), `poisson`, `gamma` or `tweedie` (the same, and any
+    `limit` on the mean), `ordinal` (`grades`, `cuts`), `survival` (`horizon`, `starts`,
+    `marginal`, `competing`, `stated`, `followed`)
 functions
     the target's: `intercepts` plus `terms` give a score, and the prediction is the likelihood's
     mean there. Only a model of format 1 has several, each with a `share`, and `forests` that give
