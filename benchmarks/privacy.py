@@ -182,9 +182,9 @@ def reveal(seeds=6):
 
 
 def cost(folder):
-    """The first target of each table, with 100 labels and up to 4 sources."""
+    """Each target of each table, with 100 labels and up to 4 sources."""
     found = []
-    for case in {case.problem: case for case in reversed(list(cases(folder)))}.values():
+    for case in cases(folder):
         options = {
             "label": "label",
             "kind": "regression" if case.kind == "regression" else "classification",

@@ -5,7 +5,7 @@
 
 DATA is a folder of PROBLEM.csv.gz, each with the columns `task` and `label`. Up to 30 tasks each
 give half of their rows, at most 150, and are scored on up to 500 others by squared error or the
-Brier score. `advise` runs for four of them, and is compared on those.
+Brier score. `advise` runs for each of them.
 """
 
 import argparse
@@ -75,7 +75,7 @@ def compare(table, with_rivals):
     kind = "classification" if table["label"].nunique() == 2 else "regression"
     survey, seconds = timed(ts.survey, train, kind=kind, **ROLES)
     ours, tasks = errors(survey.model, test), survey.tasks
-    targets = tasks["gain"].dropna().sample(frac=1, random_state=0).index[:4]
+    targets = tasks["gain"].dropna().index
     runs = [timed(ts.advise, train, target=name, kind=kind, **ROLES) for name in targets]
     theirs = pd.concat(errors(one.model, test[test["task"] == one.target]) for one, _ in runs)
     others = rivals(train, test, kind != "regression") if with_rivals else [np.nan] * 2

@@ -132,3 +132,9 @@ def test_a_brier_scores_range_ends_at_the_largest_that_is_possible():
     sources = [table(200, 1, classes=2), table(200, 2, classes=2, noise=3)]
     advice = ts.advise(table(30, 0).drop(columns="y"), sources, label="y", unlabeled=True)
     assert advice.scores.loc["advised", "high"] == 2
+
+
+def test_a_source_of_two_rows_is_refused_for_a_target_without_labels():
+    target, source = table(9, 0).drop(columns="y"), table(2, 1).assign(y=[43, 66])
+    with pytest.raises(ts.InputError, match="nothing to learn"):
+        ts.advise(target, [source], label="y", kind="count", unlabeled=True)

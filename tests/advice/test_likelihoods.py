@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import taskscope as ts
 from taskscope.data.tasks.loading import load_tasks
-from taskscope.engine.fitting import condition
+from taskscope.engine.conditioning import condition
 from taskscope.engine.laplace import Observed
 from taskscope.engine.likelihoods import choose_likelihood
 from taskscope.engine.likelihoods.metrics import METRICS, Scenarios

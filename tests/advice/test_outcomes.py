@@ -416,3 +416,9 @@ def test_a_rule_that_levels_off_is_not_followed_to_a_thousand_times_the_largest_
     assert plain.max() > 1000 * known["y"].max()
     assert ts.load_model(advice.save(tmp_path)).predict(new).max() < 4.3 * known["y"].max()
     assert ts.load_model(advice.save(tmp_path, shareable=True)).predict(new).max() < 1000
+
+
+def test_a_fold_whose_counts_are_all_0_is_fitted():
+    rows = table(14, 0).assign(y=5 * np.eye(14, dtype=int)[0])
+    advice = ts.advise(rows, [table(2, 1).assign(y=[11, 0])], label="y", kind="count")
+    assert 0.1 < advice.model.predict(table(50, 2)).mean() < 1.5

@@ -387,3 +387,18 @@ def test_the_verdict_says_which_rows_it_is_about():
 def test_rows_without_an_event_have_no_concordance():
     rows = sites("survival", 20, 100).assign(died=False)
     assert ts.evaluate(survey_for("survival").model, rows).metrics.loc["concordance"].isna().all()
+
+
+def test_tables_with_only_a_time_and_a_label_share_their_trend():
+    rng = np.random.default_rng(0)
+    week = np.arange(120)
+    stores = {k: pd.DataFrame({"week": week, "y": rng.normal(week / 30, 0.5)}) for k in "abc"}
+    advice = ts.advise(stores.pop("a")[90:100], stores, label="y", time="week")
+    assert advice.model.predict(pd.DataFrame({"week": [110]})) == pytest.approx(110 / 30, abs=0.4)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_survey_whose_only_column_never_varies_is_saved_and_predicts_the_mean(tmp_path):
+    rows = pd.DataFrame({"x": 0, "y": np.r_[:12, 5, 5] + 0.5, "site": [*"aaaaaabbbbbb", "c", "d"]})
+    model = ts.load_model(ts.survey(rows, label="y", task="site").save(tmp_path))
+    assert_allclose(model.predict(rows[:12:6]), [3, 9], atol=1)

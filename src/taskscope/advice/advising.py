@@ -161,6 +161,11 @@ def advise(
         scoring = choose_metric(metric, problem.likelihood)
         validate = problem.can_validate or estimator is not None
         analysis = analyze(problem, seed, jobs, validate=validate)
+        if not (len(problem.target) or analysis.prior.main or fitted):
+            raise InputError(
+                "The target has no label, and the sources have under 3 of its sort, so there is "
+                "nothing to learn. Label a few rows."
+            )
         origin["inputs"] = input_hashes(tasks, analysis)
         return _advise(
             analysis, scoring, estimator, confidence, margin, forecast, seed, jobs, origin

@@ -8,7 +8,8 @@ import numpy as np
 from taskscope.advice.analysis import Analysis
 from taskscope.core.arrays import Array
 from taskscope.engine.basis import leading_axes
-from taskscope.engine.fitting import Conditioned, Fit
+from taskscope.engine.conditioning import Conditioned
+from taskscope.engine.fitting import Fit
 from taskscope.engine.laplace import root_of, solve_both, solve_root
 from taskscope.engine.rows import Rows
 from taskscope.engine.sample import spaced
@@ -105,7 +106,7 @@ def shared_directions(main: Sources, rng: np.random.Generator) -> tuple[ScoreFun
     mean = X.mean(axis=0)
     count = min(_rank(tasks.sample.rows), max(int((_MOST_NUMBERS / len(tasks.spans)) ** 0.5), 16))
     axes = leading_axes(X - mean, count - 1, rng)
-    total = X.var(axis=0).sum() + 1e-300
+    total = X.var(axis=0).sum() + 1e-12 * (scale @ scale)
     theta = scale[:, None] * axes
     theta[0] -= mean @ axes
     theta = np.c_[np.eye(len(theta), 1), theta / np.sqrt(total)]

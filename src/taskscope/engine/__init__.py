@@ -19,6 +19,7 @@ Boosted trees, a summary and a vendor's model each join as one more function wit
     relations, sources        loadings and clusters; the posterior of f from each task's sums
     summing, bagging          the rows of large sources as sums; the sources' trees
     prior, target             what that says of one more task, and its posterior
+    conditioning              that posterior under any likelihood
     booster, fitting          the trees; folds, and the fitted functions
     terms, trees              those functions as plain arrays
 

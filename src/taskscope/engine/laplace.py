@@ -119,7 +119,7 @@ class Observed:
             return plain, 1.0
         z, shares = self.sites(start).values, plain.precision / plain.precision.sum()
         z = (z - shares @ z) / np.clip(1 + np.log(2) - np.abs(shares @ z), 0.02, 1)
-        ratio = shares @ plain.values**2 / (shares @ z**2 + 1e-300)
+        ratio = shares @ (plain.values - shares @ plain.values) ** 2 / (shares @ z**2 + 1e-12)
         return Sites(z, plain.precision), max(float(ratio.item()), 1.0)
 
 

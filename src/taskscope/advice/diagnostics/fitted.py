@@ -4,7 +4,7 @@ import numpy as np
 
 from taskscope.advice.analysis import Analysis
 from taskscope.core.errors import Notice, listing
-from taskscope.engine.fitting import condition
+from taskscope.engine.conditioning import condition
 from taskscope.engine.laplace import Observed
 from taskscope.engine.prior import Design, Known
 from taskscope.engine.sample import Sample

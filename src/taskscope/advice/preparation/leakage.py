@@ -260,7 +260,7 @@ def _beyond_chance(ours: Array, theirs: Array) -> bool:
     """Whether more target rows recur in the source than each table's own repeats would explain."""
     counts = [np.unique(prints, return_counts=True)[1] for prints in (ours, theirs)]
     repeats = sum((c * (c - 1)).sum() for c in counts)
-    pair_chance = (repeats + 4) / sum(c.sum() * (c.sum() - 1) for c in counts)
+    pair_chance = (repeats + 4) / max(sum(c.sum() * (c.sum() - 1) for c in counts), 1)
     row_chance = 1 - (1 - min(pair_chance, 1)) ** len(theirs)
     recurring = len(np.intersect1d(ours, theirs))
     return bool(scipy.special.bdtrc(recurring - 1, len(counts[0]), row_chance) < _CHANCE / 100)

@@ -16,7 +16,8 @@ from scipy.special import softmax
 
 from taskscope.core.arrays import Array
 from taskscope.engine.basis import leading_axes, pivoted_root
-from taskscope.engine.fitting import Conditioned, Fit
+from taskscope.engine.conditioning import Conditioned
+from taskscope.engine.fitting import Fit
 from taskscope.engine.laplace import root_of, solve_root
 
 # A single source's factor: its mean and variance, and the chance of that story.

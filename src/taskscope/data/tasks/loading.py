@@ -267,7 +267,7 @@ def _match_columns(table: Table, wanted: Sequence[str], known: Sequence[str]) ->
     names = {name: matched[name] for name in wanted if name in matched}
     used = set(matched.values())
     excess = [name for name in table.dtypes if name not in used and name not in table.split]
-    if not names:
+    if wanted and not names:
         raise InputError(
             f"{table.origin} has no column in common with the target besides the label. The "
             f"target has {listing(wanted)}, and it has {listing(excess) or 'no other'}. Name the "

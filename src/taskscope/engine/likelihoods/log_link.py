@@ -14,12 +14,13 @@ from scipy.special import xlogy
 
 from taskscope.core.arrays import Array
 from taskscope.data.tasks import Task, TaskSet
+from taskscope.data.tasks.request import MIN_TARGET_ROWS
 from taskscope.engine.likelihoods.base import Derivatives, Likelihood
 
 _LARGEST_SCORE = 100.0
 _TINY = 1e-30
 # Where a rule levels off, exp of its slopes predicted thousands of times any label on real tables.
-_REACH, _ROWS_TO_LIMIT = 3, 30  # times the largest response, if there are so many
+_REACH, _ROWS_FOR_REACH = 3, 30  # times the largest response; with fewer rows, as many times more
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +40,12 @@ class LogLink(Likelihood):
         """With times there is no limit, since a trend may go on."""
         given = [(t.exposure, t.weights) for t in tasks.labeled if t.exposure is not None]
         found = cls(float(np.average(given[0][0], weights=given[0][1])) if given else 1.0)
-        if tasks.time or sum(len(task.labels) for task in tasks.labeled) < _ROWS_TO_LIMIT:
-            return found
-        return replace(found, limit=_TINY).admitting(np.vstack([*map(found.labels, tasks.labeled)]))
+        labels = np.vstack([np.zeros((0, 2)), *map(found.labels, tasks.labeled)])
+        limited = len(labels) >= MIN_TARGET_ROWS and labels[:, 0].any() and not tasks.time
+        return replace(found, limit=_reach(labels)) if limited else found
 
     def admitting(self, labels: Array) -> LogLink:
-        reach = 2.0 ** round(np.log2(_REACH * labels[:, 0].max(initial=_TINY)))
-        return replace(self, limit=self.limit and max(self.limit, reach))
+        return replace(self, limit=self.limit and max(self.limit, _reach(labels)))
 
     def bound(self, means: Array) -> Array:
         return means if self.limit is None else np.minimum(means, self.limit)
@@ -129,6 +129,11 @@ class Gamma(Tweedie):
     name = "gamma"
     metrics = ("gamma_deviance", "tweedie_deviance", "mse", "mae")
     power = 2.0
+
+
+def _reach(labels: Array) -> float:
+    most = _REACH * max(_ROWS_FOR_REACH / len(labels), 1) * labels[:, 0].max()
+    return float(2 ** np.round(np.log2(most + _TINY)))
 
 
 def tweedie_deviance(labels: Array, means: Array, power: float) -> Array:

@@ -233,8 +233,8 @@ def draw_gains(figure: Figure, result: Survey) -> None:
     order = hierarchy.leaves_list(result.tree)
     frames = result.gains, result.helps, result.reversed
     gains, helps, turned = (frame.to_numpy()[np.ix_(order, order)] for frame in frames)
-    limit = float(np.nanquantile(abs(gains), 0.99 if len(order) > _MOST_WITH_NUMBERS else 1))
-    limit = max(limit, 0.05)
+    sizes = np.r_[abs(gains[~np.isnan(gains)]), 0]
+    limit = max(float(np.quantile(sizes, 0.99 if len(order) > _MOST_WITH_NUMBERS else 1)), 0.05)
     axes = figure.subplots()
     ramp = LinearSegmentedColormap.from_list("gains", [PALETTE[1], "white", PALETTE[0]])
     colors = ramp.with_extremes(bad=RULE)
