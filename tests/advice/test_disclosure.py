@@ -71,14 +71,19 @@ def test_a_summary_tells_neither_its_members_nor_their_labels(name, tmp_path):
 
 
 def test_the_same_attempts_succeed_on_an_ordinary_wide_model_and_not_on_a_shareable_one(tmp_path):
+    """The attempts need a rule on many columns, since a model of one has too few weights."""
     rng = np.random.default_rng(1)
     rows, others = privacy.wide(60, rng), privacy.wide(300, rng)
-    advice = ts.advise(rows, label="y")
-    shared = ts.load_model(advice.save(tmp_path, shareable=True))
+    shared = ts.load_model(ts.advise(rows, label="y").save(tmp_path, shareable=True))
+    dense = [
+        one.assign(y=one["y"] + one.iloc[:, :200] @ np.resize([0.2, -0.2], 200))
+        for one in (rows, others)
+    ]
+    ordinary = ts.advise(dense[0], label="y").model
 
-    assert privacy.membership(advice.model, rows, others) > 0.7
+    assert privacy.membership(ordinary, *dense) > 0.7
     assert privacy.membership(shared, rows, others) <= 0.6
-    assert max(privacy.recovered(advice.model, rows)) < 0.3  # the noise has the variance 1
+    assert max(privacy.recovered(ordinary, dense[0])) < 0.3  # the noise has the variance 1
     assert min(privacy.recovered(shared, rows)) > 0.6
     assert np.count_nonzero(np.concatenate([t.weights for t in terms(shared, object)])) <= 60 / 10
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
 from sklearn.gaussian_process import kernels
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import LassoCV, RidgeCV
 
 import taskscope as ts
 from tests.advice.made import squared_error
@@ -66,3 +66,36 @@ def test_labels_that_are_the_same_for_each_of_many_families_give_no_wild_value_f
     model = ts.advise(girls[:30], [boys], label="mother").model
     new = rows.assign(family=rows["family"].to_numpy()[::-1])
     assert np.abs(model.predict(new) - rows["mother"].mean()).max() < np.ptp(rows["mother"])
+
+
+def many_columns(rows, columns, strong, seed):
+    """Columns with three common factors, and a rule of variance 1.5 on the first `strong` ones."""
+    rng = np.random.default_rng(seed)
+    factors = rng.normal(size=(rows + 500, 3)) @ rng.normal(0, 0.5, (3, columns))
+    X = factors + rng.normal(size=factors.shape)
+    y = X[:, :strong] @ rng.choice([-1, 1], strong) * (1.5 / strong) ** 0.5 + rng.normal(
+        size=len(X)
+    )
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    return frame[:rows], frame[rows:]
+
+
+def rival_error(learner, known, new):
+    learner.fit(known.drop(columns="y"), known["y"])
+    return np.mean((learner.predict(new.drop(columns="y")) - new["y"]) ** 2)
+
+
+@pytest.mark.parametrize("labels", [30, 300], ids=["in sources", "in the target"])
+def test_a_few_of_600_columns_are_found_as_by_the_lasso(labels):
+    known, new = many_columns(300, 600, 5, 0)
+    advice = advised(known, sources=2 * (labels < 300), labels=labels)
+    assert squared_error(advice.model, new) < 1.05 * rival_error(LassoCV(tol=0.01), known, new)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(60, 80), (30, 190)])
+def test_a_dense_rule_on_more_columns_than_rows_is_shrunk_as_by_ridge_regression(rows, columns):
+    ridge, ratios = RidgeCV(np.geomspace(1, 1e4, 9)), []
+    for known, new in (many_columns(rows, columns, 50, seed) for seed in range(4)):
+        ours = squared_error(ts.advise(known, label="y").model, new)
+        ratios.append(ours / rival_error(ridge, known, new))
+    assert np.mean(ratios) < 1.1

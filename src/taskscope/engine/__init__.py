@@ -13,6 +13,7 @@
 Boosted trees, a summary and a vendor's model each join as one more function with a factor.
 
     kernel, hyperparameters   the covariances, and how their lengths are learned
+    slopes                    the linear fit that this starts from, with its few strong columns
     basis                     features on inducing points, so that cost is linear in the rows
     likelihoods, laplace      each kind of label, and the one routine that makes it normal
     heterogeneity             how much many trials or a long exposure can tell

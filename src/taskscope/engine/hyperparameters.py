@@ -26,6 +26,8 @@ from taskscope.core.arrays import Array
 from taskscope.core.seeds import generator
 from taskscope.engine.kernel import WIDE, Columns, Kernel, distances
 from taskscope.engine.rows import Matrix, dense, row_squares
+from taskscope.engine.sample import spaced
+from taskscope.engine.slopes import emphasis, linear_fit
 
 # Shares of the values' variance: the shared and the own terms, the noise, and a group's effect.
 _START = np.array([0.3, 0.2, 0.4, 0.05, 0.02, 0.03, 0.37, 0.2])
@@ -33,6 +35,8 @@ _NOISE = 6
 _FEW_ROWS = 350
 _ERRORS = 0.7  # their share of the loss with many rows; 0.5 to 0.8 did about as well
 _BANDS = 0.035, 0.15  # shares of the rows that part rare, usual and common n-grams
+_MANY_COLUMNS = 50  # among fewer, the gradient finds those that matter
+_ROWS_FOR_EMPHASIS = 800  # whose cube is its cost
 _COLLINEAR = 20  # times the values' variance: a linear amplitude that only small directions need
 
 
@@ -82,9 +86,19 @@ def learn_kernel(
     start = _START.copy()
     start[3] += (levels[tasks] ** 2).mean() / variance / 2
     slopes, scales = _units(columns)
-    some = np.linspace(0, n - 1, min(n, 150)).astype(int)
-    centered = Z - levels[tasks] / np.sqrt(variance)
-    linear, left = _linear_fit(columns.linear[some] * slopes, centered[some])
+    some, centered = spaced(n, 150), Z - levels[tasks] / np.sqrt(variance)
+    signed = centered * (loadings * (clusters == 0))[tasks, None]
+    many = len(scales) > _MANY_COLUMNS
+    linear, left = linear_fit(columns.linear[some] * slopes, centered[some], wide=many)
+    if many and degrees == 1 and linear < _COLLINEAR:
+        rows = np.arange(n) if groups is None else np.unique(groups, return_index=True)[1]
+        rows = rows[spaced(len(rows), _ROWS_FOR_EMPHASIS)]
+        factors = emphasis(columns.linear[rows] * slopes, signed[rows, 0])
+        if np.ptp(factors):
+            ties = np.unique(2 * columns.linear_ties + (factors > 1), return_inverse=True)[1]
+            columns = replace(columns, linear_ties=ties)
+            slopes = factors * _unit(columns.linear[some] * factors)
+            linear, left = linear_fit(columns.linear[some] * slopes, centered[some], wide=True)
     # The search starts from the best linear fit, since its few steps would not reach that.
     start[[1, 2, 5, _NOISE]] = max(linear, 0.1), left / 4, left / 20, 3 * left / 4
     if len(np.unique(tasks)) == 1:
@@ -95,7 +109,6 @@ def learn_kernel(
         start[7], groups = 0, None
     index = None
     if indexed and degrees == 1 and linear > _COLLINEAR and len(scales):
-        signed = centered * (loadings * (clusters == 0))[tasks, None]
         index, held_out = _index(columns.points, signed, left / linear / scales[0] ** 2)
         points, ties = np.c_[columns.points, held_out], columns.point_ties
         columns = replace(columns, points=points, point_ties=np.r_[ties, ties.max() + 1])
@@ -108,7 +121,8 @@ def learn_kernel(
     cut, ties = len(ties), np.r_[ties, ties.max() + 1 + columns.point_ties]
     theta = np.zeros(ties.max() + 1)
     is_amplitude = np.arange(len(theta)) < 8
-    spreads = np.where(is_amplitude, 2.0, 0.7)
+    # With many columns and fewer rows, a slope and a length for each would fit the noise.
+    spreads = np.where(is_amplitude, 2.0, 0.7 * np.sqrt(min(2 * n / len(theta), 1) if many else 1))
 
     def pull() -> Array:
         """Of Student's prior with 3 degrees of freedom, which lets clear evidence go far."""
@@ -167,21 +181,13 @@ def _by_frequency(columns: Columns) -> Array:
 
 def _units(columns: Columns) -> tuple[Array, Array]:
     """Slopes and scales under which a typical row has length 1."""
-    found = []
-    for X in (columns.linear, columns.points):
-        squares = row_squares(X[:: X.shape[0] // 500 + 1])
-        size = np.sqrt(max(np.median(squares), 1.0)) if len(squares) else 1.0
-        found.append(np.full(X.shape[1], 1 / size))
-    return found[0], found[1]
+    slopes, scales = (np.full(X.shape[1], _unit(X)) for X in (columns.linear, columns.points))
+    return slopes, scales
 
 
-def _linear_fit(X: Matrix, Z: Array) -> tuple[float, float]:
-    """The amplitude and the noise of greatest evidence for the linear term alone."""
-    spectrum, axes = np.linalg.eigh(dense(X @ X.T))
-    variances = 1 + np.geomspace(0.1, 1e7, 25)[:, None] * np.abs(spectrum)
-    noise = (((axes.T @ Z) ** 2).mean(axis=1) / variances).mean(axis=1) + 1e-12
-    best = (np.log(noise) + np.log(variances).mean(axis=1)).argmin()
-    return float(noise[best] * np.geomspace(0.1, 1e7, 25)[best]), float(noise[best])
+def _unit(X: Matrix) -> float:
+    squares = row_squares(X[:: X.shape[0] // 500 + 1])
+    return float(max(np.median(squares), 1.0) ** -0.5) if len(squares) else 1.0
 
 
 def _first_scales(scales: Array, X: Array, Z: Array, groups: Array | None) -> Array:

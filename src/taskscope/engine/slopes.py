@@ -1,0 +1,78 @@
+"""The linear term by itself, from which the search for a kernel starts.
+
+Around their mean, n values z are taken to be
+
+    z = X_S w + N(0, s (I + a X X')),
+
+where the columns share the amplitude a, and S has the few that matter far more than the others, as
+a few of many genes may. For k of p columns, each size k is equally likely, and so is each set of
+that size (Chen and Chen, 2008). For several a, forward selection gives a set of each size, and the
+pair of greatest evidence is kept. Where the rule is dense, that set is empty.
+"""
+
+import numpy as np
+
+from taskscope.core.arrays import Array
+from taskscope.engine.rows import Matrix, dense, row_squares
+
+_CANDIDATES, _MOST = 400, 60
+_AMPLITUDES = np.geomspace(0.1, 1e7, 25)
+# In nats: for a weight whose prior is 7 times as wide as its posterior; and for any set at all,
+# since real noise is not normal, and a column chosen by chance cost more than a true one gained.
+_WEIGHT_COST, _SET_COST = 2.0, 5.0
+_FEWEST_ROWS = 8  # that a column's variance rests on, or it would only match a wild label
+
+
+def linear_fit(X: Matrix, Z: Array, *, wide: bool) -> tuple[float, float]:
+    """The amplitude a s and the noise s of greatest evidence without S, for (rows, outputs) Z."""
+    axes, variances, best = _decomposed(X, Z, wide=wide)
+    noise = float(np.mean((axes.T @ Z) ** 2 / variances[best, :, None])) + 1e-12
+    return noise * _AMPLITUDES[best], noise
+
+
+def _decomposed(X: Matrix, Z: Array, *, wide: bool) -> tuple[Array, Array, int]:
+    """The axes of I + a X X', its variances for each a, and the best a. A `wide` X can fit all but
+    the mean, where Z is 0, and that would pass for a lack of noise. So that axis is left out."""
+    gram = dense(X @ X.T)
+    if wide:  # less 1, so that it comes first
+        gram = gram - gram.mean(axis=0) - gram.mean(axis=1)[:, None] + gram.mean() - 1
+    spectrum, axes = np.linalg.eigh(gram)
+    axes, variances = axes[:, wide:], 1 + _AMPLITUDES[:, None] * np.abs(spectrum[wide:])
+    noises = (row_squares(axes.T @ Z) / variances).mean(axis=1) + 1e-12
+    return axes, variances, int((np.log(noises) + np.log(variances).mean(axis=1)).argmin())
+
+
+def emphasis(X: Matrix, z: Array) -> Array:
+    """For each column of X, the factor on its slope: 1, unless it is in S."""
+    axes, variances, usual = _decomposed(X, z[:, None], wide=True)
+    z, n, p, squares = axes.T @ z, len(z) - 1, X.shape[1], row_squares(X.T) + 1e-100
+    pulls = (X.T @ (axes @ (z / variances[usual]))) ** 2 / squares
+    common = np.flatnonzero(squares**2 > _FEWEST_ROWS * row_squares((X * X).T) + 1e-100)
+    some = common[np.argsort(-pulls[common])[:_CANDIDATES]]
+    rotated, best, found = axes.T @ dense(X[:, some]), -np.inf, np.ones(p)
+    for place in range(usual, -1, -2)[:5]:  # S leaves less to the other columns
+        x, y = rotated / np.sqrt(variances[place, :, None]), z / np.sqrt(variances[place])
+        order, misfits = _forward(x, y, min(n // 5, _MOST, len(some)))
+        sizes = np.arange(1, len(misfits))
+        costs = np.r_[0, _SET_COST + np.cumsum(np.log((p + 1 - sizes) / sizes) + _WEIGHT_COST)]
+        evidence = -(n * np.log(misfits) + np.log(variances[place]).sum()) / 2 - costs
+        if evidence.max() > best:
+            best, k, found = evidence.max(), evidence.argmax(), np.ones(p)
+            weights = np.linalg.lstsq(x[:, order[:k]], y)[0]
+            found[some[order[:k]]] = np.sqrt(1 + weights**2 * n / misfits[k] / _AMPLITUDES[place])
+    return found
+
+
+def _forward(X: Array, y: Array, most: int) -> tuple[list[int], Array]:
+    """The columns in the order of forward selection, and the squares left before and after each."""
+    gram, pulls, order, misfits = X.T @ X, X.T @ y, list[int](), [y @ y + 1e-300]
+    floor = 1e-6 * gram.diagonal()
+    while len(order) < most:
+        gains = pulls**2 / np.where(gram.diagonal() > floor, gram.diagonal(), np.inf)
+        if not gains[j := int(gains.argmax())]:
+            break
+        order.append(j)
+        misfits.append(max(misfits[-1] - gains[j], 1e-9 * misfits[0]))
+        slopes = gram[j] / gram[j, j]
+        pulls, gram = pulls - slopes * pulls[j], gram - np.outer(slopes, gram[j])
+    return order, np.array(misfits)
