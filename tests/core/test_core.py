@@ -1,11 +1,13 @@
 import io
 import time
 
+import numpy as np
 import pytest
 
 from taskscope import InputError
 from taskscope.core.extras import require
 from taskscope.core.progress import track
+from taskscope.core.search import forward_selection
 from taskscope.core.verdicts import Interval, verdict
 
 
@@ -37,3 +39,18 @@ def test_long_work_shows_a_bar_on_a_terminal_only(monkeypatch, terminal):
     monkeypatch.setattr(time, "monotonic", lambda: next(clock))
     assert list(track([1, 2, 3], "Working [hard]")) == [1, 2, 3]
     assert ("Working [hard]" in screen.getvalue()) == terminal
+
+
+def test_forward_selection_takes_the_column_whose_refit_gains_most():
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(30, 5)) @ rng.normal(size=(5, 5)), rng.normal(size=(30, 2))
+    X, chosen = np.c_[X, X[:, 0] - X[:, 1], np.zeros(30)], []
+
+    def misfit(columns):
+        return ((Y - X[:, columns] @ np.linalg.lstsq(X[:, columns], Y)[0]) ** 2).sum()
+
+    for place, gain in forward_selection(X, Y):
+        gains = [misfit(chosen) - misfit([*chosen, k]) for k in range(7)]
+        assert gain == pytest.approx(gains[place]) == pytest.approx(max(gains))
+        chosen.append(place)
+    assert len(chosen) == 5

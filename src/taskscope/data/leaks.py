@@ -1,10 +1,12 @@
 """Labels that are computed from several other columns, such as the total of a scale's items."""
 
 import re
+from itertools import islice
 
 import numpy as np
 
 from taskscope.core.arrays import Array
+from taskscope.core.search import forward_selection
 
 _MOST_ROWS = 400
 _MOST_TERMS = 100
@@ -45,13 +47,9 @@ def _terms(X: Array, y: Array, rounding: float) -> list[int]:
     places = np.flatnonzero(X.std(axis=0) > 0)
     X = (X[:, places] - X[:, places].mean(axis=0)) / X[:, places].std(axis=0)
     if len(places) > min(len(y) // 2, _MOST_TERMS):
-        chosen, rest = set[int](), y - y.mean()
-        basis = np.empty((len(y), 0))
-        for _ in range(min(len(y) // 5, _MOST_TERMS // 4)):  # orthogonal matching pursuit
-            chosen.add(best := int(np.abs(rest @ X).argmax()))
-            basis = np.linalg.qr(np.c_[basis, X[:, best]])[0]
-            rest = rest - basis @ (rest @ basis)
-        places, X = places[sorted(chosen)], X[:, sorted(chosen)]
+        steps = forward_selection(X, (y - y.mean())[:, None])
+        chosen = sorted(dict(islice(steps, min(len(y) // 5, _MOST_TERMS // 4))))
+        places, X = places[chosen], X[:, chosen]
     X, kept = np.c_[X, np.ones(len(y))], np.arange(len(y))
     for _ in range(3):
         slopes = np.linalg.lstsq(X[kept], y[kept])[0]

@@ -10,9 +10,12 @@ that size (Chen and Chen, 2008). For several a, forward selection gives a set of
 pair of greatest evidence is kept. Where the rule is dense, that set is empty.
 """
 
+from itertools import islice
+
 import numpy as np
 
 from taskscope.core.arrays import Array
+from taskscope.core.search import forward_selection
 from taskscope.engine.rows import Matrix, dense, row_squares
 
 _CANDIDATES, _MOST = 400, 60
@@ -52,8 +55,9 @@ def emphasis(X: Matrix, z: Array) -> Array:
     rotated, best, found = axes.T @ dense(X[:, some]), -np.inf, np.ones(p)
     for place in range(usual, -1, -2)[:5]:  # S leaves less to the other columns
         x, y = rotated / np.sqrt(variances[place, :, None]), z / np.sqrt(variances[place])
-        order, misfits = _forward(x, y, min(n // 5, _MOST, len(some)))
-        sizes = np.arange(1, len(misfits))
+        gains = dict(islice(forward_selection(x, y[:, None]), min(n // 5, _MOST)))
+        order, sizes = list(gains), 1 + np.arange(len(gains))
+        misfits = np.maximum(y @ y - np.cumsum([0, *gains.values()]), 1e-9 * y @ y + 1e-300)
         costs = np.r_[0, _SET_COST + np.cumsum(np.log((p + 1 - sizes) / sizes) + _WEIGHT_COST)]
         evidence = -(n * np.log(misfits) + np.log(variances[place]).sum()) / 2 - costs
         if evidence.max() > best:
@@ -61,18 +65,3 @@ def emphasis(X: Matrix, z: Array) -> Array:
             weights = np.linalg.lstsq(x[:, order[:k]], y)[0]
             found[some[order[:k]]] = np.sqrt(1 + weights**2 * n / misfits[k] / _AMPLITUDES[place])
     return found
-
-
-def _forward(X: Array, y: Array, most: int) -> tuple[list[int], Array]:
-    """The columns in the order of forward selection, and the squares left before and after each."""
-    gram, pulls, order, misfits = X.T @ X, X.T @ y, list[int](), [y @ y + 1e-300]
-    floor = 1e-6 * gram.diagonal()
-    while len(order) < most:
-        gains = pulls**2 / np.where(gram.diagonal() > floor, gram.diagonal(), np.inf)
-        if not gains[j := int(gains.argmax())]:
-            break
-        order.append(j)
-        misfits.append(max(misfits[-1] - gains[j], 1e-9 * misfits[0]))
-        slopes = gram[j] / gram[j, j]
-        pulls, gram = pulls - slopes * pulls[j], gram - np.outer(slopes, gram[j])
-    return order, np.array(misfits)

@@ -1,11 +1,14 @@
 """A short linear formula that imitates the model."""
 
+from itertools import islice, takewhile
+
 import numpy as np
 import pandas as pd
 
 from taskscope.advice.card.effects import Inputs
 from taskscope.advice.card.result import Formula
 from taskscope.core.arrays import Array
+from taskscope.core.search import forward_selection
 from taskscope.core.seeds import Seed, generator
 from taskscope.engine.likelihoods.survival import Survival
 from taskscope.model.model import Model
@@ -37,7 +40,9 @@ def linear_formula(model: Model, inputs: Inputs, rows: Array, seed: Seed) -> For
     center, scale = X[count:].mean(axis=0), X[count:].std(axis=0)
     X = (X - center) / np.where(scale > 1e-12 * np.abs(center), scale, np.inf)
     level = Y[count:].mean(axis=0)
-    chosen = _forward(X[count:], Y[count:] - level)
+    steps = islice(forward_selection(X[count:], Y[count:] - level), _MOST_TERMS)
+    least = _LEAST_GAIN * ((Y[count:] - level) ** 2).sum()
+    chosen = [place for place, _ in takewhile(lambda step: step[1] > least, steps)]
     if not chosen:
         return None
     slopes = np.linalg.lstsq(X[count:, chosen], Y[count:] - level)[0]
@@ -47,19 +52,6 @@ def linear_formula(model: Model, inputs: Inputs, rows: Array, seed: Seed) -> For
     values = np.vstack([level - center[chosen] @ slopes, slopes])
     coefficients = pd.DataFrame(values, index, quantities.columns)
     return Formula(coefficients=coefficients, fidelity=float(1 - left.sum() / total.sum()))
-
-
-def _forward(X: Array, Y: Array) -> list[int]:
-    """The standardized columns that lower the squared error of centered Y most, one at a time."""
-    chosen, least = list[int](), _LEAST_GAIN * (Y**2).sum()
-    for _ in range(min(_MOST_TERMS, X.shape[1])):
-        norms = (X**2).sum(axis=0)
-        gains = ((X.T @ Y) ** 2).sum(axis=1) / np.where(norms > 1e-6 * len(X), norms, np.inf)
-        if gains[best := int(gains.argmax())] <= least:
-            break
-        chosen.append(best)
-        X = X - np.outer(X[:, best], X[:, best] @ X / norms[best])
-    return chosen
 
 
 def _terms(inputs: Inputs, frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:

@@ -4,6 +4,7 @@ Also which class the card is about, and whether the horizon lies past the follow
 """
 
 import math
+from itertools import islice
 
 import numpy as np
 import scipy.special
@@ -12,6 +13,7 @@ from taskscope.advice.analysis import Analysis
 from taskscope.advice.preparation.problem import Problem
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice, listing, notices
+from taskscope.core.search import forward_selection
 from taskscope.data.tasks import TaskSet
 from taskscope.engine.laplace import Observed, fit_intercepts
 from taskscope.engine.likelihoods import Likelihood
@@ -144,20 +146,11 @@ def _differing(problem: Problem, target: Sample, residuals: Array) -> list[str]:
     """The columns that best explain the errors of a source's model on the target, in turn."""
     columns = problem.encoder.columns
     X = target.rows.table[:, : len(columns)]
-    X, residuals = X - X.mean(axis=0), residuals - residuals.mean(axis=0)
-    threshold = -scipy.special.ndtri(0.005 / max(X.shape[1] * residuals.shape[1], 1))
-    named: list[str] = []
-    for _ in range(3 if columns else 0):
-        lengths = np.sqrt((X**2).sum(axis=0)) + 1e-6
-        z = np.abs(X.T @ residuals) / lengths[:, None] / (residuals.std(axis=0) + 1e-100)
-        best = int(z.max(axis=1).argmax())
-        if z.max() < threshold:
-            break
-        if columns[best].name not in named:
-            named.append(columns[best].name)
-        axis = X[:, best] / lengths[best]
-        X, residuals = X - np.outer(axis, axis @ X), residuals - np.outer(axis, axis @ residuals)
-    return named
+    Z = (residuals - residuals.mean(axis=0)) / (residuals.std(axis=0) + 1e-100)
+    degrees = problem.likelihood.degrees
+    least = scipy.special.chdtri(degrees, 0.01 / max(len(columns), 1)) * Z.shape[1] / degrees
+    steps = islice(forward_selection(X - X.mean(axis=0, dtype=float), Z), 3)
+    return list(dict.fromkeys(columns[place].name for place, gain in steps if gain > least))
 
 
 def positive_note(tasks: TaskSet) -> tuple[Notice, ...]:
