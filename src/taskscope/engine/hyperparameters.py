@@ -89,7 +89,7 @@ def learn_kernel(
     some, centered = spaced(n, 150), Z - levels[tasks] / np.sqrt(variance)
     signed = centered * (loadings * (clusters == 0))[tasks, None]
     many = len(scales) > _MANY_COLUMNS
-    linear, left = linear_fit(columns.linear[some] * slopes, centered[some], wide=many)
+    linear, left = linear_fit(columns.linear[some] * slopes, centered[some], many=many)
     if many and degrees == 1 and linear < _COLLINEAR:
         rows = np.arange(n) if groups is None else np.unique(groups, return_index=True)[1]
         rows = rows[spaced(len(rows), _ROWS_FOR_EMPHASIS)]
@@ -98,7 +98,7 @@ def learn_kernel(
             ties = np.unique(2 * columns.linear_ties + (factors > 1), return_inverse=True)[1]
             columns = replace(columns, linear_ties=ties)
             slopes = factors * _unit(columns.linear[some] * factors)
-            linear, left = linear_fit(columns.linear[some] * slopes, centered[some], wide=True)
+            linear, left = linear_fit(columns.linear[some] * slopes, centered[some], many=True)
     # The search starts from the best linear fit, since its few steps would not reach that.
     start[[1, 2, 5, _NOISE]] = max(linear, 0.1), left / 4, left / 20, 3 * left / 4
     if len(np.unique(tasks)) == 1:

@@ -26,28 +26,28 @@ _WEIGHT_COST, _SET_COST = 2.0, 5.0
 _FEWEST_ROWS = 8  # that a column's variance rests on, or it would only match a wild label
 
 
-def linear_fit(X: Matrix, Z: Array, *, wide: bool) -> tuple[float, float]:
+def linear_fit(X: Matrix, Z: Array, *, many: bool) -> tuple[float, float]:
     """The amplitude a s and the noise s of greatest evidence without S, for (rows, outputs) Z."""
-    axes, variances, best = _decomposed(X, Z, wide=wide)
+    axes, variances, best = _decomposed(X, Z, many=many)
     noise = float(np.mean((axes.T @ Z) ** 2 / variances[best, :, None])) + 1e-12
     return noise * _AMPLITUDES[best], noise
 
 
-def _decomposed(X: Matrix, Z: Array, *, wide: bool) -> tuple[Array, Array, int]:
-    """The axes of I + a X X', its variances for each a, and the best a. A `wide` X can fit all but
-    the mean, where Z is 0, and that would pass for a lack of noise. So that axis is left out."""
+def _decomposed(X: Matrix, Z: Array, *, many: bool) -> tuple[Array, Array, int]:
+    """The axes of I + a X X', its variances for each a, and the best a. `many` columns can fit all
+    but the mean, where Z is 0, which would pass for a lack of noise. So that axis is left out."""
     gram = dense(X @ X.T)
-    if wide:  # less 1, so that it comes first
+    if many:  # less 1, so that it comes first
         gram = gram - gram.mean(axis=0) - gram.mean(axis=1)[:, None] + gram.mean() - 1
     spectrum, axes = np.linalg.eigh(gram)
-    axes, variances = axes[:, wide:], 1 + _AMPLITUDES[:, None] * np.abs(spectrum[wide:])
+    axes, variances = axes[:, many:], 1 + _AMPLITUDES[:, None] * np.abs(spectrum[many:])
     noises = (row_squares(axes.T @ Z) / variances).mean(axis=1) + 1e-12
     return axes, variances, int((np.log(noises) + np.log(variances).mean(axis=1)).argmin())
 
 
 def emphasis(X: Matrix, z: Array) -> Array:
     """For each column of X, the factor on its slope: 1, unless it is in S."""
-    axes, variances, usual = _decomposed(X, z[:, None], wide=True)
+    axes, variances, usual = _decomposed(X, z[:, None], many=True)
     z, n, p, squares = axes.T @ z, len(z) - 1, X.shape[1], row_squares(X.T) + 1e-100
     pulls = (X.T @ (axes @ (z / variances[usual]))) ** 2 / squares
     common = np.flatnonzero(squares**2 > _FEWEST_ROWS * row_squares((X * X).T) + 1e-100)

@@ -100,7 +100,7 @@ def release(
         alone = not (labeled[own:].any() or model._fitted)
         size, loss = limit(imitator, len(chosen), folds, likelihood, alone=alone)
         chosen = chosen[:size]
-    shared = found.function(chosen, values, cells.step)
+    shared = found.function(chosen, values, imitator.step())
     copier.weights += len(chosen) + 1
     first, tasks = copier.stated(shared, function), {}
     if model._serves_all:
@@ -157,7 +157,7 @@ def _step(models: Sequence[AveragedModel], cohort: Cohort, given: Rows, people: 
     if not parts:
         return 0.0
     gradient, curvature, _ = likelihood.derivatives(*map(np.concatenate, zip(*parts, strict=True)))
-    squares = np.square(gradient).sum() * (cohort.count(slice(own)) / people or 1)
+    squares = np.square(gradient).sum() * (cohort.count(slice(own)) if own else people) / people
     return float(coarse(np.sqrt(squares) / curvature.sum()))
 
 

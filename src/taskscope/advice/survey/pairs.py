@@ -162,8 +162,6 @@ class Together:
         copied = any(own.mean() < 0.5 for own in screening.kept[1:])
         gains, turned = np.full((len(self.every), 4), np.nan), np.zeros(len(self.every), bool)
         others, owners = self.members, self.main.tasks.owners
-        rows = np.flatnonzero(owners != member)[:: len(owners) // _PROBE_ROWS + 1]
-        probe: Rows | None = self.main.tasks.sample.rows[rows]
         if copied or task.times is not None or self.prior.foreign:
             others = [k for k in range(len(self.every)) if k != place]
             try:
@@ -175,6 +173,8 @@ class Together:
                 obstacle = str(error)
         elif not obstacle:
             scores, turned[others] = self._with_each(member, fitted)
+            rows = np.flatnonzero(owners != member)[:: len(owners) // _PROBE_ROWS + 1]
+            probe = self.main.tasks.sample.rows[rows]
         if obstacle:
             return site, Judged(gains, turned, np.full(5, np.nan), obstacle=obstacle)
         (metric, confidence, margin), some = judging, spaced(len(fitted.tested), _PROBE_ROWS)
