@@ -39,6 +39,7 @@ from taskscope.engine.sample import Sample, spaced
 from taskscope.engine.terms import ScoreFunction
 
 SHAPE_SPREAD = 0.3  # of a task's single intercepts around the others', for grades and hazards
+_AXES_TO_RELATE = 48
 _ROWS_FOR_FINE_RULES = 10_000  # with more, finer centers would take too long
 
 
@@ -58,6 +59,11 @@ class Tasks:
     @cached_property
     def owners(self) -> Array:
         return np.repeat(np.arange(len(self.spans)), [s.stop - s.start for s in self.spans])
+
+    @cached_property
+    def missed(self) -> float:
+        """The share of the smooth term's variance that the centers do not span."""
+        return self.basis.missed(self.features[spaced(len(self.features), 500)])
 
     @cached_property
     def observed(self) -> Observed:
@@ -264,10 +270,13 @@ def fit_sources(
         kernel, features = basis.kernel, basis.features(columns)
         scale = np.sqrt((kernel.shared + kernel.own)[basis.parts] / kernel.noise)
         scale[0] = 0
-        axes = scale[:, None] * leading_axes(features[spaced(len(sample), 500)] * scale, 48, rng)
-        relations = relate(
-            product(features, axes), sites, spans, likelihood, intercepts + levels, wanted
-        )
+        probe = features[spaced(len(sample), 500)]
+        axes = scale[:, None] * leading_axes(probe * scale, _AXES_TO_RELATE, rng)
+        # What the axes leave out is noise to them, or their weights would chase it.
+        left = probe.var(axis=0) @ scale**2 - (probe @ axes).var(axis=0).sum()
+        left += basis.missed(probe) * (kernel.shared + kernel.own)[2] / kernel.noise
+        X = product(features, axes / np.sqrt(1 + max(left, 0) * sites.precision.mean()))
+        relations = relate(X, sites, spans, likelihood, intercepts + levels, wanted)
         # A step of expectation-maximization for Student's prior on the levels.
         spread = (4 * kernel.own[0] * relations.unit**2 + (levels**2).mean(axis=1)) / 5
         none = [None] * len(spans)
