@@ -1,8 +1,8 @@
 """One task's posterior under any likelihood, by Laplace's method around `target.Average`.
 
 The evidence of the sites gives the chances of the covariances, but it misleads in three cases:
-a huge label under a quasi-likelihood, a few wild rows under the normal one, and classes of wide
-rows. Each has a function here that settles the chances on safer grounds.
+a huge label under a quasi-likelihood, a few wild rows under the normal one, and labels without a
+dispersion, such as classes. Each has a function here that settles the chances on safer grounds.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from taskscope.core.arrays import Array
+from taskscope.engine.basis import RANK
 from taskscope.engine.laplace import Observed, Sites, fit_intercepts, laplace, with_shapes
 from taskscope.engine.prior import Design
 from taskscope.engine.sample import Sample
@@ -48,11 +49,8 @@ def condition(
     choices: tuple[Covariances, Stories],
     group: float = 0.0,
     shape_spread: float = SHAPE_SPREAD,
-    *,
-    wide: bool = False,
 ) -> Conditioned:
-    """Laplace's method, with the chances of the `choices` renewed in every round. The rows are
-    `wide` if each has a linear feature of its own."""
+    """Laplace's method, with the chances of the `choices` renewed in every round."""
     (covariances, stories), likelihood = choices, sample.likelihood
     rows, several = float(sample.weights.sum()), len(sample) > _ROWS_FOR_TAILS
 
@@ -70,7 +68,8 @@ def condition(
     average, sites = laplace(observed, start, factorize, 3)
     if several and likelihood.is_conjugate:
         average = _with_long_tails(average, sites, factorize)
-    if several and wide and not (likelihood.has_dispersion or group):
+    # With more rows the evidence serves, and their labels may have chosen the features.
+    if several and len(sample) <= 2 * RANK and not (likelihood.has_dispersion or group):
         stories = _by_leaving_out(average, sites, observed)
         average, sites = laplace(observed, average.smooth(sites.values), factorize, 3)
     if likelihood.intercepts > likelihood.width and len(sample):
@@ -102,10 +101,9 @@ def _with_short_tails(
 
 
 def _by_leaving_out(average: Average, sites: Sites, observed: Observed) -> Stories:
-    """Wide rows hardly correlate, so their kernel is mostly variance of each row by itself. That
-    does not change how likely a class is, but Laplace's evidence counts it as misfit, and always
-    takes the smallest covariance. So each gets its chance from its leave-one-out density instead
-    (Rasmussen and Williams, 2006, section 5.5.3)."""
+    """Laplace's evidence counts as misfit what does not make a class less likely: a score that is
+    surer than its site, or the variance that each wide row has by itself. So a covariance gets its
+    chance from its leave-one-out density instead (Rasmussen and Williams, 2006, section 5.5.3)."""
     z, stories, prior = sites.values, average.stories, average.stories.log_prior
     logs = np.full(prior.shape, -np.inf)
     for c in np.flatnonzero(np.isfinite(prior).any(axis=1)):
@@ -113,7 +111,7 @@ def _by_leaving_out(average: Average, sites: Sites, observed: Observed) -> Stori
         one = Average(average.given, average.functions, replace(stories, log_prior=only), z)
         left = z - (z - one.smooth(z)) / (1 - one.leverages())[:, None]
         logs[c] = np.log(one.chances[0, 0] + 1e-300) + np.logaddexp.reduce(prior[c])
-        logs[c] += observed.log_density(left)
+        logs[c] += observed.log_density(left) / 2  # each label also serves to predict the others
     return replace(stories, log_prior=logs, settled=True)
 
 

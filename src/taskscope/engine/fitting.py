@@ -109,8 +109,7 @@ def fit_rows(sample: Sample, train: Array, prior: Prior, design: Design, basis: 
     )
     plain = Design(own, np.zeros((0, len(own), likelihood.width)))
     choices = Covariances(components, _ALONE[:, :2]), stories
-    wide = basis.span is not None and len(sample) <= 2 * RANK  # no label chose that span
-    alone = condition(sample, observed, plain, choices, group, likelihood.free_shape, wide=wide)
+    alone = condition(sample, observed, plain, choices, group, likelihood.free_shape)
     if prior.is_empty:
         return Fit(train, prior, basis, alone, alone, None)
     if noise and prior.noise:
@@ -118,7 +117,7 @@ def fit_rows(sample: Sample, train: Array, prior: Prior, design: Design, basis: 
     settings = components.sum(axis=0), kernel.fitted, level, noise
     start = Observed.of(sample, prior.offset if prior.shares.any() else observed.offset)
     choices = prior.choices(*settings)
-    advised = condition(sample, start, _joined(design, own), choices, group, wide=wide)
+    advised = condition(sample, start, _joined(design, own), choices, group)
     return Fit(train, prior, basis, alone, advised, prior.choices(*settings, single=True))
 
 
