@@ -84,6 +84,20 @@ def test_the_interval_of_a_risk_covers_it():
     assert 0.85 < np.mean(covered) < 0.97
 
 
+@pytest.mark.parametrize("fitted", ["advice", "survey"])
+def test_the_interval_of_a_mean_allows_for_what_lies_between_the_sources_centers(fitted):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (2100, 12))
+    means = np.tanh(X @ rng.normal(size=(12, 8)) / 2).sum(axis=1) / 2
+    rows = pd.DataFrame(X).add_prefix("x").assign(y=rng.normal(means, 0.1), site=[*"abc"] * 700)
+    options = {"target": "a"} if fitted == "advice" else {}
+    fit = ts.advise if options else ts.survey
+    model, new = fit(rows[:1200], label="y", task="site", **options).model, slice(1200, None, 3)
+    low, high = model.predict_interval(rows[new], of="mean").T
+    # Short of 90%, since the kernel understates so fine a rule. The centers alone give under 40%.
+    assert 0.7 < np.mean((low < means[new]) & (means[new] < high)) < 0.97
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_mean_intervals_hold_the_prediction_and_survive_saving(kind, tmp_path):
     model, new = advice_for(kind).model, made(kind, 20, 9)

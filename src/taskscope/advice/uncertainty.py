@@ -42,7 +42,14 @@ def target_posterior(analysis: Analysis, *, alone: bool) -> Posterior:
     precision = own.sites.precision.mean() if len(fit.train) else 1.0
     wanted = int((precision * spectrum.cumsum() / len(rows) > _REST).sum())
     count = min(_rank(rows, wanted), int((spectrum > 1e-6 * spectrum[-1]).sum()))
-    weights = pulled @ axes[:, -count:] * np.sqrt(own.noise / spectrum[-count:])
+    rest = np.abs(spectrum[:-count]).sum() / len(rows) + between_centers(fit, own)
+    noise, fitted = own.noise, analysis.fitted
+    if fitted.folds and problem.likelihood.is_conjugate:
+        # Lengths fitted to few labels hide a part of the noise, but not from held-out rows.
+        held, scores = fitted.target[fitted.tested], fitted.alone if alone else fitted.advised
+        shown = np.average((held.responses - scores)[:, 0] ** 2, weights=held.weights)
+        noise = max(noise, shown / (1 + spectrum.sum() / len(rows)))
+    weights = pulled @ axes[:, -count:] * np.sqrt(noise / spectrum[-count:])
 
     # The prior's root is affine in the features and the functions, so unit rows show their factors.
     size, (functions, _, width) = design.features.shape[1], design.functions.shape
@@ -54,15 +61,13 @@ def target_posterior(analysis: Analysis, *, alone: bool) -> Posterior:
         ScoreFunction(values[0]),
         *_parts(fit, theta, factors[: functions * (width == 1)], rows),
     ]
-    missed = _between_centers(fit, own)  # which the fit took for noise, so it is less than that
-    rest = np.abs(spectrum[:-count]).sum() / len(rows) + missed / (1 + precision * missed)
     kernel, task = fit.basis.kernel, problem.tasks.target
     seen = row_hashes(problem.encoded[0], task, [""] * len(task.labels))
     return Posterior(
         _in_single_precision(ScoreFunction.total((1.0, part) for part in parts)),
         np.eye(count, dtype=np.float32)[None],
-        np.array([own.noise * rest]),
-        np.array([own.noise]),
+        np.array([noise * rest]),
+        np.array([noise]),
         np.array([len(fit.train)]),
         np.zeros(1, dtype=int),
         kernel.group / kernel.noise,
@@ -71,15 +76,21 @@ def target_posterior(analysis: Analysis, *, alone: bool) -> Posterior:
     )
 
 
-def _between_centers(fit: Fit, own: Conditioned) -> float:
-    """The prior variance, over the dispersion, that the task's own kernel has at its rows and that
-    its features lack. A fit to more rows has more centers, and so can learn a part of it."""
-    features, average = fit.alone.average.given.features, own.average
-    if not (len(features) and len(fit.basis.centers)):
-        return 0.0
-    choices = average.given.covariances
-    amplitudes = average.chances[:, 0].sum(axis=1) @ choices.amplitudes[average.live]
-    return float(amplitudes @ choices.components[:, -1] * fit.basis.missed(features))
+def between_centers(fit: Fit, own: Conditioned) -> float:
+    """The prior variance, over the dispersion, that the task's own kernel and the sources' have and
+    that their features lack. The fit took it for noise, so it is less than that."""
+    features, average, main = fit.alone.average.given.features, own.average, fit.prior.main
+    precision, missed, theirs = own.sites.precision.mean() if len(features) else 1.0, 0.0, 0.0
+    if len(features) and len(fit.basis.centers):
+        choices = average.given.covariances
+        amplitudes = average.chances[:, 0].sum(axis=1) @ choices.amplitudes[average.live]
+        missed = amplitudes @ choices.components[:, -1] * fit.basis.missed(features)
+    if main and own is not fit.alone:
+        factors, kernel = own.solution.factors[0, : len(fit.prior.leads)], main.tasks.basis.kernel
+        theirs = (
+            main.tasks.missed * (factors @ factors) * (kernel.shared + kernel.own)[2] / own.noise
+        )
+    return float(missed / (1 + precision * missed) + min(theirs, 1 / precision))
 
 
 def _parts(fit: Fit, theta: Array, factors: Array, rows: Rows) -> list[ScoreFunction]:

@@ -40,8 +40,8 @@ def survey_model(
     column = problem.tasks.task or distinct_names([*taken, "task"])[-1]
     encoder = replace(problem.encoder.with_ranges(dense), task=column, tasks=tuple(names))
 
-    variances = np.array([one.variance for one in sites])
-    variances = np.r_[variances, variances.mean()]
+    variances = np.array([[one.variance, one.unseen] for one in sites])
+    variances, unseen = np.vstack([variances, variances.mean(axis=0)]).T
     levels = np.r_[main.tasks.levels, main.tasks.levels.mean()] + 0.1 * variances
     whitened = [*(one.whitened for one in sites), sites[0].whitened[:0]]
     every = [(together.encoded[k], together.every[k]) for k in members]
@@ -50,7 +50,7 @@ def survey_model(
     posterior = Posterior(
         directions[0],
         np.array(list(map(task_root, np.sqrt(np.c_[levels, variances]), whitened))),
-        directions[1] * variances,
+        directions[1] * variances + unseen,
         np.array([*(one.function.dispersion for one in sites), noise]),
         np.array([len(one) for one in whitened]),
         np.zeros(len(whitened), dtype=int),

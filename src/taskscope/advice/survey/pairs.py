@@ -15,6 +15,7 @@ from taskscope.advice.preparation.leakage import Screening, fingerprints, label_
 from taskscope.advice.preparation.problem import prepare
 from taskscope.advice.survey.left_out import held_out, prior_root, with_each
 from taskscope.advice.survey.structure import likeness
+from taskscope.advice.uncertainty import between_centers
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.links import connected
@@ -45,6 +46,7 @@ class Site:
 
     function: ScoreFunction  # with its dispersion
     variance: float  # the prior's, of its scores around their mean
+    unseen: float  # and that of what lies between the centers
     whitened: Array  # the shared directions at its rows, over the noise
     held_out: HeldOutRows  # each row predicted without its fold
     left_out: HeldOutRows  # and without the whole task
@@ -152,6 +154,7 @@ class Together:
         site = Site(
             replace(fitted.functions()[1], dispersion=final.noise),
             final.noise * float((prior_root(final) ** 2).sum()) / len(sample),
+            final.noise * between_centers(fitted.final, final),
             final.average.given.block.whiten(directions.predict(sample.rows)) / final.noise**0.5,
             self._rows(task, fitted, np.c_[fitted.advised, other[fitted.tested]], fitted.folds),
             self._rows(task, fitted, np.c_[as_new, other], ()),
