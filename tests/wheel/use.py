@@ -48,7 +48,12 @@ def main_job():
 def core():
     assert "helps" in advice_from_csv()
     main_job()
-    assert len(run("predict", "taskscope-demo", "taskscope-demo/new-hours.csv").splitlines()) == 401
+    hours = "taskscope-demo/new-hours.csv"
+    run("evaluate", "taskscope-demo", hours, "--out", "check.html")
+    run("update", "taskscope-demo", hours, "--out", "updated")
+    before, after = (run("predict", folder, hours) for folder in ("taskscope-demo", "updated"))
+    assert len(before.splitlines()) == len(after.splitlines()) == 401
+    assert before != after
     run("survey", TABLE, "--task", "site", "--label", "bill_depth_mm", "--out", "survey.html")
     run("audit", TABLE, "--label", "sex", "--by", "site", "--out", "audit.html")
     run("spectrum", TABLE, "--label", "site", "--out", "spectrum.html")
