@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -53,6 +54,17 @@ def test_adapting_fits_the_groups_own_rule(tmp_path):
     assert result.advice.sources.index.tolist() == ["many"]
     assert json.loads(json.dumps(result.to_dict()))["format"] == 1
     assert "Adapt to few" in ts.write_report(result, tmp_path / "page.html").read_text("utf-8")
+
+
+def test_adapting_renames_once_where_a_new_name_is_another_columns_old_one():
+    table = with_a_contrary_group(rows=(70, 25)).assign(subgroup=np.arange(95) % 7)
+    first = table.columns.drop(["y", "site", "subgroup"])[0]
+    names = {"subgroup": "w", first: "subgroup"}
+    named = table.rename(columns=names)
+    asked = {"label": "y", "by": "site", "target": "few"}
+
+    expected = adapt(named, **asked).model.predict(named)
+    assert adapt(table, **asked, rename=names).model.predict(table) == pytest.approx(expected)
 
 
 def test_no_adaptation_wins_where_adapting_is_worse(monkeypatch):
@@ -111,3 +123,7 @@ def test_twenty_swiss_labels_do_better_through_adapt_than_by_weighting(real_data
     assert baselines[:2] == pytest.approx([0.556, 0.527], abs=0.04)
     assert baselines[2:] == pytest.approx([0.341, 0.428], abs=0.15)
     assert adapted < min(baselines)
+
+
+def test_a_pickle_of_the_first_release_finds_the_class_of_an_adaptation():
+    assert pickle.loads(b"ctaskscope.subgroups.adapting\nAdaptation\n.").__name__ == "Adaptation"

@@ -123,11 +123,13 @@ def adapt(
     for column in tasks.schema:
         if column.form == "image":  # a frame has no folder for its paths to start from
             frame[column.name] = tasks.target.features[column.name]
-    task = distinct_names([*frame.columns, "subgroup"])[-1]
+    task = distinct_names([*frame.columns, *settings.rename, "subgroup"])[-1]
     for_frames: Any = {key: value for key, value in options.items() if key not in _FILE_OPTIONS}
     frame[task] = homes[attribute.codes]
     given = {"label": label, "group": group, "ignore": ignore, "kind": tasks.target.kind}
     for_frames |= given | {"confidence": confidence, "seed": seed, "jobs": jobs}
+    # `advise` renames again, so that its model takes rows under the names that they came with.
+    frame = frame.rename(columns={new: old for old, new in settings.rename.items()})
     advice = advise(frame, task=task, target=homes[code], **for_frames)
     is_adapted = found.gain.value > gains.NEGLIGIBLE
     with steadily():
