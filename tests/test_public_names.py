@@ -42,9 +42,10 @@ def describe(name, value):
         yield name
         if dataclasses.is_dataclass(value):
             yield from (f"{name}.{f.name}" for f in dataclasses.fields(value) if f.name[0] != "_")
+        is_result = dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen
         for member, item in inspect.getmembers(value):
             home = getattr(getattr(item, "fget", item), "__module__", None) or ""
-            made = member == "__init__" and not dataclasses.is_dataclass(value)
+            made = member == "__init__" and not is_result
             if home.startswith("taskscope") and (member[0] != "_" or made):
                 yield f"{name}.{member}" + (signature(item) if callable(item) else "")
 

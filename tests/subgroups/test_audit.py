@@ -239,7 +239,7 @@ def test_scores_that_were_perhaps_misread_are_warned_of():
         ({"by": "age", "bins": 1}, "number of bands"),
         ({"measures": "mae"}, "no measure 'mae'"),
         ({"confidence": 95}, "such as 0.95"),
-        ({"threshold": float("nan")}, "must be a number"),
+        ({"threshold": float("nan")}, "must be a finite number"),
         ({"ignore": "age"}, "one or the other"),
         ({"data": None}, "as data="),
         ({"data": None, "labels": [0, 1], "scores": [0.5], "by": [1, 2]}, "differ in number"),

@@ -112,8 +112,8 @@ def test_an_unseen_site_is_refused():
         ({"covariates": "age"}, {"age": np.nan}, "missing in 40"),
         ({}, {"site": None}, "missing in 40"),
         ({"features": ["v0"]}, {"v0": "tall"}, "must hold numbers"),
-        ({"reference": "z"}, {}, "not among the sites"),
-        ({"method": "combat"}, {}, "'location_scale' or 'flow'"),
+        ({"reference": "z"}, {}, "there is no site 'z'"),
+        ({"method": "combat"}, {}, "'location_scale', 'flow'"),
     ],
 )
 def test_mistakes_get_a_message(settings, change, message):

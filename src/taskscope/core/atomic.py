@@ -1,8 +1,9 @@
 """Writes that replace only our own files, and leave the old ones or the new, never a part.
 
-Reports, summaries and networks say in their content that they are ours. CSV and JSON have no place
-for that, so each file is also stamped: the microseconds of its modification time are set to a
-checksum of its size. Saving it from any other program removes the stamp.
+Reports, summaries, networks and searches say in their content that they are ours. Other CSV and
+JSON files have no place for that, so each file is also stamped: the microseconds of its
+modification time are set to a checksum of its size. Saving it from any other program removes the
+stamp.
 """
 
 import contextlib
@@ -16,7 +17,8 @@ from pathlib import Path
 from taskscope.core.errors import InputError, explained
 
 _OUR_START = re.compile(
-    rb'<!doctype html>.{,200}"generator" content="taskscope|.{8}{"__metadata__":{"taskscope"',
+    rb'<!doctype html>.{,200}"generator" content="taskscope|.{8}{"__metadata__":{"taskscope"'
+    rb'|{"kind": "taskscope ',
     re.DOTALL,
 )
 _MAKE_ROOM = "Choose another place, or make room there."

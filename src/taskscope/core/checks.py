@@ -52,7 +52,7 @@ def count(name: str, value: Any, *, low: int = 1, high: float = math.inf) -> int
     return int(value)  # not `whole`, as a float would round a large seed
 
 
-def choice(name: str, value: str, choices: Sequence[str]) -> str:
+def choice(name: str, value: T, choices: Sequence[str]) -> T:
     """`value`, which must be one of `choices`."""
     if value not in choices:
         raise InputError(f"{name} cannot be {value!r}. {suggest(value, choices)}")

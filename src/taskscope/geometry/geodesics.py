@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import choice
+from taskscope.core.checks import choice, numbers
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
 from taskscope.core.search import scan
@@ -59,10 +59,7 @@ def geodesic(start: Any, end: Any, fraction: Any) -> Array:
             f"start has shape {first.shape} and end {last.shape}. "
             "Both models must predict the same samples and classes."
         )
-    fractions = np.asarray(fraction, dtype=np.float64)
-    if not ((fractions >= 0) & (fractions <= 1)).all():
-        raise InputError(f"fraction must lie between 0 and 1, not {fraction!r}.")
-    return between(first, last, fractions)
+    return between(first, last, numbers("fraction", fraction, low=0, high=1))
 
 
 def _table(values: Any, name: str) -> Array:

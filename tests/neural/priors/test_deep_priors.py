@@ -227,7 +227,7 @@ def test_images_train_with_the_default_views_and_network(shape):
         ({"source": (np.ones((2, 2)), [0, 5]), "labels": "shared"}, "labels '5'"),
         ({"unlabeled": np.ones((5, 2)), "order": 30}, "Lower order"),
         ({"unlabeled": np.ones((5, 2)), "strong": lambda rows: rows[:1]}, "same shape"),
-        ({"model": lambda: "net"}, "must be an nn.Module"),
+        ({"model": lambda: "net"}, "must be a torch.nn.Module"),
         ({"lr": 1e30}, "Lower the learning rate"),
         ({"particles": 0}, "at least 1"),
         ({"seed": -1}, "seed"),

@@ -110,7 +110,7 @@ def test_one_task_per_member_is_isolation():
 @pytest.mark.parametrize("replay", [1, 0.25])
 def test_the_ensemble_averages_probabilities_and_so_beats_its_mean_member(replay):
     zoo, y = grown("abc", replay=replay), TESTS["a"][1]
-    each = [member.probabilities("a", torch.tensor(X)).numpy() for member in zoo._members]
+    each = [m.network.respond(torch.tensor(X), m.tasks.index("a")).numpy() for m in zoo._members]
     votes = [1 / replay, 1, 1]
 
     assert_allclose(zoo.predict_proba("a", X), np.average(each, axis=0, weights=votes))

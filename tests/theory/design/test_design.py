@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 
 from taskscope.theory.design.fields import FieldPosterior, FieldPrior, fit_prior
-from taskscope.theory.design.greedy import Design, choose
+from taskscope.theory.design.greedy import Design
 from taskscope.theory.design.routes import Agent, plan_routes, two_opt
 
 
@@ -29,9 +29,9 @@ def field(n, seed, maps=2):
 
 def test_the_total_prefers_a_correlated_site_to_the_most_uncertain_one():
     design = dense([[2, 0, 0], [0, 1, 0.9], [0, 0.9, 1]], np.ones(3))
-    chosen, gains = choose([design], 2)
-    assert chosen.tolist() == [1, 0]
-    assert_allclose(5.8 - gains.cumsum(), [2.912, 1.134222], atol=1e-6)
+    for site, remaining in ((1, 2.912), (0, 1.134222)):
+        assert design.choose(1) == [site]
+        assert 5.8 - design.reduction == pytest.approx(remaining, abs=1e-6)
 
 
 def test_a_gain_can_grow():
@@ -56,10 +56,9 @@ def test_a_linear_design_equals_direct_solves_and_a_copy_leaves_it_alone():
     noise, weights = rng.uniform(0.1, 2, (2, 30))
     C, A = X @ root @ root.T @ X.T, np.diag(np.sqrt(weights))
     design = linear_design(X, root @ root.T, noise, weights)
-    chosen, _ = choose([design], 20, allowed=np.arange(30) >= 5)
-    choose([design.copy()], 3)
+    chosen = design.choose(20)
+    design.copy().choose(3)
     assert len(set(chosen)) == 20
-    assert chosen.min() >= 5
     now = left(C, A, chosen, noise)
     assert np.trace(A @ C @ A.T) - design.reduction == pytest.approx(now)
     assert_allclose(design.gains(), [now - left(C, A, [*chosen, j], noise) for j in range(30)])
@@ -67,9 +66,10 @@ def test_a_linear_design_equals_direct_solves_and_a_copy_leaves_it_alone():
 
 def test_exact_readings_of_a_low_rank_belief_run_out_of_gain():
     X = np.random.default_rng(0).normal(size=(8, 2))
-    chosen, gains = choose([linear_design(X, np.eye(2), 0.0)], 99)
-    assert sorted(chosen) == list(range(8))
-    assert_allclose([gains[:2].sum(), gains[2:].sum()], [np.sum(X**2) / 8, 0])
+    design = linear_design(X, np.eye(2), 0.0)
+    first, gained = design.choose(2), design.reduction
+    assert sorted(first + design.choose(6)) == list(range(8))
+    assert design.reduction == gained == pytest.approx(np.sum(X**2) / 8)
 
 
 def test_two_opt_puts_points_of_a_circle_in_order():
@@ -127,7 +127,7 @@ def test_the_fields_designs_equal_direct_solves():
         (prior.total_design(area, 2), 2 * picks.sum(axis=0, keepdims=True)),
         (prior.map_design(area, rng), picks),
     ):
-        chosen, _ = choose([design], 6)
+        chosen = design.choose(6)
         assert variance - design.reduction == pytest.approx(left(C, A, chosen, 0.0))
 
 

@@ -45,5 +45,5 @@ def test_full_rank_shares_nothing_and_more_is_refused():
     problem = {"rows": 300, "covariance": 2, "coefficients": LABELS, "noise": (1, 2, 3)}
 
     assert shared_rank_risk(**problem, rank=3).risk == pytest.approx([0.5, 1, 1.5])
-    with pytest.raises(InputError, match="only 3 tasks"):
+    with pytest.raises(InputError, match="rank must be at least 1 and at most 3"):
         shared_rank_risk(**problem, rank=4)

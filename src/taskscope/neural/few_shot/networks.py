@@ -52,8 +52,6 @@ class Features(nn.Module):
             if sample.ndim == 1:
                 raise InputError("These rows are tokens or several fields. Give a trunk for them.")
             return cls(nn.Identity(), "outputs")
-        if not isinstance(network, nn.Module):
-            raise InputError(f"The network must be an nn.Module, not a {type(network).__name__}.")
         network = private_copy(network)
         if kind != "hidden":
             return cls(network, kind)

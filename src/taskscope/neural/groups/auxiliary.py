@@ -16,10 +16,10 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from taskscope.core.checks import number
+from taskscope.core.checks import count, number
 from taskscope.core.errors import InputError, listing, notices
 from taskscope.data.values.cells import spell
-from taskscope.neural.groups.tuning import UNADAPTED, Tuned, check_rows, choose, pulled
+from taskscope.neural.groups.tuning import UNADAPTED, Tuned, choose, pulled
 from taskscope.neural.training.batches import Data, is_batched
 from taskscope.neural.training.calling import embed, forward
 from taskscope.neural.training.collation import Batch, as_tensor
@@ -61,7 +61,7 @@ class _Heads(nn.Module):
         super().__init__()
         self.outputs = outputs
         self.encoder = _Embedding(encoder)
-        self.heads = nn.ModuleList(nn.Linear(width, count) for count in outputs)
+        self.heads = nn.ModuleList(nn.Linear(width, size) for size in outputs)
 
     def forward(self, inputs: Any) -> Tensor:
         features = self.encoder(inputs)
@@ -132,7 +132,7 @@ def adapt_auxiliary(
     """
     pull = number("pull", pull, low=0)
     X, y = labeled_tensors(source, "source")
-    check_rows("source", len(y), _LEAST_ROWS)
+    count("The number of rows in source", len(y), low=_LEAST_ROWS)
     columns = columns_of(source[0]) if isinstance(source, tuple | list) else ()
     target = by_columns(target, columns, "target")
     if isinstance(validation, tuple | list) and len(validation) == 2 and columns_of(validation[0]):
@@ -144,7 +144,7 @@ def adapt_auxiliary(
             f"shape {tuple(X.shape[1:])}, as the source's are. Give its inputs alone."
         )
     known = None if validation is None else labeled_tensors(validation, "validation")
-    check_rows("validation", 2 if known is None else len(known[1]), 2)
+    count("The number of rows in validation", 2 if known is None else len(known[1]), low=2)
     theirs, ours, outputs = _auxiliary(source_auxiliary, target_auxiliary, len(X), len(inputs))
     if trunk is None:
         trunk = default_network(X.shape[1:], 1, seed=seed)[:-1]

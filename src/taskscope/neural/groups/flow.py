@@ -20,8 +20,9 @@ from taskscope.core.arrays import Array
 from taskscope.core.checks import count
 from taskscope.core.errors import InputError
 from taskscope.neural.training.checkpoints import check_size, conforming
-from taskscope.neural.training.collation import Batch, as_tensor
+from taskscope.neural.training.collation import Batch
 from taskscope.neural.training.context import seeded
+from taskscope.neural.training.features import as_matrix
 from taskscope.neural.training.loop import cosine, train
 from taskscope.neural.training.optimizers import check_length
 from taskscope.neural.training.storing import Stored
@@ -166,8 +167,7 @@ class ConditionalFlow(Stored, kind="conditional flow"):
     def fit(self, X: Any, context: Any) -> Self:
         """Maximize the likelihood of `X`, (rows, features), given `context`, (rows, numbers)."""
         given = _pair(X, context)
-        if len(given[0]) < _LEAST_ROWS:
-            raise InputError(f"A flow needs at least {_LEAST_ROWS} rows, not {len(given[0])}.")
+        count("The number of rows", len(given[0]), low=_LEAST_ROWS)
         self._means = [part.mean(dim=0) for part in given]
         self._spreads = [part.std(dim=0).where(part.std(dim=0) > 0, 1.0) for part in given]
         x, c = self._scaled(*given)
@@ -244,10 +244,10 @@ class ConditionalFlow(Stored, kind="conditional flow"):
 
 
 def _pair(X: Any, context: Any) -> tuple[Tensor, Tensor]:
-    x, c = as_tensor(X, "X").cpu().double(), as_tensor(context, "context").cpu().double()
+    x, c = as_matrix(X, "X"), as_matrix(context, "context")
     if len(x) != len(c):
         raise InputError(f"There are {len(x):,} rows and {len(c):,} contexts. Give one for each.")
-    return x.reshape(len(x), -1), c.reshape(len(c), -1)
+    return torch.from_numpy(x), torch.from_numpy(c)
 
 
 def _surprise(layers: nn.Module, batch: Batch) -> Tensor:

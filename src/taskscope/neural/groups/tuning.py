@@ -162,12 +162,6 @@ def choose(held_out: Mapping[str, Scores]) -> tuple[str, dict[str, float], dict[
     return min(clear, key=losses.__getitem__, default=UNADAPTED), losses, errors
 
 
-def check_rows(name: str, rows: int, least: int) -> None:
-    """Raise an InputError about `name` if it has fewer than `least` rows."""
-    if rows < least:
-        raise InputError(f"{name} has {rows} rows, and at least {least} are needed. Add rows.")
-
-
 def fine_tune(
     model: Buildable,
     data: Data,
@@ -325,7 +319,7 @@ class _Tuner:
 
 def _rows(data: Data, name: str, seed: int, *, least: int) -> Rows:
     rows = as_rows(data, name, seed)
-    check_rows(name, len(rows), least)
+    count(f"The number of rows in {name}", len(rows), low=least)
     return rows
 
 

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, Notice, suggest
+from taskscope.core.errors import InputError, Notice, refuse_unknown
 from taskscope.neural.training.checkpoints import check_format, checked, conforming
 from taskscope.neural.training.collation import Batch
 from taskscope.neural.training.context import Device, float_type, resolve_device
@@ -146,8 +146,7 @@ class SharedNetwork(StoredResult, kind="shared network"):
         }
 
     def _head(self, task: str | None) -> int:
-        if task is not None and str(task) not in self.weights:
-            raise InputError(f"There is no task {task!r}. {suggest(task, self.weights)}")
+        refuse_unknown("There is no task", [] if task is None else [str(task)], self.weights)
         return 0 if task is None else list(self.weights).index(str(task))
 
     def _respond(self, X: Any, task: str | None) -> Array:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from taskscope.core.checks import among, choice, count, number
-from taskscope.core.errors import InputError, suggest
+from taskscope.core.errors import InputError, refuse_unknown
 from taskscope.neural.sharing.network import align_sources, check_alignable
 from taskscope.neural.training.batches import Data, is_array
 from taskscope.neural.training.context import Device, resolve_device
@@ -130,9 +130,7 @@ def read_tasks(
 def by_name(setting: str, values: Mapping[Any, Any], names: Sequence[str]) -> dict[str, Any]:
     """A setting's values by task, of which each must be among `names`."""
     named = {str(key): value for key, value in values.items()}
-    for key in named:
-        if key not in names:
-            raise InputError(f"{setting} names {key!r}, which is not given. {suggest(key, names)}")
+    refuse_unknown(f"For {setting}, there is no task", named, names)
     return named
 
 

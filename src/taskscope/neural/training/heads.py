@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.neural.training import context
-from taskscope.neural.training.batches import to_device
+from taskscope.neural.training.batches import for_model
 from taskscope.neural.training.calling import embed
 from taskscope.neural.training.collation import Batch, join
 from taskscope.neural.training.mixing import Part
@@ -63,9 +63,9 @@ class Head(nn.Linear):
         if task.classes:
             counts = task.y.long().bincount(minlength=len(task.classes)) + 1
             self.bias.detach().copy_(counts.log() - counts.log().mean())
-        spread, mean = torch.std_mean(task.y.double(), correction=0)
+        level = torch.tensor(task.standardized().scaling, dtype=torch.float64)
         # As bits, since the weights' precision would round a large mean away.
-        self.register_buffer("level", torch.stack([mean, spread]).view(torch.int64))
+        self.register_buffer("level", level.view(torch.int64))
 
     def reset_parameters(self) -> None:
         nn.init.zeros_(self.weight)
@@ -101,7 +101,7 @@ class MultiHead(nn.Module):
             if trunk is None:
                 self.scaler = Standardize(reference)
             with context.evaluating(self):
-                width = embed(self.trunk, self.scaler(self._moved(reference[:2]))).shape[1]
+                width = embed(self.trunk, self.scaler(for_model(reference[:2], self))).shape[1]
         self.heads: Sequence[Head] = nn.ModuleList(  # type: ignore[assignment]
             Head(width, task).to(device, dtype) for task in tasks
         )
@@ -137,11 +137,8 @@ class MultiHead(nn.Module):
 
     def _each(self, X: Inputs, head: int, finish: Callable[[Tensor], Tensor]) -> Tensor:
         with context.evaluating(self):
-            chunks = (self._aligned(self._moved(rows), head) for rows in in_chunks(X, _CHUNK_ROWS))
-            return torch.cat([finish(embed(self.trunk, chunk)) for chunk in chunks])
-
-    def _moved(self, X: Batch) -> Batch:
-        return to_device(X, context.resolve_device(None, self), context.float_type(self.trunk))
+            chunks = (for_model(rows, self) for rows in in_chunks(X, _CHUNK_ROWS))
+            return torch.cat([finish(embed(self.trunk, self._aligned(c, head))) for c in chunks])
 
     def _aligned(self, inputs: Batch, head: int) -> Batch:
         return self.aligners[head](self.scaler(inputs))

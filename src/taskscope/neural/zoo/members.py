@@ -111,13 +111,10 @@ class Member:
     votes: tuple[float, ...]
     episode: int  # the call that added it, counted from 0
 
-    def probabilities(self, name: Name, X: Inputs) -> Tensor:
-        """(rows, classes), from this member's head for the task."""
-        return self.network.respond(X, self.tasks.index(name))
-
     def vote(self, name: Name, X: Inputs) -> Tensor:
-        """Those probabilities, times what this member counts for the task."""
-        return self.votes[self.tasks.index(name)] * self.probabilities(name, X)
+        """(rows, classes) probabilities from the task's head, times what this member counts."""
+        head = self.tasks.index(name)
+        return self.votes[head] * self.network.respond(X, head)
 
     def state(self) -> dict[str, Any]:
         own = {"tasks": self.tasks, "votes": self.votes, "episode": self.episode}

@@ -13,7 +13,7 @@ from taskscope.core.arrays import Array
 from taskscope.engine.kernel import matern
 from taskscope.engine.laplace import root_of, solve_root
 from taskscope.planning.labeling.pool import Belief
-from taskscope.theory.design.greedy import Design, choose
+from taskscope.theory.design.greedy import Design
 
 _FEW = 200  # choices, which take less time than the product of `cross` with itself
 _RANDOM_SETS = 5  # whose mean gain stands for that of random rows
@@ -36,7 +36,7 @@ def select(
     drawn = rng.permutation(len(weights))[:random]
     for row in drawn:
         design.measure(row)
-    rows = np.r_[choose([design], count - random)[0], drawn]
+    rows = np.array([*design.choose(count - random), *drawn])
 
     others = [rng.permutation(len(weights))[:count] for _ in range(_RANDOM_SETS)]
     gain, *by_chance = (_gain(belief, weights, some) for some in (rows, *others))

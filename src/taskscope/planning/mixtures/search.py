@@ -23,7 +23,7 @@ from taskscope.core.verdicts import Interval, verdict
 from taskscope.planning.mixtures.surrogate import Surrogate
 
 FORMAT = 1
-_KIND = "taskscope mixture search"
+_KIND = "taskscope mixture search"  # comes first in a file, where `core.atomic` looks for it
 _MOST_RUNS, _MOST_CORPORA = 4000, 500
 _LEAST_SHARE = 0.001
 _SAME = 0.05  # mixtures count as one if their shares differ by less than this in sum
@@ -176,7 +176,7 @@ class MixtureSearch:
         settings = {key: value for key, value in vars(self).items() if key[0] != "_"}
         content = {"kind": _KIND, "format": FORMAT, "settings": settings, "runs": self._runs}
         text = json.dumps(plain(content | {"waiting": self._waiting})) + "\n"
-        return write_atomically(path, text.encode(), ours=_is_saved(Path(path)))
+        return write_atomically(path, text)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -278,15 +278,6 @@ def _losses(name: str, value: Any) -> Array:
 def _is_one(mixtures: Any) -> bool:
     is_dict = isinstance(mixtures, Mapping) and not any(map(np.iterable, mixtures.values()))
     return is_dict or isinstance(mixtures, pd.Series)
-
-
-def _is_saved(path: Path) -> bool:
-    """A search that was copied from another machine is still ours to replace."""
-    start = json.dumps({"kind": _KIND})[:-1].encode()
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(start)) == start
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -1,7 +1,5 @@
 """From columns of labels and scores to predictions: their kind, classes and threshold."""
 
-import math
-import numbers
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array
+from taskscope.core.checks import number
 from taskscope.core.errors import InputError, Notice, listing, suggest
 from taskscope.data.names import loose
 from taskscope.data.remarks import Remarks, counted, quoted
@@ -115,9 +114,7 @@ def with_threshold(found: Predictions, threshold: Any) -> tuple[Predictions, lis
     if threshold is not None:
         if not found.is_binary:
             raise InputError("threshold= applies to two classes only. Leave it out.")
-        if not (isinstance(threshold, numbers.Real) and math.isfinite(threshold)):
-            raise InputError(f"threshold={threshold!r} must be a number, such as 0.5.")
-        return replace(found, threshold=float(threshold)), []
+        return replace(found, threshold=number("threshold", threshold)), []
     if not found.is_binary or found.form != "ranking":
         return replace(found, threshold=0.5 if found.is_binary else None), []
     guess = 0.0

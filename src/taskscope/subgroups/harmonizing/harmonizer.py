@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,7 +14,8 @@ from sklearn.preprocessing import SplineTransformer
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from taskscope.core.arrays import Array, Mask
-from taskscope.core.errors import InputError, Notice, listing, suggest
+from taskscope.core.checks import choice
+from taskscope.core.errors import InputError, Notice, listing, refuse_unknown, suggest
 from taskscope.data.columns.table import is_numeric
 from taskscope.data.formats.frames import as_frame
 from taskscope.data.values.cells import spell, split_cells
@@ -24,6 +26,7 @@ Column = str | int
 _FEW_ROWS = 10
 
 
+@dataclass(eq=False, repr=False)
 class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Make features look as if one site had measured them all.
 
@@ -67,26 +70,15 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     [[50.0], [50.0]]
     """
 
-    def __init__(
-        self,
-        site: Column = "site",
-        *,
-        covariates: Column | Sequence[Column] = (),
-        smooth: Column | Sequence[Column] = (),
-        features: Sequence[Column] | None = None,
-        method: Literal["location_scale", "flow"] = "location_scale",
-        reference: Any = None,
-        shrink: bool = True,
-        random_state: int = 0,
-    ) -> None:
-        self.site = site
-        self.covariates = covariates
-        self.smooth = smooth
-        self.features = features
-        self.method = method
-        self.reference = reference
-        self.shrink = shrink
-        self.random_state = random_state
+    site: Column = "site"
+    _: KW_ONLY
+    covariates: Column | Sequence[Column] = ()
+    smooth: Column | Sequence[Column] = ()
+    features: Sequence[Column] | None = None
+    method: Literal["location_scale", "flow"] = "location_scale"
+    reference: Any = None
+    shrink: bool = True
+    random_state: int = 0
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "scales_" in state:  # pickles of the first release took every feature for measured
@@ -95,8 +87,7 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each site's effects. `y` is only checked for being confounded with the site."""
-        if self.method not in ("location_scale", "flow"):
-            raise InputError(f"method={self.method!r} must be 'location_scale' or 'flow'.")
+        choice("method", self.method, ("location_scale", "flow"))
         frame = _frame(X, fitting=True)
         self._choose_columns(frame)
         self.n_features_in_ = frame.shape[1]
@@ -238,9 +229,7 @@ class Harmonizer(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """The code of the `reference` site. Without one: the largest for a flow, and else None."""
         if self.reference is None:
             return int(np.bincount(sites).argmax()) if self.method == "flow" else None
-        if spell(self.reference) not in self.sites_:
-            hint = suggest(self.reference, self.sites_)
-            raise InputError(f"reference={self.reference!r} is not among the sites. {hint}")
+        refuse_unknown("For reference=, there is no site", [spell(self.reference)], self.sites_)
         return self.sites_.index(spell(self.reference))
 
     def _coder(self, frame: pd.DataFrame, name: str) -> Any:

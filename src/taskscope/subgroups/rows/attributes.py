@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, suggest
+from taskscope.core.errors import InputError, refuse_unknown
 from taskscope.data.columns.table import Table
 from taskscope.data.names import distinct_names, match_names, sort_key
 from taskscope.data.remarks import counted
@@ -46,10 +46,8 @@ def read_attributes(
     cuts: dict[str, Any] = {}
     if isinstance(bins, Mapping):
         matched = match_names(list(bins), found)
-        if unknown := [name for name in bins if name not in matched]:
-            raise InputError(
-                f"bins= names {unknown[0]!r}, which is not in by=. {suggest(unknown[0], found)}"
-            )
+        unknown = [name for name in bins if name not in matched]
+        refuse_unknown("For bins=, by= has no column", unknown, found)
         cuts = {matched[name]: cut for name, cut in bins.items()}
     default = BANDS if isinstance(bins, Mapping) else bins
     alone = len(found) == 1

@@ -7,11 +7,11 @@ noise of variance v_j lowers the answers' summed variance by |B_j|^2 / (C_jj + v
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
-from taskscope.core.arrays import Array, Mask
+from taskscope.core.arrays import Array
 
 _ROUNDING = 1e-14  # what is left of a prior value below this share of it is rounding error
 
@@ -69,15 +69,15 @@ class Design:
         useless = (total <= self._floor) | (self._norms <= self._least_norms)
         return np.asarray(np.where(useless, 0, self._norms / np.where(useless, 1, total)))
 
-    def measure(self, j: int) -> float:
-        """Condition on a measurement of candidate `j`, and return its gain."""
+    def measure(self, j: int) -> None:
+        """Condition on a measurement of candidate `j`."""
         k = len(self.measured)
         if k == len(self._u):
             self._u, self._z = (np.pad(f, ((0, k + 16), (0, 0))) for f in (self._u, self._z))
         self.measured.append(int(j))
         total = self.variances[j] + self._noise[j]
         if total <= self._floor[j]:
-            return 0.0
+            return
         us, zs = self._u[:k], self._z[:k]
         u = (self._column(j) - us[:, j] @ us) / np.sqrt(total)
         gain = max(float(self._norms[j] / total), 0.0)
@@ -86,7 +86,18 @@ class Design:
         self.variances = (self.variances - u * u).clip(min=0)
         self._u[k], self._z[k] = u, z
         self.reduction += gain
-        return gain
+
+    def choose(self, count: int) -> list[int]:
+        """Measure the best new candidate `count` times, and return those candidates.
+
+        All gains are recomputed each time, since a gain can grow when another candidate is
+        measured, which rules out lazy greedy.
+        """
+        for _ in range(count):
+            gains = self.gains()
+            gains[self.measured] = -np.inf
+            self.measure(int(gains.argmax()))
+        return self.measured[len(self.measured) - count :]
 
     def copy(self) -> Design:
         """A design that can be measured further without changing this one."""
@@ -94,27 +105,3 @@ class Design:
         other._norms, other._u, other._z = self._norms.copy(), self._u.copy(), self._z.copy()
         other.measured = list(self.measured)
         return other
-
-
-def summed_gains(designs: Sequence[Design]) -> Array:
-    """The gains when one measurement reads several independent outputs, such as one per class."""
-    return np.asarray(sum(design.gains() for design in designs))
-
-
-def choose(
-    designs: Sequence[Design], count: int, allowed: Mask | None = None
-) -> tuple[Array, Array]:
-    """Measure the best `allowed` candidate `count` times; return the candidates and their gains.
-
-    None is measured twice, so fewer are returned if they run out. All gains are recomputed each
-    time, since a gain can grow when another candidate is measured, which rules out lazy greedy.
-    """
-    free = np.ones(len(designs[0].variances), bool) if allowed is None else allowed.copy()
-    free[designs[0].measured] = False
-    chosen, gains = [], []
-    for _ in range(min(count, int(free.sum()))):
-        best = int(np.where(free, summed_gains(designs), -np.inf).argmax())
-        free[best] = False
-        chosen.append(best)
-        gains.append(sum(design.measure(best) for design in designs))
-    return np.array(chosen, dtype=int), np.array(gains)

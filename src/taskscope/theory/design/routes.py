@@ -12,7 +12,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from taskscope.core.arrays import Array
-from taskscope.theory.design.greedy import Design, summed_gains
+from taskscope.theory.design.greedy import Design
 
 MOST_STOPS = 1000  # of one plan: the work grows with the square of their number
 _COST_POWERS = (1.0, 0.5)  # sites are ranked by gain / cost^power, and the better plan is kept
@@ -62,7 +62,8 @@ def _insert_greedily(
     least_cost = 1e-9 * max(agent.budget for agent in agents) or 1.0
     for _ in range(MOST_STOPS):
         costs = np.array([route.affordable_costs() for route in routes])
-        scores = free * summed_gains(designs) / np.maximum(costs, least_cost) ** power
+        gains = sum(design.gains() for design in designs)  # one reading serves every class
+        scores = free * gains / np.maximum(costs, least_cost) ** power
         agent, site = map(int, np.unravel_index(scores.argmax(), scores.shape))
         if not scores[agent, site]:
             break

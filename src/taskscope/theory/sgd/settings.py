@@ -17,8 +17,8 @@ import numpy as np
 from joblib import cpu_count
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import count, number
-from taskscope.core.errors import InputError, Notice, explained, suggest
+from taskscope.core.checks import choice, count, number, numbers
+from taskscope.core.errors import InputError, Notice
 from taskscope.core.plain import plain
 from taskscope.theory.sgd.losses import LossFunction, checked_loss, loss_function
 
@@ -83,11 +83,9 @@ def threads(jobs: int | None) -> int:
 def check_settings(given: Mapping[str, Any]) -> Settings:
     """Refuse what is impossible among the arguments of `sgd_curve`, and give them one form."""
     sizes, noises = (_per_task(name, given[name]) for name in ("samples_per_feature", "noise"))
-    clusters, loss = given["clusters"], given["loss"]
+    clusters, loss = count("clusters", given["clusters"], low=2, high=3), given["loss"]
     if len(noises) > len(sizes):
         raise InputError("noise has two values, so give two of samples_per_feature as well.")
-    if clusters not in (2, 3):
-        raise InputError(f"clusters must be 2 or 3, not {clusters!r}.")
     if len(sizes) == 1:
         if any(given[k] is not None for k in ("relatedness", "task_weights", "pretrain_steps")):
             raise InputError(
@@ -98,8 +96,6 @@ def check_settings(given: Mapping[str, Any]) -> Settings:
         raise InputError("Two tasks need relatedness: the overlap of their directions, -1 to 1.")
     elif clusters == 3:
         raise InputError("Two tasks are solved for two clusters each. Use clusters=2 or one task.")
-    if not callable(loss) and loss not in _LOSS_NAMES:
-        raise InputError(f"There is no loss {loss!r}. {suggest(loss, _LOSS_NAMES)}")
 
     def within(name: str, low: float, high: float = math.inf, *, strict: bool = False) -> float:
         return number(name, given[name], low=low, high=high, strict=strict)
@@ -112,14 +108,14 @@ def check_settings(given: Mapping[str, Any]) -> Settings:
         init_variance=within("init_variance", 0, _LARGEST),
         lr=within("lr", 0, strict=True),
         steps=steps,
-        clusters=int(clusters),
+        clusters=clusters,
         batch_fraction=within("batch_fraction", 0, 1, strict=True),
         persistence=None if given["persistence"] is None else within("persistence", 0),
         door=within("door", 0, _LARGEST, strict=True),
         init_overlap=within("init_overlap", -_LARGEST, _LARGEST),
         relatedness=within("relatedness", -1, 1) if len(sizes) == 2 else None,
         task_weights=_task_weights(given["task_weights"], given["pretrain_steps"], steps, sizes),
-        loss=checked_loss(loss) if callable(loss) else loss,
+        loss=checked_loss(loss) if callable(loss) else choice("loss", loss, _LOSS_NAMES),
     )
     _check_rates(settings)
     return settings
@@ -145,13 +141,12 @@ def _task_weights(given: Any, pretrain_steps: Any, steps: int, sizes: tuple[floa
         return np.column_stack([~on_source, on_source]).astype(float)
     if given is None:
         return np.ones(len(sizes))
-    form = f"task_weights must be a pair of numbers, or a schedule of shape ({steps}, 2)"
-    with explained("task_weights cannot be read", f"{form}.", TypeError, ValueError):
-        weights = np.array(given, dtype=float)
-    if weights.shape not in ((2,), (steps, 2)):
-        raise InputError(f"{form}, but its shape is {weights.shape}.")
-    if not np.all(np.isfinite(weights) & (weights >= 0)) or not weights.any():
-        raise InputError("task_weights must be finite, never negative, and not all zero.")
+    weights = numbers("task_weights", given, low=0).copy()
+    if weights.shape not in ((2,), (steps, 2)) or not weights.any():
+        raise InputError(
+            f"task_weights must be a pair of numbers, or a schedule of shape ({steps}, 2), and not "
+            f"all zero. Its shape is {weights.shape}."
+        )
     return weights
 
 

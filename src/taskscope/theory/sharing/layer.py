@@ -41,9 +41,7 @@ class SharedLayer(Result):
         X = numbers("X", X)
         if X.shape[-1:] != (features,):
             raise InputError(f"X has shape {X.shape}. Give rows of {features} features.")
-        if count("task", task, low=0) >= tasks:
-            raise InputError(f"There is no task {task}. Give 0 (the target) to {tasks - 1}.")
-        return np.asarray(X @ self.coefficients[int(task)])
+        return np.asarray(X @ self.coefficients[count("task", task, low=0, high=tasks - 1)])
 
 
 def fit_shared_layer(

@@ -241,11 +241,10 @@ def shared_rank_risk(
     vectors = coefficient_rows(coefficients)
     tasks, features = vectors.shape
     matrix = covariance_matrix("covariance", covariance, features)
-    variances, n, rank = per_task("noise", noise, tasks), number("rows", rows), count("rank", rank)
+    variances, n = per_task("noise", noise, tasks), number("rows", rows)
+    rank = count("rank", rank, high=tasks)
     if n <= features:
         raise InputError(f"rows must exceed the {features} features, but is {n:g}.")
-    if rank > tasks:
-        raise InputError(f"rank is {rank}, but there are only {tasks} tasks. Give 1 to {tasks}.")
     gram = (vectors * matrix if matrix.ndim == 1 else vectors @ matrix) @ vectors.T
     values, basis = np.linalg.eigh(gram + np.diag(variances) * features / n)
     kept = basis[:, -rank:] @ basis[:, -rank:].T

@@ -40,8 +40,7 @@ class Teachers(Result):
         self, rows: int, *, task: int = 0, clean: bool = False, seed: int = 0
     ) -> tuple[Array, Array]:
         """Standard normal rows and their labels, for task 0 (the target) or 1."""
-        if task not in (0, 1):
-            raise InputError(f"task must be 0 (the target) or 1 (the source), but got {task!r}.")
+        task = count("task", task, low=0, high=1)
         rng = generator(seed, task, int(clean))
         X = rng.standard_normal((count("rows", rows), self.inputs.shape[2]))
         hidden = X @ self.inputs[task].T
@@ -92,12 +91,10 @@ def make_teachers(
     (2, 3, 8)
     """
     features, classes = count("features", features), count("classes", classes, low=2)
-    rank = classes if rank is None else count("rank", rank)
+    rank = classes if rank is None else count("rank", rank, high=classes)
     cosine = number("relatedness", relatedness, low=-1, high=1)
     signals = numbers("signal", per_task("signal", signal, 2), low=0, strict=True)
     choice("activation", activation, ["linear", "relu"])
-    if rank > classes:
-        raise InputError(f"rank is {rank}, but {classes} classes allow at most {classes}.")
     if 2 * rank > features:
         raise InputError(
             f"Two teachers of rank {rank} need at least {2 * rank} features, but there are "
