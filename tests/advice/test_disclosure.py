@@ -162,6 +162,24 @@ def test_a_level_of_one_row_does_not_give_its_label(tmp_path):
     assert "rare" not in content(folder)
 
 
+@pytest.mark.parametrize("labeled_target", [True, False])
+def test_unlabeled_rows_do_not_hide_the_one_label_of_a_level(labeled_target, tmp_path):
+    def jobs(rows, seed):
+        return small(rows, seed).assign(job=np.resize(["clerk", "nurse"], rows))
+
+    rows, waiting = jobs(120, 0), jobs(19, 1).assign(job="pilot", y=np.nan)
+    rows.loc[0, "job"] = "pilot"
+    if labeled_target:
+        summary = ts.summarize(pd.concat([rows, waiting]), label="y")
+        assert "a column's rounded mean and spread: 120" in repr(summary)
+        model = summary._model
+    else:
+        model = ts.load_model(ts.advise(waiting, [rows], label="y").save(tmp_path, shareable=True))
+
+    with pytest.warns(UserWarning, match="has not seen 'pilot'"):
+        model.predict(rows[:1])
+
+
 def test_levels_that_a_shareable_model_does_not_name_keep_their_own_mean(tmp_path):
     rng = np.random.default_rng(0)
     wards, means = ["east", "west", "r0", None], np.array([2, -2, 0, 4])
@@ -516,6 +534,8 @@ def test_the_page_to_sign_names_the_file_all_it_holds_and_the_smallest_group(run
     assert "a level: 11" in page
     assert "The smallest group behind any figure has 1" in page
     assert "Signature" in page
+    stricter = run_cli("summarize", path, "--min-rows", "50", "--out", tmp_path / "b.summary")
+    assert (stricter[0], (tmp_path / "b.summary").exists()) == (2, False)
 
 
 def test_the_page_counts_the_groups_of_a_summary_within(run_cli, tmp_path):

@@ -22,7 +22,7 @@ from taskscope.advice.card.metrics import COLUMNS, metric_table, roc_table, thre
 from taskscope.advice.card.result import ModelCard
 from taskscope.advice.card.rows import HeldOutRows
 from taskscope.advice.decision.advice import Advice
-from taskscope.advice.disclosure.cohort import Cohort
+from taskscope.advice.disclosure.cohort import Cohort, copied
 from taskscope.advice.preparation.problem import Problem, row_weights
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.blas import one_blas_thread
@@ -62,7 +62,7 @@ class CardEvidence:
         problem: Problem, folds: Sequence[Fold], means: Array, models: Sequence[Model], seed: Seed
     ) -> CardEvidence:
         """`means` are the held-out responses of the folds' `models`."""
-        tasks, task = problem.tasks, problem.tasks.target
+        tasks, task = problem.tasks, copied(problem.tasks.target)
         sample, used, weights = problem.target, problem.used[0], row_weights(task)
         rows = HeldOutRows.of_task(
             problem.likelihood,
@@ -76,8 +76,7 @@ class CardEvidence:
             positive=tasks.positive,
             table=sample.rows.table,
         )
-        features = task.features.copy()  # a view would hold all tasks' rows
-        frames = features, features if task.untouched is task.features else task.untouched.copy()
+        frames = task.features, task.untouched
         inputs = Inputs(tasks.schema, problem.likelihood, *frames, weights, task.times)
         evidence = CardEvidence(seed=seed, rows=rows, inputs=inputs, fold_models=models)
         index = task.positions - task.offset

@@ -49,7 +49,8 @@ def release(
     sources expect of the target before its labels."""
     cohort, likelihood = cells.cohort, model._predictor.likelihood
     check_labels(cells, bool(model._classes))
-    cells.require("spreads", cohort.count(slice(None)), "in all")
+    own, people = len(cohort.labels), cohort.count(slice(None))
+    cells.require("spreads", people, "in all")
     nested = [_passed(one, cells) for one in model._fitted if one]
     known = np.array([any(c in one._classes for one in nested) for c in model._classes], bool)
     common = cells.classes(len(known), known)
@@ -60,9 +61,6 @@ def release(
     probes = Probes.of(features, model._encoder.schema, rng)
     base, given = probes.base, probes.seen_by(models, cohort, features)
     function, *others = (one._predictor.functions[0][1] for one in models)
-    own = len(cohort.labels)
-    labeled = np.concatenate([np.full(len(t.features), len(t.labels) > 0) for t in cohort.tasks])
-    people = cohort.count(labeled | ~labeled.any())
     cells.step = _step(models, cohort, given, people)
     stated = cells.likelihood(likelihood, common, function.predict(given))
 
@@ -83,7 +81,7 @@ def release(
     copier = _Copier(imitator, given, likelihood, stated, common)
 
     # The functions share the weights. They get half where nothing measures what the errors tell.
-    theirs = len(np.setdiff1d(cohort.people[own:][labeled[own:]], cohort.people[:own]))
+    theirs = len(np.setdiff1d(cohort.people[own:], cohort.people[:own]))
     enough = theirs >= cells.min_rows and passes(cohort.tasks[1:], model, cells, scored=False)
     new_task = model._predictor.new_task if own and enough and not exposed_tasks(cells) else None
     parts = 1 + bool(new_task) + bool(model._competing)
@@ -97,7 +95,7 @@ def release(
     if others:
         actual = Probes(np.arange(own)).seen_by(models, cohort, cohort.features)
         folds = [(one.intercepts, copier.values(one), copier.values(one, actual)) for one in others]
-        alone = not (labeled[own:].any() or model._fitted)
+        alone = len(cohort.tasks) == 1 and not model._fitted
         size, loss = limit(imitator, len(chosen), folds, likelihood, alone=alone)
         chosen = chosen[:size]
     shared = found.function(chosen, values, imitator.step())

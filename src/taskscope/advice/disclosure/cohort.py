@@ -23,7 +23,8 @@ _MOST_ROWS, _MOST_CELLS = 6000, 1_500_000  # of the target, and again of all oth
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """Copies of some of the rows that were fitted. A count among them is never too high."""
+    """Copies of some of the rows that were fitted, which are unlabeled only if all are. A count
+    among them is never too high."""
 
     tasks: tuple[Task, ...]  # the target's labeled rows come first
     labels: Array  # of those, as the likelihood has them
@@ -45,7 +46,8 @@ class Cohort:
             if not parts or (on and len(some)):
                 groups = None if sample.groups is None else sample.groups[some]
                 parts.append(replace(task.take(np.flatnonzero(used)[some]), groups=groups))
-        if waiting := tasks.unlabeled:
+        # A level's weight rests on its labeled rows alone, so others must not fill up its count.
+        if (waiting := tasks.unlabeled) and not any(len(task.labels) for task in parts):
             parts.append(waiting.take(spaced(len(waiting.features), most // 4)))
         held_out = np.full(len(problem.target), -1)
         for k, fold in enumerate(folds):
@@ -56,7 +58,7 @@ class Cohort:
         }
         summaries = zip(problem.names[len(sizes) :], problem.fitted, strict=True)
         sizes |= {name: one.rows for name, one in summaries if one.rows}
-        return Cohort(tuple(map(_copied, parts)), problem.target.labels[own], held_out[own], sizes)
+        return Cohort(tuple(map(copied, parts)), problem.target.labels[own], held_out[own], sizes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled advice holds no row of a source."""
@@ -104,7 +106,7 @@ class Cohort:
         )
 
 
-def _copied(task: Task) -> Task:
+def copied(task: Task) -> Task:
     """All rows of a task may be a view of the stack of all tables, which would then stay alive."""
     features = task.features.copy()
     untouched = features if task.untouched is task.features else task.untouched.copy()

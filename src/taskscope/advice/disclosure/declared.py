@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from taskscope.advice.card.building import CardEvidence
 from taskscope.advice.card.metrics import apart, coarse_roc
 from taskscope.advice.card.result import ModelCard
 from taskscope.advice.decision.advice import Advice
@@ -58,7 +59,7 @@ _TOLD = (
 )
 # No message is copied, since any may quote a cell or a row's number.
 _WARNINGS = {
-    "conflict": "This source's labels follow another rule than the target's.",
+    "effect_differs": "This source's labels follow another rule than the target's.",
     "few_labels": "The target has few labels, so all figures are rough.",
     "label_leak": "Some columns all but give the label away, so every score may be too good.",
     "model_not_saved": CANNOT_STORE,
@@ -68,7 +69,7 @@ _WARNINGS = {
     "overlap": "This source shares rows with the target.",
     "reversed": "This source's labels run against the target's.",
     "unconfirmed": "The target has too few labels to confirm this advice.",
-    "units": "A column of this source may be in other units.",
+    "units": "This source may have a column in other units.",
 }
 
 
@@ -79,7 +80,7 @@ def declared(advice: Advice, min_rows: int) -> tuple[Advice, dict[str, Any]]:
     cells = Cells(cohort, count("min_rows", min_rows, low=2))
     if not advice.confirmed:
         check_tasks(cells)
-    model, loss, classes = _model(advice, cells)
+    model, loss, classes = _model(advice.model, advice._evidence, cells)
     same_classes = classes == len(advice.model._classes)
     target = cohort.tasks[0]
     carded = same_classes and (not len(target.labels) or passes([target], model, cells))
@@ -137,7 +138,7 @@ def declared_survey(survey: Survey, min_rows: int) -> Survey:
     with one_blas_thread():
         model = release(full, (), cells, child(origin["seed"], "release"))
     model._errors = full._errors and _errors(full._errors, cells)
-    model._promise = _promise(full, model)
+    model._promise = full._promise and _promise(full._promise, full, model)
     model.provenance = _origin(origin, model._classes == full._classes)
     told = _TOLD.format(min_rows, cells.cohort.unit)
     if fewer := len(survey.tasks) - len(names):
@@ -169,12 +170,10 @@ def _errors(errors: ErrorQuantiles, cells: Cells, loss: float = 1.0) -> ErrorQua
     return _only(errors, _ERRORS, quantiles=quantiles)
 
 
-def _promise(full: AveragedModel, model: AveragedModel) -> Promise | None:
+def _promise(promise: Promise, full: AveragedModel, model: AveragedModel) -> Promise:
     """Each site's loss, raised as far as imitating has raised its noise; and no column's mean."""
-    if full._promise is None:
-        return None
     places = [*map(full._encoder.tasks.index, model._encoder.tasks), -1]
-    own, more = full._promise.take(np.array(places)), np.ones(len(places))
+    own, more = promise.take(np.array(places)), np.ones(len(places))
     for k, name in enumerate(model._encoder.tasks):
         more[k] = model._predictor.tasks[name].dispersion / full._predictor.tasks[name].dispersion
     # The new site's may be a small site's.
@@ -194,10 +193,8 @@ def _origin(provenance: dict[str, Any], same_classes: bool) -> dict[str, Any]:
     return {k: provenance[k] for k in ("version", "seed")} | {"options": options, "inputs": {}}
 
 
-def _model(advice: Advice, cells: Cells) -> tuple[Model, float, int]:
+def _model(model: Model, evidence: CardEvidence, cells: Cells) -> tuple[Model, float, int]:
     """With its held-out squared error over the full one's, or NaN, and the classes that pass."""
-    model, evidence = advice.model, advice._evidence
-    assert evidence is not None
     if not (isinstance(model, AveragedModel) and can_store(model)):  # it is not saved
         check_labels(cells, bool(model._classes))
         return model, np.nan, len(cells.classes(len(model._classes)))

@@ -54,18 +54,18 @@ def summarize(
             raise InputError(f"{source} is a saved model, not a table. Omit --out and --json.")
         show(saved_page(saved, whole=source.is_dir()))
         return
-    if is_summary(source):
-        summary = ts.load_summary(source)
-    elif label is None:
+    shown = is_summary(source)
+    if shown and out:
+        raise InputError(f"{source} is a summary already. For a new one, give its table.")
+    if not shown and label is None:
         raise InputError("Name the column to predict with label=.")
-    else:
-        summary = ts.summarize(source, **options)
+    summary = ts.load_summary(source) if shown else ts.summarize(source, **options)
     if out is not None:
         summary.save(out)
-    file = source if is_summary(source) else out
+    file = source if shown else out
     page = to_sign([file], repr(summary)) if file else repr(summary)
     emit(summary, None, json, summary=page, notes=summary.notes)
     if out is not None:
         tell(f"Wrote {out}")
-    elif not json and not is_summary(source):
+    elif not json and not shown:
         tell("Add --out FILE.summary to keep it.")
