@@ -438,10 +438,50 @@ def test_old_models_and_estimators_do_what_they_can():
     assert (result.metrics.loc["mae", "value"], result.within_promise) == (pytest.approx(1), None)
 
 
+@pytest.mark.parametrize(
+    ("kind", "change", "said"),
+    [
+        ("survival", lambda rows: {"died": 0}, "predicted risks are far too high"),
+        ("survival", lambda rows: {"y": rows["y"] / 10}, "predicted risks are far too low"),
+        ("count", lambda rows: {"y": 0}, "predictions are far too high"),
+        ("two", lambda rows: {"y": "well"}, "probabilities of 'ill' are far too high"),
+        ("two", lambda rows: {"y": "ill"}, "probabilities of 'ill' are far too low"),
+    ],
+)
+def test_a_level_that_is_far_off_is_named_also_without_any_event(kind, change, said):
+    result = ts.evaluate(advice_for(kind).model, (new := made(kind, 80, 9)).assign(**change(new)))
+    assert [said in one.message for one in result.warnings if one.code == "level"] == [True]
+
+
+def test_rows_without_a_label_are_not_left_out_in_silence():
+    model, new = advice_for("numbers").model, made("numbers", 30, 9)
+    new.loc[:11, "y"] = np.nan
+    result = ts.evaluate(model, new)
+    assert "on the 18 new rows" in " ".join(str(result).split())
+    assert ["left out 12 rows" in one.message for one in result.notes] == [True]
+    with pytest.warns(UserWarning, match="left out 12 rows"):
+        model.update(new)
+
+
+def test_an_evaluation_does_not_replace_the_files_of_the_fit(run_cli, tmp_path):
+    folder = advice_for("numbers").save(tmp_path / "advice")
+    made("numbers", 40, 2).to_csv(rows := tmp_path / "rows.csv", index=False)
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    names = "report.html", "advice.json", "check.html", "check.html"
+    assert [run_cli("evaluate", folder, rows, "--out", folder / n)[0] for n in names] == [
+        2,
+        2,
+        0,
+        0,
+    ]
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+
 def test_a_shareable_folder_is_judged_by_its_advice_and_cannot_be_updated(tmp_path):
     advice_for("numbers").save(tmp_path, shareable=True)
     new = made("numbers", 200, 9)
     assert ts.evaluate(tmp_path, new).within_promise is True
+    assert ts.evaluate(tmp_path / "model.npz", new).within_promise is True
     broken = ts.evaluate(tmp_path, new.assign(x0=new["x0"] + 3))
     assert (broken.within_promise, list(broken.shift.query("shifted").index)) == (False, ["x0"])
     with pytest.raises(ts.InputError, match="Fit again"):
@@ -477,6 +517,7 @@ def test_the_commands_explain_raise_an_alarm_and_replace_nothing(run_cli, tmp_pa
     assert json.loads(run_cli("evaluate", folder, bad, "--json")[1])["within_promise"] is False
     status, _, said = run_cli("update", folder, good, "--out", folder)
     assert (status, "replaces nothing" in said) == (2, True)
+    assert run_cli("update", folder, good, "--out", good / "new")[0] == 2
     assert run_cli("update", folder, good, "--out", tmp_path / "new")[0] == 0
     assert_allclose(
         ts.load_model(tmp_path / "new")(new), advice_for("numbers").model.update(new)(new)

@@ -15,6 +15,7 @@ import pandas as pd
 from scipy.special import ndtri, stdtrit
 
 from taskscope.advice.card.building import scored_card
+from taskscope.advice.card.calibration import observed_and_expected
 from taskscope.advice.card.metrics import loss_interval, metric_table
 from taskscope.advice.card.result import ModelCard
 from taskscope.advice.card.rows import HeldOutRows
@@ -122,7 +123,10 @@ def evaluate(
     check_settings(confidence=confidence, seed=seed, jobs=None)
     folder = None
     if isinstance(model, str | os.PathLike):
-        folder, model = Path(model), load_model(model)
+        folder, model = (
+            Path(model).parent if Path(model).is_file() else Path(model),
+            load_model(model),
+        )
     if not isinstance(model, Model):
         raise InputError("Give evaluate a model, such as advice.model, or its saved folder.")
     before = model._promise or _stated_promise(model, folder)
@@ -147,18 +151,15 @@ def evaluate(
     if isinstance(model, AveragedModel) and model._posterior:
         hashes = row_hashes(new.encoded, task, new.names.tolist())[covered]
         known = int(repeats(model._posterior, hashes, []).sum())
-    low, high = card.calibration.loc["intercept", ["low", "high"]]
+    fitted = "the fitted ones" if model._promise else "the fitted ones of all tasks together"
     texts = {
         "no_promise": within is None
-        and "A promise takes 5 rows of the model's own task, and a model with a held-out score. "
-        "Add such rows, or fit again with at least 5 labels.",
+        and "A promise takes 5 rows of the model's own task, and a held-out score from a fit with "
+        "5 labels. For a shareable or older model, give its whole folder, which has that score.",
         "shifted_columns": shifted
-        and f"The new rows differ from the fitted ones in {listing(shifted)}. Check that they mean "
+        and f"The new rows differ from {fitted} in {listing(shifted)}. Check that they mean "
         "the same.",
-        "level": likelihood.link != "identity"
-        and max(low, -high) > _FAR_OFF
-        and f"The predictions are far too {'low' if low > 0 else 'high'} on average, as the "
-        "calibration intercept shows. The error need not rise with that. Update the model.",
+        "level": likelihood.link != "identity" and _far_off(scored, card),
         "fitted_rows": known
         and f"The model has learned {counted(known, 'row')} of these, which flatters it.",
     }
@@ -177,6 +178,18 @@ def evaluate(
         notes=tuple(one for one in new.notices if one.code not in WARNING_CODES),
         model=model,
     )
+
+
+def _far_off(rows: HeldOutRows, card: ModelCard) -> str:
+    """A warning, if the calibration intercept is surely far from 0."""
+    low, high = card.calibration.loc["intercept", ["low", "high"]]
+    if np.isnan(low):  # with no event it is infinite, and 0 events rule out a mean above 3.7
+        gap = np.subtract(*observed_and_expected(rows)).sum()
+        low = high = np.sign(gap) * np.log(max(abs(gap) / 3.7, 1))
+    what = "predictions" if card.positive is None else f"probabilities of {card.positive!r}"
+    what, side = what if rows.events is None else "predicted risks", "low" if low > 0 else "high"
+    text = f"The {what} are far too {side} on average. Check the new rows, and update the model."
+    return text if max(low, -high) > _FAR_OFF else ""
 
 
 def promise_of(

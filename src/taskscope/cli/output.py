@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SUFFIXES = (".html", ".json", ".csv")
+_SAVED = ("report.html", "advice.json", "survey.json")
 _GROUPS = o.ColumnFlags, o.GainFlags, o.LabelFlags, o.DataFlags
 _KEYWORDS = (
     *("by", "scores", "classes", "threshold", "bins", "intersections", "measures"),
@@ -54,6 +55,8 @@ def check_out(out: Path | None, *inputs: Path | None, suffixes: Sequence[str] = 
     with explained(f"Cannot write {out}", "Choose another place.", OSError):
         if out.is_dir():
             raise InputError(f"{out} is a folder. Name a file to write.")
+        if out.name in _SAVED and out.exists() and out.with_name("model.npz").exists():
+            raise InputError(f"{out} belongs to the model beside it. Choose another name.")
         check_replaceable(out, inputs=filter(None, inputs))
         folder = next(parent for parent in out.absolute().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):

@@ -42,5 +42,4 @@ def evaluate(
     result = score(folder, rows, label=label, confidence=confidence, **o.keywords(reading))
     emit(result, out, json, notes=result.notes)
     if not result.within_promise:
-        sys.stdout.flush()
         sys.exit(_NOT_JUDGED if result.within_promise is None else _BROKEN)

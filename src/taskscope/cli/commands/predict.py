@@ -42,7 +42,9 @@ def predict(
     of
         What that interval holds: a new label, or the mean or a class's probability.
     explain
-        Add the `baseline` and what comes `from_` each input. They sum to the row's score.
+        Add the `baseline` and what comes `from_` each input. They sum to the row's score: the
+        prediction, its logarithm for counts and costs, or the log odds. For grades and survival,
+        a higher score means higher and later.
     times
         For survival: add the probability of no event until this time, and with competing risks
         the event's incidence. Repeat for a curve.

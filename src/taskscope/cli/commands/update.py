@@ -32,14 +32,12 @@ def update(
     label
         The label's column, if it has another name than in the fit.
     """
-    from taskscope.advice.folder import check_folder
     from taskscope.model.storage.model_file import MODEL_FILE, load_model, model_bytes
     from taskscope.model.updating import updated
     from taskscope.report.numbers import count
 
     if os.path.lexists(out) and not (out.is_dir() and not any(out.iterdir())):
         raise InputError(f"{out} exists, and an update replaces nothing. Name a new folder.")
-    check_folder(out)
     model, warnings = updated(load_model(folder), rows, label, o.keywords(reading))
     write_together(out, {MODEL_FILE: model_bytes(model)})
     assert model.provenance is not None

@@ -31,6 +31,7 @@ from taskscope.data.values.cells import (
 from taskscope.data.values.numbers import decimal_marks, parse_numbers, parse_pairs
 
 _SAMPLE = 200
+_Sort = type[InputError]
 
 
 def is_numeric(dtype: Any) -> bool:
@@ -117,17 +118,17 @@ class Table(RawTable):
         """Where these rows stand in the input, counted from 0 below the header."""
         return rows if self.places is None else self.places[rows]
 
-    def refusal(self, name: str, rows: Array, rule: str) -> InputError:
+    def refusal(self, name: str, rows: Array, rule: str, sort: _Sort = InputError) -> InputError:
         """The error for the values in these rows, which break a rule."""
         for part in self.parts:
             if rows[0] < len(part.frame):
-                return part.refusal(name, rows[rows < len(part.frame)], rule)
+                return part.refusal(name, rows[rows < len(part.frame)], rule, sort)
             rows = rows - len(part.frame)
         more = f" (the first of {len(rows):,} such rows)" * (len(rows) > 1)
         value = self.frame[name].iloc[int(rows[0])]
         shown = quoted([spell(value)]) if isinstance(value, str) else spell(value)
         place = f"in row {self.place(rows[0]) + 1:,}{more}"
-        return InputError(f"{self.where(name)} has {shown} {place}, but {rule}.")
+        return sort(f"{self.where(name)} has {shown} {place}, but {rule}.")
 
     def is_categorical(self, name: str) -> bool:
         """Whether the column arrived typed as categories."""

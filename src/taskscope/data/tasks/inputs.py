@@ -177,9 +177,7 @@ def _target_sheet_first(tables: list[Table], data: Any, target: Any) -> list[Tab
             f"{data} has several {noun}s: {listing(names)}. Name the target's with target=, and "
             f"the others become its sources; or read one with {noun}=."
         )
-    if (place := _find_task(target, names)) is None:
-        _refuse_column_as_target(tables[0], target)
-        raise InputError(f"{data} has no {noun} {str(target)!r}. {suggest(target, names)}")
+    place = _find_task(target, names, tables[0], f"{data} has no {noun} {str(target)!r}.")
     return [tables[place], *tables[:place], *tables[place + 1 :]]
 
 
@@ -200,12 +198,14 @@ def _refuse_column_as_target(table: Table, target: Any) -> None:
         )
 
 
-def _find_task(target: Any, names: Sequence[str]) -> int | None:
+def _find_task(target: Any, names: Sequence[str], table: Table, lacking: str) -> int:
+    """The target's place among `names`. `lacking` begins the error if it has none."""
     for key in (str, value_key, loose):
         found = [place for place, name in enumerate(names) if key(name) == key(spell(target))]
         if len(found) == 1:
             return found[0]
-    return None
+    _refuse_column_as_target(table, target)
+    raise InputError(f"{lacking} {suggest(target, names)}")
 
 
 def task_key(name: str, settings: Settings) -> str:
@@ -248,8 +248,5 @@ def _target_task_first(inputs: list[Input], column: str, target: Any) -> list[In
             f"Say which task in column {column!r} of {table.origin} matters, with target=. "
             f"Choose from {listing(names)}."
         )
-    if (place := _find_task(target, names)) is None:
-        _refuse_column_as_target(table, target)
-        lacking = f"{table.origin} has no task {str(target)!r} in column {column!r}."
-        raise InputError(f"{lacking} {suggest(target, names)}")
-    return [inputs.pop(place), *inputs]
+    lacking = f"{table.origin} has no task {str(target)!r} in column {column!r}."
+    return [inputs.pop(_find_task(target, names, table, lacking)), *inputs]

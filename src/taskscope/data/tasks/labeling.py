@@ -83,8 +83,6 @@ def decide_coding(target: Given, sources: Sequence[Given], request: Request) -> 
         count = max(count, int(counts[target.present].sum()))
     if count < request.fewest_labels:
         raise _too_few(target, f"at least {request.fewest_labels} are needed")
-    if count:
-        _has_labels(target)
     alike = len(target.distinct) < 2 and count < _ROWS_THAT_NEED_TWO_LABELS
     first, few = target, count < MIN_TARGET_ROWS or alike
     if request.kind == "ordinal" or few:
@@ -122,7 +120,7 @@ def read_labels(
     for found, raw in zip(inputs, given, strict=True):
         source = found is not inputs[0]
         own = _mapped(raw, coding.maps, set(classes)) if source else raw
-        if source and not _has_labels(own):
+        if (source or own.present.any()) and not _has_labels(own):
             continue
         if kind == "ordinal":
             labels = as_grades(own, classes, ordered=bool(request.order), source=source)

@@ -190,7 +190,7 @@ def as_amounts(given: Given, kind: Kind = "regression") -> Labels:
         f"{kind if kind == 'regression' else f'kind={kind!r}'} needs numbers. Correct the labels, "
         "name any that mean 'no label' with missing=, or use kind='classification'"
     )
-    raise NoTargetError(str(given.table.refusal(given.column, given.rows[unread], rule)))
+    raise given.table.refusal(given.column, given.rows[unread], rule, NoTargetError)
 
 
 def as_classes(given: Given, codes: dict[str, int], classes: Collection[str] = ()) -> Labels:

@@ -185,7 +185,7 @@ def _usable(
     if weights is not None and len(judged) and not np.nansum(weights[judged]):
         column = target.table.require(str(request.row_weight), "to take the weights from")
         rule = f"some row of the target {target.name!r} needs a weight above 0. Check row_weight="
-        raise NoTargetError(str(target.table.refusal(column, judged, rule)))
+        raise target.table.refusal(column, judged, rule, NoTargetError)
     inputs = [replace(one, rows=one.rows[keep]) for one, keep in zip(inputs, kept, strict=True)]
     return inputs, list(map(Given.take, given, kept))
 
@@ -203,7 +203,7 @@ def _check_events(labeled: _Labeled, events: Mask, request: Request) -> None:
         f"with no event at all in {found.name!r} there is nothing to learn. Check event=, and "
         "name the event's value with event_value="
     )
-    raise NoTargetError(str(found.table.refusal(column, labels.rows, rule)))
+    raise found.table.refusal(column, labels.rows, rule, NoTargetError)
 
 
 def _count_events(tasks: Sequence[Task], table: Table, column: str) -> None:

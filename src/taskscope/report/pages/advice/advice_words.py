@@ -29,7 +29,7 @@ _METRICS = {
     "concordance": ("concordance", "how often two rows' events are ordered right"),
     "integrated_brier": ("integrated Brier score", "the squared error of the curves, over time"),
     "slope": ("calibration slope", "under 1, predictions are too extreme"),
-    "intercept": ("calibration intercept", "over 0, predictions are too low"),
+    "intercept": ("calibration intercept", "over 0, more is observed than expected"),
 }
 _VERDICTS = ("helps", "unclear", "negligible", "hurts")  # from the most to the least useful
 ACTIONS = ("use", "adapt", "drop")

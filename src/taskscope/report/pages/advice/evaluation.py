@@ -7,7 +7,7 @@ from taskscope.report.cells import Badge, Rows
 from taskscope.report.numbers import count, number
 from taskscope.report.page import Page
 from taskscope.report.pages.advice import card
-from taskscope.report.pages.advice.advice_words import named, score_scale
+from taskscope.report.pages.advice.advice_words import HIGHER_IS_BETTER, named, score_scale
 from taskscope.report.terminal import shorten
 
 _MOST_COLUMNS = 12
@@ -45,11 +45,11 @@ def _lead(result: Evaluation) -> str:
     promised, found = result.promise["value"] ** (0.5 if root else 1)
     unit = score_scale(result.metric, result.model)
     verdict = "within what was promised" if result.within_promise else "higher than was promised"
-    rows = "new rows" if result.judged == result.rows else f"target's {result.judged:,} rows"
-    low, high = result.promise.loc["promised", ["low", "high"]]
-    lucky = result.within_promise and (found < low or result.promise["value"]["found"] > high)
+    rows = "{:,} new rows" if result.judged == result.rows else "target's {:,} rows"
+    worse = found < promised if result.metric in HIGHER_IS_BETTER else found > promised
     lead = (
         f"The error is {verdict}. {named('rmse' if root else result.metric).text}: "
-        f"{number(unit * found)} on the {rows}, and {number(unit * promised)} expected."
-    ) + " Chance can explain the gap." * bool(lucky)
+        f"{number(unit * found)} on the {rows.format(result.judged)}, and "
+        f"{number(unit * promised)} expected."
+    ) + " Chance can explain the gap." * (worse and result.within_promise)
     return lead + f" The scores below are of all {result.rows:,}." * (result.judged < result.rows)
