@@ -66,3 +66,11 @@ def test_warnings_of_one_kind_become_one_line():
         "warning: site0: It differs. (49 more of this kind, for site1, site2 and 47 more.)",
         "warning: A is the label. B is the label.",
     ]
+
+
+def test_a_short_or_numbered_source_is_named_and_not_taken_for_a_count():
+    numbered = [Notice("offset", str(k), "It is 15% higher.") for k in range(1, 6)]
+    assert terminal.notices([*numbered, Notice("units", "a", "Its labels differ.")]) == [
+        "warning: 1: It is 15% higher. (4 more of this kind, for '2', '3' and 2 more.)",
+        "warning: a: Its labels differ.",
+    ]

@@ -65,14 +65,17 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], *, widest: in
 
 def attributed(notice: Notice) -> str:
     """The notice's message, led by the name of its source unless it says that itself."""
-    if not notice.source or printable(notice.source) in printable(notice.message):
+    name = rf"(?<!\w){re.escape(printable(notice.source))}(?!\w)"
+    if not notice.source or re.search(name, printable(notice.message)):
         return notice.message
     return f"{notice.source}: {notice.message}"
 
 
 def some_names(names: Sequence[str]) -> str:
-    """Up to three shortened names, or the first two and how many more there are."""
-    return first_few([shorten(name, 20) for name in names], 3 if len(names) <= 3 else 2)
+    """Up to three shortened names, or the first two and how many more there are. A number is
+    quoted, lest it be read as that count."""
+    shown = [repr(name) if name.isdecimal() else shorten(name, 20) for name in names]
+    return first_few(shown, 3 if len(names) <= 3 else 2)
 
 
 def by_kind(items: Sequence[Notice]) -> list[tuple[str, list[Notice]]]:

@@ -155,7 +155,7 @@ def _differing(problem: Problem, target: Sample, residuals: Array) -> list[str]:
 
 def positive_note(tasks: TaskSet) -> tuple[Notice, ...]:
     text = tasks.positive is not None and (
-        f"Recall, precision and effects are about finding {tasks.classes[tasks.positive]!r} in "
+        f"Risks, calibration and recall are about finding {tasks.classes[tasks.positive]!r} in "
         f"{tasks.label!r}; positive= names another class."
     )
     return notices({"positive": text})

@@ -29,7 +29,7 @@ _TREE = (
     "Distance is 1 minus the correlation between what two tasks' models predict on the same rows: "
     "0 for the same rule, 1 for unrelated ones and 2 for opposite ones. Colors mark the groups."
 )
-MOST_LABELLED, MOST_LEAVES = 45, 200
+MOST_LABELED, MOST_LEAVES = 45, 200
 _MOST_WITH_NUMBERS, _MOST_NAMED_POINTS = 12, 20
 # The title of each metric of `validation`, and its value for a useless or a calibrated model.
 VALIDATED = {
@@ -66,9 +66,9 @@ def page(result: Survey) -> Page:
         "their stress. Larger dots have more rows."
     )
     page.section("Map of the tasks").chart(where, draw_map, result, height=4.6, phone=True)
-    line = 0.2 if size <= MOST_LABELLED else 0.12 if size <= MOST_LEAVES else 0
+    line = 0.2 if size <= MOST_LABELED else 0.12 if size <= MOST_LEAVES else 0
     page.section("Tree")
-    place = page.folded("Show the tree") if size > MOST_LABELLED else page
+    place = page.folded("Show the tree") if size > MOST_LABELED else page
     place.chart(_TREE, draw_tree, result, height=1 + (line * size or 6))
 
     page.section("The best single source").text(
@@ -125,9 +125,7 @@ def _sites(page: Page, result: Survey) -> None:
     more = len(rows) - _MOST_IN_TERMINAL
     largest = sorted(np.argsort(-tasks["rows"].to_numpy(), kind="stable")[:_MOST_IN_TERMINAL])
     brief = as_text([*header[:3], Noted("gain", "interval")], [rows[k] for k in largest])
-    page.print(
-        brief, f"... and {count(more, 'task')} with no more rows, in the report." * (more > 0)
-    )
+    page.print(brief, f"... and {more:,} more in the report." * (more > 0))
 
 
 def _validation(page: Page, result: Survey) -> None:
@@ -148,7 +146,7 @@ def _validation(page: Page, result: Survey) -> None:
     )
     size = len(result.tasks)
     height = 1.3 + min(0.17 * size, 0.1 * min(size, MOST_LEAVES) + 3)
-    place = page.folded("Show each site") if size > MOST_LABELLED else page
+    place = page.folded("Show each site") if size > MOST_LABELED else page
     place.panels(caption, draw_forest, result, height=height)
 
 
@@ -190,7 +188,7 @@ def _colors(result: Survey) -> list[str]:
 def _ticks(names: Sequence[str]) -> tuple[range, list[str], int]:
     """The places, names and size of an axis's labels: of every task, or of very many, some."""
     places = range(0, len(names), 1 if len(names) <= MOST_LEAVES else len(names) // 50)
-    size = 9 if len(names) <= 25 else 7 if len(places) <= MOST_LABELLED + 10 else 5
+    size = 9 if len(names) <= 25 else 7 if len(places) <= MOST_LABELED + 10 else 5
     return places, [shorten(names[k], 22) for k in places], size
 
 
@@ -243,7 +241,7 @@ def draw_gains(figure: Figure, result: Survey) -> None:
     axes.set(xlabel="Source", ylabel="Target", aspect="auto")
     axes.grid(False)
     places, names, size = _ticks(result.gains.index[order])
-    slant = 60 if len(order) <= MOST_LABELLED else 90
+    slant = 60 if len(order) <= MOST_LABELED else 90
     axes.set_xticks(places, names, rotation=slant, ha="right", size=size, rotation_mode="anchor")
     axes.set_yticks(places, names, size=size)
     if len(order) <= _MOST_WITH_NUMBERS:
