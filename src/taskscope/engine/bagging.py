@@ -78,28 +78,31 @@ def with_trees(
     else:
         bags = [bag(*found.blind(quarters != k), owners == k) for k in turns]
         grown = booster.grow(bags, None, b)
-        kept, factor = _factors(bags, b, grown.values)
+        kept, factor = _factors(bags, b, grown.values, len(bags))
         if factor < 0.1 or not grown.rounds:  # not worth the time to evaluate
             return found
     level, unseen = (1 - kept) * center, None
     if every_bag and not like:
-        unseen = np.tile(level, (len(sample), 1))
+        # With the factors for a mean of bags, one bag's noise would shrink a task's loading.
+        smooth_factor, own_factor = _factors(bags, b, grown.values, 1)
+        values = np.tile((1 - smooth_factor) * center, (len(sample), 1))
         for k, one in zip(turns, grown.trees, strict=True):
-            unseen[quarters == k] += factor * one.predict(sample.rows.for_trees[quarters == k])
+            values[quarters == k] += own_factor * one.predict(sample.rows.for_trees[quarters == k])
+        unseen = 1 - smooth_factor, values
     trees = ScoreFunction(level, (Forest(factor * np.eye(len(center)), Trees.mean(grown.trees)),))
     return replace(
         found, trees=trees, share=1 - kept, factor=factor, rounds=grown.rounds, unseen=unseen
     )
 
 
-def _factors(bags: Sequence[Bag], b: Array, trees: Array) -> tuple[float, float]:
-    """On the smooth function and on the trees, from their values on the rows that were tested."""
+def _factors(bags: Sequence[Bag], b: Array, trees: Array, averaged: int) -> tuple[float, float]:
+    """On the smooth function and on a mean of `averaged` bags, from the tested rows' values."""
     b = np.concatenate([b[bag.tested] for bag in bags])[:, None]
     smooth = b * np.vstack([bag.rival for bag in bags]) / (1 - START)
     boosted = START * smooth + b * trees
     observed = Observed.stack([bag.observed[bag.tested] for bag in bags]).shifted(-START * smooth)
     shares = blend(observed, [smooth, boosted], [1, 0.3])[0]  # a smooth rule needs no trees
-    shares[1] *= len(bags) ** 0.5  # one bag was tested, and their mean errs less
+    shares[1] *= averaged**0.5  # one bag was tested, and their mean errs less
     shares /= shares.sum()
     # A mean of two timid scores is more timid still, so its scale is fitted too.
     mean = shares[0] * smooth + shares[1] * boosted

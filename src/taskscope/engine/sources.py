@@ -152,7 +152,8 @@ class Sources:
     share: float = 0.0
     factor: float = 0.0  # on the leaves, which `trees` already has; kept for a refit
     rounds: int = 0
-    unseen: Array | None = None  # if asked for: at each row, the trees of the bag that held it out
+    # If asked for: a like share, and at each row the trees of the bag that held it out.
+    unseen: tuple[float, Array] | None = None
 
     @staticmethod
     def of(tasks: Tasks, start: Array, rounds: int = 3) -> Sources:

@@ -218,15 +218,17 @@ class Together:
         """The task given the others, its scores as a new task, and why it has no folds, if so."""
         main, prior, obstacle = self.main, self.prior.excluding(member), ""
         design, every = prior.at(sample.rows), np.arange(len(sample))
-        unseen = None if main.unseen is None else main.unseen[main.tasks.spans[member]].copy()
+        share, trees = main.unseen or (0.0, np.zeros_like(main.values))
+        added = trees[main.tasks.spans[member]] - share * design.functions[:1].sum(axis=0)
         for own, blind in self._parts(member):
             if blind is not self.prior:
                 design.functions[:, own] = blind.excluding(member).at(sample.rows[own]).functions
-                if unseen is not None and blind.main and blind.main.trees:
-                    unseen[own] = blind.main.trees.predict(sample.rows[own])
+                if main.unseen and blind.main and blind.main.trees:
+                    added[own] = blind.main.trees.predict(sample.rows[own])
+                    added[own] -= main.share * design.functions[0, own]
         as_new = prior.offset + np.tensordot(prior.shares, design.functions[: len(prior.shares)], 1)
-        if unseen is not None and prior.main:  # each row gets the trees that did not see it
-            design.functions[0] += unseen - main.share * design.functions[0]
+        if main.unseen and prior.main:  # each row gets the trees that did not see it
+            design.functions[0] += added
             prior = replace(prior, main=replace(prior.main, trees=main.trees, share=main.share))
             vars(prior)["noise"] = self.prior.noise
         try:
