@@ -86,6 +86,13 @@ def test_a_source_that_is_spelled_differently_is_aligned_and_this_is_listed(clin
     assert {note.source for note in tasks.notes} == {"york"}
 
 
+@pytest.mark.parametrize("rename", [{"a": "b", "b": "c"}, {"a": "b", "b": "a"}])
+def test_columns_are_renamed_all_at_once(rename):
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 3)), columns=["a", "b", "y"])
+    found = load_tasks(rows, [], label="y", rename=rename).target.features
+    pd.testing.assert_frame_equal(found, rows[["a", "b"]].rename(columns=rename))
+
+
 def test_a_lacking_column_is_missing_unless_renamed(clinic):
     source = clinic().rename(columns={"body mass": "weight"})
 

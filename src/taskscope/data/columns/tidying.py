@@ -31,8 +31,9 @@ def make_table(raw: RawTable, settings: Settings) -> Table:
     given = frame.columns.tolist()
     names = [" ".join(map(str, old)) if isinstance(old, tuple) else str(old) for old in given]
     names = list(map(unprotected, names))
-    for old, found in match_names(list(settings.rename), names).items():
-        names[names.index(found)] = settings.rename[old]
+    matches = match_names(list(settings.rename), names).items()
+    chosen = {names.index(found): settings.rename[old] for old, found in matches}
+    names = [chosen.get(place, name) for place, name in enumerate(names)]
     unwanted = _saved_indexes(frame, names, remarks)
     names = [name or f"column_{place}" for place, name in enumerate(names, 1)]
     repeated = frozenset[str]()
