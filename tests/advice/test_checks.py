@@ -4,6 +4,7 @@ import pytest
 
 import taskscope as ts
 from taskscope.advice.preparation.problem import prepare
+from taskscope.core.seeds import child
 from taskscope.data.tasks.loading import load_tasks
 from taskscope.engine.folds import make_folds
 from tests.advice.made import SLOPES, codes, shuffled, squared_error, table
@@ -104,6 +105,25 @@ def test_time_validates_forwards_and_no_later_source_row_changes_anything():
     assert not advice.sample_weight[180:].any()
     without = ts.advise(target, {"s": past}, label="y", time="day")
     pd.testing.assert_frame_equal(advice.scores, without.scores)
+
+
+@pytest.mark.parametrize(("count", "visits"), [(100, 3), (4, 60)])
+def test_a_panel_is_validated_forwards_on_other_people(count, visits):
+    target = table(count * visits, 0).assign(
+        person=np.repeat(np.arange(count), visits), day=np.tile(np.arange(visits), count)
+    )
+    roles = {"label": "y", "group": "person", "time": "day"}
+    own = prepare(load_tasks(target, [], **roles)).target
+    X, errors = np.c_[np.ones(len(target)), target.filter(like="x")], []
+    for fold in make_folds(own, (), seed=child(0, "folds")):  # those of `advise`
+        earlier = own.times < own.times[fold.test].min()
+        assert earlier[fold.train].all()
+        assert not np.isin(own.groups[fold.train], own.groups[fold.test]).any()
+        assert len(fold.train) >= earlier.sum() / 2
+        slopes = np.linalg.lstsq(X[fold.train], target["y"][fold.train])[0]
+        errors += list((X @ slopes - target["y"])[fold.test] ** 2)
+    stated = ts.advise(target, **roles).scores.loc["advised", "value"]
+    assert stated == pytest.approx(np.mean(errors), rel=0.2)
 
 
 def test_too_few_groups_get_a_clear_error():

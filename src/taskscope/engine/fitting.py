@@ -195,9 +195,10 @@ def fit_target(
     alone, advised = (np.concatenate(one) for one in zip(*scores[:-1], strict=True))
     tested = np.concatenate([fold.test for fold in folds])
     owners = np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])
-    # Each fold's shares come from the other folds, or with times from the earlier ones.
-    fold = np.arange(len(fits))[:, None]
-    others = owners != fold if target.times is None else owners < fold
+    # Each fold's shares come from the other folds, and with times from no later period.
+    others = owners != np.arange(len(fits))[:, None]
+    if (times := target.times) is not None:
+        others &= times[tested] <= np.c_[[*(times[fold.test].max() for fold in folds), np.inf]]
     observed = Observed.of(target, np.zeros(target.likelihood.intercepts))
 
     def blended(members: list[Array], prior: list[float]) -> tuple[Array, Array]:

@@ -35,8 +35,10 @@ def make_folds(
     groups = np.arange(len(target)) if target.groups is None else target.groups
     if target.times is None:
         blocks = _random_blocks(target, groups, count, seed)
-    else:
-        blocks = _time_blocks(target.times, count)
+    elif _is_panel(groups, target.times, blocks := _time_blocks(target.times, count)):
+        periods = _time_blocks(target.times, 2)
+        parts = _random_blocks(target, groups, -(-count // len(periods)), seed)
+        blocks = [own for one in periods for part in parts if len(own := np.intersect1d(one, part))]
     folds = []
     for test in blocks:
         held = groups[test]
@@ -57,6 +59,12 @@ def make_folds(
 def _usable(groups: Array | None, times: Array | None, held: Array, start: float, n: int) -> Mask:
     usable = np.ones(n, dtype=bool) if groups is None else ~np.isin(groups, held)
     return usable if times is None else usable & (times < start)
+
+
+def _is_panel(groups: Array, times: Array, blocks: list[Array]) -> bool:
+    """Whether the groups of a period have so many of the earlier rows that they must take turns."""
+    lost = [np.isin(groups[times < times[own].min()], groups[own]) for own in blocks]
+    return sum(map(np.sum, lost)) > sum(map(len, lost)) / 3
 
 
 def _random_blocks(target: Sample, groups: Array, count: int, seed: Seed) -> list[Array]:
