@@ -523,6 +523,13 @@ def test_the_rows_in_an_old_model_do_not_travel_on_inside_a_new_one(tmp_path):
     assert np.std(inner.predict(rows) - old.predict(rows)) < 0.15 * np.std(old.predict(rows))
 
 
+def test_the_page_of_an_unchecked_model_has_no_line_to_sign(run_cli, tmp_path):
+    ts.advise(small(60, 0), label="y").save(tmp_path / "full")
+    page = run_cli("summarize", tmp_path / "full")[1]
+    assert "SHA-256" in page
+    assert "Approved" not in page
+
+
 def test_the_page_to_sign_names_the_file_all_it_holds_and_the_smallest_group(run_cli, tmp_path):
     wards = np.repeat([f"ward {k}" for k in range(15)], [11, *[12] * 14])
     rows = small(len(wards), 0).assign(ward=wards)

@@ -75,11 +75,13 @@ def saved_page(path: Path, *, whole: bool) -> str:
 
 
 def to_sign(paths: Sequence[Path], described: str) -> str:
-    """The description of some files, with their fingerprints and the lines for a signature."""
+    """The description of some files, with their fingerprints and, if checked, lines to sign."""
     head = ""
     for path in paths:
         digest = hashlib.sha256(path.read_bytes()).hexdigest()
         head += f"File:    {path.name} ({path.stat().st_size:,} bytes)\nSHA-256: {digest}\n"
+    if _wrapped([_UNCHECKED]) in described:
+        return f"{head}\n{described}"
     blanks = "   ".join(
         f"{word} {'_' * n}" for word, n in [("Name", 20), ("Date", 10), ("Signature", 20)]
     )
@@ -132,7 +134,7 @@ def _items(model: AveragedModel) -> Iterator[str]:
         yield f"about the longest follow-up, and a hazard for each interval, starting at {starts}"
     yield "the usual size of its errors"
     if model._posterior:
-        yield "its own uncertainty, and a hash of each row that it learned"
+        yield "its own uncertainty, the labels' rough range, and a hash of each row that it learned"
     for source in filter(None, model._fitted):
         for item in _items(source.model):
             yield f"from the source {source.name!r}: {item}"
