@@ -346,6 +346,35 @@ def test_rows_that_were_learned_do_not_count_twice(tmp_path):
     assert_allclose(grown.predict(new), found.predict(new))
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_rows_that_come_twice_in_one_batch_count_once(kind):
+    model, new = advice_for(kind).model, made(kind, 30, 2)
+    with pytest.warns(UserWarning, match="Left out 30 rows given more than once"):
+        twice = model.update(pd.concat([new, new]))
+    assert_allclose(twice(new), model.update(new)(new))
+
+
+@pytest.mark.parametrize("kind", ["numbers", "count", "positive", "survival"])
+def test_a_lone_wild_label_is_named_and_not_learned(kind, tmp_path):
+    model, new = ts.load_model(saved(advice_for(kind).model, tmp_path)), made(kind, 30, 2)
+    row = int(new["died"].argmax()) if kind == "survival" else 3
+    wild = new.assign(y=new["y"].mask(new.index == row, 114_500))
+    with pytest.warns(UserWarning, match=f"114500 in row {row + 1}.*leaves it out"):
+        found = model.update(wild)
+    assert_allclose(found(new), model.update(new.drop(index=row))(new))
+    assert "outlier" in codes(ts.evaluate(model, wild))
+    with pytest.raises(ts.InputError, match="far beyond all fitted labels"):
+        model.update(wild.loc[[row]])
+
+
+def test_a_large_count_from_a_long_exposure_is_no_outlier():
+    rows = made("count", 120, 0)
+    rows.loc[[0, 119], ["years", "y"]] = [[50_000, 60_000], [9_000_000, 10_000_000]]
+    advice = ts.advise(rows[:90], label="y", exposure="years")
+    assert "outlier" not in codes(advice)
+    assert advice.model.update(rows[119:]).provenance["updates"][0]["rows"] == 1
+
+
 def test_rows_that_match_by_chance_count_and_a_repeated_batch_does_not():
     def coarse(rows, seed):
         return table(rows, seed, slopes=SLOPES[:2], classes=2).pipe(

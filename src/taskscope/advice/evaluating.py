@@ -150,7 +150,7 @@ def evaluate(
     shifted, known = list(shift.index[shift["shifted"]]), 0
     if isinstance(model, AveragedModel) and model._posterior:
         hashes = row_hashes(new.encoded, task, new.names.tolist())[covered]
-        known = int(repeats(model._posterior, hashes, []).sum())
+        known = int(repeats(model._posterior, hashes).sum())
     fitted = "the fitted ones" if model._promise else "the fitted ones of all tasks together"
     texts = {
         "no_promise": within is None

@@ -15,7 +15,7 @@ from taskscope.engine.rows import Rows
 from taskscope.engine.sample import spaced
 from taskscope.engine.sources import Sources
 from taskscope.engine.terms import ScoreFunction
-from taskscope.model.posterior import Posterior, row_hashes
+from taskscope.model.posterior import Posterior, label_ranges, row_hashes
 
 _SMOOTH_DIRECTIONS, _MOST_DIRECTIONS = 40, 160  # the first come beside one for each column
 _MOST_NUMBERS = 200_000  # in the directions, and in the roots
@@ -70,6 +70,7 @@ def target_posterior(analysis: Analysis, *, alone: bool) -> Posterior:
         np.array([noise]),
         np.array([len(fit.train)]),
         np.zeros(1, dtype=int),
+        label_ranges(problem.amounts())[:1],
         kernel.group / kernel.noise,
         seen,
         np.array([len(seen)]),

@@ -21,6 +21,7 @@ WARNING_CODES = frozenset(
         "not_numbers",
         "one_class",
         "out_of_range",
+        "outlier",
         "row_counter",
         "rows_dropped",
         "short_rows",

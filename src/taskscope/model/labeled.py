@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import InputError, Notice, listing
 from taskscope.data.encoding import Encoded
 from taskscope.data.encoding.opening import encode_new, with_names
+from taskscope.data.encoding.ranges import MOST_LONE, amounts, beyond
 from taskscope.data.options import ReadOptions
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.data.tasks.inputs import task_key
@@ -30,6 +31,7 @@ class Labeled:
     encoded: Encoded
     owners: Array  # each one's place among the model's tasks, or -1; 0 without a task column
     names: Array  # of each one's task, if the model is a survey's; else empty text
+    outlying: Mask  # the lone labels that lie far beyond all fitted ones
     notices: tuple[Notice, ...]
 
     @property
@@ -38,7 +40,8 @@ class Labeled:
 
     def take(self, rows: Array) -> Labeled:
         tasks, encoded = replace(self.tasks, target=self.task.take(rows)), self.encoded.take(rows)
-        return Labeled(tasks, encoded, self.owners[rows], self.names[rows], self.notices)
+        owners, names, outlying = self.owners[rows], self.names[rows], self.outlying[rows]
+        return Labeled(tasks, encoded, owners, names, outlying, self.notices)
 
 
 def read_labeled(model: Model, data: Any, label: str | None, options: ReadOptions) -> Labeled:
@@ -92,5 +95,22 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
         cells, first = encoded.kept.iloc[:, 0].to_numpy(object)[owners < 0], dict[str, str]()
         words = ("" if pd.isna(one) else spell(one).strip() for one in cells)
         names[owners < 0] = [first.setdefault(task_key(w, request.settings), w) for w in words]
-    notices = (replace(n, source=None) for n in (*tasks.warnings, *tasks.notes, *every.notices))
-    return Labeled(tasks, encoded, owners, names, tuple({n.message: n for n in notices}.values()))
+    notices = [replace(n, source=None) for n in (*tasks.warnings, *tasks.notes, *every.notices)]
+    if (outlying := _outlying(model, task, owners)).any():
+        rule = "that lies far beyond all fitted labels, and an update leaves it out. Correct it, "
+        rule += "name it with missing=, or refit"
+        refusal = table.refusal(column, task.positions[outlying], rule)
+        notices.append(Notice("outlier", None, str(refusal)))
+    distinct = tuple({one.message: one for one in notices}.values())
+    return Labeled(tasks, encoded, owners, names, outlying, distinct)
+
+
+def _outlying(model: Model, task: Task, owners: Array) -> Mask:
+    """As in a fit, a tail that recurs is part of the mean, and a censored time is no error."""
+    if not (posterior := getattr(model, "_posterior", None)):
+        return np.zeros(len(owners), bool)
+    values = amounts(task, getattr(model._with_terms()._predictor.likelihood, "unit", None))
+    far = beyond(values, *posterior.ranges[owners * model._serves_all].T)
+    far &= (owners == 0) | model._serves_all
+    lone = len(np.unique(task.labels[far])) <= MOST_LONE
+    return far & lone & (True if task.events is None else task.events)

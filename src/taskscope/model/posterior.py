@@ -17,6 +17,7 @@ import numpy as np
 
 from taskscope.core.arrays import Array
 from taskscope.data.encoding import Encoded
+from taskscope.data.encoding.ranges import range_of
 from taskscope.data.tasks import OUTCOME_FIELDS, Task
 from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.likelihoods.metrics import METRICS
@@ -26,6 +27,7 @@ from taskscope.engine.terms import ScoreFunction
 from taskscope.model.scaling import moments
 
 FEWEST_ROWS = 5
+_ROWS_FOR_RANGE = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,7 @@ class Posterior:
     noise: Array  # the dispersion
     fitted: Array  # the task's labels in the last full fit
     added: Array  # and in updates since
+    ranges: Array  # (tasks, 3): the `label_ranges` of that fit
     group: float  # the variance of a person's own effect, over the dispersion
     seen: Array  # a hash of each row that was learned, in order
     batches: Array  # how many of those came with the fit, and with each update
@@ -47,6 +50,7 @@ class Posterior:
         sizes = np.array([self.rest, self.noise, self.fitted, self.added])
         if not (
             sizes.shape == (4, tasks) == (4, len(self.roots))
+            and self.ranges.shape == (tasks, 3)
             and self.roots.shape[1] == self.roots.shape[2]
             and np.isfinite([self.deviations(0, row)[0], self.roots.sum(), sizes.sum()]).all()
             and min(sizes.min(), self.group) >= 0
@@ -55,7 +59,7 @@ class Posterior:
             raise ValueError("the posterior does not fit")
 
     def take(self, tasks: Array) -> Posterior:
-        by_task = ("roots", "rest", "noise", "fitted", "added")
+        by_task = ("roots", "rest", "noise", "fitted", "added", "ranges")
         return replace(self, **{name: getattr(self, name)[tasks] for name in by_task})
 
     def errors(self, task: int, rows: Rows) -> Array:
@@ -117,6 +121,18 @@ class Promise:
         missing = (len(dense) - count) / max(len(dense), 1)
         spread = np.r_[spread, np.sqrt(missing * (1 - missing))]
         return np.r_[center, missing], spread, np.r_[count, np.full(len(count), len(dense))]
+
+
+def label_ranges(each: Sequence[Array]) -> Array:
+    """(tasks + 1, 3): the `range_of` each task's amounts, or NaN. The last is that of all, which
+    also serves a task of few labels."""
+
+    def of(values: Array) -> Sequence[float]:
+        values = values[~np.isnan(values)]
+        return (len(values) and range_of(values.min(), values.max(), values)) or [np.nan] * 3
+
+    every = of(np.concatenate(each))
+    return np.array([*(of(own) if len(own) >= _ROWS_FOR_RANGE else every for own in each), every])
 
 
 def row_hashes(rows: Encoded, task: Task, names: Sequence[str]) -> Array:

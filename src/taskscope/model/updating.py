@@ -11,11 +11,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import bdtrc, chdtrc
 
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError, Notice, listing
+from taskscope.data.fingerprints import copies
 from taskscope.data.options import ReadOptions
 from taskscope.data.remarks import WARNING_CODES, counted
 from taskscope.engine.laplace import Block, Observed, Sites, laplace, root_of, solve_root
@@ -33,6 +35,10 @@ _GROWTH, _MORE_ROWS = 0.5, 10
 _MOST_BEHIND = 0.03  # of the loss
 _UNLIKELY = 1e-3
 _WARNINGS = WARNING_CODES - {"unseen_task"} | {"unlabeled"}
+_BY_CHANCE = (
+    "Rows that equal earlier ones by chance count as new: here {}. Leave out any that the model "
+    "has already learned, or that are given twice."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +78,21 @@ def updated(
         new = new.take(np.flatnonzero(new.owners == 0))
     if model._serves_all and (new.names == "").any():
         raise InputError(f"Some rows have no value in {model._encoder.task!r}. Name their task.")
+    if new.outlying.all():
+        raise InputError(next(one.message for one in notices if one.code == "outlier"))
+    new = new.take(np.flatnonzero(~new.outlying))
     hashes = row_hashes(new.encoded, new.task, new.names.tolist())
-    again = repeats(posterior, hashes, notices)
+    known, again = np.isin(hashes, posterior.seen), repeats(posterior, hashes)
+    twice = pd.Index(hashes).duplicated() & ~again & (not new.tasks.counted)
+    copied = twice & copies(new.task, new.encoded, model._encoder.columns)
+    for rows, text in [
+        (again, "Left out {} that the model had already learned."),
+        (copied, "Left out {} given more than once."),
+        ((known | twice) & ~again & ~copied, _BY_CHANCE),
+    ]:
+        if count := int(rows.sum()):
+            notices.append(Notice("repeated_rows", None, text.format(counted(count, "row"))))
+    again |= copied
     if again.all():
         raise InputError("The model has already learned all of these rows. Give it new ones.")
     new, hashes = new.take(np.flatnonzero(~again)), hashes[~again]
@@ -147,7 +166,7 @@ def _condition(
     return step, smoother.root, float(chdtrc(freedom, (step**2).sum() / unit))
 
 
-def repeats(posterior: Posterior, hashes: Array, notices: list[Notice]) -> Mask:
+def repeats(posterior: Posterior, hashes: Array) -> Mask:
     """The rows that were learned before. In a table of few distinct rows, new ones match old ones
     by chance, as often as those match each other (Good and Turing). So only a whole batch
     counts, or more matches than chance explains."""
@@ -160,18 +179,8 @@ def repeats(posterior: Posterior, hashes: Array, notices: list[Notice]) -> Mask:
         own = slice(start, start + len(batch))
         if np.array_equal(np.sort(hashes[own]), np.sort(batch)):
             again[own], start = True, own.stop
-    if bdtrc(matched[start:].sum() - 1, len(hashes) - start, chance) < _UNLIKELY:
-        again = matched
-    if again.any():
-        text = f"Left out {counted(int(again.sum()), 'row')} that the model had already learned."
-        notices.append(Notice("repeated_rows", None, text))
-    if alike := int((matched & ~again).sum()):
-        text = (
-            f"{counted(alike, 'row')} equal earlier ones, as happens in this table, and count as "
-            "new. Leave out any that the model has already learned."
-        )
-        notices.append(Notice("repeated_rows", None, text))
-    return again
+    unlikely = bdtrc(matched[start:].sum() - 1, len(hashes) - start, chance) < _UNLIKELY
+    return matched if unlikely else again
 
 
 def _with_new_tasks(model: AveragedModel, new: Labeled) -> tuple[AveragedModel, Array]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import scipy.special
@@ -10,15 +9,23 @@ import scipy.special
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice, listing
 from taskscope.data.encoding import Encoded, EncodedColumn
+from taskscope.data.fingerprints import (
+    CHANCE,
+    MOST_ROWS_CHECKED,
+    by_name,
+    distinctive,
+    fingerprints,
+    hash_rows,
+    rarities,
+    with_labels,
+)
 from taskscope.data.leaks import formula_columns, scales
 from taskscope.data.remarks import counted
-from taskscope.data.tasks import OUTCOME_FIELDS, Task, TaskSet
+from taskscope.data.tasks import Task, TaskSet
 
-_CHANCE = 1e-4  # matches less likely than this by chance count as shared rows
 _SAME_LABELS = 0.9
 _WORTH_KEEPING = 0.3  # of a source: fewer shared rows than this are simply left out
 _COPY_CORRELATION = 0.99
-_MOST_ROWS_CHECKED = 2000
 _MOST_DECIMALS = 7
 _PROBED_COLUMNS = 4
 
@@ -64,22 +71,22 @@ def screen(
         compared, rows = _to_common_digits(own, rows, decimals)
         # A few varied columns rule out most sources, at a fraction of the cost.
         probe = by_variety[present[by_variety]][:_PROBED_COLUMNS]
-        if not np.isin(_hash(rows.dense[:, probe]), _hash(compared.dense[:, probe])).any():
+        if not np.isin(hash_rows(rows.dense[:, probe]), hash_rows(compared.dense[:, probe])).any():
             continue
         ours, theirs = fingerprints(compared, present), fingerprints(rows, present)
         matched = np.isin(theirs, ours)
         if not matched.any():
             continue
-        ours_labeled, theirs_labeled = _with_labels(ours, target), _with_labels(theirs, source)
+        ours_labeled, theirs_labeled = with_labels(ours, target), with_labels(theirs, source)
         shared = np.isin(theirs_labeled, ours_labeled) & source.comparable
         order = np.argsort(ours)
         twin = order[np.searchsorted(ours[order], theirs[matched])]
         # Labels that differ only by rounding are the same.
         alike = np.abs(source.labels[matched] - target.labels[twin]) <= 0.01 * target.labels.std()
-        rarity, label_rarity = _rarity(compared, target, present, columns)
+        rarity, label_rarity = rarities(compared, target, present, columns)
         pairs = len(ours) * len(theirs)
-        if not _distinctive(rarity, own, pairs):
-            sure = _distinctive(rarity + label_rarity, own, pairs)
+        if not distinctive(rarity, own, pairs):
+            sure = distinctive(rarity + label_rarity, own, pairs)
             if not (shared.any() and (sure or _beyond_chance(ours_labeled, theirs_labeled))):
                 continue
         elif matched.mean() < _WORTH_KEEPING or alike.mean() >= _SAME_LABELS:
@@ -103,24 +110,9 @@ def screen(
     return Screening(tuple(kept), tuple(groups), tuple(warnings))
 
 
-def copies(task: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -> Mask:
-    """The rows that repeat an earlier one, label and all, and not by chance."""
-    n, every = len(task.labels), np.ones(len(columns), dtype=bool)
-    found = np.zeros(n, dtype=bool)
-    if len(np.unique(_with_labels(_hash(rows.dense[:, :50]), task))) == n:
-        return found
-    prints = _with_labels(fingerprints(rows, every), task)
-    for more in (task.times, *(getattr(task, name) for name in OUTCOME_FIELDS)):
-        prints = prints if more is None else prints * np.uint64(5) ^ _hash(more[:, None])
-    firsts = np.unique(prints, return_index=True)[1]
-    if len(firsts) < n and _distinctive(sum(_rarity(rows, task, every, columns)), rows, n**2):
-        found = ~np.isin(np.arange(n), firsts)
-    return found
-
-
 def label_leaks(target: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -> list[Notice]:
     """Columns of the target that give its label away."""
-    step = len(target.labels) // _MOST_ROWS_CHECKED + 1
+    step = len(target.labels) // MOST_ROWS_CHECKED + 1
     X, labels = rows.dense[::step], target.labels[::step]
     # Files often hold the outcome in a second form: the time followed, a rate, or another status.
     found, forms = [], [target.labels]
@@ -132,7 +124,7 @@ def label_leaks(target: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -
         forms.append(1 * target.events)
     if target.competing is not None:
         forms += [forms[-1] + 2 * target.competing, forms[-1] + target.competing]
-    for name, places in _by_name(columns).items():
+    for name, places in by_name(columns).items():
         numeric = columns[places[0]].role == "number"
         values = (
             X[:, places[0]] if numeric else np.nan_to_num(X[:, places]) @ (1 + np.array(places))
@@ -147,7 +139,7 @@ def label_leaks(target: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -
             found.append(Notice("label_leak", target.name, message))
     if found:
         return found
-    plain = [place for places in _by_name(columns).values() for place in places]
+    plain = [place for places in by_name(columns).values() for place in places]
     X, names = X[:, plain], [columns[place].name for place in plain]
     totals = (s for s in scales(X, names) if _copies(np.nansum(X[:, s], axis=1), labels, True))
     if terms := formula_columns(X, labels) or next(totals, []):
@@ -164,14 +156,6 @@ def _blank_columns(values: Array) -> Mask:
     blank = np.asarray(np.isnan(values[:1]).all(axis=0))
     blank[blank] = np.isnan(values[:, blank]).all(axis=0)
     return blank
-
-
-def _by_name(columns: Sequence[EncodedColumn]) -> dict[str, list[int]]:
-    places: dict[str, list[int]] = {}
-    for place, column in enumerate(columns):
-        if column.role != "embedding":
-            places.setdefault(column.name, []).append(place)
-    return places
 
 
 def _copies(values: Array, labels: Array, numeric: bool) -> bool:
@@ -203,11 +187,11 @@ def _repeats(target: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -> A
     """A code for each row, shared by rows too alike to be so by chance."""
     every = np.ones(len(columns), dtype=bool)
     prints = fingerprints(rows, every)
-    rarity, label_rarity = _rarity(rows, target, every, columns)
-    if not _distinctive(rarity, rows, len(prints) ** 2):
-        if not _distinctive(rarity + label_rarity, rows, len(prints) ** 2):
+    rarity, label_rarity = rarities(rows, target, every, columns)
+    if not distinctive(rarity, rows, len(prints) ** 2):
+        if not distinctive(rarity + label_rarity, rows, len(prints) ** 2):
             return np.arange(len(prints))
-        prints = _with_labels(prints, target)
+        prints = with_labels(prints, target)
     return np.unique(prints, return_inverse=True)[1]
 
 
@@ -232,30 +216,6 @@ def _to_common_digits(own: Encoded, rows: Encoded, decimals: Array) -> tuple[Enc
     return first, second
 
 
-def _rarity(
-    rows: Encoded, target: Task, present: Mask, columns: Sequence[EncodedColumn]
-) -> tuple[float, float]:
-    """Minus the log chance that two distinct target rows agree in these columns, and in label."""
-    _, distinct = np.unique(_with_labels(fingerprints(rows, present), target), return_index=True)
-    distinct = distinct[:_MOST_ROWS_CHECKED]
-    X = np.sort(np.nan_to_num(np.c_[rows.dense[distinct], target.labels[distinct]]), axis=0)
-    place = np.arange(len(X))[:, None]
-    changes = np.r_[np.ones((1, X.shape[1]), dtype=bool), X[1:] != X[:-1]]
-    ties = (place - np.maximum.accumulate(place * changes, axis=0)).sum(axis=0)
-    rarity = -np.log((ties + 0.5) / (len(X) * (len(X) - 1) / 2 + 0.5))
-    for places in _by_name(columns).values():
-        if len(places) > 1:  # the levels of one category
-            shares = X[:, places].mean(axis=0)
-            rarity[places] = -np.log(np.clip((shares**2).sum(), 1 / len(X), 1)) / len(places)
-    return float(rarity[:-1][present].sum()), float(rarity[-1])
-
-
-def _distinctive(rarity: float, rows: Encoded, pairs: int) -> bool:
-    """Whether rows say so much that no two of these pairs would match by chance."""
-    has_prose = rows.sparse is not None and rows.sparse.nnz > 40 * len(rows.dense)
-    return bool(has_prose or np.log(pairs) - rarity < np.log(_CHANCE))
-
-
 def _beyond_chance(ours: Array, theirs: Array) -> bool:
     """Whether more target rows recur in the source than each table's own repeats would explain."""
     counts = [np.unique(prints, return_counts=True)[1] for prints in (ours, theirs)]
@@ -263,33 +223,4 @@ def _beyond_chance(ours: Array, theirs: Array) -> bool:
     pair_chance = (repeats + 4) / max(sum(c.sum() * (c.sum() - 1) for c in counts), 1)
     row_chance = 1 - (1 - min(pair_chance, 1)) ** len(theirs)
     recurring = len(np.intersect1d(ours, theirs))
-    return bool(scipy.special.bdtrc(recurring - 1, len(counts[0]), row_chance) < _CHANCE / 100)
-
-
-def fingerprints(rows: Encoded, present: Mask) -> Array:
-    """(rows,): a 64-bit hash of each row's `present` dense columns and of any n-gram counts."""
-    values = rows.dense[:, present]
-    if rows.sparse is not None:
-        values = np.c_[values, rows.sparse @ np.sin(np.arange(rows.sparse.shape[1]))]
-    return _hash(values)
-
-
-def _with_labels(prints: Array, task: Task) -> Array:
-    return np.asarray(prints ^ (_hash(task.labels[:, None]) * np.uint64(3)))
-
-
-def _hash(values: Array) -> Array:
-    """64 bits a row. Single precision forgives the digits lost by a trip through a text file."""
-    with np.errstate(over="ignore"):
-        single = values.astype(np.float32) + np.float32(0)
-    single[np.isnan(single)] = -np.pi
-    bits = single.view(np.uint32).astype(np.uint64)
-    salt = _salt(bits.shape[1])
-    mixed = (bits + salt) * np.uint64(0x9E3779B97F4A7C15)
-    mixed ^= mixed >> np.uint64(29)
-    return np.asarray((mixed * (salt | np.uint64(1))).sum(axis=1))
-
-
-@lru_cache(maxsize=16)
-def _salt(width: int) -> Array:
-    return np.random.default_rng(0).integers(2**63, size=width, dtype=np.uint64)
+    return bool(scipy.special.bdtrc(recurring - 1, len(counts[0]), row_chance) < CHANCE / 100)

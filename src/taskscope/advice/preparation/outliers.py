@@ -7,7 +7,7 @@ import numpy as np
 
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice
-from taskscope.data.encoding.ranges import beyond, range_of
+from taskscope.data.encoding.ranges import MOST_LONE, amounts, beyond, range_of
 from taskscope.data.formats.frames import with_columns
 from taskscope.data.tasks import Task, TaskSet
 
@@ -16,7 +16,6 @@ _BULK = 0.8  # this share of a task's values sets its scale, so the rest may all
 _LEAST_RATIO = 3.0
 _TAIL_LENGTHS = 7.0  # a Pareto tail makes so long a gap with chance exp(-7)
 _MOST_NAMED = 3
-_MOST_LONE = 2  # distinct wild values in all tasks
 
 
 def find_outliers(columns: Sequence[Array]) -> list[Mask]:
@@ -58,22 +57,14 @@ def without_outliers(tasks: TaskSet) -> tuple[TaskSet, list[Mask], list[Notice]]
         warnings.append(_warning(every[k], found, "read as missing"))
         cleaned = {name: np.where(far, np.nan, values) for name, values, far in found}
         every[k] = replace(every[k], features=with_columns(every[k].features, cleaned))
-    labels = [np.zeros(len(task.labels), dtype=bool) for task in every]
-    amounts = [k for k, task in enumerate(every) if task.labels.dtype.kind == "f"]
-    amounts = [k for k in amounts if every[k].kind != "share"]  # whose range is checked
-    if amounts:
-        masks = find_outliers([every[k].labels[:, None] for k in amounts])
-        far = np.concatenate(
-            [every[k].labels[m[:, 0]] for k, m in zip(amounts, masks, strict=True)]
-        )
+    labels = [mask[:, 0] for mask in find_outliers([amounts(task)[:, None] for task in every])]
+    far = np.concatenate([task.labels[mask] for task, mask in zip(every, labels, strict=True)])
+    for task, mask in zip(every, labels, strict=True):
         # A tail that recurs is part of the mean, and a censored time is no typing error.
-        lone = len(np.unique(far)) <= _MOST_LONE
-        for k, mask in zip(amounts, masks, strict=True):
-            events = every[k].events
-            labels[k] = mask[:, 0] & lone & (True if events is None else events)
-            if labels[k].any():
-                found = [(tasks.label, every[k].labels, labels[k])]
-                warnings.append(_warning(every[k], found, "left out with their rows"))
+        mask &= (len(np.unique(far)) <= MOST_LONE) & (True if task.events is None else task.events)
+        if mask.any():
+            found = [(tasks.label, task.labels, mask)]
+            warnings.append(_warning(task, found, "left out with their rows"))
     return replace(tasks, target=every[0], sources=tuple(every[1:])), labels, warnings
 
 
@@ -85,7 +76,7 @@ def _not_recurring(columns: Sequence[Array], masks: list[Mask]) -> list[Mask]:
         far = np.concatenate([mask[:, j] for mask in masks])
         rest, distinct = values[~far], np.unique(values[far])
         ends = range_of(np.nanmin(rest), np.nanmax(rest), rest)
-        if ends and (~beyond(distinct, *ends)).sum() > _MOST_LONE:
+        if ends and (~beyond(distinct, *ends)).sum() > MOST_LONE:
             for mask, own in zip(masks, columns, strict=True):
                 mask[:, j] &= beyond(own[:, j], *ends)
     return masks

@@ -9,11 +9,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from taskscope.advice.preparation.leakage import copies, screen
+from taskscope.advice.preparation.leakage import screen
 from taskscope.advice.preparation.outliers import without_outliers
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice
 from taskscope.data.encoding import Encoded, Encoder
+from taskscope.data.encoding.ranges import amounts
+from taskscope.data.fingerprints import copies
 from taskscope.data.names import distinct_names
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.data.tasks.request import MIN_TARGET_ROWS
@@ -58,6 +60,12 @@ class Problem:
         """Some of the target's rows, labeled or not."""
         parts = [self.target.rows, *([self.unlabeled] if self.unlabeled else [])]
         return Rows.stack([rows[spaced(len(rows), _PROBE_ROWS)] for rows in parts])
+
+    def amounts(self) -> list[Array]:
+        """Of the used rows of the target, and of each table; none of labels of another sort."""
+        pairs = zip((self.tasks.target, *self.tasks.sources), self.used, strict=True)
+        usual = getattr(self.likelihood, "unit", None)
+        return [amounts(task, usual)[used & task.comparable] for task, used in pairs]
 
     def swapped(self) -> Problem | None:
         """That of the competing hazard, if the tables have enough such events to fit one."""

@@ -16,7 +16,7 @@ from taskscope.engine.likelihoods.metrics import Metric
 from taskscope.engine.terms import Predictor, ScoreFunction
 from taskscope.model.intervals import ErrorQuantiles
 from taskscope.model.model import AveragedModel
-from taskscope.model.posterior import Posterior, Promise, row_hashes
+from taskscope.model.posterior import Posterior, Promise, label_ranges, row_hashes
 
 
 def survey_model(
@@ -46,7 +46,7 @@ def survey_model(
     whitened = [*(one.whitened for one in sites), sites[0].whitened[:0]]
     every = [(together.encoded[k], together.every[k]) for k in members]
     seen = np.concatenate([row_hashes(rows, t, [t.name] * len(t.labels)) for rows, t in every])
-    kernel = main.tasks.basis.kernel
+    kernel, amounts = main.tasks.basis.kernel, problem.amounts()
     posterior = Posterior(
         directions[0],
         np.array(list(map(task_root, np.sqrt(np.c_[levels, variances]), whitened))),
@@ -54,6 +54,7 @@ def survey_model(
         np.array([*(one.function.dispersion for one in sites), noise]),
         np.array([len(one) for one in whitened]),
         np.zeros(len(whitened), dtype=int),
+        label_ranges([amounts[1 + k] for k in members]),
         kernel.group / kernel.noise,
         seen,
         np.array([len(seen)]),

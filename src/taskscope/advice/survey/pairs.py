@@ -11,7 +11,7 @@ from taskscope.advice.analysis import analyze
 from taskscope.advice.card.rows import HeldOutRows
 from taskscope.advice.decision.engine import judge, responses
 from taskscope.advice.diagnostics.labels import find_reversed
-from taskscope.advice.preparation.leakage import Screening, fingerprints, label_leaks, screen
+from taskscope.advice.preparation.leakage import Screening, label_leaks, screen
 from taskscope.advice.preparation.problem import prepare
 from taskscope.advice.survey.left_out import held_out, prior_root, with_each
 from taskscope.advice.survey.structure import likeness
@@ -21,6 +21,7 @@ from taskscope.core.errors import InputError, Notice
 from taskscope.core.links import connected
 from taskscope.core.seeds import child, generator
 from taskscope.data.encoding import Encoded
+from taskscope.data.fingerprints import fingerprints
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.engine.fitting import Fitted, fit_target
 from taskscope.engine.folds import Fold, make_folds

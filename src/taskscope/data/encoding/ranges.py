@@ -1,12 +1,14 @@
-"""The range of a column's numbers, outside of which a new one gets a warning or is missing."""
+"""The range of a column's numbers, outside of which a new one gets a warning or is not used."""
 
 import math
 
 import numpy as np
 
 from taskscope.core.arrays import Array
+from taskscope.data.tasks import Task
 
 _TAIL_VALUES, _WIDEST_FENCE = 8, 100.0
+MOST_LONE = 2  # distinct outliers; more are a tail that recurs
 
 
 def range_of(least: float, most: float, sample: Array) -> tuple[float, ...]:
@@ -21,6 +23,17 @@ def range_of(least: float, most: float, sample: Array) -> tuple[float, ...]:
 def beyond(values: Array, low: float, high: float, fence: float = np.inf) -> Array:
     """Whether each value is an outlier. Dates and earlier models have no fence."""
     return np.asarray(np.abs(values - (low + high) / 2) > fence * (high - low) / 2)
+
+
+def amounts(task: Task, usual: float | None = None) -> Array:
+    """The labels as they are judged for outliers: over an exposure that is longer than `usual`, and
+    NaN where none can be one."""
+    if task.labels.dtype.kind != "f" or task.kind == "share":  # whose range is checked
+        return np.full(len(task.labels), np.nan)
+    if task.exposure is None or not len(task.labels):
+        return task.labels
+    times = task.exposure / (usual or np.median(task.exposure))
+    return np.asarray(task.labels / np.maximum(times, 1))
 
 
 def _fence(values: Array) -> float:

@@ -54,8 +54,9 @@ disclosure
     full model's (1 if not measured). A model of an earlier format has `centers_are_rows`
 posterior
     `directions`, a score with many values; by task (a target, or a survey's tasks and then a new
-    one) the `roots` of their covariance, the variance of the `rest`, the `noise`, and the labels
-    `fitted` and `added`; a person's `group` variance; a hash of each row `seen`, in `batches`
+    one) the `roots` of their covariance, the variance of the `rest`, the `noise`, the labels
+    `fitted` and `added`, and their `ranges`; a person's `group` variance; a hash of each row
+    `seen`, in `batches`
 promise
     the `metric`; by task its `losses`, their 95% `highs`, the `rows`, the `center` and `spread` of
     each encoded column and of its gaps, and as `sizes` the mean exposure or trials, or for survival
@@ -132,7 +133,7 @@ _TREES = _keys("roots children", columns="column", thresholds="threshold", value
 _ERRORS = _keys(
     "quantiles power floor nonnegative slopes shares size steady", whole_numbers="whole"
 )
-_POSTERIOR = _keys("roots rest noise fitted added group seen batches")
+_POSTERIOR = _keys("roots rest noise fitted added ranges group seen batches")
 _PROMISE = _keys("metric losses highs rows center spread sizes")
 _TERMS: dict[str, tuple[type[Term], dict[str, str]]] = {
     "linear": (Linear, _keys("limit", features="view")),
