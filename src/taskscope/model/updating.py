@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 _GROWTH, _MORE_ROWS = 0.5, 10
 # What lies outside the directions shrinks in a refit as the labels grow, and stays in an update.
 _MOST_BEHIND = 0.03  # of the loss
+_BY_LENGTHS = 0.1  # so does this share of what lies within them, since a refit learns new lengths
 _UNLIKELY = 1e-3
 _WARNINGS = WARNING_CODES - {"unseen_task"} | {"unlabeled"}
 _BY_CHANCE = (
@@ -109,7 +110,8 @@ def updated(
         scores, X = function.predict(rows[own]), posterior.errors(place, rows[own])
         observed = Observed(likelihood, labels[own], weights[own] / noise, scores)
         # What lies outside the directions is noise here: this much of that of a label.
-        rest = posterior.rest[place] * observed.sites(observed.start()).precision.mean()
+        precision = observed.sites(observed.start()).precision.mean()
+        rest, within = posterior.rest[place] * precision, (X**2).sum(axis=1).mean() * precision
         observed = replace(observed, weights=observed.weights / (1 + rest))
         groups = None if task.groups is None else task.groups[own]
         step, root, chance = _condition(observed, X, groups, posterior.group * noise)
@@ -119,7 +121,7 @@ def updated(
         roots[place], added[place] = solve_root(root, roots[place].T).T, added[place] + len(own)
         fitted = posterior.fitted[place]
         grown = added[place] > _GROWTH * fitted + _MORE_ROWS
-        behind = rest * added[place] / (fitted + _MORE_ROWS)
+        behind = (rest + _BY_LENGTHS * within) * added[place] / (fitted + _MORE_ROWS)
         reasons = {
             "the new labels disagree with it": chance < _UNLIKELY,
             "it has gained many labels since it was fitted": grown,
