@@ -51,10 +51,13 @@ def rows_summed(analysis):
 
 
 def test_sums_of_parts_equal_those_of_the_whole(monkeypatch):
-    problem = prepare(sampling.thin(load_tasks(sites(), **ROLES), seed=0))
-    whole = analyze(problem, 0, validate=False).streams
+    def streams():
+        problem = prepare(sampling.thin(load_tasks(sites(), **ROLES), seed=0))
+        return analyze(problem, 0, validate=False).streams
+
+    whole = streams()
     monkeypatch.setattr(sampling, "_CHUNK_CELLS", 3000)
-    for found, expected in zip(analyze(problem, 0, validate=False).streams, whole, strict=True):
+    for found, expected in zip(streams(), whole, strict=True):
         assert len(found.runs) > len(expected.runs)
         assert_allclose(found.sums.gram, expected.sums.gram, rtol=1e-4, atol=1e-2)
         assert_allclose(found.sums.cross, expected.sums.cross, rtol=1e-4, atol=1e-2)

@@ -126,7 +126,8 @@ def advise(
     forecast
         Also forecast the loss with more target labels.
     seed, jobs
-        The same seed gives the same advice at any number of jobs. -1 uses every core.
+        The same seed gives the same advice at any number of jobs. -1 uses every core, and by
+        default large fits use up to four.
     scheduler
         The address of a Dask scheduler, or a Dask client, to spread the work over its cluster.
     **options
@@ -156,11 +157,11 @@ def advise(
         check_suits_estimator(tasks, fitted_sources=bool(fitted))
         check_estimator(estimator, tasks.target.kind)
     # The matrices are small, so threads inside them cost more than they save.
-    with one_blas_thread():
+    with one_blas_thread(jobs):
         problem = prepare(tasks, fitted)
         scoring = choose_metric(metric, problem.likelihood)
         validate = problem.can_validate or estimator is not None
-        analysis = analyze(problem, seed, jobs, validate=validate)
+        analysis = analyze(problem, seed, validate=validate)
         if not (len(problem.target) or analysis.prior.main or fitted):
             raise InputError(
                 "The target has no label, and the sources have under 3 of its sort, so there is "

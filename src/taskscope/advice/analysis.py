@@ -11,6 +11,7 @@ import numpy as np
 from taskscope.advice.preparation.problem import Problem
 from taskscope.advice.preparation.remainders import StreamedRows, stream_remainders
 from taskscope.core.arrays import Array
+from taskscope.core.blas import spare_threads
 from taskscope.core.errors import Notice
 from taskscope.core.parallel import run_jobs
 from taskscope.core.seeds import Seed, child
@@ -119,7 +120,6 @@ def assemble(problem: Problem, predictor: Predictor) -> AveragedModel:
 def analyze(
     problem: Problem,
     seed: Seed,
-    jobs: int | None = None,
     *,
     validate: bool = True,
     every_bag: bool = False,
@@ -133,9 +133,7 @@ def analyze(
 
     def streamed(main: Sources, places: list[int]) -> Sources:
         summing = dict(zip(places, Summing.each(main), strict=True))
-        streams[:], warnings[:] = stream_remainders(
-            problem, list(map(summing.get, range(len(tables)))), jobs
-        )
+        streams[:], warnings[:] = stream_remainders(problem, summing)
         main = main.with_sums([streams[k].sums for k in places])
         reserve = [one for k in places for one in streams[k].reserve]
         for stream in streams:
@@ -161,6 +159,7 @@ def analyze(
         main = [k for k, one in enumerate(tables) if one.comparable and len(one)]
         main = main if main and _varies([tables[k] for k in main]) else []
         foreign = [k for k, one in enumerate(tables) if not one.comparable and one.varies]
+        jobs = spare_threads.get()
         others = run_jobs(fit, [[k] for k in foreign], "Fitting the sources", jobs=jobs, local=True)
         places = np.array([*main, *range(len(tables), len(problem.names)), *foreign], dtype=int)
         return Prior.of(
@@ -182,7 +181,7 @@ def analyze(
         priors[k] = _without_people(prior, fold, child(seed, "trees"))
         own = priors[k].at(target.rows[fold.test])
         design.features[fold.test], design.functions[:, fold.test] = own.features, own.functions
-    fitted = fit_target(target, folds, priors, designs, seed, jobs=jobs, cover=problem.unlabeled)
+    fitted = fit_target(target, folds, priors, designs, seed, cover=problem.unlabeled)
     return Analysis(problem, fitted, tuple(streams), tuple(warnings), seed)
 
 

@@ -124,6 +124,6 @@ def _result(client: Any, future: Any) -> Any:
 
 def _run_batch(work: Callable[[Any], Any], items: bytes) -> bytes:
     # One thread, so that the rounding is that of a single process.
-    with one_blas_thread():
+    with one_blas_thread(1):
         results = [work(item) for item in pickle.loads(items)]
     return bytes(require("cloudpickle", extra="cluster").dumps(results))

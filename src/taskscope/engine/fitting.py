@@ -11,6 +11,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from taskscope.core.arrays import Array
+from taskscope.core.blas import spare_threads
 from taskscope.core.parallel import run_jobs
 from taskscope.core.seeds import Seed, child, generator
 from taskscope.engine.basis import RANK, Basis, kernel_columns
@@ -30,6 +31,7 @@ from taskscope.engine.trees import Trees
 _ALONE = np.array(
     [[0.15, 0.15, 25], [1, 1, 25], [6, 6, 10], [1, 0.1, 15], [0.1, 1, 15], [1, 10, 7], [30, 30, 3]]
 )
+_ROWS_FOR_THREADS = 500  # smaller fits mostly hold the interpreter's lock
 _ROWS_FOR_ONE_KERNEL = 3000  # so many cannot be overfitted by a length for each column
 _NO_FUNCTIONS = np.zeros((1, 0))
 
@@ -163,7 +165,6 @@ def fit_target(
     designs: Sequence[Design],
     seed: Seed,
     *,
-    jobs: int | None = None,
     cover: Rows | None = None,
     quick: bool = False,
 ) -> Fitted:
@@ -185,9 +186,9 @@ def fit_target(
         own = found.designs(target.rows[folds[k].test], designs[k][folds[k].test])
         return found, [found.alone.scores(own[0]), found.advised.scores(own[1])]
 
-    fits, scores = zip(
-        *run_jobs(fit, range(len(trains)), "Fitting the target", jobs=jobs, local=True), strict=True
-    )
+    jobs = spare_threads.get() if len(target) >= _ROWS_FOR_THREADS else 1
+    found = run_jobs(fit, range(len(trains)), "Fitting the target", jobs=jobs, local=True)
+    fits, scores = zip(*found, strict=True)
     fitted = partial(Fitted, target, tuple(folds), fits, tuple(designs))
     if not folds:
         none, shares = np.zeros((0, target.likelihood.intercepts)), np.eye(3)[:1]

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from joblib import Parallel, delayed
 
 from taskscope.core.arrays import Array, slices
+from taskscope.core.blas import spare_threads
 from taskscope.engine.kernel import matern
 from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.likelihoods.base import Link
@@ -16,6 +18,7 @@ from taskscope.engine.rows import Matrix, Rows, View, beside
 from taskscope.engine.trees import Trees
 
 _PAIRS_AT_ONCE = 65_536  # of a row and a center, which then stay in the processor's cache
+_ROWS_FOR_A_THREAD = 5_000
 
 
 # Every term is linear in its (..., width) `weights`.
@@ -106,6 +109,10 @@ class ScoreFunction:
 
     def predict(self, rows: Rows) -> Array:
         """(rows, intercepts)."""
+        if len(rows) > _ROWS_FOR_A_THREAD:
+            parts = (rows[some] for some in slices(len(rows), _ROWS_FOR_A_THREAD))
+            pool = Parallel(spare_threads.get(), backend="threading")
+            return np.concatenate(pool(map(delayed(self.predict), parts)))
         scores = np.tile(self.intercepts, (len(rows), 1))
         for term in self.terms:
             scores += term.predict(rows)

@@ -80,9 +80,9 @@ class _TransferEstimator(BaseEstimator):  # type: ignore[misc]
         seed = self.random_state
         if not isinstance(seed, int):
             seed = int(validation.check_random_state(seed).randint(2**31))
-        with one_blas_thread():
+        with one_blas_thread(self.n_jobs or 1):
             problem = prepare(thin(replace(tasks, task=None), seed))
-            return analyze(problem, seed, self.n_jobs, validate=problem.can_validate).model()
+            return analyze(problem, seed, validate=problem.can_validate).model()
 
     def _frame(self, X: Any, *, reset: bool) -> pd.DataFrame:
         """Frames keep their columns, which are matched by name. Anything else must be numbers."""
@@ -129,7 +129,7 @@ class TransferRegressor(RegressorMixin, _TransferEstimator):  # type: ignore[mis
     random_state
         Seeds the folds, the centers and the trees.
     n_jobs
-        Workers that fit the folds. The result does not depend on it.
+        Threads for a large fit, one by default. The result does not depend on it.
     """
 
     def fit(self, X: Any, y: Any, task: Any = None, sample_weight: Any = None) -> Self:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from taskscope.advice.preparation.leakage import screen
 from taskscope.advice.preparation.outliers import without_outliers
 from taskscope.advice.preparation.problem import Problem, row_weights
 from taskscope.core.arrays import Array, slices
+from taskscope.core.blas import spare_threads
 from taskscope.core.errors import Notice
 from taskscope.core.parallel import each_job
 from taskscope.data.encoding import Encoded, Encoder
@@ -104,14 +105,14 @@ class _Reducer:
 
 
 def stream_remainders(
-    problem: Problem, summing: Sequence[Summing | None], jobs: int | None
+    problem: Problem, summing: Mapping[int, Summing]
 ) -> tuple[list[StreamedRows], list[Notice]]:
-    """What each table has beyond its sample, and the warnings."""
+    """What each table has beyond its sample, and the warnings. `summing` is by a table's place."""
     tasks, encoder, likelihood = problem.tasks, problem.encoder, problem.likelihood
-    named = {source.name: own for source, own in zip(tasks.sources, summing, strict=True)}
+    named = {source.name: summing.get(k) for k, source in enumerate(tasks.sources)}
     streams, warnings = {name: StreamedRows() for name in named}, dict[object, Notice]()
     room = min(_RESERVE_CELLS / (len(encoder.columns) + likelihood.outputs), _MOST_RESERVE_ROWS)
-    rate = min(room / tasks.input_rows, 1.0)
+    rate, jobs = min(room / tasks.input_rows, 1.0), spare_threads.get()
     means = {s.name: float(s.weights.mean()) for s in tasks.sources if s.weights is not None}
     reduce = _Reducer(encoder, problem.scaler, likelihood, problem.encoded[0], named, means, rate)
     for held in (False, True):

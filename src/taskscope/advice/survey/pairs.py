@@ -68,7 +68,7 @@ class Together:
     """All tasks as the sources of a new one, in the order of their names, so that the order of the
     input changes nothing."""
 
-    def __init__(self, tasks: TaskSet, *, seed: int, jobs: int | None) -> None:
+    def __init__(self, tasks: TaskSet, *, seed: int) -> None:
         self.tasks, self.seed = tasks, seed
         self.every = sorted((tasks.target, *tasks.sources), key=lambda task: task.name)
         self.names, new = [task.name for task in self.every], tasks.target.take(slice(0))
@@ -77,7 +77,7 @@ class Together:
         rows = Rows.stack([table.spaced(each).rows for table in problem.tables])
         self.problem, self.encoded = replace(problem, unlabeled=rows), problem.encoded[1:]
         self.likelihood = problem.likelihood
-        analysis = analyze(self.problem, seed, jobs, validate=False, every_bag=True)
+        analysis = analyze(self.problem, seed, validate=False, every_bag=True)
         self.prior, self.competing = analysis.prior, analysis.competing
         assert self.prior.main is not None
         self.main: Sources = self.prior.main

@@ -81,7 +81,7 @@ def survey(
     sizes = {found.name: len(found.labels) for found in (first.target, *first.sources)}
     names = sorted(sizes, key=lambda name: (sort_key(name), name))
     matrices = _Matrices(names)
-    with one_blas_thread():
+    with one_blas_thread(jobs):
         (together, sites, directions, scoring), *_ = [
             matrices.add(family, metric, confidence, margin, seed, jobs) for family in families
         ]
@@ -144,7 +144,7 @@ class _Matrices:
         jobs: int | None,
     ) -> tuple[Together, list[Site], tuple[ScoreFunction, float], Metric]:
         """Fill in the family's targets, and give what its model is made of."""
-        together = Together(family.tasks, seed=seed, jobs=jobs)
+        together = Together(family.tasks, seed=seed)
         scoring = choose_metric(metric, together.likelihood)
         columns = [self.places[name] for name in together.names]
         targets, likeness = set(family.targets), together.likeness()

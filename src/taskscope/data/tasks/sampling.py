@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from taskscope.core.arrays import Array, Mask
+from taskscope.core.arrays import Array, Mask, slices
 from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, Task, TaskSet
 
 _ROWS_OF_ALL_SOURCES = 80_000
@@ -53,18 +53,14 @@ def why_not_summed(tasks: TaskSet) -> str | None:
 
 @dataclass(frozen=True, eq=False)
 class HeldRemainder:
-    """Rows of one source that are in memory."""
+    """One chunk of a source's rows that are in memory."""
 
     tasks: TaskSet  # with that source alone
     rows: Array
     is_held = True
 
     def chunks(self) -> Iterator[TaskSet]:
-        """The rows outside the sample, a bounded number of cells at a time."""
-        step = max(_CHUNK_CELLS // len(self.tasks.schema), 1)
-        for start in range(0, len(self.rows), step):
-            chunk = _take(self.tasks.sources[0], self.rows[start : start + step])
-            yield replace(self.tasks, sources=(chunk,))
+        yield replace(self.tasks, sources=(_take(self.tasks.sources[0], self.rows),))
 
 
 def thin(tasks: TaskSet, seed: int, sampled: Collection[str] = ()) -> TaskSet:
@@ -81,9 +77,9 @@ def thin(tasks: TaskSet, seed: int, sampled: Collection[str] = ()) -> TaskSet:
         if source.groups is not None and tasks.target.groups is not None:
             kept |= np.isin(source.groups, tasks.target.groups)  # folds hold these rows out
         sources.append(source if kept.all() else _take(source, np.flatnonzero(kept)))
-        if not kept.all():
-            alone = replace(tasks, sources=(source,), remainders=(), warnings=(), unlabeled=None)
-            remainders.append(HeldRemainder(alone, np.flatnonzero(~kept)))
+        alone = replace(tasks, sources=(source,), remainders=(), warnings=(), unlabeled=None)
+        rest, step = np.flatnonzero(~kept), max(_CHUNK_CELLS // len(tasks.schema), 1)
+        remainders += [HeldRemainder(alone, rest[some]) for some in slices(len(rest), step)]
     return replace(tasks, sources=tuple(sources), remainders=(*tasks.remainders, *remainders))
 
 

@@ -112,10 +112,10 @@ def choose_labels(
             f"{tasks.target.name!r}. Ask for fewer, or label them all."
         )
     compared = free[: max(_ROWS_COMPARED, _COMPARED_PER_CHOSEN * count)]
-    with one_blas_thread():
+    with one_blas_thread(jobs):
         waiting = waiting.take(np.r_[measured, compared])
         problem, pool, outliers = make_pool(tasks, waiting, fitted)
-        belief = make_belief(problem, pool, len(measured), seed, jobs)
+        belief = make_belief(problem, pool, len(measured), seed)
         found = select(belief, pool.weights[len(measured) :], count, random, rng)
 
     notes = [

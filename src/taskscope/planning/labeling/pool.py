@@ -36,11 +36,9 @@ class Belief:
     predictions: Array  # (rows, outputs), of today's model
 
 
-def make_belief(
-    problem: Problem, pool: Sample, measured: int, seed: int, jobs: int | None
-) -> Belief:
+def make_belief(problem: Problem, pool: Sample, measured: int, seed: int) -> Belief:
     """About the rows of `pool` after the first `measured`, which have labels of no use yet."""
-    fit, likelihood = analyze(problem, seed, jobs, validate=False).fitted.final, pool.likelihood
+    fit, likelihood = analyze(problem, seed, validate=False).fitted.final, pool.likelihood
     design = fit.designs(pool.rows, fit.prior.at(pool.rows))[1]
     means = likelihood.bound(likelihood.mean(fit.advised.scores(design)))
     hedged = (1 - _HEDGE) * means + _HEDGE * means.mean(axis=0)

@@ -128,7 +128,7 @@ def adaptation_table(
         values = (found.verdict, method, found.unadapted, found.adapted, *found.gain, "")
         return dict(zip(_COLUMNS, values, strict=True))
 
-    with one_blas_thread():
+    with one_blas_thread(jobs):
         rows = run_jobs(row, weak, "Adapting to weak groups", jobs=jobs)
     return pd.DataFrame(rows, index, list(_COLUMNS))
 
