@@ -168,9 +168,7 @@ def advise(
                 "nothing to learn. Label a few rows."
             )
         origin["inputs"] = input_hashes(tasks, analysis)
-        return _advise(
-            analysis, scoring, estimator, confidence, margin, forecast, seed, jobs, origin
-        )
+        return _advise(analysis, scoring, estimator, confidence, margin, forecast, jobs, origin)
 
 
 def _advise(
@@ -180,14 +178,13 @@ def _advise(
     confidence: float,
     margin: float,
     forecast: bool,
-    seed: int,
     jobs: int | None,
     origin: dict[str, Any],
 ) -> Advice:
     """The advice rests on the target's held-out rows or, with too few labels for that, on treating
     each source in turn as the target."""
     problem, fitted, reversed_ = analysis.problem, analysis.fitted, find_reversed(analysis)
-    tasks, target, ahead = problem.tasks, problem.target, None
+    tasks, target, seed, ahead = problem.tasks, problem.target, analysis.seed, None
     alone = False
     model: Model
     fold_models: Sequence[Model]

@@ -123,10 +123,8 @@ def evaluate(
     check_settings(confidence=confidence, seed=seed, jobs=None)
     folder = None
     if isinstance(model, str | os.PathLike):
-        folder, model = (
-            Path(model).parent if Path(model).is_file() else Path(model),
-            load_model(model),
-        )
+        folder = Path(model).parent if Path(model).is_file() else Path(model)
+        model = load_model(model)
     if not isinstance(model, Model):
         raise InputError("Give evaluate a model, such as advice.model, or its saved folder.")
     before = model._promise or _stated_promise(model, folder)
@@ -247,9 +245,8 @@ def _judged(
     count, losses = 1 / (shares**2 / behind).sum(), np.maximum(promise.losses, promise.highs / 100)
     # The tasks' errors add on the logarithm: else the long tail of one small task hides any rise.
     logs = np.log((promise.highs + 1e-300) / (losses + 1e-300)) / stdtrit(behind - 1, 0.975)
-    error = np.linalg.norm(shares * losses * logs / np.sqrt(np.minimum(more, 1))) / (
-        shares @ losses + 1e-300
-    )
+    errors = shares * losses * logs / np.sqrt(np.minimum(more, 1))
+    error = np.linalg.norm(errors) / (shares @ losses + 1e-300)
     promised, found = shares @ promise.losses, loss_interval(rows, metric)
     reach = shares @ losses * np.exp(stdtrit(count - 1, 0.975) * error) - promised
     values = np.array([[promised, np.nan, promised + reach], found])

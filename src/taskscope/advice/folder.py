@@ -5,16 +5,15 @@ from __future__ import annotations
 import json
 import os
 import zipfile
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from taskscope.advice.disclosure.declared import declared, declared_survey
-from taskscope.core.atomic import write_together
+from taskscope.core.atomic import is_ours, write_together
 from taskscope.core.display import display
 from taskscope.core.errors import InputError
-from taskscope.model.storage.model_file import MODEL_FILE, is_model, model_bytes
+from taskscope.model.storage.model_file import MODEL_FILE, is_archive, model_bytes
 
 if TYPE_CHECKING:
     from taskscope.advice.decision.advice import Advice
@@ -86,13 +85,16 @@ def check_folder(
             f"{other} belongs to the model beside it, which saving would replace. Choose another "
             "folder."
         )
-    owners: dict[str, Any] = {_ADVICE_FILE: _is_advice, _REPORT_FILE: _is_report}
-    owners[MODEL_FILE] = _is_model
+    owners: dict[str, Any] = {
+        _ADVICE_FILE: _is_advice,
+        _REPORT_FILE: is_ours,
+        MODEL_FILE: _is_model,
+    }
     owners |= {_SURVEY_FILE: _is_survey} if survey else {}
     owners |= {NETWORK_FILE: _is_network} if network else {}
-    for name, is_ours in owners.items():
+    for name, replaceable in owners.items():
         path = folder / name
-        if os.path.lexists(path) and not (path.is_file() and is_ours(path)):
+        if os.path.lexists(path) and not (path.is_file() and replaceable(path)):
             raise InputError(
                 f"{path} was not written by taskscope, or is damaged, and saving would replace "
                 "it. Move it away, or choose another folder."
@@ -110,21 +112,10 @@ _is_advice = partial(_has_keys, keys={"format", "target", "scores", "sources"})
 _is_survey = partial(_has_keys, keys={"format", "groups", "tasks", "tree"})
 
 
-def _start(path: Path, size: int) -> bytes:
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(size)
-    return b""
-
-
-def _is_report(path: Path) -> bool:
-    return b'name="generator" content="taskscope' in _start(path, 2000)
-
-
 def _is_network(path: Path) -> bool:
-    ours = b'"__metadata__":{"taskscope"' in _start(path, 100)
-    return ours and _is_advice(path.with_name(_ADVICE_FILE))
+    return is_ours(path) and _is_advice(path.with_name(_ADVICE_FILE))
 
 
 def _is_model(path: Path) -> bool:
     damaged = not zipfile.is_zipfile(path) and _is_advice(path.with_name(_ADVICE_FILE))
-    return is_model(path) or damaged
+    return is_archive(path) or damaged

@@ -73,7 +73,7 @@ def _find_builder(name: str) -> Callable[[], nn.Module]:
 
 def load_network(build: Callable[[], nn.Module], weights: Path | None, seed: int) -> nn.Module:
     """What `build` returns under `seed`, in evaluation mode, with any `weights` loaded."""
-    from taskscope.neural.curvature.bounds.prior import built
+    from taskscope.neural.curvature.bounds.prior import built, loaded
 
     network = built(build, seed).eval()
     if weights is None:
@@ -83,12 +83,7 @@ def load_network(build: Callable[[], nn.Module], weights: Path | None, seed: int
     expected = network.state_dict(keep_vars=True)
     by_tensor = {id(expected[name]): value for name, value in state.items() if name in expected}
     state |= {name: by_tensor[id(t)] for name, t in expected.items() if id(t) in by_tensor}
-    try:
-        network.load_state_dict(state)
-    except RuntimeError as error:
-        reason = " ".join(str(error).split())[:400]
-        raise InputError(f"{weights} does not fit the network. {reason}") from error
-    return network
+    return loaded(network, state, weights)
 
 
 def _read_weights(path: Path) -> dict[str, Tensor]:

@@ -32,14 +32,15 @@ def check_replaceable(path: Path, *, inputs: Iterable[Path] = ()) -> None:
     # Path.exists raises on an input as long as a query.
     if any(os.path.exists(one) and path.exists() and path.samefile(one) for one in inputs):  # noqa: PTH110
         raise InputError(f"{path} is an input, and would be overwritten. Choose another name.")
-    if not _is_ours(path):
+    if not is_ours(path):
         raise InputError(
             f"{path} was not written by taskscope, or has been changed or copied since, and "
             "would be lost. Choose another name, or delete it first."
         )
 
 
-def _is_ours(path: Path) -> bool:
+def is_ours(path: Path) -> bool:
+    """By its stamp or its content. An empty file has nothing to lose."""
     with contextlib.suppress(OSError):
         if path.is_file():
             size, written = path.stat().st_size, path.stat().st_mtime_ns

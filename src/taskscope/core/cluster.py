@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
 from taskscope.core.blas import one_blas_thread
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, explained
 from taskscope.core.extras import require
 
 P = ParamSpec("P")
@@ -22,6 +22,7 @@ R = TypeVar("R")
 _SECONDS_TO_CONNECT = 5
 _SECONDS_WITHOUT_WORKERS = 120  # long enough for a cluster that starts workers on demand
 _BATCHES_PER_THREAD = 4
+_START_ONE = "Start `dask scheduler`, and give the address it prints, such as tcp://127.0.0.1:8786."
 
 active_client: ContextVar[Any] = ContextVar("active_client", default=None)
 
@@ -84,13 +85,9 @@ def _connect(scheduler: Any, stack: ExitStack) -> Any:
         address = getattr(scheduler, "scheduler_address", scheduler)
         if not isinstance(address, str) or not address.strip():
             raise InputError(f"scheduler={scheduler!r} must be an address or a Dask client.")
-        try:
+        failure = f"No Dask scheduler answers at {address!r}"
+        with explained(failure, _START_ONE, OSError, ValueError, TypeError):
             client = dask.Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
-        except (OSError, ValueError, TypeError) as error:
-            raise InputError(
-                f"No Dask scheduler answers at {address!r}. Start one with `dask scheduler`, and "
-                "give the address that it prints, such as tcp://127.0.0.1:8786."
-            ) from error
         stack.callback(client.close)
     if client.status != "running":
         raise InputError("The Dask client given as scheduler= is closed. Connect a new one.")

@@ -53,6 +53,11 @@ def first_few(texts: Sequence[str], most: int) -> str:
     return ", ".join(texts[:most]) + f" and {len(texts) - most:,} more" * (len(texts) > most)
 
 
+def in_words(texts: Sequence[str]) -> str:
+    """Such as "a, b and c"."""
+    return texts[0] if len(texts) == 1 else f"{', '.join(texts[:-1])} and {texts[-1]}"
+
+
 def suggest(name: object, choices: Iterable[object]) -> str:
     """A sentence that offers the nearest of `choices`, or else lists them."""
     known = [str(choice) for choice in choices]

@@ -129,29 +129,27 @@ class Advice:
     def to_dict(self) -> dict[str, Any]:
         """The content of `advice.json`: everything but the model and what is given by row."""
         simple = "recommendation target label kind metric confidence margin rows uses_sources worth"
-        content: dict[str, Any] = plain(
-            {
-                "format": ADVICE_FORMAT,
-                **{name: getattr(self, name) for name in simple.split()},
-                "gain": dict(zip(("value", "low", "high"), self.gain, strict=True)),
-                "scores": self.scores.to_dict("index"),
-                "sources": self.sources.reset_index(names="name").to_dict("records"),
-                "clusters": self.clusters.to_dict("records"),
-                "mixture": self.mixture.to_dict(),
-                "curves": {
-                    "weights": self.curves.columns,
-                    "loss": dict(zip(self.curves.index, self.curves.to_numpy(), strict=True)),
-                },
-                "confirmed": self.confirmed,
-                "shift": self.shift and self.shift.to_dict(),
-                "warnings": self.warnings,
-                "notes": self.notes,
-                "forecast": self.forecast and self.forecast.to_dict(),
-                "card": self.card and self.card.to_dict(),
-                "provenance": self.provenance,
-            }
-        )
-        return content
+        content = {
+            "format": ADVICE_FORMAT,
+            **{name: getattr(self, name) for name in simple.split()},
+            "gain": dict(zip(("value", "low", "high"), self.gain, strict=True)),
+            "scores": self.scores.to_dict("index"),
+            "sources": self.sources.reset_index(names="name").to_dict("records"),
+            "clusters": self.clusters.to_dict("records"),
+            "mixture": self.mixture.to_dict(),
+            "curves": {
+                "weights": self.curves.columns,
+                "loss": dict(zip(self.curves.index, self.curves.to_numpy(), strict=True)),
+            },
+            "confirmed": self.confirmed,
+            "shift": self.shift and self.shift.to_dict(),
+            "warnings": self.warnings,
+            "notes": self.notes,
+            "forecast": self.forecast and self.forecast.to_dict(),
+            "card": self.card and self.card.to_dict(),
+            "provenance": self.provenance,
+        }
+        return dict(plain(content))
 
     def save(
         self, folder: str | os.PathLike[str], *, shareable: bool = False, min_rows: int = 10

@@ -10,6 +10,7 @@ import pandas as pd
 from taskscope.advice.decision.advice import Advice
 from taskscope.advice.decision.tables import HeldOutPredictions, cluster_table, source_table, worth
 from taskscope.core.arrays import Array, Mask
+from taskscope.core.errors import in_words
 from taskscope.core.verdicts import Interval, spoken
 
 _NAMES_SHOWN = 3
@@ -103,16 +104,10 @@ def recommend(target: str, sources: pd.DataFrame, gain: Interval, *, confirmed: 
     if len(drop) == len(sources) and confirmed:
         which = _names(drop) if len(drop) <= 2 else f"all {len(drop):,} sources"
         return f"Drop {which}: no gain is expected, so the model falls back to {target} alone."
-    steps = []
-    if len(use):
-        steps.append(
-            f"use {f'all {len(use):,} sources' if len(use) == len(sources) > 2 else _names(use)}"
-        )
-    if len(adapt):
-        steps.append(f"keep {_names(adapt)} without pooling")
-    if len(drop):
-        steps.append(f"drop {_names(drop)}")
-    todo = "; ".join(steps)
+    steps = {"use {}": use, "keep {} without pooling": adapt, "drop {}": drop}
+    todo = "; ".join(step.format(_names(names)) for step, names in steps.items() if len(names))
+    if len(use) == len(sources) > 2:
+        todo = f"use all {len(use):,} sources"
     if not confirmed:
         result = f"this rests on the sources, as {target} has too few labels to confirm it"
     elif gain.value < 0.005:
@@ -129,4 +124,4 @@ def _names(names: Sequence[str]) -> str:
     shown = [f"'{name}'" if name.isdecimal() else name for name in names]
     if len(shown) > _NAMES_SHOWN:
         shown[_NAMES_SHOWN - 1 :] = [f"{len(shown) - _NAMES_SHOWN + 1:,} other sources"]
-    return shown[0] if len(shown) == 1 else f"{', '.join(shown[:-1])} and {shown[-1]}"
+    return in_words(shown)

@@ -35,16 +35,13 @@ class LearningCurve:
         """With these multiples of the rows, over today's."""
         # Directions that a few rows do not show follow on, as a smooth kernel's do.
         shown = np.sort(self.spectrum)[::-1][: len(_RANKS)]
-        spectrum = _RANKS**-2 * 0.01 + np.pad(shown, (0, len(_RANKS) - len(shown))) / (
-            shown.sum() + 1e-300
-        )
+        shares = np.pad(shown, (0, len(_RANKS) - len(shown))) / (shown.sum() + 1e-300)
+        spectrum = _RANKS**-2 * 0.01 + shares
         wanted = np.clip(self.excess, 1e-4, 0.99)
         wanted /= 1 - wanted
         scaled = np.outer(_AMPLITUDES, spectrum)
         reached = (scaled / (1 + self.rows * scaled / (1 + wanted))).sum(axis=1)
-        spectrum = spectrum * np.exp(
-            np.interp(np.log(wanted), np.log(reached), np.log(_AMPLITUDES))
-        )
+        spectrum *= np.exp(np.interp(np.log(wanted), np.log(reached), np.log(_AMPLITUDES)))
         errors = np.full((len(multiples) + 1, 1), wanted)
         for _ in range(20):
             rows = self.rows * np.r_[1, multiples][:, None] / (1 + errors)

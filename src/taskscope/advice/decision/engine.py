@@ -185,7 +185,6 @@ def _loss_variation(analysis: Analysis) -> float:
 
 def _largest_as_good(losses: Array) -> Array:
     """Along the last axis, whose first entry is the weight 0. Any other must beat that."""
-    good = (losses <= losses.min(axis=-1, keepdims=True) + AS_GOOD) & (
-        losses < losses[..., :1] + AS_GOOD / 2
-    )
+    good = losses <= losses.min(axis=-1, keepdims=True) + AS_GOOD
+    good &= losses < losses[..., :1] + AS_GOOD / 2
     return np.asarray((good * np.arange(losses.shape[-1])).max(axis=-1))

@@ -92,7 +92,9 @@ class GainEstimator:
             variation = max(variation, LEAST_VARIATION / np.sqrt(rows))
             least = 0 if self.metric.blunder else (self.metric.power or 1) * variation
             high = loss * np.exp(z * np.maximum(error, least))
-            unseen = self._normal() ** 2 / 2 / rows * (self.metric.blunder or 3 * loss)
+            unseen = (
+                ndtri((1 + self.confidence) / 2) ** 2 / 2 / rows * (self.metric.blunder or 3 * loss)
+            )
             high = np.minimum(high + unseen, np.maximum(self.metric.most, loss))
             return np.asarray(np.c_[loss, loss * np.exp(-z * error), high])
         # Wilson's interval, on as many rows as would give the bootstrap's error.
@@ -112,9 +114,6 @@ class GainEstimator:
         return np.concatenate(
             [self.metric.losses(one[None].copy(), scenarios) for one in predictions]
         )
-
-    def _normal(self) -> float:
-        return float(ndtri((1 + self.confidence) / 2))
 
     def _student(self) -> float:
         """Widened, because the Bayesian bootstrap's variance is too small by this."""

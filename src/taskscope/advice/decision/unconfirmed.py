@@ -11,7 +11,7 @@ from scipy.special import stdtr, stdtrit
 from taskscope.advice.analysis import Analysis
 from taskscope.advice.decision.building import Decision
 from taskscope.advice.decision.draws import label_draws
-from taskscope.advice.decision.engine import agreeing, poolable_tables
+from taskscope.advice.decision.engine import agreeing, poolable_tables, responses
 from taskscope.advice.decision.tables import CLUSTER_COLUMNS, SOURCE_COLUMNS
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice
@@ -57,9 +57,7 @@ def site_losses(analysis: Analysis, metric: Metric, seed: Seed) -> Array:
         constant = np.broadcast_to(
             Observed.of(tasks.sample[others]).offset, (1, len(test), len(offset))
         )
-        means = likelihood.bound(
-            likelihood.mean(np.concatenate([constant, offset + values[:, labels:]]))
-        )
+        means = responses(analysis.fitted, np.concatenate([constant, offset + values[:, labels:]]))
         losses = np.full(3 + count, np.nan)
         losses[np.r_[:3, 3 + places]] = metric.losses(means, label_draws(test, 0).observed)[:, 0]
         losses[3 + places[site]] = np.nan
@@ -104,9 +102,8 @@ def decide_unconfirmed(
         kept[prior.places[:tables]] = np.isin(
             prior.main.tasks.relations.cluster, prior.leads[followed[: len(prior.leads)]]
         )
-    kept[prior.places[tables : tables + len(prior.known)]] = prior.shares[
-        len(prior.leads) :
-    ] > 0.05 / max(len(prior.shares), 1)
+    known = prior.places[tables : tables + len(prior.known)]
+    kept[known] = prior.shares[len(prior.leads) :] > 0.05 / max(len(prior.shares), 1)
     weights = 1.0 * (kept & poolable_tables(analysis) & ~reversed_)
     actions = np.select([weights > 0, kept], ["use", "adapt"], "drop")
     sources = pd.DataFrame(list(map(gain, losses[3:])), index, ["gain", "low", "high", "chance"])

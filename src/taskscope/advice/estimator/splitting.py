@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,6 +28,7 @@ def target_rows(task: Any, target: Any) -> Mask:
     return own
 
 
+@dataclass(eq=False, repr=False)
 class TargetKFold(BaseCrossValidator):  # type: ignore[misc]
     """K folds of the target's rows. The sources' rows are only ever trained on.
 
@@ -46,18 +48,11 @@ class TargetKFold(BaseCrossValidator):  # type: ignore[misc]
 
     __metadata_request__split: ClassVar[dict[str, bool]] = {"task": True, "groups": True}
 
-    def __init__(
-        self,
-        n_splits: int = 5,
-        *,
-        target: Any = None,
-        shuffle: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.n_splits = n_splits
-        self.target = target
-        self.shuffle = shuffle
-        self.random_state = random_state
+    n_splits: int = 5
+    _: KW_ONLY
+    target: Any = None
+    shuffle: bool = False
+    random_state: Any = None
 
     def get_n_splits(
         self, X: Any = None, y: Any = None, groups: Any = None, task: Any = None

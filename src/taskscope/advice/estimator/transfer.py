@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import narwhals as nw
@@ -27,15 +27,13 @@ from taskscope.model.model import AveragedModel
 _LABEL, _TASK, _WEIGHT = "(label)", "(task)", "(weight)"
 
 
+@dataclass(eq=False, repr=False)
 class _TransferEstimator(BaseEstimator):  # type: ignore[misc]
     __metadata_request__fit: ClassVar[dict[str, bool]] = {"task": True}
 
-    def __init__(
-        self, target: Any = None, random_state: Any = None, n_jobs: int | None = None
-    ) -> None:
-        self.target = target
-        self.random_state = random_state
-        self.n_jobs = n_jobs
+    target: Any = None
+    random_state: Any = None
+    n_jobs: int | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -44,12 +44,12 @@ def summarize(
     """
     options = o.passed_on(locals(), "source")
     import taskscope as ts
-    from taskscope.model.storage.model_file import MODEL_FILE, is_model
+    from taskscope.model.storage.model_file import MODEL_FILE, is_archive
     from taskscope.model.summaries.statement import saved_page, to_sign
     from taskscope.model.summaries.summary import SUFFIX, is_summary
 
     check_out(out, source, suffixes=[SUFFIX])
-    if is_model(saved := source / MODEL_FILE if source.is_dir() else source):
+    if is_archive(saved := source / MODEL_FILE if source.is_dir() else source):
         if out or json:
             raise InputError(f"{source} is a saved model, not a table. Omit --out and --json.")
         show(saved_page(saved, whole=source.is_dir()))

@@ -48,11 +48,11 @@ def can_store(model: object) -> bool:
     return isinstance(model, AveragedModel) and all(can_store(s.model) for s in model._fitted if s)
 
 
-def is_model(path: Path) -> bool:
-    """Whether `path` is a zip file that holds a model's document. The document is not checked."""
+def is_archive(path: Path, entry: str = DESCRIPTION) -> bool:
+    """Whether this zip file has a document in `entry`, by default a model's. It is not checked."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return f"{DESCRIPTION}.npy" in archive.namelist()
+            return f"{entry}.npy" in archive.namelist()
     except (OSError, zipfile.BadZipFile):
         return False
 

@@ -13,7 +13,7 @@ from taskscope.data.names import loose
 from taskscope.data.tasks.request import Request
 from taskscope.model.external import FittedSource
 from taskscope.model.model import AveragedModel
-from taskscope.model.storage.model_file import MODEL_FILE, is_model, load_model
+from taskscope.model.storage.model_file import MODEL_FILE, is_archive, load_model
 from taskscope.model.storage.upgrades.centers import without_rows
 from taskscope.model.summaries.summary import Summary, is_summary, load_summary
 
@@ -53,7 +53,7 @@ def _fitted(name: str, source: Any, request: Request) -> FittedSource | None:
             )
         if is_summary(path):
             source = load_summary(path)
-        elif is_model(path) or is_model(path / MODEL_FILE):
+        elif is_archive(path) or is_archive(path / MODEL_FILE):
             source = load_model(path)
     if isinstance(source, Summary):
         if loose(source.label) not in map(

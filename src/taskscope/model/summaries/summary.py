@@ -12,7 +12,7 @@ from taskscope.core.plain import plain
 from taskscope.data.remarks import counted
 from taskscope.data.tasks import Kind
 from taskscope.model.model import AveragedModel
-from taskscope.model.storage.model_file import archive_bytes, read_archive
+from taskscope.model.storage.model_file import archive_bytes, is_archive, read_archive
 from taskscope.model.storage.schema import Document, read_model, write_model
 from taskscope.model.summaries.statement import holdings
 
@@ -112,12 +112,5 @@ def _unpickle(
 
 
 def is_summary(path: Path) -> bool:
-    """By its ending, or by the name of its last entry, which closes a zip archive."""
-    if path.suffix.lower() == SUFFIX or not path.is_file():
-        return path.suffix.lower() == SUFFIX
-    try:
-        with path.open("rb") as file:
-            file.seek(max(path.stat().st_size - 200, 0))
-            return f"{_ENTRY}.npy".encode() in file.read()
-    except OSError:
-        return False
+    """By its ending, or by its entry."""
+    return path.suffix.lower() == SUFFIX or (path.is_file() and is_archive(path, _ENTRY))

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from taskscope.core.errors import Notice, notices
+from taskscope.core.errors import Notice, in_words, notices
 from taskscope.core.plain import Result
 from taskscope.data.tasks import Kind
 from taskscope.subgroups.auditing.distributions import Distributions
@@ -102,7 +102,7 @@ def finding(gaps: pd.DataFrame, groups: pd.DataFrame, crossed: Sequence[str], ma
         found.setdefault(attribute, []).append(MEASURES[measure].title)
     shown = [name for name in found if name not in crossed] or list(found)
     if shown:
-        parts = [f"by {name} in {_joined(found[name])}" for name in shown[:_NAMES_SHOWN]]
+        parts = [f"by {name} in {in_words(found[name])}" for name in shown[:_NAMES_SHOWN]]
         if len(shown) > _NAMES_SHOWN:
             parts.append(f"and by {len(shown) - _NAMES_SHOWN} more")
         return f"The model's results differ {'; '.join(parts)}.{_weak(groups, shown)}"
@@ -137,8 +137,4 @@ def _weak(groups: pd.DataFrame, attributes: Sequence[str]) -> str:
     names = [f"{attribute} = {name}" for attribute, name in weak]
     if len(names) > _NAMES_SHOWN + 1:
         names[_NAMES_SHOWN:] = [f"{len(names) - _NAMES_SHOWN:,} other groups"]
-    return f" It is weak for {_joined(names)}." if names else ""
-
-
-def _joined(words: Sequence[str]) -> str:
-    return words[0] if len(words) == 1 else f"{', '.join(words[:-1])} and {words[-1]}"
+    return f" It is weak for {in_words(names)}." if names else ""

@@ -201,13 +201,16 @@ def _stored(model: nn.Module, initial: nn.Module | Mapping[str, Tensor]) -> nn.M
         )
     if isinstance(initial, nn.Module):
         return working_copy(initial, "cpu")
-    network = working_copy(model, "cpu", share=False)
+    return loaded(working_copy(model, "cpu", share=False), state, "initial")
+
+
+def loaded(network: nn.Module, state: Mapping[str, Tensor], name: object) -> nn.Module:
+    """`network` with the weights in `state`, which the user knows by `name`."""
     try:
         network.load_state_dict(state)
     except RuntimeError as error:
-        raise InputError(
-            f"initial does not fit the model. {' '.join(str(error).split())}"
-        ) from error
+        reason = " ".join(str(error).split())[:400]
+        raise InputError(f"{name} does not fit the network. {reason}") from error
     return network
 
 
