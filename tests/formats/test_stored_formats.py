@@ -101,6 +101,14 @@ def test_models_of_format_3_and_a_summary_of_format_2_answer_as_they_did():
     assert "nothing of fewer than 10 rows" in repr(summary)
 
 
+def test_a_model_that_stored_no_ranges_of_labels_learns_every_new_row():
+    folder = FIXTURES / "model-3-summary-2"
+    model, rows = ts.load_model(folder / "model.npz"), pd.read_csv(folder / "rows.csv")
+    later = model.update(rows.assign(sales=model.predict(rows) + 1))
+    assert later.provenance["updates"][0]["rows"] == len(rows)
+    assert 0 < np.mean(later.predict(rows) - model.predict(rows)) < 1
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_a_pickled_scikit_learn_estimator_predicts_what_it_did():
     folder = FIXTURES / "transfer-classifier-1"

@@ -255,6 +255,7 @@ def read_model(document: Document, version: int) -> AveragedModel:
         _need(whole and np.isfinite(scores).all(), "the competing hazard does not fit")
     tasks = len(encoder.tasks) + 1 if model._serves_all else 1
     if node := document.get("posterior"):
+        node = {"ranges": np.full((tasks, 3), np.nan)} | node  # without them no label is wild
         model._posterior = Posterior(function(node["directions"]), **_fields(node, _POSTERIOR))
         model._posterior.check(tasks, row)
     if node := document.get("promise"):
