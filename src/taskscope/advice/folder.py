@@ -85,11 +85,8 @@ def check_folder(
             f"{other} belongs to the model beside it, which saving would replace. Choose another "
             "folder."
         )
-    owners: dict[str, Any] = {
-        _ADVICE_FILE: _is_advice,
-        _REPORT_FILE: is_ours,
-        MODEL_FILE: _is_model,
-    }
+    owners: dict[str, Any] = {_ADVICE_FILE: _is_advice, _REPORT_FILE: is_ours}
+    owners[MODEL_FILE] = _is_model
     owners |= {_SURVEY_FILE: _is_survey} if survey else {}
     owners |= {NETWORK_FILE: _is_network} if network else {}
     for name, replaceable in owners.items():

@@ -6,7 +6,6 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
-from joblib import cpu_count, effective_n_jobs
 from threadpoolctl import ThreadpoolController
 
 _MOST_THREADS = 4  # unless asked for; more would wait for the interpreter, and take memory
@@ -19,6 +18,8 @@ spare_threads = ContextVar("spare_threads", default=1)
 def one_blas_thread(jobs: int | None = None) -> Iterator[None]:
     """Within this context products use one thread, so they round alike on any number of cores.
     The threads that they give up, or `jobs` threads, are then spare."""
+    from joblib import cpu_count, effective_n_jobs  # a small prediction starts without it
+
     theirs = [library.num_threads for library in _libraries().lib_controllers]
     spare = effective_n_jobs(jobs) if jobs else min(*theirs, cpu_count(), _MOST_THREADS)
     with _libraries().limit(limits=1), ExitStack() as stack:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from taskscope.core.arrays import Array, slices
 from taskscope.core.blas import spare_threads
@@ -18,7 +17,7 @@ from taskscope.engine.rows import Matrix, Rows, View, beside
 from taskscope.engine.trees import Trees
 
 _PAIRS_AT_ONCE = 65_536  # of a row and a center, which then stay in the processor's cache
-_ROWS_FOR_A_THREAD = 5_000
+_ROWS_FOR_A_THREAD = 5_000  # fixed, so that the parts round alike on any number of threads
 
 
 # Every term is linear in its (..., width) `weights`.
@@ -110,6 +109,8 @@ class ScoreFunction:
     def predict(self, rows: Rows) -> Array:
         """(rows, intercepts)."""
         if len(rows) > _ROWS_FOR_A_THREAD:
+            from joblib import Parallel, delayed
+
             parts = (rows[some] for some in slices(len(rows), _ROWS_FOR_A_THREAD))
             pool = Parallel(spare_threads.get(), backend="threading")
             return np.concatenate(pool(map(delayed(self.predict), parts)))

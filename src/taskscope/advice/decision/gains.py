@@ -92,9 +92,8 @@ class GainEstimator:
             variation = max(variation, LEAST_VARIATION / np.sqrt(rows))
             least = 0 if self.metric.blunder else (self.metric.power or 1) * variation
             high = loss * np.exp(z * np.maximum(error, least))
-            unseen = (
-                ndtri((1 + self.confidence) / 2) ** 2 / 2 / rows * (self.metric.blunder or 3 * loss)
-            )
+            normal = float(ndtri((1 + self.confidence) / 2))
+            unseen = normal**2 / 2 / rows * (self.metric.blunder or 3 * loss)
             high = np.minimum(high + unseen, np.maximum(self.metric.most, loss))
             return np.asarray(np.c_[loss, loss * np.exp(-z * error), high])
         # Wilson's interval, on as many rows as would give the bootstrap's error.

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.checks import choice
-from taskscope.core.errors import InputError, Notice, explained, listing, refuse_unknown, suggest
+from taskscope.core.errors import InputError, Notice, listing, refuse_unknown, suggest
 from taskscope.data.columns.table import is_numeric
 from taskscope.data.formats.frames import as_frame
 from taskscope.data.values.cells import spell, split_cells
@@ -335,9 +335,11 @@ def _codes(frame: pd.DataFrame, name: str, known: list[str], remedy: str) -> Arr
 
 def _numbers(frame: pd.DataFrame, names: list[str]) -> Array:
     """(rows, names): those columns as floats, with NaN for missing. Infinity is refused."""
-    wordy = listing(name for name, dtype in frame.dtypes[names].items() if not is_numeric(dtype))
-    with explained(f"{wordy} must hold numbers", "Convert them first.", TypeError, ValueError):
+    try:
         values = frame[names].to_numpy(float, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        wordy = [name for name in names if not is_numeric(frame[name].dtype)]
+        raise InputError(f"{listing(wordy)} must hold numbers. Convert them first.") from error
     if np.isinf(values).any():
         name = names[int(np.isinf(values).any(axis=0).argmax())]
         raise InputError(f"Column {name!r} has an infinite value. Correct it, or make it NaN.")
