@@ -175,8 +175,7 @@ class Cells:
             return replace(old, limit=float(coarse(2 * most)) if most else None)
         if isinstance(old, Survival):
             new = self._survival(old, self.cohort.joined("labels"))
-            marginal = _on_intervals(old, new, old.marginal[None])[0]
-            return replace(new, marginal=on_grid(marginal, self.step))
+            return replace(new, marginal=on_grid(new.moved(old, old.marginal), self.step))
         if isinstance(old, Ordinal):
             return Ordinal(len(common))
         return for_classes(len(common)) if old.kind == "classification" else old
@@ -213,7 +212,7 @@ def relabeled(
     if isinstance(old, Normal) and isinstance(new, Normal):
         scores += old.origin - new.origin
     elif isinstance(old, Survival) and isinstance(new, Survival):
-        scores = _on_intervals(old, new, scores)
+        scores = new.moved(old, scores)
     elif isinstance(old, Ordinal) and (len(common) < old.grades or old.cuts is not None):
         nearest = np.abs(np.arange(old.grades)[:, None] - common).argmin(axis=1)
         chances = old.probabilities(old.mean(scores)) @ np.eye(len(common))[nearest]
@@ -222,10 +221,6 @@ def relabeled(
         chosen = np.eye(old.width)[:, common]
         return function.mapped(np.diff(chosen) if new.width == 1 else chosen)
     return replace(function, intercepts=np.median(scores - values, axis=0))
-
-
-def _on_intervals(old: Survival, new: Survival, scores: Array) -> Array:
-    return new.scores_of_curves(replace(old, competing=None).survival(scores, new.ends))
 
 
 def is_code(value: object) -> bool:

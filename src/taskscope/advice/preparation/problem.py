@@ -167,12 +167,12 @@ def prepare(
 
 def _likelihood(tasks: TaskSet, fitted: Sequence[FittedSource]) -> Likelihood:
     """A few labels cannot set its units and intervals, so a summary of the same kind does."""
-    if sum(len(task.labels) for task in tasks.labeled) < MIN_TARGET_ROWS and not tasks.classes:
-        for source in fitted:
-            if hasattr(source.model, "_predictor") and source.model.kind == tasks.target.kind:
-                own: Likelihood = source.model._predictor.likelihood
-                return own
-    return choose_likelihood(tasks)
+    ours = [one.model._predictor.likelihood for one in fitted if hasattr(one.model, "_predictor")]
+    known: list[Likelihood] = [one for one in ours if one.kind == tasks.target.kind]
+    if known and not tasks.classes and sum(len(t.labels) for t in tasks.labeled) < MIN_TARGET_ROWS:
+        return known[0]
+    curves = [one for one in known if isinstance(one, Survival)]
+    return Survival.of(tasks, curves) if curves else choose_likelihood(tasks)
 
 
 def _fit_scaler(parts: Sequence[Encoded], unlabeled: Encoded | None, encoder: Encoder) -> Scaler:

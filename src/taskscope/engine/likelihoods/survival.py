@@ -20,7 +20,7 @@ from taskscope.engine.likelihoods.base import Derivatives, Sequential
 from taskscope.engine.likelihoods.concordance import concordance
 
 _TIMES = 16  # at which curves are scored
-_EVENTS_PER_INTERVAL, _MOST_INTERVALS = 20, 8
+_EVENTS_PER_INTERVAL, _MOST_INTERVALS = 3, 8  # few will do, since the shape is shrunk
 _HORIZON = 0.9  # a quantile of the times; later, few rows are left to judge a curve by
 _ROWS_FOR_HORIZON = 20
 _LEAST_FOLLOWED = 0.05  # caps a censoring weight at 20
@@ -124,16 +124,19 @@ class Survival(Sequential):
     followed: float | None = None  # about the longest follow-up
 
     @classmethod
-    def of(cls, tasks: TaskSet) -> Self:
+    def of(cls, tasks: TaskSet, known: Sequence[Survival] = ()) -> Self:
         """The intervals start at quantiles of all tasks' event times, and an interval's marginal
-        score is log(time at risk / events)."""
+        score is log(time at risk / events). Both are taken from the `known` baseline of a fitted
+        source where that is finer, since few events could not show its shape."""
         each = list(map(Histories.of, tasks.labeled))
         every = Histories(*map(np.concatenate, zip(*each, strict=True)))
         times, events, first = every.times, every.events, _rounded(every.entries.min(), np.floor)
         own = each[0] if len(tasks.target.labels) >= _ROWS_FOR_HORIZON else every
         count = int(np.clip(events.sum() // _EVENTS_PER_INTERVAL, 1, _MOST_INTERVALS))
-        starts = np.unique(np.r_[first, np.quantile(times[events], np.arange(1, count) / count)])
-        starts = starts[(starts < times.max()) | (starts == first)]
+        cuts = [np.quantile(times[events], np.arange(1, count) / count)]
+        cuts += [one.starts[1:] for one in known]
+        cuts = [np.unique(one[(first < one) & (one < times.max())]) for one in cuts]
+        starts = np.r_[first, cuts[finest := int(np.argmax(list(map(len, cuts))))]]
         horizon = tasks.horizon or float(np.quantile(own.times, _HORIZON) or times.max() or 1)
         if horizon <= first:
             raise InputError(
@@ -144,6 +147,8 @@ class Survival(Sequential):
         found = cls(horizon, starts, 0 * starts, None, tasks.horizon is not None, followed)
         counts, at_risk = (part.sum(axis=0) for part in found._follow_up(every))
         found = replace(found, marginal=np.log(np.maximum(at_risk, 1e-3) / np.maximum(counts, 0.5)))
+        if finest:
+            found = replace(found, marginal=found.moved(given := known[finest - 1], given.marginal))
         if not every.competing.any():
             return found
         expected = found._follow_up(own)[1].sum(axis=0) @ _hazard(found.marginal)
@@ -238,8 +243,12 @@ class Survival(Sequential):
 
     def scores_of_curves(self, curves: Array) -> Array:
         """From (rows, intercepts + 1) chances of surviving each of `ends`."""
-        hazards = np.diff(-np.log(np.maximum(curves, 1e-200)), axis=1)
+        hazards = np.diff(-np.log(np.maximum(curves, 1e-200)))
         return np.asarray(-np.log(np.maximum(hazards, 1e-9) / np.diff(self.ends) * self.horizon))
+
+    def moved(self, old: Survival, scores: Array) -> Array:
+        """The scores of the same hazard, from those on the intervals of `old`."""
+        return self.scores_of_curves(replace(old, competing=None).survival(scores, self.ends))
 
     @property
     def ends(self) -> Array:
