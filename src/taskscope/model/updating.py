@@ -170,19 +170,24 @@ def _condition(
 
 def repeats(posterior: Posterior, hashes: Array) -> Mask:
     """The rows that were learned before. In a table of few distinct rows, new ones match old ones
-    by chance, as often as those match each other (Good and Turing). So only a whole batch
-    counts, or more matches than chance explains."""
-    matched, again = np.isin(hashes, posterior.seen), np.zeros(len(hashes), bool)
-    if not matched.any():
-        return again
-    counts = np.unique(posterior.seen, return_counts=True)[1]
-    chance, start = counts[counts > 1].sum() / counts.sum(), 0
+    by chance, and leaving those out would bias the rest. So only a whole batch at either end
+    counts, or as many matches as the rows that were learned once show to be no chance."""
+    again = np.zeros(len(hashes), bool)
     for batch in np.split(posterior.seen, posterior.batches.cumsum()[:-1]):
-        own = slice(start, start + len(batch))
-        if np.array_equal(np.sort(hashes[own]), np.sort(batch)):
-            again[own], start = True, own.stop
-    unlikely = bdtrc(matched[start:].sum() - 1, len(hashes) - start, chance) < _UNLIKELY
-    return matched if unlikely else again
+        rest = np.flatnonzero(~again)
+        ends = rest[: len(batch)], rest[::-1][: len(batch)]
+        whole = (own for own in ends if np.array_equal(np.sort(hashes[own]), np.sort(batch)))
+        again[next(whole, [])] = True
+    learned, new = pd.Series(posterior.seen).value_counts(), pd.Series(hashes[~again])
+    once, twice = learned.index[learned == 1], max((learned == 2).sum(), (learned > 1).any())
+    # Good and Turing's chance that such a row comes again, and that at the most, given its error.
+    rates = 2 * (twice + np.array([0, 3]) * twice**0.5) / max(len(once) * learned.sum(), 1)
+    (usual, most), hits = -np.expm1(-len(new) * rates), once.isin(new).sum()
+    if hits and bdtrc(hits - 1, len(once), most) < _UNLIKELY:
+        given = (hits / len(once) - usual) / (1 - usual) * learned.sum()
+        share = min(given / learned[learned.index.isin(new)].sum(), 1)
+        again[~again] = new.groupby(new).cumcount() < share * learned.reindex(new).to_numpy()
+    return again
 
 
 def _with_new_tasks(model: AveragedModel, new: Labeled) -> tuple[AveragedModel, Array]:
