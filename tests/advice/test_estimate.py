@@ -548,3 +548,13 @@ def test_the_command_prints_and_writes_what_python_gives(target, run_cli, tmp_pa
     assert page == html(expected)
     assert "&lt;b&gt;7" in page
     assert ("Coverage, %" in page) == target
+
+
+def test_a_frequency_table_gives_what_its_rows_give():
+    rows = [one.assign(age=one["age"] > 0)[["age", "arm", "cured"]] for one in (TARGET, *SOURCES)]
+    tables = [one.value_counts().reset_index(name="n") for one in rows]
+    roles = {"label": "cured", "effect": "arm", "adjust": "age"}
+    found = ts.estimate(tables[0], [*tables[1:4], *rows[4:]], frequency="n", **roles)
+    assert ends(found) == pytest.approx(ends(ts.estimate(rows[0], rows[1:], **roles)))
+    with pytest.raises(ts.InputError, match="counts over 5,000,000 rows"):
+        ts.estimate(tables[0].assign(n=10**9), frequency="n", **roles)

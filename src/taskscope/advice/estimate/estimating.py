@@ -34,7 +34,7 @@ _NAMES = {
     "count": ("rate", "rate ratio"),
     "survival": ("hazard", "hazard ratio"),
 }
-_OPTIONS = TaskOptions.__annotations__.keys() - {"order", "horizon", "row_weight", "frequency"}
+_OPTIONS = TaskOptions.__annotations__.keys() - {"order", "horizon", "row_weight"}
 Priors = Sequence[Prior | None]
 _WARNINGS = WARNING_CODES | {"conflict", "duplicate", "no_events", "no_arms", "unadjusted"}
 
@@ -82,7 +82,7 @@ def estimate(
         The level of the intervals.
     **options
         As for `advise`: how to read the tables, and the label's `kind`, `exposure`, `event`,
-        `event_value`, `competing` and `entry`. Two values are taken for classes.
+        `event_value`, `competing`, `entry` and `frequency`. Two values are taken for classes.
     """
     confidence = checks.number("confidence", confidence, low=0.5, high=0.999)
     if robust is not None:

@@ -23,12 +23,14 @@ from taskscope.data.tasks.inputs import Input, rows_by_task
 from taskscope.data.tasks.missing import with_codes
 from taskscope.data.tasks.request import Request
 from taskscope.data.tasks.schema import infer_schema
+from taskscope.data.tasks.structure import read_frequencies
 from taskscope.data.tasks.taskset import MAX_LEVELS
 from taskscope.data.values.cells import label_key
 from taskscope.engine.likelihoods import Likelihood
 
 _CONTROLS = re.compile(r"0|(\d+[\W_]+)?(controls?|ctrl|placebo|sham|untreated|usual care)")
 _LINE = ("estimate", "standard_error", "low", "high", "rows")
+_MOST_ROWS = 5_000_000
 _Parts = tuple[Array, Array, Array]  # the first three of `Rows`
 
 
@@ -66,6 +68,8 @@ def read_studies(data: Any, sources: Any, read: Studies) -> None:
     if read.request.task is None:
         parts = [_by_line(one, read) if lined[one.table] else [one] for one in inputs]
         inputs[has_target:] = [one for part in parts[has_target:] for one in part]
+    if read.request.frequency:
+        inputs = list(_repeated(inputs, read.request.frequency))
     names = distinct_names([one.name for one in inputs])
     inputs = [replace(one, name=name) for one, name in zip(inputs, names, strict=True)]
     plain, estimates, counts = ([i for i in inputs if len(lined[i.table]) == k] for k in range(3))
@@ -120,6 +124,16 @@ def _inputs(data: Any, sources: Any, request: Request) -> tuple[list[Input], boo
     absent = data is None or getattr(data, "shape", (1,))[0] == 0
     inputs = request.split({"(none)": [0]} if absent else data, sources, opener)[0]
     return inputs[absent:], not absent
+
+
+def _repeated(inputs: list[Input], name: str) -> Iterator[Input]:
+    """With the rows that a frequency table stands for."""
+    counts = read_frequencies([one.table for one in inputs], name).astype(int)
+    starts = np.cumsum([0, *(len(one.table.frame) for one in inputs)])
+    for one, start in zip(inputs, starts, strict=False):
+        if (own := counts[start + one.rows]).sum() > _MOST_ROWS:
+            raise InputError(f"{one.name!r} counts over {_MOST_ROWS:,} rows. Give it by trials=.")
+        yield replace(one, rows=one.rows.repeat(own))
 
 
 def _line_columns(table: Table, read: Studies) -> tuple[str, ...]:

@@ -24,6 +24,7 @@ def estimate(
     entry: str | None = None,
     exposure: str | None = None,
     trials: str | None = None,
+    frequency: str | None = None,
     positive: str | None = None,
     control: str | None = None,
     robust: float | None = None,
@@ -70,6 +71,8 @@ def estimate(
         For counts: the column of the time or size over which each was counted.
     trials
         The column of the trials, if the label counts successes.
+    frequency
+        The column of how many equal rows each row stands for.
     positive
         The class to count.
     control
