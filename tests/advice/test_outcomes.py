@@ -327,6 +327,21 @@ def test_row_weights_decide_which_population_is_fitted_and_scored():
     assert_allclose(fitted.predict(new), weighted.model.predict(new), atol=1e-6)
 
 
+def test_a_source_of_the_same_population_has_no_offset_in_a_case_control_sample():
+    def sampled(seed, level=-2):
+        rows = table(1500, seed, slopes=SLOPES[:2], offset=level, classes=2)
+        rows = rows[(rows["y"] == "well") | (rows.index % 2 == 0)]
+        rows = rows[(rows["y"] == "ill") | (rows.index % 10 == 0)]
+        return rows.assign(w=np.where(rows["y"] == "ill", 2, 10))
+
+    sources = {"same": sampled(1), "other": sampled(2, level=0)}
+    advice = ts.advise(target := sampled(0), sources, label="y", row_weight="w")
+    (warning,) = (one for one in advice.warnings if one.code == "offset")
+    rate = np.average(target["y"] == "well", weights=target["w"])
+    assert warning.source == "other"
+    assert f"against {rate:.0%} in the target" in warning.message
+
+
 def test_uneven_weights_widen_the_interval_and_their_unit_changes_nothing():
     frame, weights = table(120, 0), np.random.default_rng(0).lognormal(0, 1.2, 120)
     even, uneven, scaled = (

@@ -113,7 +113,8 @@ def _reversal(problem: Problem, name: str, values: Array, target: Sample) -> str
     classes = problem.tasks.classes
     ending = "It gets weight 0. Check its coding."
     if problem.likelihood.width == 1:
-        return f"The labels of {name} seem to run the opposite way to the target's. {ending}"
+        against = "the target's, or to those of the sources that it follows"
+        return f"The labels of {name} seem to run the opposite way to {against}. {ending}"
     recoding = _recoding(values, target.responses)[0] if len(target) else np.eye(len(classes))
     moved = [(a, b) for a, b in enumerate(recoding.argmax(axis=1)) if a != b]
     pairs = [f"its {classes[a]!r} looks like the target's {classes[b]!r}" for a, b in moved[:3]]
@@ -127,26 +128,30 @@ def _level_shift(
     """How a source's level differs, if by more than chance and by enough to mislead."""
     Y, likelihood = target.responses, problem.likelihood
     known = likelihood.known(target.labels)  # rows that entered late outlived many others
-    counts = np.ones_like(Y) if known is None else known + 1e-9
+    weights, theirs = target.response_weights, source.response_weights
+    counts = weights[:, None] * (np.ones_like(Y) if known is None else known + 1e-9)
     level, rows = np.average(Y, 0, counts), counts.sum(axis=0) ** 2 / (counts**2).sum(axis=0)
-    gaps = predicted.mean(axis=0) - level
-    noise = (Y - leveled).var(axis=0)
+    gaps, noise = np.average(predicted, 0, weights) - level, (Y - leveled).var(axis=0)
     if not likelihood.has_dispersion:
         noise = np.maximum(noise, likelihood.variance(predicted).mean(axis=0))
     c = len(gaps) - 1 - int(np.abs(gaps[::-1]).round(9).argmax())
-    error = noise[c] * (1 / rows[c] + 1 / len(source))
+    error = noise[c] * (1 / rows[c] + theirs @ theirs / theirs.sum() ** 2)
     if gaps[c] ** 2 < max(9 * error, _LEVEL_SHARE * Y[:, c].var()):
         return None
-    if likelihood.width > 1 and (source.responses[:, c].mean() - Y[:, c].mean()) / gaps[c] < 0.5:
+    if (
+        likelihood.width > 1
+        and (np.average(source.responses, 0, theirs) - level)[c] / gaps[c] < 0.5
+    ):
         return None  # its model confuses the classes here; their rates are alike
-    return likelihood.describe_gap(predicted.mean(axis=0), level, c, problem.tasks.classes)
+    return likelihood.describe_gap(level + gaps, level, c, problem.tasks.classes)
 
 
 def _differing(problem: Problem, target: Sample, residuals: Array) -> list[str]:
     """The columns that best explain the errors of a source's model on the target, in turn."""
     columns = problem.encoder.columns
     X = target.rows.table[:, : len(columns)]
-    Z = (residuals - residuals.mean(axis=0)) / (residuals.std(axis=0) + 1e-100)
+    Z = target.weights[:, None] * (residuals - np.average(residuals, 0, target.weights))
+    Z /= Z.std(axis=0) + 1e-100
     degrees = problem.likelihood.degrees
     least = scipy.special.chdtri(degrees, 0.01 / max(len(columns), 1)) * Z.shape[1] / degrees
     steps = islice(forward_selection(X - X.mean(axis=0, dtype=float), Z), 3)
