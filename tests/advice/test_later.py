@@ -400,6 +400,54 @@ def test_a_few_matches_by_chance_are_not_taken_for_fitted_rows():
     assert "fitted_rows" in codes(ts.evaluate(model, pd.concat([new, old[:60]])))
 
 
+def registry(rows, seed):
+    """Most rows have one of a few common patterns, and events are among the rare ones."""
+    rng = np.random.default_rng(seed)
+    stage, age = rng.geometric(0.6, rows), rng.geometric(0.05, rows)
+    return pd.DataFrame({"stage": stage, "age": age, "y": rng.random(rows) < expit(stage - 3.5)})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_new_people_with_common_patterns_are_learned_and_old_ones_are_not(seed):
+    old, new = registry(500, seed), registry(900, 10 + seed)
+    model = ts.advise(old, label="y").model
+
+    def learned(*parts, shuffled=False):
+        rows = pd.concat(parts)
+        found = model.update(rows.sample(frac=1, random_state=0) if shuffled else rows)
+        return found.provenance["updates"][0]["rows"]
+
+    assert learned(new) == learned(new, old) == learned(old, new) == 900
+    assert learned(new[:200], old, shuffled=True) == 200
+
+
+def test_the_command_explains_a_chosen_class(run_cli, tmp_path):
+    model, new = advice_for("three").model, made("three", 20, 2)
+    new.to_csv(rows := tmp_path / "new.csv", index=False)
+    said = run_cli("predict", saved(model, tmp_path), rows, "--explain", "--of", "b")[1]
+    found, logs = pd.read_csv(io.StringIO(said)), np.log(model.predict_proba(new))
+    total = found["baseline"] + found.filter(like="from_").sum(axis=1)
+    assert_allclose(total, logs[:, 1] - logs.mean(axis=1), atol=1e-6)
+    assert "likeliest class" in run_cli("predict", tmp_path, rows, "--explain")[2]
+
+
+def test_a_shareable_model_is_scored_on_a_grade_that_it_merged(tmp_path):
+    rows = table(400, 0, slopes=SLOPES[:3]).assign(y=lambda t: np.digitize(t["y"], [-1, 1]) + 1)
+    rows.loc[:3, "y"] = 0
+    ts.advise(rows, label="y", kind="ordinal").save(tmp_path, shareable=True)
+    assert ts.load_model(tmp_path).classes_.tolist() == [1, 2, 3]
+    merged = ts.evaluate(tmp_path, rows.assign(y=rows["y"].clip(1)))
+    assert_allclose(ts.evaluate(tmp_path, rows).metrics, merged.metrics)
+    with pytest.raises(ts.InputError, match="no option 'order'"):
+        ts.evaluate(tmp_path, rows, order=[0, 1, 2, 3])
+
+
+def test_the_trivial_accuracy_of_grades_is_that_of_the_commonest():
+    rows = made("ordinal", 100, 2).assign(y=np.repeat(GRADES, [45, 10, 15, 30]))
+    found = ts.evaluate(advice_for("ordinal").model, rows).metrics
+    assert found.loc["accuracy", "trivial"] == pytest.approx(0.45)
+
+
 @pytest.mark.parametrize(
     ("rows", "sign", "reason"), [(200, 1, "many labels"), (30, -1, "disagree")]
 )

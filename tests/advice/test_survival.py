@@ -176,3 +176,33 @@ def test_an_estimate_takes_the_events_value():
     right = ts.estimate(frame, label="y", event="seen", effect="arm")
     found = ts.estimate(frame, label="y", event="CNSR", event_value=0, effect="arm")
     assert found.value == right.value > 1
+
+
+def aging(rows, seed):
+    """Followed for 10 years from an age of 50 to 85, with Gompertz's hazard, which is 1% at 60."""
+    rng = np.random.default_rng(seed)
+    start, a = rng.uniform(50, 85, rows), rng.normal(size=rows)
+    age = 60 + 10 * np.log(np.exp((start - 60) / 10) + 10 * rng.exponential(size=rows))
+    return pd.DataFrame({"start": start, "a": a, "y": np.minimum(age, start + 10)}).assign(
+        died=age < start + 10
+    )
+
+
+def test_few_events_get_a_baseline_that_rises_with_age():
+    roles, new = {"label": "y", "event": "died", "entry": "start"}, aging(200, 9)
+
+    def curves(rows, *sources):
+        models = [ts.advise(aging(rows, seed), sources, **roles).model for seed in range(2, 6)]
+        return np.array([model.predict_survival(new, [65, 85]).mean(axis=0) for model in models])
+
+    truth = np.exp(-0.1 * (np.exp([0.5, 2.5]) - np.exp(-1)))
+    assert_allclose(curves(60).mean(axis=0), truth, atol=0.1)
+    source = aging(2000, 1)
+    assert_allclose(curves(12, ts.summarize(source, **roles)), curves(12, source), atol=0.1)
+
+
+def test_the_interval_of_the_time_to_any_event_is_named_so(run_cli, tmp_path):
+    advice().save(tmp_path)
+    patients(5, 0).to_csv(tmp_path / "new.csv", index=False)
+    found = run_cli("predict", tmp_path, tmp_path / "new.csv", "--interval")[1]
+    assert found.splitlines()[0] == "prediction,low_any_event,high_any_event"

@@ -76,7 +76,8 @@ class Model(ABC):
 
     def predict(self, data: Any, /, **options: Unpack[ReadOptions]) -> Array:
         """For each row: the mean, the likeliest class, the median grade, or for survival the mean
-        time without an event up to a horizon. A count or a cost is for the row's exposure."""
+        time without the event up to a horizon, in which a row that a competing event takes never
+        has it. A count or a cost is for the row's exposure."""
         return self._decide(warned(*self._respond(data, options)))
 
     def predict_proba(self, data: Any, /, **options: Unpack[ReadOptions]) -> Array:
@@ -111,7 +112,7 @@ class Model(ABC):
         """(rows, 2): a range that holds a new label with this probability, on average over rows.
 
         It is in the label's units, for the row's exposure or trials; or two grades, or two times of
-        the event. With `of="mean"` it holds the expected value, or the risk of the positive class.
+        any event. With `of="mean"` it holds the expected value, or the risk of the positive class.
         Grades, and more than two classes without `positive=`, then give (rows, classes, 2).
         """
         self._check_interval(confidence, of)

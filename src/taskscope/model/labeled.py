@@ -13,7 +13,7 @@ from taskscope.core.errors import InputError, Notice, listing
 from taskscope.data.encoding import Encoded
 from taskscope.data.encoding.opening import encode_new, with_names
 from taskscope.data.encoding.ranges import MOST_LONE, amounts, beyond
-from taskscope.data.options import ReadOptions
+from taskscope.data.options import ReadOptions, settle
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.data.tasks.inputs import task_key
 from taskscope.data.tasks.request import LabelOptions
@@ -60,22 +60,29 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
     if model.kind == "survival" and not given.get("event"):
         raise InputError(
             "This model does not say which column its events are in, as it is old, or shareable "
-            "with several named causes. Fit it again, with numbers for the causes."
+            "with several named causes. It must be fitted again, with numbers for the causes."
         )
+    settle(options, ReadOptions.__annotations__)
     data = with_names(encoder, data, options)
     request = Request.of(**given, **(encoder.conventions.get("given", {}) | dict(options)))
     inputs = request.split(data, None)[0][:1]
     inputs[0].table.assumed = encoder.conventions.get("learned", {})
-    case = request.settings.match_case
-    classes = {value_key(spell(one), match_case=case): one for one in model._classes}
     table, name = inputs[0].table, request.label
     column = table.require(name, "to use as the label", "Add the labels, or give label=.")
     for role in ("group", "event", "entry", "exposure", "trials"):
         if given.get(role):
             table.require(str(given[role]), f"to take as its {role}", "Add it, as in the fit.")
-    if not LabelReader(table, column).given("", inputs[0].rows).present.any():
+    if not (found := LabelReader(table, column).given("", inputs[0].rows)).present.any():
         raise InputError(f"{table.origin}, column {column!r}: no row has a label. Add the labels.")
+    # A shareable model has merged each rare grade with the nearest, which numbers can tell.
+    merged = model.kind == "ordinal" and getattr(model, "_disclosure", None) and found.numeric
+    merged = merged and model.classes_.dtype.kind in "if"
+    values = np.union1d(model.classes_, found.distinct) if merged else model._classes
+    classes = {value_key(spell(v), match_case=request.settings.match_case): v for v in values}
     tasks = plan_tasks(inputs, None, request, Plan(Coding(model.kind, classes, {}), ()))[0]
+    if merged:
+        codes = np.abs(np.c_[values] - model.classes_).argmin(axis=1)[tasks.target.labels]
+        tasks = replace(tasks, target=replace(tasks.target, labels=codes), classes=model._classes)
     task = tasks.target
     if not len(task.labels):
         raise InputError(f"{table.origin}: each labeled row lacks a part, like its weight. Add it.")

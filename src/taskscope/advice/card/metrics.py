@@ -55,8 +55,9 @@ def metric_table(rows: HeldOutRows, confidence: float, seed: Seed) -> pd.DataFra
     elif likelihood.kind == "ordinal":  # the other two are of the median grade
         score(rows.resampled(seed), both, own)
         score(draws(1.0 * rows.labels[:, None]), numbers, METRICS["mae"])
-        hits = np.eye(len(rows.classes))
-        score(draws(hits[rows.labels]), hits[predictions], METRICS["accuracy"])
+        hits, shares = np.eye(len(rows.classes)), likelihood.probabilities(rows.trivial)
+        guesses = hits[np.array([rows.predictions, shares.argmax(axis=1)])]
+        score(draws(hits[rows.labels]), guesses, METRICS["accuracy"])
     else:
         score(labels := draws(rows.labels[:, None]), numbers, METRICS["mse"], METRICS["mae"])
         found = {"rmse": np.sqrt(found.pop("mse")), **found}

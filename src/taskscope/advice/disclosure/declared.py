@@ -130,9 +130,9 @@ def declared_survey(survey: Survey, min_rows: int) -> Survey:
         check_tasks(cells)
     if len(names) < 2:
         raise InputError(
-            f"A shareable survey needs two tasks with {min_rows} people for each class or event, "
-            f"among the {len(cells.cohort.people):,} rows that are checked, and one more to hide "
-            "any others among. Leave those out, lower min_rows=, or summarize all as one table."
+            f"A shareable survey needs two tasks with {min_rows} people, also for each class or "
+            f"event, among the {len(cells.cohort.people):,} rows checked, and one more to hide any "
+            "smaller among. Leave out small tasks, lower min_rows=, or summarize all as one table."
         )
     origin = full.provenance or {}
     with one_blas_thread():

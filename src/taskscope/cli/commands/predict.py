@@ -1,7 +1,6 @@
 """`taskscope predict`: apply a saved model to new rows."""
 
 from pathlib import Path
-from typing import Literal
 
 from taskscope.cli import options as o
 from taskscope.cli.output import check_out, print_csv, tell, warn
@@ -17,7 +16,7 @@ def predict(
     out: Path | None = None,
     interval: o.Flag = False,
     confidence: float | None = None,
-    of: Literal["label", "mean"] | None = None,
+    of: str | None = None,
     explain: o.Flag = False,
     times: list[float] | None = None,
     keep: list[str] | None = None,
@@ -40,11 +39,12 @@ def predict(
     confidence
         Another level for that interval, such as 0.8.
     of
-        What that interval holds: a new label, or the mean or a class's probability.
+        What that interval holds: `label` for a new label, or `mean` for the mean or a class's
+        probability. With `--explain` it may instead name the class to explain.
     explain
         Add the `baseline` and what comes `from_` each input. They sum to the row's score: the
-        prediction, its logarithm for counts and costs, or the log odds. For grades and survival,
-        a higher score means higher and later.
+        prediction, its logarithm for counts and costs, or the log odds; among over two classes,
+        the centered log probability. For grades and survival, it rises with grade and time.
     times
         For survival: add the probability of no event until this time, and with competing risks
         the event's incidence. Repeat for a curve.
@@ -55,10 +55,11 @@ def predict(
     from taskscope.model.table import prediction_table
 
     check_out(out, new, suffixes=[".csv"])
+    interval = interval or (of in ("label", "mean") if explain else bool(of))
     table, guesses = prediction_table(
         load_model(folder),
         new,
-        confidence=0.9 if (interval or of) and confidence is None else confidence,
+        confidence=0.9 if interval and confidence is None else confidence,
         of=of or "label",
         explain=explain,
         times=times or (),

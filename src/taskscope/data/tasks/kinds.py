@@ -112,7 +112,7 @@ def as_grades(given: Given, grades: dict[str, Any], *, ordered: bool, source: bo
         given.say("label_codes", labels.unrelated_text(given, quoted(sorted(spellings)), shown))
         return labels.unrelated(given)
     if unknown.any() and (ordered or not source):
-        rule = f"the grades are {shown}. Add it to order=, or correct it"
+        rule = f"the grades are {shown}. Correct it, or fit with it in order="
         raise given.table.refusal(given.column, given.rows[unknown], rule)
     if unknown.any():
         rows = counted(int(unknown.sum()), "row")

@@ -25,7 +25,7 @@ _GROUPS = {
 }
 _UNCHECKED = (
     "IT HAS NOT PASSED THE DISCLOSURE CHECK, and may reveal single rows. Write it again, as a "
-    "summary or with shareable=True, before you hand it on."
+    "summary or as a shareable folder, before you hand it on."
 )
 SHAREABLE = "This folder is shareable"  # begins a note in a report or JSON that passed the check
 _REPORTS = ("advice.json", "survey.json", "report.html")
@@ -34,7 +34,7 @@ _CHECKED = (
     "kinds of warning, but no message about the data. Their groups may be as small as min_rows. "
     "Read the report before you sign."
 )
-_BY_ROWS = "Each row counts as one person. If people have several, write it again with group=."
+_BY_ROWS = "Each row counts as one person. If people have several, write it again by group."
 _LIMITS = (
     "It is not differentially private: someone who holds nearly all of the rows with their labels, "
     "or two files made from nearly the same rows, may learn about the others."
