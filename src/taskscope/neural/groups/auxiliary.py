@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from taskscope.core.checks import count, number
 from taskscope.core.errors import InputError, listing, notices
 from taskscope.data.values.cells import spell
-from taskscope.neural.groups.tuning import UNADAPTED, Tuned, choose, pulled
+from taskscope.neural.groups.tuning import UNADAPTED, Tuned, choose
 from taskscope.neural.training.batches import Data, is_batched
 from taskscope.neural.training.calling import embed, forward
 from taskscope.neural.training.collation import Batch, as_tensor
@@ -28,6 +28,7 @@ from taskscope.neural.training.loop import cosine, train
 from taskscope.neural.training.losses import Scores, predict, row_losses
 from taskscope.neural.training.networks import default_network
 from taskscope.neural.training.optimizers import in_steps, rows_per_step, slowdown
+from taskscope.neural.training.pulling import pulled
 from taskscope.neural.training.reading import labeled_tensors, unlabeled_inputs
 from taskscope.neural.training.storing import Chain, part
 from taskscope.neural.training.tasks import by_columns, columns_of

@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,21 +27,20 @@ from taskscope.neural.curvature.problem import Matrix, Problem, working_copy
 from taskscope.neural.curvature.spectra import spectrum
 from taskscope.neural.training.batches import Data, as_batches
 from taskscope.neural.training.collation import Batch, split
-from taskscope.neural.training.context import Device, at_least_single, resolve_device, seeded
+from taskscope.neural.training.context import Device, resolve_device, seeded
 from taskscope.neural.training.features import probe_warning
 from taskscope.neural.training.language import language_rows
-from taskscope.neural.training.loop import cosine, train
 from taskscope.neural.training.losses import Loss, Scorer, Scores, has_tokens
 from taskscope.neural.training.optimizers import default_rate, in_steps
+from taskscope.neural.training.pulling import pulled
 from taskscope.neural.training.reading import as_array, as_rows
 from taskscope.neural.training.rows import Rows
 from taskscope.neural.training.storing import StoredResult
-from taskscope.neural.training.weights import Buildable, private_copy, started, trainable
+from taskscope.neural.training.weights import Buildable, flat, started, trainable
 
 UNADAPTED = "no adaptation"
 
 _ByPull = Mapping[float, nn.Module]
-Network = TypeVar("Network", bound=nn.Module)
 _FOLDS = 4
 _PULLS = (10.0, 1.0, 0.1, 0.01)
 _STEPS, _RATE, _BATCH_ROWS = 100, 3e-3, 128
@@ -90,54 +89,25 @@ class Tuned(StoredResult, kind="tuned network"):
         return self._plain(trade_off=None if table is None else table.to_dict("records"))
 
 
-def pulled(
-    model: Network,
-    data: Data | Rows,
-    loss: Loss,
-    pull: float,
-    *,
-    stiffness: Tensor | None = None,
-    avoided: Tensor | None = None,
-    **settings: Any,
-) -> Network:
-    """A copy of `model` trained on loss + pull sum_i stiffness_i (w_i - w0_i)^2 / 2.
-
-    w0 are the model's weights. With orthonormal rows V in `avoided`, V (w - w0) stays 0: the
-    gradient is projected, and since Adam rescales each weight's step, so is the step itself.
-    Dropout stays off and batch-norm statistics stay fixed, as a few rows would spoil them.
-    """
-    tuned = private_copy(model)
-    weights = trainable(tuned)
-    anchor = _flat(weights).detach()
-
-    def objective(network: nn.Module, batch: Batch) -> Tensor:
-        if not pull:
-            return loss(network, batch)
-        squares = (_flat(weights) - anchor).square()
-        weighted = squares if stiffness is None else stiffness * squares
-        return loss(network, batch) + pull / 2 * weighted.sum()
-
-    if avoided is not None:
-        settings["optimizer"] = partial(_ProjectedAdam, lr=settings["lr"], avoided=avoided)
-    train(tuned, data, loss=objective, schedule=cosine, training_mode=False, **settings)
-    return tuned
-
-
 class _ProjectedAdam(torch.optim.Adam):
-    """Adam with g <- g - V'V g before each step, and w <- w - V'V (w - w0) after it."""
+    """Adam with g <- g - V'V g before each step, and w <- w - V'V (w - w0) after it.
+
+    For orthonormal rows V, V (w - w0) then stays 0. Projecting the gradient alone would not do,
+    since Adam rescales each weight's step.
+    """
 
     def __init__(self, weights: list[nn.Parameter], lr: float, avoided: Tensor) -> None:
         super().__init__(weights, lr=lr)
-        self._weights, self._avoided, self._anchor = weights, avoided, _flat(weights).detach()
+        self._weights, self._avoided, self._anchor = weights, avoided, flat(weights).detach()
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         """One projected step, for V of shape (directions, weights). `closure` is required."""
         closure()
         gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in self._weights]
-        self._remove(gradients, _flat(gradients))
+        self._remove(gradients, flat(gradients))
         super().step()
-        self._remove(self._weights, _flat(self._weights) - self._anchor)
+        self._remove(self._weights, flat(self._weights) - self._anchor)
 
     def _remove(self, tensors: Sequence[Tensor], vector: Tensor) -> None:
         """Subtract from `tensors` the part of `vector` that lies along the avoided directions."""
@@ -145,10 +115,6 @@ class _ProjectedAdam(torch.optim.Adam):
         parts = torch.split(along, [tensor.numel() for tensor in tensors])
         for tensor, part in zip(tensors, parts, strict=True):
             tensor.sub_(part.view(tensor.shape))
-
-
-def _flat(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([at_least_single(tensor).reshape(-1) for tensor in tensors])
 
 
 def choose(held_out: Mapping[str, Scores]) -> tuple[str, dict[str, float], dict[str, float]]:
@@ -230,7 +196,7 @@ def fine_tune(
     sample = rows[: rows.batch_size].load()
     if batch_size is None:
         batch_size = rows.batch_size if isinstance(sample, Mapping) else _BATCH_ROWS
-    settings = {
+    settings: dict[str, Any] = {
         "steps": in_steps(epochs, steps, len(rows) / count("batch_size", batch_size), _STEPS),
         "lr": default_rate(lr, _RATE, start),
         "batch_size": batch_size,
@@ -238,9 +204,10 @@ def fine_tune(
     }
     tuner = _Tuner(start, sample, loss, settings)
     old = None if reference is None else _rows(reference, "reference", seed, least=2)
-    stiff = None
+    stiff = optimizer = None
     if protect is not None and old is not None:
         stiff = stiff_directions(start, old, count("protect", protect), seed)
+        optimizer = partial(_ProjectedAdam, lr=settings["lr"], avoided=stiff)
 
     if validation is None:
         folds = deal(None, _strata(rows), _FOLDS, seed)
@@ -253,14 +220,14 @@ def fine_tune(
     for name in track(candidates, "Fine-tuning"):
         scores = []
         for seen, unseen in splits:
-            network = tuner.tune(seen, candidates[name], avoided=stiff)
+            network = tuner.tune(seen, candidates[name], optimizer=optimizer)
             on_first.setdefault(name, network)
             scores.append(tuner.score(network, unseen))
         held_out[name] = Scores.joined(scores)
     chosen, losses, errors = choose(held_out)
     tuned = on_first[chosen]
     if validation is None and chosen != UNADAPTED:
-        tuned = tuner.tune(rows, candidates[chosen], avoided=stiff)
+        tuned = tuner.tune(rows, candidates[chosen], optimizer=optimizer)
 
     warnings: list[Notice] = []
     if loss is None and tuner.scorer.shift is False:
@@ -289,11 +256,11 @@ class _Tuner:
         squared = self.scorer.shift is not None and self.scorer.kind == "regression"
         self.factor = 0.5 if squared else 1.0
 
-    def tune(self, rows: Rows, pull: float, **penalty: Any) -> nn.Module:
+    def tune(self, rows: Rows, pull: float, **more: Any) -> nn.Module:
         def loss(network: nn.Module, batch: Batch) -> Tensor:
             return self.factor * self.scorer.loss(network, batch)
 
-        return pulled(self.start, rows, loss, pull, **penalty, **self.settings)
+        return pulled(self.start, rows, loss, pull, **more, **self.settings)
 
     def score(self, network: nn.Module, rows: Rows) -> Scores:
         found = self.scorer(network, rows.batches())

@@ -2,14 +2,14 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from taskscope.core.errors import InputError, explained
-from taskscope.neural.training.context import Device, resolve_device, seeded
+from taskscope.neural.training.context import Device, at_least_single, resolve_device, seeded
 
 Network = TypeVar("Network", bound=nn.Module)
 # A network, which is copied with its weights, or a function that builds one.
@@ -28,6 +28,11 @@ def trainable(model: nn.Module) -> list[nn.Parameter]:
     if not weights:
         raise InputError("The model has no trainable weights. Unfreeze at least one layer.")
     return weights
+
+
+def flat(tensors: Iterable[Tensor]) -> Tensor:
+    """All entries as one vector, in at least single precision."""
+    return torch.cat([at_least_single(tensor).reshape(-1) for tensor in tensors])
 
 
 def private_copy(model: Network, *, share: bool = True) -> Network:
@@ -154,8 +159,8 @@ def restore(model: nn.Module, state: Mapping[str, Any], name: str = "model") -> 
 
 
 def _sample(weight: Tensor) -> Tensor:
-    flat = weight.detach().reshape(-1)
-    return flat[:: max(len(flat) // _SAMPLED, 1) | 1][:_SAMPLED].cpu().clone()
+    values = weight.detach().reshape(-1)
+    return values[:: max(len(values) // _SAMPLED, 1) | 1][:_SAMPLED].cpu().clone()
 
 
 def _alike(ours: Tensor, theirs: Tensor) -> bool:

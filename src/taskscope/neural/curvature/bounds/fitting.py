@@ -11,10 +11,10 @@ import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from taskscope.neural.curvature.bounds.arithmetic import (
     PRECISIONS,
@@ -38,6 +38,7 @@ from taskscope.neural.training.context import seeded
 from taskscope.neural.training.loop import cosine, train
 from taskscope.neural.training.losses import supervised_loss
 from taskscope.neural.training.optimizers import slowdown
+from taskscope.neural.training.pulling import pulled
 from taskscope.neural.training.weights import private_copy
 
 _SEARCH_ROWS = 10_000
@@ -81,26 +82,9 @@ def _rate(center: nn.Module) -> float:
 
 def _fit_mean(setup: Setup, start: nn.Module, precision: float, steps: int) -> nn.Module:
     """Train a copy of `start` with the pull toward the center that the KL will exert."""
-    network = private_copy(start)
-    pairs = zip(network.parameters(), setup.center.parameters(), strict=True)
-    pairs_trained = [(weight, origin.detach()) for weight, origin in pairs if weight.requires_grad]
-    strength = precision / (2 * setup.terms.rows)
-
-    def loss(model: nn.Module, batch: Batch) -> Tensor:
-        pull = [functional.mse_loss(*pair, reduction="sum") for pair in pairs_trained]
-        return supervised_loss(model, batch) + strength * torch.stack(pull).sum()
-
-    train(
-        network,
-        setup.counted,
-        loss=loss,
-        lr=_rate(setup.center),
-        schedule=cosine,
-        steps=steps,
-        training_mode=False,
-        seed=setup.seed,
-    )
-    return network
+    pull, center = precision / setup.terms.rows, setup.center
+    run: dict[str, Any] = {"lr": _rate(center), "steps": steps, "seed": setup.seed}
+    return pulled(start, setup.counted, supervised_loss, pull, toward=center, **run)
 
 
 def _analytical(setup: Setup, mean: nn.Module) -> Posterior:
