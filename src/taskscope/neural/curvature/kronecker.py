@@ -6,7 +6,7 @@ flow back into its outputs. Its block mean (g g') (x) (a a') is taken as mean(g 
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -40,7 +40,7 @@ def plain_layers(model: nn.Module, inputs: Any) -> dict[str, Layer]:
         and isinstance(module.weight, nn.Parameter)
         and module.weight.requires_grad
     }
-    with torch.enable_grad(), _recording(layers) as calls:
+    with torch.enable_grad(), recording(layers) as calls:
         uses = _uses(forward(model, inputs))
     return {
         name: layer
@@ -54,7 +54,7 @@ def row_wise(model: nn.Module, layers: Mapping[str, Layer], inputs: Any) -> set[
     names = {name for name, layer in layers.items() if isinstance(layer, nn.Linear)}
     # With two sizes of batch, a fixed length cannot pass for the number of rows.
     for batch in (inputs, take(inputs, slice(max(len(first_tensor(inputs)) - 1, 1)))):
-        with torch.no_grad(), _recording(layers) as calls:
+        with torch.no_grad(), recording(layers) as calls:
             rows = len(forward(model, batch))
         names = {n for n in names if [x.shape[:-1] for x, _ in calls[n]] == [(rows,)]}
     return names
@@ -72,13 +72,20 @@ def matrix_shape(layer: Layer) -> tuple[int, int]:
 
 
 @contextmanager
-def _recording(layers: Mapping[str, Layer]) -> Iterator[Calls]:
-    """Collect the input and output of every call of these layers, while the block runs."""
+def recording(
+    layers: Mapping[str, nn.Module], change: Callable[[str, Tensor, Tensor], Tensor] | None = None
+) -> Iterator[Calls]:
+    """Collect the input and output of every call of these layers, while the block runs.
+
+    `change` takes a layer's name, input and output, and returns what the network goes on with.
+    """
     calls: Calls = {name: [] for name in layers}
 
     def record(name: str, _: nn.Module, args: Any, kwargs: Any, output: Tensor) -> Tensor:
-        calls[name].append((first_tensor(args or kwargs).detach(), output))
-        return output.clone()  # the next layer may work in place
+        given = first_tensor(args or kwargs)
+        calls[name].append((given.detach(), output))
+        # A copy, since the next layer may work in place.
+        return output.clone() if change is None else change(name, given, output)
 
     hooks = [
         layer.register_forward_hook(partial(record, name), prepend=True, with_kwargs=True)
@@ -95,7 +102,7 @@ def signals(
 
     A vocabulary has too many roots, so there one is sampled for each token.
     """
-    with _recording(layers) as calls:
+    with recording(layers) as calls:
         outputs, targets = jacobians.outputs_and_targets(problem.model, inputs, labels)
     for name, made in calls.items():
         if len(made) != 1:

@@ -22,7 +22,6 @@ from taskscope.neural.curvature.kronecker import Layer
 from taskscope.neural.curvature.lanczos import quadratures, top_eigenpairs
 from taskscope.neural.curvature.operators import Operator
 from taskscope.neural.curvature.problem import OF_FEATURES, Problem
-from taskscope.neural.training.collation import take
 from taskscope.theory.spectra.inputs import Sloppiness, without_rounding
 
 Measure = Callable[[Array], Sloppiness]
@@ -236,15 +235,13 @@ def _dense(problem: Problem) -> Tensor:
 
 def _root_rows(problem: Problem) -> Iterator[Tensor]:
     """The rows of R, a few at a time."""
-    for inputs, labels in problem.chunks():
-        if problem.matrix.name in OF_FEATURES:
-            yield problem.feature_rows(inputs)
-            continue
-        for row in track(range(len(labels)), "Jacobians"):
-            one = take((inputs, labels), slice(row, row + 1))
-            outputs, targets = outputs_and_targets(problem.model, *one)
-            for root in metric(problem.matrix, outputs, targets).roots():
-                yield pull_back(outputs, problem.weights, root)[None]
+    if problem.matrix.name in OF_FEATURES:
+        yield from (problem.feature_rows(inputs) for inputs, _ in problem.chunks())
+        return
+    for row in track(problem.chunks(1), "Jacobians", total=problem.rows):
+        outputs, targets = outputs_and_targets(problem.model, *row)
+        for root in metric(problem.matrix, outputs, targets).roots():
+            yield pull_back(outputs, problem.weights, root)[None]
 
 
 def _gram(problem: Problem, gram_side: int) -> tuple[Tensor, Lift]:

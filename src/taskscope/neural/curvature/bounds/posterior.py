@@ -8,7 +8,6 @@ arXiv 2110.14163).
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -22,12 +21,11 @@ from taskscope.core.progress import track
 from taskscope.neural.curvature.bounds.arithmetic import FISHER_GAINS, PRECISIONS, gaussian_kl
 from taskscope.neural.curvature.bounds.sample import Rows
 from taskscope.neural.curvature.jacobians import gradients_at, metric, outputs_and_targets
-from taskscope.neural.curvature.kronecker import Factors, eigenbasis, kronecker_factors
+from taskscope.neural.curvature.kronecker import Factors, eigenbasis, kronecker_factors, recording
 from taskscope.neural.curvature.problem import Matrix, Problem
 from taskscope.neural.training.batches import as_batches
 from taskscope.neural.training.calling import forward
-from taskscope.neural.training.collation import first_tensor, row_count
-from taskscope.neural.training.context import hooked
+from taskscope.neural.training.collation import row_count
 from taskscope.neural.training.losses import hits, two_logits
 from taskscope.neural.training.weights import private_copy
 
@@ -152,45 +150,33 @@ class Posterior(nn.Module):
                 drawn |= block.displaced(self.center, self._draw(block))
         places = {place: drawn[name] for place, name in self._places.items() if name in drawn}
         run = partial(functional_call, self.center, places, tie_weights=False)
-        with self._local_noise(row_count(inputs)):
-            return two_logits(forward(self.center, inputs, run if drawn else None))
+        local = {str(block.layer): block for block in self.blocks if block.local}
+        layers = {name: self.center.get_submodule(name) for name in local}
+        with recording(layers, lambda name, *seen: self._perturbed(local[name], *seen)) as calls:
+            outputs = forward(self.center, inputs, run if drawn else None)
+        rows = row_count(inputs)
+        if any([x.shape[:-1] for x, _ in made] != [(rows,)] for made in calls.values()):
+            raise InputError(
+                "The model runs different layers for different rows, which cannot be certified."
+            )
+        return two_logits(outputs)
 
     def _draw(self, block: Block) -> Tensor:
         return block.shift + self.variance(block).sqrt() * torch.randn_like(block.shift)
 
-    @contextmanager
-    def _local_noise(self, rows: int) -> Iterator[None]:
-        """Add N(shift a, variance a^2) to each local layer's output, for its input a.
+    def _perturbed(self, block: Block, given: Tensor, output: Tensor) -> Tensor:
+        """A local layer's output plus N(shift a, variance a^2), for its input a.
 
         This is the local reparameterization of Kingma, Salimans and Welling (2015), in the block's
         basis.
         """
-        calls: list[tuple[str, tuple[int, ...]]] = []
-
-        def perturb(block: Block, _: nn.Module, args: Any, kwargs: Any, output: Tensor) -> Tensor:
-            given = first_tensor(args or kwargs)
-            calls.append((str(block.layer), given.shape[:-1]))
-            if len(block.names) == 2:
-                given = nn.functional.pad(given, (0, 1), value=1.0)
-            given = given if block.right is None else given @ block.right
-            # The floor keeps the root differentiable where all inputs are zero.
-            variance = (given.square() @ self.variance(block).T).clamp_min(1e-30)
-            change = given @ block.shift.T + variance.sqrt() * torch.randn_like(output)
-            return output + (change if block.left is None else change @ block.left.T)
-
-        local = {str(block.layer): block for block in self.blocks if block.local}
-        hooks = [
-            self.center.get_submodule(name).register_forward_hook(
-                partial(perturb, block), prepend=True, with_kwargs=True
-            )
-            for name, block in local.items()
-        ]
-        with hooked(hooks):
-            yield
-        if sorted(calls) != sorted((name, (rows,)) for name in local):
-            raise InputError(
-                "The model runs different layers for different rows, which cannot be certified."
-            )
+        if len(block.names) == 2:
+            given = nn.functional.pad(given, (0, 1), value=1.0)
+        given = given if block.right is None else given @ block.right
+        # The floor keeps the root differentiable where all inputs are zero.
+        variance = (given.square() @ self.variance(block).T).clamp_min(1e-30)
+        change = given @ block.shift.T + variance.sqrt() * torch.randn_like(output)
+        return output + (change if block.left is None else change @ block.left.T)
 
 
 def sampled_error(
