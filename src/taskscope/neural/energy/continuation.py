@@ -20,6 +20,7 @@ from taskscope.neural.energy.objective import COLLAPSED_RATE, Mixture, Relaxatio
 from taskscope.neural.energy.representation import Placed, Representation
 from taskscope.neural.training.batches import for_model
 from taskscope.neural.training.context import resolve_device, seeded
+from taskscope.neural.training.losses import label_loss
 from taskscope.neural.training.weights import snapshot
 
 _CLASSIFIER_ROWS, _CLASSIFIER_DRAWS = 1024, 4  # of each task, and of each row's code
@@ -225,7 +226,7 @@ def _fit_classifier(
         total = torch.zeros((), device=device)
         for codes, labels, span, share in parts:
             outputs = model.classifier(codes.flatten(0, 1)).unflatten(0, codes.shape[:2])
-            total = total + share * objective.label_loss(outputs[..., span], labels)
+            total = total + share * label_loss(outputs[..., span], labels)
         torch.autograd.backward(total)
         return total
 

@@ -15,14 +15,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from taskscope.core.errors import InputError
 from taskscope.neural.energy.representation import Placed, Representation
 from taskscope.neural.training.batches import Drawn, for_model
 from taskscope.neural.training.context import evaluating
 from taskscope.neural.training.loop import cosine, train
-from taskscope.neural.training.losses import predict
+from taskscope.neural.training.losses import label_loss, predict
 from taskscope.neural.training.optimizers import check_counts
 
 # Tasks with their shares, which sum to 1.
@@ -68,13 +67,6 @@ def _whitened(noise: Tensor) -> Tensor:
     root = torch.linalg.cholesky(flat.T @ flat / len(flat), upper=True)
     white: Tensor = torch.linalg.solve_triangular(root, flat, upper=True, left=False)
     return white.to(noise).view_as(noise)
-
-
-def label_loss(outputs: Tensor, labels: Tensor) -> Tensor:
-    """The mean over draws and rows of cross-entropy, or of the summed squared error."""
-    if labels.is_floating_point():
-        return (outputs - labels).square().sum(2).mean()
-    return functional.cross_entropy(outputs.flatten(0, 1), labels.repeat(len(outputs)))
 
 
 def measure(

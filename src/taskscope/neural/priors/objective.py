@@ -21,6 +21,7 @@ from taskscope.neural.few_shot.networks import Features
 from taskscope.neural.training.calling import forward
 from taskscope.neural.training.collation import MASK, join, row_count
 from taskscope.neural.training.context import at_least_single, float_type, resolve_device, seeded
+from taskscope.neural.training.losses import label_loss
 from taskscope.neural.training.networks import default_network
 from taskscope.neural.training.rows import Inputs
 from taskscope.neural.training.storing import Chain, part
@@ -132,10 +133,10 @@ class Objective:
         sizes = list(map(row_count, views.values()))
         logits = dict(zip(views, torch.split(outputs, sizes, 1), strict=True))
         own = slice(model.live.classes)
-        loss = _cross_entropy(logits["labeled"][..., own], batch["labeled"][1])
+        loss = label_loss(logits["labeled"][..., own], batch["labeled"][1])
         if "source" in batch:
             head = own if self.shared_labels else slice(model.live.classes, None)
-            source = _cross_entropy(logits["source"][..., head], batch["source"][1])
+            source = label_loss(logits["source"][..., head], batch["source"][1])
             loss = loss + self.source_weight * source
         if "unlabeled" in batch:
             weak, strong = (logits[k][..., own].log_softmax(2) for k in ("unlabeled", "strong"))
@@ -144,10 +145,6 @@ class Objective:
                 term = term - self.diversity * label_entropy(weak, self.order)
             loss = loss + self.unlabeled_weight * term / (1 - self.weak_share**2)
         return loss
-
-
-def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    return functional.cross_entropy(logits.flatten(0, 1), labels.repeat(len(logits)))
 
 
 def _seen(view: View, inputs: Any) -> Any:

@@ -216,11 +216,9 @@ def _some(task: Task, seed: int) -> Task:
 def _loss(network: MultiHead, rows: Task, *, by_errors: bool) -> float:
     """The target's mean squared error; or for classes its log loss, or its share of errors."""
     responses = network.respond(rows.X, 0)
-    if not rows.classes:
-        return float((responses[:, 0] - rows.y).square().mean())
-    if by_errors:
-        return float((responses.argmax(dim=1) != rows.y).double().mean())
-    return log_loss(responses, rows.y)
+    if rows.classes and not by_errors:
+        return log_loss(responses, rows.y)
+    return float(row_errors(responses.numpy(), rows.y.numpy()).mean())
 
 
 def _row_weights(weights: Any, names: Sequence[str]) -> list[float]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from itertools import chain
 
 import numpy as np
@@ -49,8 +49,7 @@ def at_least_single(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor
 
 
-@contextmanager
-def seeded(*seed: int, device: torch.device | None = None) -> Iterator[None]:
+def seeded(*seed: int, device: torch.device | None = None) -> AbstractContextManager[None]:
     """Seed torch's global generators from one or more integers, and restore them afterwards.
 
     Layers draw their initial weights and dropout masks from those generators and no other.
@@ -58,8 +57,7 @@ def seeded(*seed: int, device: torch.device | None = None) -> Iterator[None]:
     if min(seed) < 0:
         raise InputError(f"seed must be 0 or more, not {min(seed)}.")
     mixed = int(np.random.SeedSequence([len(seed), *seed]).generate_state(1, np.uint64)[0])
-    with manual_seed(mixed, device):
-        yield
+    return manual_seed(mixed, device)
 
 
 @contextmanager

@@ -208,6 +208,13 @@ def row_losses(outputs: Tensor, labels: Tensor, *, shift: bool = False) -> Tenso
     return functional.cross_entropy(logits, class_labels(logits, labels), reduction="none")
 
 
+def label_loss(outputs: Tensor, labels: Tensor) -> Tensor:
+    """The mean cross-entropy, or summed squared error, of (draws, rows, columns) outputs."""
+    if labels.is_floating_point():
+        return (outputs - labels).square().sum(2).mean()
+    return functional.cross_entropy(outputs.flatten(0, 1), labels.repeat(len(outputs)))
+
+
 def mean_loss(model: nn.Module, data: Data | Rows, loss: Loss = supervised_loss) -> float:
     """The mean of `loss` over all rows, or over all tokens with labels, in evaluation mode."""
     total, terms = 0.0, 0
@@ -362,10 +369,7 @@ class Scorer:
             sums = row_losses(calling.forward(model, inputs), labels, shift=self.shift)
             return Scores(sums.cpu().double(), scored_counts((inputs, labels), self.shift).double())
         counts = scored_counts(batch).double()
-        means = [
-            float(self.loss(model, collation.take(batch, slice(row, row + 1))))
-            if counts[row]
-            else 0.0
-            for row in range(collation.row_count(batch))
-        ]
-        return Scores(counts * counts.new_tensor(means), counts)
+        means = torch.zeros_like(counts)
+        for row in counts.nonzero()[:, 0].tolist():
+            means[row] = float(self.loss(model, collation.take(batch, slice(row, row + 1))))
+        return Scores(counts * means, counts)
