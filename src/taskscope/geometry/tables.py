@@ -122,9 +122,7 @@ def truth(labels: Any, classes: int) -> Array:
     [[0.0, 1.0], [1.0, 0.0]]
     """
     columns = as_labels(labels, samples=len(labels), classes=classes)
-    table = np.zeros((len(columns), classes))
-    table[np.arange(len(columns)), columns] = 1
-    return table
+    return np.equal.outer(columns, np.arange(classes)).astype(float)
 
 
 def allocate(shape: tuple[int, ...]) -> Array:

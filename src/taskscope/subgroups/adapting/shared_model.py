@@ -1,11 +1,11 @@
 """Out-of-fold predictions for a raw table. Encoding, scaling and selection stay in the folds."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+from warnings import catch_warnings
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -48,8 +48,7 @@ def steadily() -> Iterator[None]:
     """On one thread, so that rounding and selection are the same on any number of cores. A
     candidate that has not converged is judged as it is.
     """
-    with threadpool_limits(1), warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    with threadpool_limits(1), catch_warnings(action="ignore", category=ConvergenceWarning):
         yield
 
 

@@ -220,8 +220,7 @@ def _measures(asked: str | Sequence[str] | None, whole: Split) -> list[str]:
 def _spread(predictions: Predictions) -> float:
     """The standard deviation of the labels, each person counting once."""
     weights = predictions.partition().weights()
-    centered = predictions.labels - np.average(predictions.labels, weights=weights)
-    return float(np.sqrt(np.average(centered**2, weights=weights)))
+    return float(np.sqrt(np.cov(predictions.labels, aweights=weights, ddof=0)))
 
 
 def _tables(

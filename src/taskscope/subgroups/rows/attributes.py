@@ -114,18 +114,15 @@ def _attribute(
     if look in ("number", "date") and (cut is not None or not declared):
         cells = _bands(table, name, rows, cut, default)
     codes, names = (cells.codes, cells.words) if cells else _categories(table, name, rows, alone)
-    counts = np.bincount(codes + 1, minlength=len(names) + 1)
-    kept = np.flatnonzero(np.r_[counts[1:], counts[0]])
+    codes, kept = pd.factorize(np.where(codes < 0, len(names), codes), sort=True)
     if len(kept) > _MOST_GROUPS:
         raise InputError(
             f"{table.origin}, column {name!r} has {len(kept):,} different values, and at most "
             f"{_MOST_GROUPS:,} groups can be compared. If it names people, give it as group=."
         )
-    renumbered = np.zeros(len(names) + 1, dtype=np.intp)
-    renumbered[kept] = np.arange(len(kept))
     every = [*names, distinct_names([*map(str, names), MISSING_NAME])[-1]]
     nameless = tuple((kept == len(names)).tolist())
-    return Attribute(name, renumbered[codes], tuple(every[place] for place in kept), nameless)
+    return Attribute(name, codes, tuple(every[place] for place in kept), nameless)
 
 
 def _categories(table: Table, name: str, rows: Array, alone: bool) -> tuple[Array, list[Any]]:

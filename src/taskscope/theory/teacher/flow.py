@@ -12,6 +12,7 @@ Ndirango and Lee (arXiv 1910.13593).
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, Literal
 
 import numpy as np
@@ -47,10 +48,7 @@ def descend(
 
     def products(state: Array) -> tuple[list[Array], list[Array]]:
         parts = [p.reshape(w.shape) for p, w in zip(np.split(state, cuts), layers, strict=True)]
-        partial = [parts[0]]
-        for part in parts[1:]:
-            partial.append(part @ partial[-1])
-        return parts, partial
+        return parts, list(accumulate(parts, lambda below, part: part @ below))
 
     def velocity(_: float, state: Array) -> Array:
         parts, partial = products(state)
