@@ -1,4 +1,8 @@
-"""Weka's ARFF files, dense or sparse, with their dates and weights."""
+"""Weka's ARFF files, dense or sparse, with their dates and weights.
+
+liac-arff splits the rows. It knows no dates, weights, trailing comments or KEEL's ranges, so it is
+given a plain header, and the rows without their weights and comments.
+"""
 
 import re
 from collections.abc import Iterator

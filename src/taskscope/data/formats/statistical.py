@@ -1,9 +1,4 @@
-"""The files of Stata, SPSS and SAS, with their value labels and their own missing values, and ARFF.
-
-ARFF is Weka's and OpenML's format, dense or sparse, and liac-arff splits its rows. That knows no
-dates, weights, trailing comments or KEEL's ranges, so it is given a plain header, and the rows
-without their weights and comments.
-"""
+"""The files of Stata, SPSS and SAS, with their value labels and their own missing values."""
 
 import io
 import re
