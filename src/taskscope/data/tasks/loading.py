@@ -129,7 +129,7 @@ def plan_tasks(
         exposure=request.exposure,
         task=task_column,
         time=None if time is None else first.find(str(time)),
-        dated=time is not None and first.look(str(first.find(str(time)))) == "date",
+        dated=time is not None and structure.is_dated(first, str(time)),
         counted=counted_rows,
         horizon=request.horizon,
         positive=positive,

@@ -11,6 +11,7 @@ from taskscope.core.arrays import Array
 from taskscope.data.columns.table import Table
 from taskscope.data.tasks.outcomes import read_amounts
 from taskscope.data.tasks.taskset import Task
+from taskscope.data.values.dates import numbered_day
 
 MOST_ROWS = 50_000  # of one task; a larger total is scaled down, which only widens intervals
 
@@ -40,8 +41,16 @@ def read_groups(tables: Sequence[Table], group: str) -> Array:
 
 def read_times(tables: Sequence[Table], time: str) -> Array:
     """A time for every input row: days for dates, numbers as they are, NaN where missing."""
-    dated = tables[0].look(tables[0].require(time, "to order rows by")) == "date"
+    dated = is_dated(tables[0], time)
     return np.concatenate([times_in(t, t.require(time, "to order rows by"), dated) for t in tables])
+
+
+def is_dated(table: Table, time: str) -> bool:
+    """Also if all are like 20240201 or 202402, which as numbers would jump every month or year."""
+    if (look := table.look(name := table.require(time, "to order rows by"))) != "number":
+        return look == "date"
+    values = pd.Series(table.numbers(name)[0]).dropna().unique()
+    return all(x > 1e5 and not np.isnan(numbered_day(f"{x:.15g}")) for x in values)
 
 
 def times_in(table: Table, name: str, dated: bool) -> Array:

@@ -53,10 +53,11 @@ def parse_dates(words: Sequence[str]) -> dict[str, Array]:
 
 
 def numbered_day(word: str) -> float:
-    """A number where a date is expected: a spreadsheet's serial number, or 20240201."""
+    """A number where a date is expected: a spreadsheet's serial number, 20240201 or 202402."""
     if re.fullmatch(r"[1-7]\d{4}(\.\d+)?", word):
         return float(word) - _SPREADSHEET_EPOCH
-    return _day(word[:4], word[4:6], word[6:]) if re.fullmatch(r"(19|20)\d{6}", word) else np.nan
+    parts = re.fullmatch(r"(19\d\d|20\d\d)(\d\d)(\d\d)?", word)
+    return _day(*parts.groups("1")) if parts else np.nan
 
 
 def century_end(days: Array, name: str) -> float:
