@@ -398,6 +398,9 @@ def test_a_few_matches_by_chance_are_not_taken_for_fitted_rows():
     model = ts.advise(old, label="y").model
     assert "fitted_rows" not in codes(ts.evaluate(model, new))
     assert "fitted_rows" in codes(ts.evaluate(model, pd.concat([new, old[:60]])))
+    model, new = ts.advise(few := old.drop_duplicates()[:60], label="y").model, whole(20_000, 2)
+    assert len(new.merge(few)) > 5
+    assert "fitted_rows" not in codes(ts.evaluate(model, new))
 
 
 def registry(rows, seed):

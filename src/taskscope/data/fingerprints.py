@@ -11,6 +11,7 @@ from taskscope.data.tasks import OUTCOME_FIELDS, Task
 
 CHANCE = 1e-4  # matches less likely than this by chance count as shared rows
 MOST_ROWS_CHECKED = 2000
+_BEYOND_CHANCE = 10  # times as many recurring rows as it explains
 
 
 def copies(task: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -> Mask:
@@ -23,9 +24,23 @@ def copies(task: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -> Mask:
     for more in (task.times, *(getattr(task, name) for name in OUTCOME_FIELDS)):
         prints = prints if more is None else prints * np.uint64(5) ^ hash_rows(more[:, None])
     firsts = np.unique(prints, return_index=True)[1]
-    if len(firsts) < n and distinctive(sum(rarities(rows, task, every, columns)), rows, n**2):
+    if len(firsts) < n and are_copies(task, rows, columns):
         found = ~np.isin(np.arange(n), firsts)
     return found
+
+
+def are_copies(task: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -> bool:
+    """Whether rows that are equal, label and all, are not so by chance: since no two would be, or
+    since much of the table recurs. Columns that go together make rows recur too, but then the same
+    features also come with other labels."""
+    every = np.ones(len(columns), dtype=bool)
+    prints, (rarity, of_label) = fingerprints(rows, every), rarities(rows, task, every, columns)
+    counts = np.unique(with_labels(prints, task), return_counts=True)[1]
+    recurring, mixed = (counts > 1).sum(), len(counts) - len(np.unique(prints))
+    odds = np.expm1(of_label) + 1e-9  # that the labels of two rows differ
+    by_chance = len(prints) ** 2 / 2 * np.exp(-rarity - of_label), (mixed + 1) / odds
+    many = recurring > max(len(counts) / 4, _BEYOND_CHANCE * max(by_chance))
+    return bool(many) or distinctive(rarity + of_label, rows, len(prints) ** 2)
 
 
 def rarities(

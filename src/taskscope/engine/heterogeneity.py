@@ -27,6 +27,7 @@ def with_heterogeneity(samples: Sequence[Sample]) -> Sequence[Sample]:
     alike = [one for one in samples if one.comparable and len(one)]
     if not alike or not isinstance(likelihood, Binomial | LogLink):
         return samples
+    alike[0] = alike[0][alike[0].weights > 0]  # the target keeps its copies, with no weight
     sample = Sample.stack(alike)
     sizes = likelihood.precision(sample.labels)
     if not sample.varies or np.log(sizes).std() < _UNEQUAL:

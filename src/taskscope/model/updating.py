@@ -182,7 +182,9 @@ def repeats(posterior: Posterior, hashes: Array) -> Mask:
     once, twice = learned.index[learned == 1], max((learned == 2).sum(), (learned > 1).any())
     # Good and Turing's chance that such a row comes again, and that at the most, given its error.
     rates = 2 * (twice + np.array([0, 3]) * twice**0.5) / max(len(once) * learned.sum(), 1)
-    (usual, most), hits = -np.expm1(-len(new) * rates), once.isin(new).sum()
+    # If no learned row recurs, the new ones may still show that rows do.
+    own = 0 if twice else new.duplicated(keep=False).sum() / (len(new) + 1)
+    (usual, most), hits = np.maximum(-np.expm1(-len(new) * rates), own), once.isin(new).sum()
     if hits and bdtrc(hits - 1, len(once), most) < _UNLIKELY:
         given = (hits / len(once) - usual) / (1 - usual) * learned.sum()
         share = min(given / learned[learned.index.isin(new)].sum(), 1)

@@ -12,6 +12,7 @@ from taskscope.data.encoding import Encoded, EncodedColumn
 from taskscope.data.fingerprints import (
     CHANCE,
     MOST_ROWS_CHECKED,
+    are_copies,
     by_name,
     distinctive,
     fingerprints,
@@ -187,9 +188,8 @@ def _repeats(target: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -> A
     """A code for each row, shared by rows too alike to be so by chance."""
     every = np.ones(len(columns), dtype=bool)
     prints = fingerprints(rows, every)
-    rarity, label_rarity = rarities(rows, target, every, columns)
-    if not distinctive(rarity, rows, len(prints) ** 2):
-        if not distinctive(rarity + label_rarity, rows, len(prints) ** 2):
+    if not distinctive(rarities(rows, target, every, columns)[0], rows, len(prints) ** 2):
+        if not are_copies(target, rows, columns):
             return np.arange(len(prints))
         prints = with_labels(prints, target)
     return np.unique(prints, return_inverse=True)[1]
