@@ -61,6 +61,25 @@ def test_a_few_labels_move_the_level_where_sites_differ_in_it():
         pytest.xfail(f"The model follows the noise of these 40 labels: {many:.3f} and {few:.3f}.")
 
 
+@pytest.mark.parametrize("kind", ["classes", "positive", "survival"])
+def test_sources_that_show_no_rule_still_give_their_level(kind):
+    def flat(rows, seed):
+        if kind == "classes":
+            return shuffled(table(rows, seed, offset=2.5, classes=2))
+        return outcome(kind, rows, seed, slopes=np.zeros(5))
+
+    sources, new = [flat(300, seed) for seed in (1, 2, 3)], flat(50, 0)
+    advice = ts.advise(with_labels(new, 0), sources, label="y", **OUTCOMES.get(kind, {}))
+    assert advice.uses_sources
+    if kind == "survival":
+        assert advice.model.predict_survival(new, [10]).mean() == pytest.approx(1 / np.e, rel=0.15)
+    elif kind == "positive":
+        assert advice.model.predict(new).mean() == pytest.approx(100, rel=0.15)
+    else:
+        rate = np.mean([one["y"] == "well" for one in sources])
+        assert advice.model.predict_proba(new)[:, 1].mean() == pytest.approx(rate, rel=0.15)
+
+
 def test_a_source_that_the_others_show_to_be_reversed_is_not_pooled():
     turned = table(200, 9).assign(y=lambda rows: -rows["y"])
     advice = ts.advise(with_labels(table(20, 0), 0), sites() | {"turned": turned}, label="y")

@@ -162,9 +162,8 @@ def analyze(
         jobs = spare_threads.get()
         others = run_jobs(fit, [[k] for k in foreign], "Fitting the sources", jobs=jobs, local=True)
         places = np.array([*main, *range(len(tables), len(problem.names)), *foreign], dtype=int)
-        return Prior.of(
-            target.likelihood, fit(main) if main else None, others, known, places, problem.probe
-        )
+        found = fit(main) if main else None
+        return Prior.of(target.likelihood, found, others, known, places, problem.probe, not folds)
 
     known = _known(problem)
     prior = learned(tables, whole=True)

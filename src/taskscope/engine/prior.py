@@ -91,16 +91,17 @@ class Prior:
         known: Sequence[Known],
         places: Array,
         probe: Rows,
+        needed: bool = False,
     ) -> Prior:
-        """`probe` has rows like the task's."""
+        """`probe` has rows like the task's. Where nothing shows a rule but a prior is `needed`, all
+        tables lead, for their level."""
         shares, leads = np.sqrt([one.rows for one in known]), np.zeros(0, dtype=int)
         offset, deviations = np.zeros(likelihood.intercepts), np.zeros((0, 0))
         rotation, components = np.zeros((0, 0)), np.zeros((3, 0))
         if main:
             tasks, relations = main.tasks, main.tasks.relations
-            sizes = np.bincount(
-                relations.cluster, relations.signal * np.bincount(tasks.owners) ** 0.5
-            )
+            leading = relations.signal | (needed and not (relations.signal.any() or shares.any()))
+            sizes = np.bincount(relations.cluster, leading * np.bincount(tasks.owners) ** 0.5)
             leads = np.flatnonzero(sizes)[:_MOST]
             shares, offset = np.r_[sizes[leads], shares], tasks.intercepts.mean(axis=0)
             deviations, (rotation, components) = _deviations(main, probe), _turned(main)
