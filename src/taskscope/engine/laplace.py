@@ -103,24 +103,24 @@ class Observed:
     def first_sites(self, tasks: Array | None = None) -> tuple[Sites, float]:
         """Sites to learn a kernel from, and how many times noisier the likelihood's own are.
 
-        Their precision must not follow the label, or noise passes for a rough function. The
-        curvature of a grade or a time does, so its mean in each of the `tasks` stands in. Sites
-        halfway to the labels have short tails, and show a strong rule on the scale of the link.
-        Where most labels are 0, they understate the function by their mean's distance from the
-        site of a 0.
+        Their precision must not follow the label, or noise passes for a rough function. Survey
+        weights may, so the rows count alike, and are noisier by Kish's factor. The curvature of a
+        grade or a time does, so its mean in each of the `tasks` stands in. Sites halfway to the
+        labels have short tails, and show a strong rule on the scale of the link. Where most labels
+        are 0, they understate the function by their mean's distance from the site of a 0.
         """
-        start = self.start()
-        plain = self.sites(0 * start)
+        start, w, usual = self.start(), self.weights, self.weights.sum() / (len(self.labels) or 1)
+        gradient, curvature = self.derivatives(0 * start)
         if isinstance(self.likelihood, Sequential) and len(start):
             tasks = np.zeros(len(start), int) if tasks is None else tasks
-            mean = (np.bincount(tasks, plain.precision) / np.bincount(tasks, self.weights))[tasks]
-            return Sites(self.derivatives(start)[0] / mean[:, None], self.weights * mean), 1.0
-        if not start.any():
-            return plain, 1.0
-        z, shares = self.sites(start).values, plain.precision / plain.precision.sum()
-        z = (z - shares @ z) / np.clip(1 + np.log(2) - np.abs(shares @ z), 0.02, 1)
-        ratio = shares @ (plain.values - shares @ plain.values) ** 2 / (shares @ z**2 + 1e-12)
-        return Sites(z, plain.precision), max(float(ratio.item()), 1.0)
+            curvature = (np.bincount(tasks, w * curvature) / np.bincount(tasks, w))[tasks]
+        z, ratio = gradient / curvature[:, None], 1.0
+        if start.any():
+            plain, z, shares = z, self.sites(start).values, w * curvature / (w @ curvature)
+            z = (z - shares @ z) / np.clip(1 + np.log(2) - np.abs(shares @ z), 0.02, 1)
+            ratio = (shares @ (plain - shares @ plain) ** 2 / (shares @ z**2 + 1e-12)).item()
+        kish = w @ w / (usual * w.sum() + 1e-300)
+        return Sites(z, usual * curvature), float(max(ratio, 1) * max(kish, 1))
 
 
 class Smoother(Protocol):
