@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 
 import taskscope as ts
-from tests.advice.made import codes, four_columns, spectra, squared_error
+from tests.advice.made import SLOPES, codes, four_columns, outcome, spectra, squared_error, table
 
 
 def test_rows_given_twice_predict_as_well_as_once():
@@ -20,6 +20,63 @@ def test_rows_given_twice_predict_as_well_as_once():
         for rows in (target, pd.concat([target] * 2, ignore_index=True))
     )
     assert twice < 1.15 * once
+
+
+def answers(rows, seed):
+    """Six answers on scales of five, so that a few people agree in all by chance."""
+    frame = table(rows, seed, slopes=SLOPES[:6], noise=2, classes=2)
+    return frame.assign(**frame.filter(like="x").round().clip(-2, 2))
+
+
+def test_coarse_rows_given_twice_count_once_and_those_equal_by_chance_do_not():
+    target, source = answers(80, 0).drop_duplicates(), answers(300, 1)
+    once, twice = (ts.advise(pd.concat([target] * k), [source], label="y") for k in (1, 2))
+    assert "repeated_rows" in codes(twice) - codes(once)
+    assert twice.scores["value"].to_numpy() == pytest.approx(once.scores["value"], rel=0.15)
+    assert squared_error(twice.model, new := answers(2000, 2)) == pytest.approx(
+        squared_error(once.model, new), rel=0.02
+    )
+    few = answers(600, 3)[["x0", "x1", "y"]]
+    recoded = few.assign(**{f"z{k}": (few["x0"] * k + few["x1"]) % 7 for k in range(2, 7)})
+    assert "repeated_rows" not in codes(ts.advise(recoded, label="y"))
+
+
+@pytest.mark.parametrize("kind", ["count", "share"])
+def test_one_row_given_twice_among_unequal_sizes_changes_little(kind):
+    rows, rng = four_columns("numbers", 80, 0), np.random.default_rng(0)
+    sizes = np.ceil(rng.lognormal(4, 1.5, 80)).astype(int)
+    rows = rows.assign(n=sizes, y=rng.binomial(sizes, 1 / (1 + np.exp(-rows["y"]))))
+    roles = {"label": "y", "exposure" if kind == "count" else "trials": "n"}
+    once, twice = (ts.advise(one, **roles).model for one in (rows, pd.concat([rows, rows[:1]])))
+    assert twice.predict(rows) == pytest.approx(once.predict(rows), rel=0.15)
+
+
+def test_no_more_labels_than_columns_do_no_worse_than_their_mean():
+    new, targets = table(2000, 99), [table(8, seed) for seed in range(12)]
+    ours = np.mean([squared_error(ts.advise(one, label="y").model, new) for one in targets])
+    assert ours < np.mean([(new["y"] - one["y"].mean()) ** 2 for one in targets])
+
+
+def test_a_few_costs_do_not_spoil_what_the_sources_teach():
+    def costs(rows, seed):
+        return outcome("positive", rows, seed, slopes=0.3 * SLOPES)
+
+    new, source = costs(500, 99), costs(500, 98)
+    for seed in range(6):
+        found = ts.advise(costs(8, seed), [source], label="y", kind="positive").model.predict(new)
+        assert np.std(np.log(found) - new.index) < 0.6  # the true scores have the spread 0.53
+
+
+def test_weights_that_follow_the_label_give_a_new_site_the_weighted_rate():
+    def sampled(seed):
+        rows = table(700, seed, slopes=SLOPES[:6], classes=3)
+        rows = rows.assign(w=np.where(rows["y"] == "a", 1, 5))
+        return rows[rows.index % rows["w"] == 0]
+
+    new, sources = table(3000, 9, slopes=SLOPES[:6], classes=3), list(map(sampled, range(1, 4)))
+    advice = ts.advise(sampled(0).assign(y=None), sources, label="y", row_weight="w")
+    share = advice.model.predict_proba(new)[:, 0].mean()
+    assert share == pytest.approx(np.mean(new["y"] == "a"), abs=0.025)
 
 
 def test_further_visits_of_the_same_people_do_no_harm():
@@ -115,10 +172,12 @@ def test_growth_is_carried_past_the_last_month_and_needs_the_time():
         model.predict(later.drop(columns="month"))
 
 
-def test_trend_and_season_of_dates_are_followed_a_year_ahead():
+@pytest.mark.parametrize("digits", [None, "%Y%m%d", "%Y%m"])
+def test_trend_and_season_of_dates_are_followed_a_year_ahead(digits):
     rng, steps = np.random.default_rng(0), np.arange(60)
     truth = 0.1 * steps + 2 * np.sin(2 * np.pi * steps / 12)
     dates = pd.date_range("2015-01-01", periods=60, freq="MS")
+    dates = dates.strftime(digits).astype(int) if digits else dates
     target, *sources = (
         pd.DataFrame({"day": dates, "x": rng.normal(size=60), "y": rng.normal(truth + level, 0.3)})
         for level in range(4)

@@ -88,9 +88,8 @@ def learn_kernel(
     slopes, scales = _units(columns)
     some, centered = spaced(n, 150), Z - levels[tasks] / np.sqrt(variance)
     signed = centered * (loadings * (clusters == 0))[tasks, None]
-    many = len(scales) > _MANY_COLUMNS
-    linear, left = linear_fit(columns.linear[some] * slopes, centered[some], many=many)
-    if many and degrees == 1 and linear < _COLLINEAR:
+    linear, left = linear_fit(columns.linear[some] * slopes, centered[some])
+    if len(scales) > _MANY_COLUMNS and degrees == 1 and linear < _COLLINEAR:
         rows = np.arange(n) if groups is None else np.unique(groups, return_index=True)[1]
         rows = rows[spaced(len(rows), _ROWS_FOR_EMPHASIS)]
         factors = emphasis(columns.linear[rows] * slopes, signed[rows, 0])
@@ -98,7 +97,7 @@ def learn_kernel(
             ties = np.unique(2 * columns.linear_ties + (factors > 1), return_inverse=True)[1]
             columns = replace(columns, linear_ties=ties)
             slopes = factors * _unit(columns.linear[some] * factors)
-            linear, left = linear_fit(columns.linear[some] * slopes, centered[some], many=True)
+            linear, left = linear_fit(columns.linear[some] * slopes, centered[some])
     # The search starts from the best linear fit, since its few steps would not reach that.
     start[[1, 2, 5, _NOISE]] = max(linear, 0.1), left / 4, left / 20, 3 * left / 4
     if len(np.unique(tasks)) == 1:
@@ -121,8 +120,8 @@ def learn_kernel(
     cut, ties = len(ties), np.r_[ties, ties.max() + 1 + columns.point_ties]
     theta = np.zeros(ties.max() + 1)
     is_amplitude = np.arange(len(theta)) < 8
-    # With many columns and fewer rows, a slope and a length for each would fit the noise.
-    spreads = np.where(is_amplitude, 2.0, 0.7 * np.sqrt(min(2 * n / len(theta), 1) if many else 1))
+    # With more columns than rows, a slope and a length for each would fit the noise.
+    spreads = np.where(is_amplitude, 2.0, 0.7 * np.sqrt(min(2 * n / len(theta), 1)))
 
     def pull() -> Array:
         """Of Student's prior with 3 degrees of freedom, which lets clear evidence go far."""
