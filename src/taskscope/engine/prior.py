@@ -94,10 +94,11 @@ class Prior:
         needed: bool = False,
     ) -> Prior:
         """`probe` has rows like the task's. Where nothing shows a rule but a prior is `needed`, all
-        tables lead, for their level."""
+        sources lead, for their level."""
         shares, leads = np.sqrt([one.rows for one in known]), np.zeros(0, dtype=int)
         offset, deviations = np.zeros(likelihood.intercepts), np.zeros((0, 0))
         rotation, components = np.zeros((0, 0)), np.zeros((3, 0))
+        shares += needed and not (main or shares.any())
         if main:
             tasks, relations = main.tasks, main.tasks.relations
             leading = relations.signal | (needed and not (relations.signal.any() or shares.any()))
