@@ -115,15 +115,15 @@ def test_steps_from_the_whole_posterior_reach_the_refit_without_some_rows(groupe
 
 def test_sums_stand_for_their_rows():
     whole, cut = made_tasks(False), 50
-    X, sites = whole.features[:cut], solved(whole).sites[:cut]
-    weighted = X.T * sites.precision
+    X, sites = whole.features[:cut], solved(whole).sites
+    weighted = X.T * sites.precision[:cut]
     rest = replace(
         whole,
         sample=whole.sample[np.arange(cut, len(whole.sample))],
         features=whole.features[cut:],
         spans=[slice(max(span.start - cut, 0), span.stop - cut) for span in whole.spans],
     )
-    found = solved(rest).with_sums([Sums(weighted @ X, weighted @ sites.values), *[None] * 4])
+    found = solved(rest).with_sums([Sums(weighted @ X, weighted @ sites.values[:cut]), *[None] * 4])
     assert_allclose(at_rows(whole, found.shared), dense_process(whole, range(5))[0], atol=1e-6)
 
 

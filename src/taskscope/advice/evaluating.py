@@ -23,12 +23,12 @@ from taskscope.advice.preparation.problem import Problem
 from taskscope.core.arrays import Array
 from taskscope.core.blas import one_blas_thread
 from taskscope.core.checks import check_settings
-from taskscope.core.errors import InputError, Notice, listing, notices
+from taskscope.core.errors import InputError, Notice, counted, listing, notices
 from taskscope.core.plain import Result
 from taskscope.core.seeds import generator
 from taskscope.data.encoding import EncodedColumn
 from taskscope.data.options import ReadOptions
-from taskscope.data.remarks import WARNING_CODES, counted
+from taskscope.data.remarks import WARNING_CODES
 from taskscope.data.tasks import Kind
 from taskscope.engine.likelihoods import choose_likelihood
 from taskscope.engine.likelihoods.metrics import METRICS, Metric

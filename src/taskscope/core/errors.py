@@ -43,6 +43,11 @@ def cause_of(error: BaseException) -> str:
     return words.splitlines()[0][:200].rstrip(".")
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def listing(names: Iterable[object]) -> str:
     """Quote names for a message, cutting a long list short."""
     return first_few([repr(str(name)) for name in names], _NAMES_SHOWN)

@@ -60,11 +60,6 @@ class Remarks:
         return found
 
 
-def counted(count: int, noun: str) -> str:
-    """Such as "1 row" or "1,200 rows"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def quoted(values: list[str], most: int = 4) -> str:
     """A few of the user's values for a message, each cut short."""
     return first_few([repr(one if len(one) <= 60 else f"{one[:57]}...") for one in values], most)

@@ -35,9 +35,6 @@ class Sites:
     values: Array  # (rows, width)
     precision: Array  # (rows,), at unit dispersion
 
-    def __getitem__(self, index: Array | slice) -> Sites:
-        return Sites(self.values[index], self.precision[index])
-
 
 @dataclass(frozen=True, eq=False)
 class Observed:

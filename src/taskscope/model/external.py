@@ -47,8 +47,7 @@ class FittedSource:
             return np.zeros((0, likelihood.intercepts))
         if isinstance(likelihood, Survival):
             if self.is_ours:
-                curves = self._call("_net_survival", frame, likelihood.ends)
-                return likelihood.scores_of_curves(curves)
+                return self._call("_scores_under", frame, likelihood)
             return likelihood.marginal - np.arcsinh(self._numbers(frame))
         found = self._probabilities(frame, classes) if classes else self._numbers(frame)
         return likelihood.scores_of(likelihood.from_estimator(found))

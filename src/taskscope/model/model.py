@@ -68,9 +68,8 @@ class AveragedModel(Model):
         likelihood = self._predictor.likelihood
         return likelihood if isinstance(likelihood, Survival) else super()._survival
 
-    def _net_survival(self, data: Any, times: Array) -> Array:
-        """Under the event's own hazard alone."""
-        return replace(self._survival, competing=None).survival(self._respond(data, {})[0], times)
+    def _scores_under(self, data: Any, other: Survival) -> Array:
+        return other.moved(self._survival, self._respond(data, {})[0])
 
     def _chunks(self, data: Any, options: ReadOptions, of: str, **more: Any) -> Iterable[Encoded]:
         """Only an interval `of` the label needs the rows' trials."""

@@ -16,10 +16,10 @@ from scipy.special import bdtrc, chdtrc
 
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.blas import one_blas_thread
-from taskscope.core.errors import InputError, Notice, listing
+from taskscope.core.errors import InputError, Notice, counted, listing
 from taskscope.data.fingerprints import copies
 from taskscope.data.options import ReadOptions
-from taskscope.data.remarks import WARNING_CODES, counted
+from taskscope.data.remarks import WARNING_CODES
 from taskscope.engine.laplace import Block, Observed, Sites, laplace, root_of, solve_root
 from taskscope.engine.terms import ScoreFunction
 from taskscope.model.labeled import Labeled, read_labeled

@@ -14,10 +14,9 @@ from taskscope.advice.decision.draws import label_draws
 from taskscope.advice.decision.engine import agreeing, poolable_tables, responses
 from taskscope.advice.decision.tables import CLUSTER_COLUMNS, SOURCE_COLUMNS
 from taskscope.core.arrays import Array, Mask
-from taskscope.core.errors import Notice
+from taskscope.core.errors import Notice, counted
 from taskscope.core.seeds import Seed, generator
 from taskscope.core.verdicts import Interval, spoken
-from taskscope.data.remarks import counted
 from taskscope.engine.laplace import Observed, fit_intercepts, product
 from taskscope.engine.likelihoods.metrics import Metric
 from taskscope.engine.subsets import stacked_posterior

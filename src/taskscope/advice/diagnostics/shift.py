@@ -9,8 +9,7 @@ from scipy.spatial.distance import cdist
 
 from taskscope.advice.preparation.problem import Problem
 from taskscope.core.arrays import Array
-from taskscope.core.errors import Notice, listing
-from taskscope.data.remarks import counted
+from taskscope.core.errors import Notice, counted, listing
 from taskscope.engine.rows import Rows
 
 _SHIFTED, _STANDARD_ERRORS = 0.5, 4.0  # a difference of means, in standard deviations and in these

@@ -18,10 +18,9 @@ from taskscope.advice.survey.result import Survey
 from taskscope.advice.survey.structure import with_structure
 from taskscope.core.blas import one_blas_thread
 from taskscope.core.checks import count
-from taskscope.core.errors import InputError, Notice
+from taskscope.core.errors import InputError, Notice, counted
 from taskscope.core.seeds import child
 from taskscope.core.verdicts import Interval
-from taskscope.data.remarks import counted
 from taskscope.model.intervals import LEVELS, ErrorQuantiles
 from taskscope.model.model import AveragedModel, Model
 from taskscope.model.posterior import Promise

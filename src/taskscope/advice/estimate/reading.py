@@ -11,11 +11,10 @@ import pandas as pd
 
 from taskscope.advice.estimate.findings import BINOMIAL, NORMAL, POISSON, Rows
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, Notice, listing, suggest
+from taskscope.core.errors import InputError, Notice, counted, listing, suggest
 from taskscope.data.columns.reading import only_table, open_tables
 from taskscope.data.columns.table import Table
 from taskscope.data.names import distinct_names
-from taskscope.data.remarks import counted
 from taskscope.data.tasks import NUMERIC_FORMS, labeling, labels, outcomes
 from taskscope.data.tasks.events import EVENT
 from taskscope.data.tasks.features import Part, read_features

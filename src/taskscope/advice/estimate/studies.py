@@ -9,8 +9,7 @@ from scipy.special import ndtri
 from taskscope.advice.estimate import findings
 from taskscope.advice.estimate.findings import BINOMIAL, NORMAL, POISSON, Finding, Rows, Study
 from taskscope.advice.estimate.reading import Studies
-from taskscope.core.errors import InputError, Notice, listing
-from taskscope.data.remarks import counted
+from taskscope.core.errors import InputError, Notice, counted, listing
 
 _ROWS_ALIKE_BY_NO_CHANCE = 20
 _ESTIMATES = {"identity": "number", "logit": "share between 0 and 1", "log": "rate above 0"}

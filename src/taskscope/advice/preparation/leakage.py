@@ -7,7 +7,7 @@ import numpy as np
 import scipy.special
 
 from taskscope.core.arrays import Array, Mask
-from taskscope.core.errors import Notice, listing
+from taskscope.core.errors import Notice, counted, listing
 from taskscope.data.encoding import Encoded, EncodedColumn
 from taskscope.data.fingerprints import (
     CHANCE,
@@ -21,7 +21,6 @@ from taskscope.data.fingerprints import (
     with_labels,
 )
 from taskscope.data.leaks import formula_columns, scales
-from taskscope.data.remarks import counted
 from taskscope.data.tasks import Task, TaskSet
 
 _SAME_LABELS = 0.9

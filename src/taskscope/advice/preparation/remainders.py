@@ -13,10 +13,9 @@ from taskscope.advice.preparation.outliers import without_outliers
 from taskscope.advice.preparation.problem import Problem, row_weights
 from taskscope.core.arrays import Array, slices
 from taskscope.core.blas import spare_threads
-from taskscope.core.errors import Notice
+from taskscope.core.errors import Notice, counted
 from taskscope.core.parallel import each_job
 from taskscope.data.encoding import Encoded, Encoder
-from taskscope.data.remarks import counted
 from taskscope.data.tasks import Remainder
 from taskscope.data.tasks.sampling import drawn
 from taskscope.engine.bagging import Reserve

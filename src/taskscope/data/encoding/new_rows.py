@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, Notice, listing
+from taskscope.core.errors import InputError, Notice, counted, listing
 from taskscope.data.columns.reading import is_path
 from taskscope.data.columns.table import Table, is_numeric
 from taskscope.data.encoding.encoder import Encoder
@@ -17,7 +17,7 @@ from taskscope.data.encoding.levels import Levels
 from taskscope.data.encoding.ranges import beyond
 from taskscope.data.formats.frames import from_objects, with_columns
 from taskscope.data.names import match_names
-from taskscope.data.remarks import Remarks, counted, quoted
+from taskscope.data.remarks import Remarks, quoted
 from taskscope.data.tasks import NUMERIC_FORMS, Column
 from taskscope.data.tasks.features import Part, read_features
 from taskscope.data.tasks.inputs import task_key

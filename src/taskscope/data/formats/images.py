@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, counted
 from taskscope.core.extras import require
 from taskscope.data import limits
-from taskscope.data.remarks import Remarks, counted, quoted
+from taskscope.data.remarks import Remarks, quoted
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 # Pillow reads many more, some by running other programs.

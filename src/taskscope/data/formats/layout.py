@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, first_few
+from taskscope.core.errors import InputError, counted, first_few
 from taskscope.data.formats.grid import Grid, are_blank
 from taskscope.data.formats.header import Top, after_descriptions, filled, find_top, is_rule, kinds
 from taskscope.data.options import Settings
-from taskscope.data.remarks import Remarks, counted, quoted
+from taskscope.data.remarks import Remarks, quoted
 from taskscope.data.values.numbers import parse_numbers, split_open_ends
 
 _SAMPLE_ROWS = 300

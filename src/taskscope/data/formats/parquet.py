@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import pandas as pd
 
 from taskscope.core.arrays import Mask
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, counted
 from taskscope.core.extras import require
 from taskscope.data import limits
 from taskscope.data.formats import images
@@ -18,7 +18,7 @@ from taskscope.data.formats.arrow import INT96, PARQUET_STARTS, arrow_frame
 from taskscope.data.formats.frames import with_columns
 from taskscope.data.formats.unpacking import damage_explained
 from taskscope.data.names import match_names
-from taskscope.data.remarks import Remarks, counted, quoted
+from taskscope.data.remarks import Remarks, quoted
 from taskscope.data.values.cells import TEXT
 
 _SUFFIXES = (".parquet", ".parq", ".pq")

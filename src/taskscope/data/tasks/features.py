@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array, slices
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, counted
 from taskscope.core.progress import track
 from taskscope.data.columns.table import Table, is_numeric
 from taskscope.data.formats.frames import with_columns
 from taskscope.data.formats.images import DamagedImageError, locate, open_image
-from taskscope.data.remarks import counted, quoted
+from taskscope.data.remarks import quoted
 from taskscope.data.tasks.taskset import MAX_LEVELS, NUMERIC_FORMS, Column
 from taskscope.data.values.cells import ANY_MISSING, Cells, flag_spellings
 

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, listing, suggest
+from taskscope.core.errors import InputError, counted, listing, suggest
 from taskscope.data import limits
 from taskscope.data.columns import reading
 from taskscope.data.columns.table import Table
 from taskscope.data.formats.arrow import is_arrow
 from taskscope.data.names import distinct_names, loose
 from taskscope.data.options import Settings
-from taskscope.data.remarks import Remarks, counted
+from taskscope.data.remarks import Remarks
 from taskscope.data.values.cells import spell, value_key
 
 _MANY_FRAMES = 20

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from taskscope.core.errors import InputError, listing
+from taskscope.core.errors import InputError, counted, listing
 from taskscope.data import limits
-from taskscope.data.remarks import counted, quoted
+from taskscope.data.remarks import quoted
 from taskscope.data.tasks import labels
 from taskscope.data.tasks.labels import MOST_CODED_CLASSES, Given, Labels
 from taskscope.data.tasks.taskset import Kind

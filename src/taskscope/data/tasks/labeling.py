@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, listing, suggest
+from taskscope.core.errors import InputError, counted, listing, suggest
 from taskscope.data.names import distinct_names
-from taskscope.data.remarks import counted
 from taskscope.data.tasks import labels as reading
 from taskscope.data.tasks.events import read_follow_up
 from taskscope.data.tasks.inputs import Input

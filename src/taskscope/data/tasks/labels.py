@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array, Mask
-from taskscope.core.errors import InputError, suggest
+from taskscope.core.errors import InputError, counted, suggest
 from taskscope.data import limits
 from taskscope.data.columns.table import Table
 from taskscope.data.options import as_pairs
-from taskscope.data.remarks import counted, quoted
+from taskscope.data.remarks import quoted
 from taskscope.data.tasks.taskset import Kind
 from taskscope.data.values.cells import FLAGS, Cells, are_flags, spell, split_cells, value_key
 from taskscope.data.values.numbers import parse_numbers

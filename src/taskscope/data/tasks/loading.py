@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array, Mask
-from taskscope.core.errors import InputError, listing
+from taskscope.core.errors import InputError, counted, listing
 from taskscope.data.columns.table import Table, is_numeric
 from taskscope.data.names import match_names
 from taskscope.data.options import CONVENTIONS, as_names
-from taskscope.data.remarks import WARNING_CODES, counted
+from taskscope.data.remarks import WARNING_CODES
 from taskscope.data.tasks import labeling, structure
 from taskscope.data.tasks.events import COMPETING, EVENT
 from taskscope.data.tasks.features import Part, read_features, read_numeric, untouched_features

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from taskscope.core.arrays import Array, Mask
+from taskscope.core.errors import counted
 from taskscope.data.columns.table import Table
 from taskscope.data.options import as_names
-from taskscope.data.remarks import counted
 from taskscope.data.tasks.events import read_events, read_follow_up
 from taskscope.data.tasks.inputs import Input
 from taskscope.data.tasks.labels import Given

@@ -14,12 +14,11 @@ from functools import cached_property
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError
+from taskscope.core.errors import InputError, counted
 from taskscope.data.columns import looks
 from taskscope.data.columns.table import Table, is_numeric
 from taskscope.data.formats import images
 from taskscope.data.names import match_names
-from taskscope.data.remarks import counted
 from taskscope.data.tasks.inputs import Input
 from taskscope.data.tasks.taskset import Column, Form
 from taskscope.data.values.cells import FLAGS, split_cells, value_key

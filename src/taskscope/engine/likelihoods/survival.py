@@ -241,19 +241,11 @@ class Survival(Sequential):
         own, usual = (-np.log(self.restore(s)) for s in (means, self.mean(self.marginal[None])))
         return np.asarray(self.marginal - np.log(own.sum(axis=1) / usual.sum())[:, None])
 
-    def scores_of_curves(self, curves: Array) -> Array:
-        """From (rows, intercepts + 1) chances of surviving each of `ends`."""
-        hazards = np.diff(-np.log(np.maximum(curves, 1e-200)))
-        return np.asarray(-np.log(np.maximum(hazards, 1e-9) / np.diff(self.ends) * self.horizon))
-
     def moved(self, old: Survival, scores: Array) -> Array:
-        """The scores of the same hazard, from those on the intervals of `old`."""
-        return self.scores_of_curves(replace(old, competing=None).survival(scores, self.ends))
-
-    @property
-    def ends(self) -> Array:
-        """Of the intervals, the first one's start included."""
-        return np.asarray(np.r_[self.starts, max(self.horizon, 1.5 * self.starts[-1])])
+        """The scores of the event's own hazard, from those on the intervals of `old`."""
+        ends = np.r_[self.starts, max(self.horizon, 1.5 * self.starts[-1])]
+        hazards = np.diff(old._hazards(scores)[0] @ old._at_risk(ends).T)
+        return np.asarray(-np.log(np.maximum(hazards, 1e-9) / np.diff(ends) * self.horizon))
 
     def log_density(self, labels: Array, scores: Array) -> Array:
         """-sum_j (d_j score_j + a_j exp(-score_j)), for events d and times at risk a."""

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from taskscope.data.remarks import counted
+from taskscope.core.errors import counted
 from taskscope.engine.likelihoods.survival import Survival
 from taskscope.engine.rows import dense
 from taskscope.engine.terms import Forest, Levels, Linear, Smooth

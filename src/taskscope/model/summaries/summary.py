@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from taskscope.core.atomic import write_atomically
-from taskscope.core.errors import InputError, Notice, explained
+from taskscope.core.errors import InputError, Notice, counted, explained
 from taskscope.core.plain import plain
-from taskscope.data.remarks import counted
 from taskscope.data.tasks import Kind
 from taskscope.model.model import AveragedModel
 from taskscope.model.storage.model_file import archive_bytes, is_archive, read_archive

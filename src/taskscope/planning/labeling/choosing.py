@@ -12,9 +12,8 @@ import numpy as np
 from taskscope.core import checks
 from taskscope.core.blas import one_blas_thread
 from taskscope.core.checks import check_settings
-from taskscope.core.errors import InputError, Notice
+from taskscope.core.errors import InputError, Notice, counted
 from taskscope.core.seeds import child, generator
-from taskscope.data.remarks import counted
 from taskscope.data.tasks import TaskSet
 from taskscope.data.tasks.inputs import Input
 from taskscope.data.tasks.labeling import decide_coding, given_labels

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array, Mask
-from taskscope.core.errors import Notice
-from taskscope.data.remarks import counted
+from taskscope.core.errors import Notice, counted
 from taskscope.subgroups.auditing.estimates import THIN, Aucs, Estimates, Means, Ranking, Shares
 from taskscope.subgroups.auditing.gaps import (
     GAP,

@@ -9,9 +9,9 @@ import pandas as pd
 
 from taskscope.core.arrays import Array
 from taskscope.core.checks import number
-from taskscope.core.errors import InputError, Notice, listing, suggest
+from taskscope.core.errors import InputError, Notice, counted, listing, suggest
 from taskscope.data.names import loose
-from taskscope.data.remarks import Remarks, counted, quoted
+from taskscope.data.remarks import Remarks, quoted
 from taskscope.data.tasks import Kind
 from taskscope.data.tasks.kinds import guess_kind
 from taskscope.data.tasks.labels import (

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array
-from taskscope.core.errors import InputError, refuse_unknown
+from taskscope.core.errors import InputError, counted, refuse_unknown
 from taskscope.data.columns.table import Table
 from taskscope.data.names import distinct_names, match_names, sort_key
-from taskscope.data.remarks import counted
 from taskscope.data.values.cells import FLAGS, Cells, are_flags, spell, value_key
 from taskscope.data.values.codes import missing_codes
 from taskscope.data.values.numbers import parse_numbers
