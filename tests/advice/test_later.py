@@ -386,6 +386,9 @@ def test_rows_that_match_by_chance_count_and_a_repeated_batch_does_not():
     assert model.provenance["updates"][0]["rows"] == 30
     with pytest.raises(ts.InputError, match="already learned"):
         model.update(coarse(30, 1))
+    for row in range(20):
+        model = model.update(coarse(20, 2)[row : row + 1])
+    assert len(model.provenance["updates"]) == 21
 
 
 def test_a_few_matches_by_chance_are_not_taken_for_fitted_rows():

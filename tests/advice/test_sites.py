@@ -402,3 +402,16 @@ def test_a_survey_whose_only_column_never_varies_is_saved_and_predicts_the_mean(
     rows = pd.DataFrame({"x": 0, "y": np.r_[:12, 5, 5] + 0.5, "site": [*"aaaaaabbbbbb", "c", "d"]})
     model = ts.load_model(ts.survey(rows, label="y", task="site").save(tmp_path))
     assert_allclose(model.predict(rows[:12:6]), [3, 9], atol=1)
+
+
+@pytest.mark.parametrize("kind", ["positive", "count"])
+def test_tiny_sites_that_do_not_differ_are_shrunk_to_the_mean_of_skewed_labels(kind):
+    ratios = []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        y = rng.gamma(0.3, 2, 180)
+        rows = pd.DataFrame({"x": rng.normal(size=180), "site": np.arange(180) % 60})
+        rows["y"] = rng.poisson(y) if kind == "count" else y
+        model = ts.survey(rows, task="site", label="y", kind=kind).model
+        ratios.append(model.predict(rows) / rows["y"].mean())
+    assert np.sqrt(np.mean(np.log(ratios) ** 2)) < 0.6  # unshrunk means are off by over 1

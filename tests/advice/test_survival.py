@@ -206,3 +206,31 @@ def test_the_interval_of_the_time_to_any_event_is_named_so(run_cli, tmp_path):
     patients(5, 0).to_csv(tmp_path / "new.csv", index=False)
     found = run_cli("predict", tmp_path, tmp_path / "new.csv", "--interval")[1]
     assert found.splitlines()[0] == "prediction,low_any_event,high_any_event"
+
+
+@pytest.mark.parametrize("events", [True, False])
+def test_a_summary_gives_a_young_target_the_later_and_the_competing_hazard(events):
+    young, source, new = patients(60, 0), patients(900, 1), patients(300, 2)
+    ends = young["end"].where((young["y"] < 1) & (young["end"] == "relapse") & events, "none")
+    young = young.assign(y=young["y"].clip(upper=1), end=ends)[:12]
+    assert (young["end"] == "relapse").any() == events
+    rows, summarized = (
+        ts.advise(young, [one], **CAUSES).model for one in (source, ts.summarize(source, **CAUSES))
+    )
+    for curve in ("predict_survival", "predict_incidence"):
+        ours, theirs = (getattr(one, curve)(new, [10]).mean() for one in (summarized, rows))
+        assert ours == pytest.approx(theirs, abs=0.15)
+    left = summarized.predict_survival(new, [10]) + summarized.predict_incidence(new, [10])
+    assert 1 - left.mean() == pytest.approx(0.43, abs=0.15)  # the competing event's incidence
+
+
+def test_a_source_of_short_follow_up_has_no_offset_at_later_times():
+    def followed(rows, seed, until=np.inf):
+        frame = aging(rows, seed).assign(y=lambda t: t["y"] - t["start"])
+        return frame.assign(
+            y=frame["y"].clip(upper=until), died=frame["died"] & (frame["y"] < until)
+        )
+
+    for seed in range(3):
+        found = ts.advise(followed(150, seed), [followed(1000, 9, 1)], label="y", event="died")
+        assert "offset" not in codes(found)

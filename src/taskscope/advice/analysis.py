@@ -162,8 +162,8 @@ def analyze(
         jobs = spare_threads.get()
         others = run_jobs(fit, [[k] for k in foreign], "Fitting the sources", jobs=jobs, local=True)
         places = np.array([*main, *range(len(tables), len(problem.names)), *foreign], dtype=int)
-        found = fit(main) if main else None
-        return Prior.of(target.likelihood, found, others, known, places, problem.probe, not folds)
+        found, needed = fit(main) if main else None, not problem.can_validate
+        return Prior.of(target.likelihood, found, others, known, places, problem.probe, needed)
 
     known = _known(problem)
     prior = learned(tables, whole=True)

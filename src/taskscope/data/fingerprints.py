@@ -17,16 +17,13 @@ _BEYOND_CHANCE = 10  # times as many recurring rows as it explains
 def copies(task: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -> Mask:
     """The rows that repeat an earlier one, label and all, and not by chance."""
     n, every = len(task.labels), np.ones(len(columns), dtype=bool)
-    found = np.zeros(n, dtype=bool)
     if len(np.unique(with_labels(hash_rows(rows.dense[:, :50]), task))) == n:
-        return found
+        return np.zeros(n, dtype=bool)
     prints = with_labels(fingerprints(rows, every), task)
     for more in (task.times, *(getattr(task, name) for name in OUTCOME_FIELDS)):
         prints = prints if more is None else prints * np.uint64(5) ^ hash_rows(more[:, None])
-    firsts = np.unique(prints, return_index=True)[1]
-    if len(firsts) < n and are_copies(task, rows, columns):
-        found = ~np.isin(np.arange(n), firsts)
-    return found
+    later = ~np.isin(np.arange(n), np.unique(prints, return_index=True)[1])
+    return later & (later.any() and are_copies(task, rows, columns))
 
 
 def are_copies(task: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -> bool:

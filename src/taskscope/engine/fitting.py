@@ -75,9 +75,8 @@ def own_basis(sample: Sample, seed: Seed, cover: Rows | None, *, learn: bool) ->
     rng, likelihood, columns = generator(seed), sample.likelihood, kernel_columns(sample.rows)
     sites, ratio = Observed.of(sample).first_sites()
     if learn and sample.varies and len(sample) >= 5:
-        kernel = learn_kernel(
-            columns, sites.values, rng, precision=sites.precision, groups=sample.groups, fine=True
-        )
+        search = partial(learn_kernel, fine=True, linked=not likelihood.is_conjugate)
+        kernel = search(columns, sites.values, rng, precision=sites.precision, groups=sample.groups)
     elif sample.varies:
         variance = np.average((sites.values**2).mean(axis=1), weights=sites.precision)
         kernel = default_kernel(columns, 1.5 * variance, sites.precision.mean())

@@ -24,15 +24,14 @@ _UNEQUAL = 0.7  # the spread of log sizes, below which any h weighs the rows muc
 def with_heterogeneity(samples: Sequence[Sample]) -> Sequence[Sample]:
     """The comparable ones get a likelihood with the h that they show together."""
     likelihood = samples[0].likelihood
-    alike = [one for one in samples if one.comparable and len(one)]
-    if not alike or not isinstance(likelihood, Binomial | LogLink):
+    if not isinstance(likelihood, Binomial | LogLink):
         return samples
-    alike[0] = alike[0][alike[0].weights > 0]  # the target keeps its copies, with no weight
-    sample = Sample.stack(alike)
+    # The target keeps its copies, with no weight.
+    sample = Sample.stack(alike := [one[one.weights > 0] for one in samples if one.comparable])
     sizes = likelihood.precision(sample.labels)
     if not sample.varies or np.log(sizes).std() < _UNEQUAL:
         return samples
-    tasks = np.repeat(np.arange(len(alike)), list(map(len, alike)))
+    tasks = np.repeat(np.arange(sum(map(bool, alike))), [len(one) for one in alike if one])
     observed = Observed.of(sample)
     sites, _ = observed.shifted(fit_intercepts(observed, 0.0, tasks)[tasks]).first_sites()
     columns, rng = kernel_columns(sample.rows), generator(0)

@@ -60,12 +60,14 @@ def learn_kernel(
     row_effects: bool = False,
     long_tails: bool = False,
     fine: bool = False,
+    linked: bool = False,
 ) -> Kernel:
     """The kernel of (rows, outputs) `values`. Several outputs are taken to sum to 0.
 
     `loadings` and `clusters` are by task, and all else by row. With `row_effects`, each row is a
     group. Each step costs O(block^3 + block^2 columns). Only a `fine` kernel may start with short
-    lengths, which take many centers to follow.
+    lengths, which take many centers to follow. Values that are `linked` pass through an
+    exponential, which would magnify any noise that was fitted.
 
     The signal of a spectrum lies in directions too small for any length to show. If `indexed`, the
     best linear fit is then one more coordinate, so that the rule can bend along it.
@@ -88,7 +90,8 @@ def learn_kernel(
     slopes, scales = _units(columns)
     some, centered = spaced(n, 150), Z - levels[tasks] / np.sqrt(variance)
     signed = centered * (loadings * (clusters == 0))[tasks, None]
-    linear, left = linear_fit(columns.linear[some] * slopes, centered[some])
+    wary = linked or len(scales) > _MANY_COLUMNS
+    linear, left = linear_fit(columns.linear[some] * slopes, centered[some], wary=wary)
     if len(scales) > _MANY_COLUMNS and degrees == 1 and linear < _COLLINEAR:
         rows = np.arange(n) if groups is None else np.unique(groups, return_index=True)[1]
         rows = rows[spaced(len(rows), _ROWS_FOR_EMPHASIS)]
@@ -97,7 +100,7 @@ def learn_kernel(
             ties = np.unique(2 * columns.linear_ties + (factors > 1), return_inverse=True)[1]
             columns = replace(columns, linear_ties=ties)
             slopes = factors * _unit(columns.linear[some] * factors)
-            linear, left = linear_fit(columns.linear[some] * slopes, centered[some])
+            linear, left = linear_fit(columns.linear[some] * slopes, centered[some], wary=True)
     # The search starts from the best linear fit, since its few steps would not reach that.
     start[[1, 2, 5, _NOISE]] = max(linear, 0.1), left / 4, left / 20, 3 * left / 4
     if len(np.unique(tasks)) == 1:
@@ -121,7 +124,7 @@ def learn_kernel(
     theta = np.zeros(ties.max() + 1)
     is_amplitude = np.arange(len(theta)) < 8
     # With more columns than rows, a slope and a length for each would fit the noise.
-    spreads = np.where(is_amplitude, 2.0, 0.7 * np.sqrt(min(2 * n / len(theta), 1)))
+    spreads = np.where(is_amplitude, 2.0, 0.7 * np.sqrt(min(2 * n / len(theta), 1) if wary else 1))
 
     def pull() -> Array:
         """Of Student's prior with 3 degrees of freedom, which lets clear evidence go far."""

@@ -74,12 +74,13 @@ def relate(
         x, z = both[:, :-width], both[:, -width:]
         grams[t], crosses[t], squares[t] = x.T @ x, x.T @ z, (z * z).sum()
     variance = squares / np.maximum(rows * degrees, 1)
-    usual = float(np.median(variance[variance > 0])) if variance.any() else 1.0
+    varies = np.array([np.ptp(sites.values[own], axis=0).any() for own in tasks])
+    usual = float(np.median(variance[varies])) if varies.any() else 1.0
     unit = np.ones(count)
     if likelihood.is_conjugate:
         if wanted and abs(np.log(usual / wanted)) > 2 * np.log(_SURELY_OTHER_UNITS):
             usual = wanted
-        ratio = np.sqrt(np.where(variance > 0, variance, usual) / usual)
+        ratio = np.sqrt(np.where(varies, variance, usual) / usual)
         far = np.abs(np.log(ratio)) > np.log(_OTHER_UNITS) + 1 / np.sqrt(np.maximum(rows, 0.01))
         unit = np.where(far, ratio, 1.0)
     crosses, squares = crosses / unit[:, None, None], squares / unit**2
@@ -93,8 +94,7 @@ def relate(
         hessians *= degrees / np.trace(hessians, axis1=1, axis2=2)[:, None, None]
 
     # A measurement that never varies is a filler, and would pass for one without noise.
-    stuck = np.array([not np.ptp(sites.values[own]) for own in tasks])
-    stuck &= likelihood.is_conjugate & (rows >= _ROWS_TO_VARY)
+    stuck = ~varies & likelihood.is_conjugate & (rows >= _ROWS_TO_VARY)
     cluster, loading, left = np.full(count, -1), np.ones(count), np.flatnonzero(~stuck)
     recoding = np.tile(np.eye(width), (count, 1, 1))
     for k in range(_MOST_CLUSTERS):
@@ -128,7 +128,9 @@ def relate(
         misfit = squares - (shared * (crosses + rest)).sum(axis=(1, 2))
         misfit -= (rest * np.linalg.solve(grams + 5 * eye, rest)).sum(axis=(1, 2))
         misfit = np.maximum(misfit, 1e-9 * usual)
-        typical = np.median((misfit / np.maximum(rows, 1))[cluster == evidence.argmax()])
+        leading = cluster == evidence.argmax()  # a few counts that are all 0 show no noise
+        leading &= varies | ~varies[leading].any()
+        typical = np.median((misfit / np.maximum(rows, 1))[leading])
         noise = (misfit / typical + 20) / (rows + 20)
     told = rows + 1
     if not likelihood.has_dispersion:

@@ -26,30 +26,32 @@ _WEIGHT_COST, _SET_COST = 2.0, 5.0
 _FEWEST_ROWS = 8  # that a column's variance rests on, or it would only match a wild label
 
 
-def linear_fit(X: Matrix, Z: Array) -> tuple[float, float]:
+def linear_fit(X: Matrix, Z: Array, *, wary: bool) -> tuple[float, float]:
     """The likeliest amplitude a s and noise s without S, for (rows, outputs) Z."""
-    _, _, best, noise = _decomposed(X, Z)
+    _, _, best, noise = _decomposed(X, Z, wary=wary)
     return noise * _AMPLITUDES[best], noise
 
 
-def _decomposed(X: Matrix, Z: Array) -> tuple[Array, Array, int, float]:
+def _decomposed(X: Matrix, Z: Array, *, wary: bool) -> tuple[Array, Array, int, float]:
     """The axes of I + a X X', its variances for each a, and the likeliest a with its noise.
 
-    Enough columns can fit all but the mean, where Z is 0, which would pass for a lack of noise. So
-    that axis is left out. The prior of log a falls as 1 / sqrt(1 + a), as under a half-Cauchy.
+    Enough columns can fit all but the mean, where Z is 0, which would pass for a lack of noise. A
+    `wary` fit leaves that axis out, and its prior of log a falls as 1 / sqrt(1 + a).
     """
     gram = dense(X @ X.T)
-    gram = gram - gram.mean(axis=0) - gram.mean(axis=1)[:, None] + gram.mean()
-    spectrum, axes = np.linalg.eigh(gram - 1)  # less 1, so that the mean's axis comes first
-    axes, variances = axes[:, 1:], 1 + _AMPLITUDES[:, None] * np.abs(spectrum[1:])
+    if wary:  # less 1, so that the mean's axis comes first
+        gram = gram - gram.mean(axis=0) - gram.mean(axis=1)[:, None] + gram.mean() - 1
+    spectrum, axes = np.linalg.eigh(gram)
+    axes, variances = axes[:, wary:], 1 + _AMPLITUDES[:, None] * np.abs(spectrum[wary:])
     noises = (row_squares(axes.T @ Z) / variances).mean(axis=1) / Z.shape[1] + 1e-12
-    best = (np.log(noises[:, None] * variances).sum(axis=1) + np.log1p(_AMPLITUDES)).argmin()
-    return axes, variances, int(best), float(noises[best])
+    costs = Z.shape[1] * np.log(noises[:, None] * variances).sum(axis=1)
+    best = int((costs + wary * np.log1p(_AMPLITUDES)).argmin())
+    return axes, variances, best, float(noises[best])
 
 
 def emphasis(X: Matrix, z: Array) -> Array:
     """For each column of X, the factor on its slope: 1, unless it is in S."""
-    axes, variances, usual, _ = _decomposed(X, z[:, None])
+    axes, variances, usual, _ = _decomposed(X, z[:, None], wary=True)
     z, n, p, squares = axes.T @ z, len(z) - 1, X.shape[1], row_squares(X.T) + 1e-100
     pulls = (X.T @ (axes @ (z / variances[usual]))) ** 2 / squares
     common = np.flatnonzero(squares**2 > _FEWEST_ROWS * row_squares((X * X).T) + 1e-100)

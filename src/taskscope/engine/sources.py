@@ -259,7 +259,10 @@ def fit_sources(
     spans = [slice(*pair) for pair in pairwise(ends)]
     owners = np.repeat(np.arange(len(samples)), np.diff(ends))
     observed = Observed.of(sample)
-    intercepts = observed.offset + fit_intercepts(observed, 0.0, owners, 1.0)
+    intercepts = fit_intercepts(observed, 0.0, owners, 1.0)
+    if likelihood.has_dispersion and not likelihood.is_conjugate:
+        intercepts *= _credibility(observed.sites(0 * observed.start()), owners)[:, None]
+    intercepts += observed.offset
     levels = intercepts if likelihood.width > 1 else intercepts.mean(axis=1, keepdims=True)
     levels = levels - np.median(levels, axis=0)
     observed = Observed.of(sample, intercepts[owners])
@@ -335,3 +338,13 @@ def fit_sources(
     common = intercepts.mean(axis=0) + common[0]
     shapes = fit_shapes(Observed.of(sample, common), found.values, SHAPE_SPREAD, owners)
     return Sources.of(replace(tasks, intercepts=common + shapes), found.values, 2)
+
+
+def _credibility(sites: Sites, tasks: Array) -> Array:
+    """The share of each task's mean that is not noise, for sites of mean 0 (Buhlmann and Straub).
+    The logarithm of a few skewed labels' mean is too low, and leaves them looking too quiet."""
+    z, sizes = sites.values[:, 0], np.bincount(tasks, sites.precision)
+    means, total = np.bincount(tasks, sites.precision * z) / sizes, sizes.sum()
+    noise = sites.precision @ (z - means[tasks]) ** 2 / max(len(z) - len(sizes), 1)
+    between = max(sizes @ means**2 - (len(sizes) - 1) * noise, 0)
+    return np.asarray(between / (between + noise / sizes * (total - sizes @ sizes / total) + 1e-12))

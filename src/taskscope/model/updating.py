@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrc, chdtrc
+from scipy.special import bdtrc, chdtrc, gammaln
 
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.blas import one_blas_thread
@@ -170,15 +170,16 @@ def _condition(
 
 def repeats(posterior: Posterior, hashes: Array) -> Mask:
     """The rows that were learned before. In a table of few distinct rows, new ones match old ones
-    by chance, and leaving those out would bias the rest. So only a whole batch at either end
-    counts, or as many matches as the rows that were learned once show to be no chance."""
-    again = np.zeros(len(hashes), bool)
+    by chance, and leaving those out would bias the rest. So a whole batch at either end counts if
+    it is too unlikely a draw, and else as many rows as those learned once show to be no chance."""
+    again, learned = np.zeros(len(hashes), bool), pd.Series(posterior.seen).value_counts()
     for batch in np.split(posterior.seen, posterior.batches.cumsum()[:-1]):
-        rest = np.flatnonzero(~again)
+        rest, (rows, counts) = np.flatnonzero(~again), np.unique(batch, return_counts=True)
+        logs = counts * np.log(learned[rows].to_numpy() / learned.sum()) - gammaln(counts + 1)
         ends = rest[: len(batch)], rest[::-1][: len(batch)]
         whole = (own for own in ends if np.array_equal(np.sort(hashes[own]), np.sort(batch)))
-        again[next(whole, [])] = True
-    learned, new = pd.Series(posterior.seen).value_counts(), pd.Series(hashes[~again])
+        again[next(whole, [])] = gammaln(len(batch) + 1) + logs.sum() < np.log(_UNLIKELY)
+    new = pd.Series(hashes[~again])
     once, twice = learned.index[learned == 1], max((learned == 2).sum(), (learned > 1).any())
     # Good and Turing's chance that such a row comes again, and that at the most, given its error.
     rates = 2 * (twice + np.array([0, 3]) * twice**0.5) / max(len(once) * learned.sum(), 1)

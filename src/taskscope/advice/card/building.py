@@ -9,13 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from taskscope.advice.card.calibration import (
-    calibration_table,
-    reliability_table,
-    residual_table,
-    risk_group_table,
-    survival_reliability,
-)
+from taskscope.advice.card import calibration
 from taskscope.advice.card.effects import MOST_CURVES, Inputs, effect_table, importance_table
 from taskscope.advice.card.formula import linear_formula
 from taskscope.advice.card.metrics import COLUMNS, metric_table, roc_table, threshold_table
@@ -173,15 +167,19 @@ class CardEvidence:
 
 def scored_card(rows: HeldOutRows, metrics: pd.DataFrame, confidence: float) -> ModelCard:
     """The parts of a card that need only predictions for rows that the model did not see."""
-    card = ModelCard(metrics=metrics, calibration=calibration_table(rows, confidence))
+    card = ModelCard(metrics=metrics, calibration=calibration.calibration_table(rows, confidence))
     if isinstance(likelihood := rows.likelihood, Survival):
-        card = replace(card, reliability=survival_reliability(rows, likelihood, confidence))
-        return replace(card, risk_groups=risk_group_table(rows, likelihood.times, confidence))
-    card = replace(card, reliability=reliability_table(rows, confidence))
+        card = replace(
+            card, reliability=calibration.survival_reliability(rows, likelihood, confidence)
+        )
+        return replace(
+            card, risk_groups=calibration.risk_group_table(rows, likelihood.times, confidence)
+        )
+    card = replace(card, reliability=calibration.reliability_table(rows, confidence))
     if rows.positive is not None:
         card = replace(card, roc=roc_table(rows), thresholds=threshold_table(rows))
         return replace(card, positive=rows.classes[rows.positive])
-    return card if rows.classes else replace(card, residuals=residual_table(rows))
+    return card if rows.classes else replace(card, residuals=calibration.residual_table(rows))
 
 
 def _stated_metric(advice: Advice) -> pd.DataFrame:

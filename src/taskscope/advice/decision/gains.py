@@ -38,7 +38,7 @@ class GainEstimator:
         flat = predictions.reshape(-1, *self.alone.shape)
         losses = self.metric.losses(np.concatenate([self.alone[None], flat]), self.labels.expected)
         relative = 1 - (losses[0] - losses[1:]) / max(losses[0, 0], self._floor())
-        return np.asarray(relative).reshape(predictions.shape[:-2])
+        return np.asarray(relative.clip(1e-12)).reshape(predictions.shape[:-2])  # it is divided by
 
     def gains(self, predictions: Array, over: Array | None = None, margin: float = 0.0) -> Array:
         """(predictors, 4): gain, low, high, and the chance of a gain over `margin`.

@@ -132,6 +132,8 @@ def _level_shift(
     counts = weights[:, None] * (np.ones_like(Y) if known is None else known + 1e-9)
     level, rows = np.average(Y, 0, counts), counts.sum(axis=0) ** 2 / (counts**2).sum(axis=0)
     gaps, noise = np.average(predicted, 0, weights) - level, (Y - leveled).var(axis=0)
+    if (seen := likelihood.known(source.labels)) is not None:  # only as far as it was followed
+        gaps *= seen.any(axis=0)
     if not likelihood.has_dispersion:
         noise = np.maximum(noise, likelihood.variance(predicted).mean(axis=0))
     c = len(gaps) - 1 - int(np.abs(gaps[::-1]).round(9).argmax())

@@ -171,8 +171,9 @@ def _likelihood(tasks: TaskSet, fitted: Sequence[FittedSource]) -> Likelihood:
     known: list[Likelihood] = [one for one in ours if one.kind == tasks.target.kind]
     if known and not tasks.classes and sum(len(t.labels) for t in tasks.labeled) < MIN_TARGET_ROWS:
         return known[0]
-    curves = [one for one in known if isinstance(one, Survival)]
-    return Survival.of(tasks, curves) if curves else choose_likelihood(tasks)
+    if curves := [one for one in known if isinstance(one, Survival)]:
+        return Survival.of(tasks, max(curves, key=lambda one: one.starts[-1]))
+    return choose_likelihood(tasks)
 
 
 def _fit_scaler(parts: Sequence[Encoded], unlabeled: Encoded | None, encoder: Encoder) -> Scaler:

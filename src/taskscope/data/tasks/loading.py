@@ -129,7 +129,7 @@ def plan_tasks(
         exposure=request.exposure,
         task=task_column,
         time=None if time is None else first.find(str(time)),
-        dated=time is not None and structure.is_dated(first, str(time)),
+        dated=time is not None and structure.is_dated(tables, str(time)),
         counted=counted_rows,
         horizon=request.horizon,
         positive=positive,

@@ -41,16 +41,17 @@ def read_groups(tables: Sequence[Table], group: str) -> Array:
 
 def read_times(tables: Sequence[Table], time: str) -> Array:
     """A time for every input row: days for dates, numbers as they are, NaN where missing."""
-    dated = is_dated(tables[0], time)
+    dated = is_dated(tables, time)
     return np.concatenate([times_in(t, t.require(time, "to order rows by"), dated) for t in tables])
 
 
-def is_dated(table: Table, time: str) -> bool:
+def is_dated(tables: Sequence[Table], time: str) -> bool:
     """Also if all are like 20240201 or 202402, which as numbers would jump every month or year."""
-    if (look := table.look(name := table.require(time, "to order rows by"))) != "number":
+    named = [(table, table.require(time, "to order rows by")) for table in tables]
+    if (look := tables[0].look(named[0][1])) != "number" or time in tables[0].settings.numeric:
         return look == "date"
-    values = pd.Series(table.numbers(name)[0]).dropna().unique()
-    return all(x > 1e5 and not np.isnan(numbered_day(f"{x:.15g}")) for x in values)
+    values = pd.Series(np.concatenate([table.numbers(name)[0] for table, name in named])).dropna()
+    return all(x > 1e5 and not np.isnan(numbered_day(f"{x:.15g}")) for x in values.unique())
 
 
 def times_in(table: Table, name: str, dated: bool) -> Array:
@@ -58,8 +59,8 @@ def times_in(table: Table, name: str, dated: bool) -> Array:
     values, strays = table.dates(name) if dated else table.numbers(name)
     if strays:
         rule = (
-            "time= needs dates in every table or numbers in every table. Correct it, or name it "
-            "with missing="
+            "time= needs dates in every table or numbers in every table. Correct it, name it with "
+            "missing=, or if all are numbers fit with the column in numeric="
         )
         raise table.refusal(name, np.flatnonzero(table.cells(name).holds(strays)), rule)
     return np.where(np.isfinite(values), values, np.nan)

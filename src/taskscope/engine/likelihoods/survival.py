@@ -124,35 +124,37 @@ class Survival(Sequential):
     followed: float | None = None  # about the longest follow-up
 
     @classmethod
-    def of(cls, tasks: TaskSet, known: Sequence[Survival] = ()) -> Self:
+    def of(cls, tasks: TaskSet, known: Survival | None = None) -> Self:
         """The intervals start at quantiles of all tasks' event times, and an interval's marginal
-        score is log(time at risk / events). Both are taken from the `known` baseline of a fitted
-        source where that is finer, since few events could not show its shape."""
+        score is log(time at risk / events). What is `known` from a fitted source adds its intervals
+        and gives the marginal hazards, which few events or a short follow-up could not show."""
         each = list(map(Histories.of, tasks.labeled))
         every = Histories(*map(np.concatenate, zip(*each, strict=True)))
         times, events, first = every.times, every.events, _rounded(every.entries.min(), np.floor)
         own = each[0] if len(tasks.target.labels) >= _ROWS_FOR_HORIZON else every
         count = int(np.clip(events.sum() // _EVENTS_PER_INTERVAL, 1, _MOST_INTERVALS))
-        cuts = [np.quantile(times[events], np.arange(1, count) / count)]
-        cuts += [one.starts[1:] for one in known]
-        cuts = [np.unique(one[(first < one) & (one < times.max())]) for one in cuts]
-        starts = np.r_[first, cuts[finest := int(np.argmax(list(map(len, cuts))))]]
+        cuts = np.quantile(times[events] if count > 1 else 0, np.arange(1, count) / count)
+        cuts = np.r_[cuts[cuts < times.max()], known.starts[1:] if known else []]
+        starts = np.unique(np.r_[first, cuts[cuts > first]])
         horizon = tasks.horizon or float(np.quantile(own.times, _HORIZON) or times.max() or 1)
         if horizon <= first:
             raise InputError(
                 f"No row entered before {first:g}, so the horizon {horizon:g} leaves nothing to "
                 f"score. Give a later horizon=, on the scale of {tasks.label!r}."
             )
-        followed = _rounded(times.max(), np.ceil)
+        followed = max(_rounded(times.max(), np.ceil), (known and known.followed) or 0)
         found = cls(horizon, starts, 0 * starts, None, tasks.horizon is not None, followed)
         counts, at_risk = (part.sum(axis=0) for part in found._follow_up(every))
-        found = replace(found, marginal=np.log(np.maximum(at_risk, 1e-3) / np.maximum(counts, 0.5)))
-        if finest:
-            found = replace(found, marginal=found.moved(given := known[finest - 1], given.marginal))
-        if not every.competing.any():
+        marginal = np.log(np.maximum(at_risk, 1e-3) / np.maximum(counts, 0.5))
+        found = replace(found, marginal=found.moved(known, known.marginal) if known else marginal)
+        # The usual odds of the event count as 5 of the target's competing events.
+        if known and known.competing is not None and tasks.target.competing is not None:
+            usual = np.exp(known.competing)
+        elif every.competing.any():
+            usual = max(events.sum(), 0.5) / every.competing.sum()
+        else:
             return found
         expected = found._follow_up(own)[1].sum(axis=0) @ _hazard(found.marginal)
-        usual = events.sum() / every.competing.sum()  # which counts as 5 of the target's events
         odds = (expected + 5 * usual) / (own.competing.sum() + 5)
         return replace(found, competing=float(np.log(odds)))
 
