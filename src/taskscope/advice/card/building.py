@@ -169,12 +169,9 @@ def scored_card(rows: HeldOutRows, metrics: pd.DataFrame, confidence: float) -> 
     """The parts of a card that need only predictions for rows that the model did not see."""
     card = ModelCard(metrics=metrics, calibration=calibration.calibration_table(rows, confidence))
     if isinstance(likelihood := rows.likelihood, Survival):
-        card = replace(
-            card, reliability=calibration.survival_reliability(rows, likelihood, confidence)
-        )
-        return replace(
-            card, risk_groups=calibration.risk_group_table(rows, likelihood.times, confidence)
-        )
+        bins = calibration.survival_reliability(rows, likelihood, confidence)
+        groups = calibration.risk_group_table(rows, likelihood.times, confidence)
+        return replace(card, reliability=bins, risk_groups=groups)
     card = replace(card, reliability=calibration.reliability_table(rows, confidence))
     if rows.positive is not None:
         card = replace(card, roc=roc_table(rows), thresholds=threshold_table(rows))
