@@ -127,10 +127,10 @@ def _inputs(data: Any, sources: Any, request: Request) -> tuple[list[Input], boo
 
 def _repeated(inputs: list[Input], name: str) -> Iterator[Input]:
     """With the rows that a frequency table stands for."""
-    counts = read_frequencies([one.table for one in inputs], name).astype(int)
-    starts = np.cumsum([0, *(len(one.table.frame) for one in inputs)])
-    for one, start in zip(inputs, starts, strict=False):
-        if (own := counts[start + one.rows]).sum() > _MOST_ROWS:
+    sizes = {one.table: len(one.table.frame) for one in inputs}
+    parts = np.split(read_frequencies(list(sizes), name).astype(int), np.cumsum([*sizes.values()]))
+    for one in inputs:
+        if (own := parts[list(sizes).index(one.table)][one.rows]).sum() > _MOST_ROWS:
             raise InputError(f"{one.name!r} counts over {_MOST_ROWS:,} rows. Give it by trials=.")
         yield replace(one, rows=one.rows.repeat(own))
 
