@@ -308,3 +308,13 @@ def test_many_rows_of_few_people_are_few_labels():
     rows = four_columns("numbers", 64, 0).assign(person=np.arange(64) // 8)
     notes = ts.advise(rows, label="y", group="person").warnings
     assert any("only 8 groups" in one.message for one in notes if one.code == "few_labels")
+
+
+def test_a_column_that_separates_one_event_by_chance_gives_no_sure_risks():
+    new, surest = table(2000, 99, slopes=SLOPES[:1]), []
+    for seed in range(8):
+        rows = table(12, seed, slopes=SLOPES[:1])
+        model = ts.advise(rows.assign(y=rows["x0"] == rows["x0"].max()), label="y").model
+        surest.append(np.mean(model.predict_proba(new)[:, 1] < 1e-3))
+    # Twelve rows cannot show a risk of one in a thousand.
+    assert np.mean(surest) < 0.05

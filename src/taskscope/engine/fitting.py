@@ -85,7 +85,7 @@ def own_basis(sample: Sample, seed: Seed, cover: Rows | None, *, learn: bool) ->
     pulls = sites.precision[:, None] * sites.values if columns.linear.shape[1] > RANK else None
     if ratio > 1:
         kernel = kernel.dispersed(ratio, sites.precision.mean())
-    kernel = kernel if likelihood.has_dispersion else kernel.linked()
+    kernel = kernel if likelihood.has_dispersion else kernel.linked(sites.precision.sum())
     if cover is not None and pulls is not None and len(sample) < RANK:  # they span the subspace too
         columns, pulls = kernel_columns(Rows.stack([sample.rows, cover[:RANK]])), None
     points = None if cover is None else kernel_columns(cover).points

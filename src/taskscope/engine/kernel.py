@@ -75,13 +75,15 @@ class Kernel:
         scaled = points * self.scales
         return scaled if self.index is None else np.hstack([points @ self.index, scaled])
 
-    def linked(self) -> Kernel:
-        """For a likelihood without a dispersion, from the kernel of its first sites.
+    def linked(self, precision: float) -> Kernel:
+        """For a likelihood without a dispersion, from the kernel of first sites of this total
+        `precision`, which is a quarter of the rows of two equally common classes.
 
         Least squares understates a logit as far as it explains the labels: in discriminant analysis
         by the share of the variance that is left. The power and the floor did best on real tables.
+        A few events are explained by chance, so that share is 1 in a prior worth ten such rows.
         """
-        factor = max(self.noise, 0.2) ** -1.5
+        factor = max((precision * self.noise + 2.5) / (precision + 2.5), 0.2) ** -1.5
         shared, own, group = factor * self.shared, factor * self.own, factor * self.group
         return replace(self, shared=shared, own=own, noise=1.0, group=group)
 

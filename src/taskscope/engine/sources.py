@@ -316,7 +316,7 @@ def fit_sources(
         pulls *= sites.precision[:, None]
     on_centers = partial(
         Basis.of,
-        kernel if likelihood.has_dispersion else kernel.linked(),
+        kernel if likelihood.has_dispersion else kernel.linked(sites.precision.sum()),
         columns,
         rng,
         pulls=pulls,
