@@ -59,7 +59,7 @@ def choice(name: str, value: T, choices: Sequence[str]) -> T:
     return value
 
 
-def generator(seed: int, *stream: int) -> np.random.Generator:
+def seeded_rng(seed: int, *stream: int) -> np.random.Generator:
     """The random stream that `seed` and the path `stream` name."""
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"seed must be a whole number, at least 0, but got {seed!r}.")

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import count, generator, number
+from taskscope.core.checks import count, number, seeded_rng
 from taskscope.core.errors import InputError, Notice, notices, refuse_unknown
 from taskscope.core.progress import track
 from taskscope.neural.few_shot.fitting import Method, fit_few_shot
@@ -120,7 +120,7 @@ def few_shot_episodes(
     fixed = Features.around(fixed_network, kind, X).of(X)  # type: ignore[arg-type]
     accuracies, collapsed, hardnesses = [], [], []
     for index in track(range(count("episodes", episodes, low=2)), "Episodes"):
-        random = generator(seed, index)
+        random = seeded_rng(seed, index)
         support, labels, asked, truth = map(torch.from_numpy, sampler.draw(random))
         shared: dict[str, Any] = {"device": device, "seed": int(random.integers(2**31))}
         fits = [fit_few_shot((X[support], labels), X[asked], **shared | call) for call in calls]

@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from torch.utils.data import ConcatDataset, Subset
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import generator, number
+from taskscope.core.checks import number, seeded_rng
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.extras import require
 from taskscope.core.links import connected
@@ -52,7 +52,7 @@ class Corpus:
 
     def reader(self, seed: Sequence[int], needed: int) -> Stream:
         """For one seed the rows come in one order, whatever the mixture: that pairs the runs."""
-        return Stream(partial(self._one_pass, generator(*seed), needed), repr(self.name))
+        return Stream(partial(self._one_pass, seeded_rng(*seed), needed), repr(self.name))
 
     def _one_pass(self, rng: np.random.Generator, needed: int) -> Iterator[Batch]:
         """The batches without their copies of held-out rows."""
@@ -164,7 +164,7 @@ def _copies(rows: Rows) -> Array:
 def _hold_out(units: Array, share: float, seed: int) -> tuple[Array, Array]:
     """Whole units at random, up to about `share` of the rows; and the held-out rows' units."""
     sizes = np.bincount(units)
-    order = generator(seed).permutation(len(sizes))
+    order = seeded_rng(seed).permutation(len(sizes))
     enough = np.searchsorted(sizes[order].cumsum(), min(share * len(units), _MOST_HELD_OUT)) + 1
     held = np.isin(units, order[: min(max(enough, _LEAST_HELD_OUT), len(sizes) - 1)])
     return held, units[held]
@@ -289,7 +289,8 @@ class Settings:
         if is_stream(stream := getattr(data, "dataset", data)):
             first = list(itertools.islice(stream, count))
             return first, [place % len(first) for place in range(count)]
-        rows, rng = as_rows(data, repr(name), self.seed, in_order=k == 0), generator(self.seed, k)
+        rows = as_rows(data, repr(name), self.seed, in_order=k == 0)
+        rng = seeded_rng(self.seed, k)
         if len(rows) != size or not isinstance(rows.source, Collated | Held):
             raise InputError(
                 f"{name!r} must be the {size:,} rows that the advice was made from, and not in "

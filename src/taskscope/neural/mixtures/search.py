@@ -22,7 +22,7 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from taskscope.core.arrays import Array, Mask
-from taskscope.core.checks import generator
+from taskscope.core.checks import seeded_rng
 from taskscope.core.errors import InputError
 from taskscope.core.progress import track
 from taskscope.core.proportions import wilson
@@ -189,7 +189,7 @@ class Search(MixtureSearch):
     def __init__(self, runs: Runs, confidence: float, seed: int) -> None:
         super().__init__(dict(zip(runs.names, runs.sizes.tolist(), strict=True)), seed=seed)
         self._trainer = runs
-        self.halves = Halves(runs.counts, runs.groups, runs.metric, confidence, generator(seed, 2))
+        self.halves = Halves(runs.counts, runs.groups, runs.metric, confidence, seeded_rng(seed, 2))
         self.mixtures = np.zeros((0, len(runs.names)))
         self.losses: list[Losses] = []
         self.halved: list[Halved] = []
@@ -245,7 +245,7 @@ class Search(MixtureSearch):
     def _next(self) -> Array:
         """A few runs say little of the shape, so the first proposals keep well apart from them."""
         apart = max(_SPREAD / len(self.losses), 2 * _least_share(self._trainer.sizes))
-        rng = generator(self.seed, 1, len(self.losses))
+        rng = seeded_rng(self.seed, 1, len(self.losses))
         return self.surrogate.most_promising(self._feasible, rng, apart)
 
     def _feasible(self, amounts: Array) -> Array:

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import choice, count, generator, number
+from taskscope.core.checks import choice, count, number, seeded_rng
 from taskscope.core.errors import InputError, Notice, notices
 from taskscope.neural.priors.objective import (
     STEPS_PER_EPOCH,
@@ -310,7 +310,7 @@ def deep_reference_prior(
         rival, _ = fit({"labeled": parts["labeled"]}, beside)
     scores = validated(ensemble, rival, held_out) if held_out else None
     pool = parts.get("unlabeled", parts["labeled"])[0]
-    probed = pool[np.resize(generator(seed).permutation(len(pool)), _probed(len(pool), order))]
+    probed = pool[np.resize(seeded_rng(seed).permutation(len(pool)), _probed(len(pool), order))]
     logits = particle_logits(ensemble, probed)
     confident = float((logits.softmax(dim=2).amax(dim=2) >= threshold).double().mean())
     swaps = unlabeled is not None and objective.strong is swapped
@@ -337,7 +337,7 @@ def deep_reference_prior(
 
 def _against_probe(start: Any, trained: Ensemble, labeled: Any, seed: int) -> list[Notice]:
     """`start` is a particle before training: its features, and then its head."""
-    some = generator(seed).permutation(len(labeled[1]))[:PROBE_ROWS]
+    some = seeded_rng(seed).permutation(len(labeled[1]))[:PROBE_ROWS]
     X, y = labeled[0][some], labeled[1][some]
     with seeded(seed):
         probe = Probe.fit(start[0].of(X).double().numpy(), y.numpy())

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from taskscope.core.checks import among, choice, count, generator, number
+from taskscope.core.checks import among, choice, count, number, seeded_rng
 from taskscope.core.errors import InputError, Notice
 from taskscope.neural.sharing.network import SharedNetwork
 from taskscope.neural.sharing.recipe import ALIGNMENTS, Recipe, by_name, read_tasks
@@ -102,7 +102,7 @@ def train_shared(
     >>> network.predict(X[[0, -1]], task="first").tolist()
     [True, False]
     """
-    rng = generator(seed)
+    rng = seeded_rng(seed)
     whole = incremental is None and align is None
     stream = whole and not (isinstance(validation, numbers.Real) and bool(validation)), whole
     tasks = read_tasks(target, sources, name, kind, seed, stream=stream)
@@ -210,7 +210,7 @@ def _probe(network: MultiHead, target: Task, seed: int) -> Probe:
 
 def _some(task: Task, seed: int) -> Task:
     """Of a stream, these are among the first rows, which are the ones that are held."""
-    return task[generator(seed).permutation(len(task.X))[:PROBE_ROWS]]
+    return task[seeded_rng(seed).permutation(len(task.X))[:PROBE_ROWS]]
 
 
 def _loss(network: MultiHead, rows: Task, *, by_errors: bool) -> float:

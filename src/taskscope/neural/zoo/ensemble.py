@@ -21,7 +21,7 @@ import torch
 from torch import Tensor, nn
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import among, count, generator
+from taskscope.core.checks import among, count, seeded_rng
 from taskscope.core.errors import InputError, refuse_unknown
 from taskscope.core.progress import track
 from taskscope.neural.training.batches import is_array
@@ -289,7 +289,7 @@ class ModelZoo(Stored, kind="model zoo"):
         """
         settings, place = self._settings, len(self._members)
         served = {name for member in self._members for name in member.tasks}
-        rng = generator(settings.seed, _DRAW, place)
+        rng = seeded_rng(settings.seed, _DRAW, place)
         waiting = [name for name in new if name not in served]
         names = [waiting[k] for k in rng.permutation(len(waiting))[: settings.tasks_per_member]]
         others = [name for name in self._memories if name in served]
@@ -309,13 +309,13 @@ class ModelZoo(Stored, kind="model zoo"):
         self, memories: Sequence[Memory], repeats: Sequence[int], place: int, file: File = None
     ) -> MultiHead:
         settings = self._settings
-        seed = int(generator(settings.seed, _MEMBER, place).integers(2**31))
+        seed = int(seeded_rng(settings.seed, _MEMBER, place).integers(2**31))
         return train_member(memories, repeats, settings, self._trunk, seed, self._device, file)
 
     def _split(self, task: Task, place: int) -> Memory:
         if not self._settings.validation:
             return Memory(task, None, len(task))
-        rng = generator(self._settings.seed, _SPLIT, place)
+        rng = seeded_rng(self._settings.seed, _SPLIT, place)
         return Memory(*task.split(self._settings.validation, rng), len(task))
 
     def _loss(self, name: Name) -> float:

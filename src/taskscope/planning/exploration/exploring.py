@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import choice, count, generator, number, numbers
+from taskscope.core.checks import choice, count, number, numbers, seeded_rng
 from taskscope.core.errors import InputError, Notice, notices
 from taskscope.core.plain import Result
 from taskscope.data.columns.reading import read_table
@@ -184,7 +184,7 @@ def explore(
     if number("confidence", confidence, low=0, high=1, strict=True) == 1:
         raise InputError("confidence must be below 1, such as 0.95.")
     team = _team(agents, depot, start, budget, reading_cost)
-    rng = generator(seed, 1)
+    rng = seeded_rng(seed, 1)
     frame, notes = read_table(sites, **options)
     given = column(frame, readings) if isinstance(readings, str | int) else readings
     field = as_sites(frame, str(x), str(y), list(as_names(earlier)), kind, given)

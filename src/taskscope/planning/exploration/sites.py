@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import choice, generator, numbers
+from taskscope.core.checks import choice, numbers, seeded_rng
 from taskscope.core.errors import InputError, Notice, listing, refuse_unknown
 from taskscope.theory.design.fields import FieldPosterior, FieldPrior, fit_prior
 
@@ -212,5 +212,5 @@ class Belief:
             variance = share * (1 - share)
         raw = np.array(list(maps.values())).reshape(len(maps), len(self.sites.points)).T
         standardized = (raw - np.nanmean(raw, axis=0)) / np.nanstd(raw, axis=0)
-        prior = fit_prior(self.sites.points, standardized, latest, generator(self._seed, 0))
+        prior = fit_prior(self.sites.points, standardized, latest, seeded_rng(self._seed, 0))
         return Field(prior, list(maps), variance)

@@ -141,7 +141,7 @@ class MixtureSearch:
 
     def best(self) -> pd.Series:
         """The advised mixture."""
-        shares = self.surrogate.safest(self._feasible, checks.generator(self.seed, _BEST))
+        shares = self.surrogate.safest(self._feasible, checks.seeded_rng(self.seed, _BEST))
         return pd.Series(shares, pd.Index(self.sizes, name="corpus"), name="share")
 
     def advise(self, *, confidence: float = 0.95, margin: float = 0.001) -> MixturePlan:
@@ -167,7 +167,7 @@ class MixtureSearch:
             )
         if self._fitted is None:
             kept, (losses, weights) = ~self._diverged(), self._losses()
-            rng = checks.generator(self.seed, _FIT)
+            rng = checks.seeded_rng(self.seed, _FIT)
             self._fitted = Surrogate.fit(self.runs.to_numpy()[kept], losses[kept], weights, rng)
         return self._fitted
 
@@ -202,7 +202,7 @@ class MixtureSearch:
     def _next(self) -> Array:
         """By size, then evenly, then at random until each corpus can have a slope."""
         sizes, asked = np.array(list(self.sizes.values())), len(self._runs) + len(self._waiting)
-        rng, waiting = checks.generator(self.seed, _ASK, asked), self._shares(self._waiting)
+        rng, waiting = checks.seeded_rng(self.seed, _ASK, asked), self._shares(self._waiting)
         if len(self._runs) > len(sizes):
             return self.surrogate.believing(waiting).most_promising(self._feasible, rng, _SAME)
         # A Dirichlet draw, as RegMix makes them, around the mean of those first two.

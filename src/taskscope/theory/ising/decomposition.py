@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import count, generator
+from taskscope.core.checks import count, seeded_rng
 from taskscope.core.errors import InputError, Notice, listing, notices
 from taskscope.core.extras import require
 from taskscope.core.plain import Result
@@ -121,7 +121,7 @@ def solve_ising(
     replicas = count("replicas", replicas, high=_MOST_REPLICAS)
     if sampler is None and sampler_options:
         raise InputError("sampler_options are for a dimod sampler. Give one, or leave them out.")
-    problem, rng = as_problem(couplings, fields), generator(seed, 1)
+    problem, rng = as_problem(couplings, fields), seeded_rng(seed, 1)
     solver = annealer(rng) if sampler is None else from_dimod(sampler, sampler_options or {}, rng)
     size = len(problem.fields)
     spins = min(spins, size)
@@ -149,7 +149,7 @@ def _descend(
     """The best state, the lowest energy after each call, and how many spins a replica has met."""
     from taskscope.theory.ising.compiled import condition, energy_change, grow_block
 
-    matrix, size, rng = problem.couplings, len(problem.fields), generator(seed, 0)
+    matrix, size, rng = problem.couplings, len(problem.fields), seeded_rng(seed, 0)
     couplings = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data
     sigma = (matrix.data @ matrix.data / size) ** 0.5
     states = rng.choice(np.array([-1, 1], np.int8), (replicas, size))

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import count, generator, numbers
+from taskscope.core.checks import count, numbers, seeded_rng
 from taskscope.core.errors import InputError
 from taskscope.core.plain import Result
 from taskscope.core.progress import track
@@ -61,7 +61,7 @@ def binary_perceptron(
     """
     replicas = count("replicas", replicas, high=_MOST_REPLICAS)
     rounds = count("sweeps", sweeps, low=replicas, high=_MOST_SWEEPS) // replicas
-    given, rng = numbers("patterns", patterns), generator(seed)
+    given, rng = numbers("patterns", patterns), seeded_rng(seed)
     if given.ndim != 2 or not given.size or (abs(given) != 1).any():
         raise InputError(
             "patterns must be a matrix of -1 and 1, with a row for each pattern times its label. "

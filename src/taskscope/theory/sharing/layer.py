@@ -12,7 +12,7 @@ import numpy as np
 import scipy.linalg
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import count, generator, number, numbers, per_task
+from taskscope.core.checks import count, number, numbers, per_task, seeded_rng
 from taskscope.core.errors import InputError
 from taskscope.core.plain import Result
 from taskscope.core.search import scan
@@ -92,7 +92,7 @@ def fit_shared_layer(
         (X, y), candidate = data[0], covariance_alignments([X for X, _ in data])
         if len(y) < 2 * _FOLDS:
             raise InputError(f"Validating an alignment needs {2 * _FOLDS} target rows or more.")
-        folds = generator(seed).permutation(len(y)) % _FOLDS
+        folds = seeded_rng(seed).permutation(len(y)) % _FOLDS
         losses = np.empty((2, len(y)))
         for held in (folds == fold for fold in range(_FOLDS)):
             for option, trial in enumerate((None, candidate)):
@@ -143,7 +143,7 @@ def _factorize(grams: Array, moments: Array, width: int, seed: int) -> tuple[Arr
     elif len(grams) == 2:
         layer, converged = _scan_head_ratio(grams, moments), True
     else:
-        rng = generator(seed, 1)
+        rng = seeded_rng(seed, 1)
         starts = [np.linalg.svd(moments.T, full_matrices=False)[0][:, :width]]
         starts += [moments.T @ rng.normal(size=(len(grams), width)) for _ in range(_RANDOM_STARTS)]
         runs = [_alternate(grams, moments, start) for start in starts]

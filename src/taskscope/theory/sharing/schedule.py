@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import count, generator, number, numbers
+from taskscope.core.checks import count, number, numbers, seeded_rng
 from taskscope.core.errors import InputError
 from taskscope.core.plain import Result
 
@@ -93,7 +93,7 @@ def incremental_schedule(
     goal = np.inf if goal is None else number("goal", goal)
     sizes = np.array([len(y) for _, y in tasks])
     plan = np.round(stage_shares(batches, len(tasks) - 1) * sizes[1:]).astype(int)
-    rng = generator(seed)
+    rng = seeded_rng(seed)
     starts = np.cumsum(sizes) - sizes
     orders = [start + rng.permutation(size) for start, size in zip(starts, sizes, strict=True)]
     X, y = _stack([X for X, _ in tasks]), np.concatenate([y for _, y in tasks])

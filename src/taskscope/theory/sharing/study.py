@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import count, entries, generator, number, per_task
+from taskscope.core.checks import count, entries, number, per_task, seeded_rng
 from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
@@ -121,7 +121,7 @@ def sharing_study(
         chosen = (slice(None, None, STRIDE),) * bias.ndim
 
         def simulate(run: int) -> Array:
-            points, rng = grid[chosen].reshape(-1, 3), generator(seed, run)
+            points, rng = grid[chosen].reshape(-1, 3), seeded_rng(seed, run)
             return simulator.risks(points, rng).reshape(bias[chosen].shape)
 
         if runs:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import generator
+from taskscope.core.checks import seeded_rng
 from taskscope.core.errors import InputError
 from taskscope.core.plain import Result
 from taskscope.core.progress import track
@@ -103,7 +103,7 @@ def redundancy(
     group = np.arange(len(rows)) if groups is None else _codes(groups, len(rows), "groups")
     if group.max() + 1 < (_FEWEST_ROWS if groups is None else _FOLDS):
         raise InputError(f"The probe needs at least {_FEWEST_ROWS} rows, in {_FOLDS} groups.")
-    rng = generator(seed)
+    rng = seeded_rng(seed)
     fold = (rng.permutation(group.max() + 1) % _FOLDS)[group]
     folds = int(np.searchsorted(np.cumsum(np.bincount(fold)), _ENOUGH_TEST_ROWS)) + 1
     tests = [fold == index for index in range(min(folds, _FOLDS))]

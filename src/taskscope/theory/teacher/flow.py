@@ -20,7 +20,7 @@ from scipy.integrate import solve_ivp
 from scipy.special import logsumexp, ndtri, softmax
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import choice, count, generator, number, numbers, per_task
+from taskscope.core.checks import choice, count, number, numbers, per_task, seeded_rng
 from taskscope.core.errors import InputError
 from taskscope.core.plain import Result
 from taskscope.core.verdicts import Interval
@@ -142,7 +142,7 @@ def matrix_flow(
     depth = count("depth", depth)
     scale = number("init", init, low=0, strict=True) ** (1 / depth)
     if choice("start", start, ["aligned", "random"]) == "random":
-        rng, width = generator(seed), tasks * classes if width is None else count("width", width)
+        rng, width = seeded_rng(seed), tasks * classes if width is None else count("width", width)
         sizes = [features] + [width] * (depth - 1)
         trunk = [orthonormal(rng.standard_normal((width, size))) for size in sizes[:-1]]
         heads = orthonormal(rng.standard_normal((tasks, classes, sizes[-1]))).reshape(-1, sizes[-1])

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.random import Generator
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import among, choice, count, entries, generator, number
+from taskscope.core.checks import among, choice, count, entries, number, seeded_rng
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
 from taskscope.core.plain import Result
@@ -93,7 +93,7 @@ def simulate_benefit(
     given = dict(locals())
 
     def run(index: int) -> Array:
-        rng = generator(seed, index)
+        rng = seeded_rng(seed, index)
         key = int(rng.integers(2**63))
         teachers = among(make_teachers, given, activation=teacher, seed=key)
         outputs, inputs = teachers.outputs.shape[1], teachers.inputs.shape[2]

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import among, choice, count, entries, generator, number, per_task
+from taskscope.core.checks import among, choice, count, entries, number, per_task, seeded_rng
 from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError
 from taskscope.core.parallel import run_jobs
@@ -129,7 +129,7 @@ def teacher_study(
         case = {"relatedness": cosine, "fidelity": np.array(labels), "times": times, **common}
 
         def run(index: int) -> Array:
-            return train_online(**case, steps=steps, rng=generator(seed, index))
+            return train_online(**case, steps=steps, rng=seeded_rng(seed, index))
 
         return np.array(run_jobs(run, range(runs), "Simulating", jobs=jobs))
 

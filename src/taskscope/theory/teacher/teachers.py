@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from taskscope.core.arrays import Array
-from taskscope.core.checks import choice, count, generator, number, numbers, per_task
+from taskscope.core.checks import choice, count, number, numbers, per_task, seeded_rng
 from taskscope.core.errors import InputError
 from taskscope.core.plain import Result
 
@@ -41,7 +41,7 @@ class Teachers(Result):
     ) -> tuple[Array, Array]:
         """Standard normal rows and their labels, for task 0 (the target) or 1."""
         task = count("task", task, low=0, high=1)
-        rng = generator(seed, task, int(clean))
+        rng = seeded_rng(seed, task, int(clean))
         X = rng.standard_normal((count("rows", rows), self.inputs.shape[2]))
         hidden = X @ self.inputs[task].T
         if self.activation == "relu":
@@ -100,7 +100,7 @@ def make_teachers(
             f"Two teachers of rank {rank} need at least {2 * rank} features, but there are "
             f"{features}. Raise features, or lower the rank or the number of classes."
         )
-    rng = generator(seed)
+    rng = seeded_rng(seed)
     own, other = np.split(orthonormal(rng.standard_normal((features, 2 * rank))).T, 2)
     outputs = rng.standard_normal((2, classes, rank))
     if rank < classes:
