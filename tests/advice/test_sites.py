@@ -415,3 +415,20 @@ def test_tiny_sites_that_do_not_differ_are_shrunk_to_the_mean_of_skewed_labels(k
         model = ts.survey(rows, task="site", label="y", kind=kind).model
         ratios.append(model.predict(rows) / rows["y"].mean())
     assert np.sqrt(np.mean(np.log(ratios) ** 2)) < 0.6  # unshrunk means are off by over 1
+
+
+def test_sites_without_events_do_not_sink_observed_over_expected():
+    def surveyed(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=900)
+        rows = pd.DataFrame({"x": x, "y": rng.random(900) < expit(x - 2.8), "site": range(900)})
+        return ts.survey(rows.assign(site=rows["site"] % 30), label="y", task="site").validation
+
+    for validation in map(surveyed, range(4)):  # one rule serves all, so the truth is 1
+        pooled = validation.summary.loc["observed_over_expected"]
+        assert pooled["low"] < 1 < pooled["high"]
+        assert pooled["tau"] < 0.7
+        own = validation.xs("observed_over_expected", level="metric")
+        # No event where about 2.5 are expected has the exact 97.5% bound 3.69 / 2.5.
+        assert own["high"][own["value"] == 0].between(0.7, 3).all()
+        assert (own["value"] == 0).any()

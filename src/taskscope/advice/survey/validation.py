@@ -83,16 +83,15 @@ def _logarithms(ratios: pd.Series, errors: pd.Series, rows: Array) -> Array:
 def _linearized(logs: Array, errors: Array) -> Array:
     """The logarithm of a ratio of few events is too low by half its variance, and of none infinite.
     Where that is a quarter of the mean's error, it gives way to its tangent at the site's shrunk
-    value, as in penalized quasi-likelihood (Breslow and Clayton, 1993)."""
+    ratio, as in penalized quasi-likelihood (Breslow and Clayton, 1993). Further steps with these
+    variances would let a site without events sink without end."""
     ratios, variances, count = np.exp(logs), errors**2, len(logs)
     if count < 2 or (ratios.all() and np.median(variances) / 2 < logs.std() / count**0.5 / 4):
         return logs
-    at = np.log((ratios + variances * ratios.mean() + 1e-9) / (1 + variances))
-    for _ in range(10):
-        values = at + ratios / np.exp(at) - 1
-        mean, tau = meta_analysis(values, errors, 0.95)[[0, 3]]
-        at = mean + tau**2 / (tau**2 + variances) * (values - mean)
-    return np.asarray(values)
+    mean = ratios.mean() + 1e-9
+    tau = meta_analysis(ratios / mean, errors, 0.95)[3]
+    at = mean + tau**2 / (tau**2 + variances) * (ratios - mean)
+    return np.asarray(np.log(at) + ratios / at - 1)
 
 
 def _pooled(table: pd.DataFrame, confidence: float) -> Validation:
@@ -104,7 +103,7 @@ def _pooled(table: pd.DataFrame, confidence: float) -> Validation:
         values = _linearized(values, errors) if metric == _RATIO else values
         pooled = meta_analysis(values, errors, confidence)
         none = own.index[own["value"] == -np.inf]  # these end where Poisson's score interval does
-        table.loc[none, "high"] = pooled[0] + 2 * np.log(reach[none])
+        own.loc[none, "high"] = pooled[0] + 2 * np.log(reach[none])
         with np.errstate(over="ignore"):
             summary[metric] = [len(known), *scale(pooled[:3]), pooled[3], *scale(pooled[4:])]
             table.loc[own.index, ["value", "low", "high"]] = scale(own[["value", "low", "high"]])
