@@ -10,11 +10,12 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import (
     LinearRegression,
     LogisticRegression,
+    LogisticRegressionCV,
     PoissonRegressor,
     Ridge,
     RidgeClassifier,
 )
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -180,3 +181,34 @@ def test_target_k_fold_holds_a_group_out_of_every_task():
         assert len(test) == 15
         assert len(train) == 315
         assert not set(people[train]) & set(people[test])
+
+
+def test_weights_that_follow_the_label_do_not_shift_a_twin():
+    def sampled(rows, seed):
+        every = table(rows, seed, slopes=SLOPES[:3])
+        every = every.assign(w=np.where(every["y"] > 1, 1, 6))
+        return every[every.index % every["w"] == 0]
+
+    new, errors = table(4000, 9, slopes=SLOPES[:3]), []
+    for seed in range(4):
+        target, source = sampled(250, seed), sampled(1500, 10 + seed)
+        advice = ts.advise(target, [source], label="y", row_weight="w", estimator=Ridge())
+        assert advice.sources["weight"].item() > 0
+        errors.append(np.mean(advice.model.predict(new) - new["y"]))
+    assert abs(np.mean(errors)) < 0.1
+
+
+def test_the_stated_accuracy_is_that_of_the_learners_own_threshold():
+    learner = FixedThresholdClassifier(LogisticRegression(), threshold=0.03)
+    target, new = (table(rows, rows, slopes=SLOPES[:3], classes=2) for rows in (200, 3000))
+    advice = ts.advise(target, label="y", estimator=learner, metric="accuracy")
+    truth = np.mean(advice.model.predict(new) == new["y"])
+    assert advice.scores.loc["advised", "value"] == pytest.approx(truth, abs=0.08)
+    assert truth < 0.65
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_learner_that_refuses_to_route_weights_is_fitted():
+    target, source, new = (table(rows, rows, classes=2) for rows in (60, 300, 2000))
+    advice = ts.advise(target, [source], label="y", estimator=LogisticRegressionCV(Cs=2, cv=2))
+    assert np.mean(advice.model.predict(new) == new["y"]) > 0.75

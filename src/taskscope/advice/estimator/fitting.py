@@ -69,14 +69,14 @@ class Fitted:
     classes: int
     booster_input: BoosterInput | None = None
 
-    def respond(self, frame: pd.DataFrame, *, ranks_suffice: bool = False) -> Array:
+    def respond(self, frame: pd.DataFrame, metric: str = "") -> Array:
         """(rows, 1) numbers, or (rows, classes) probabilities with 0 for an unseen class."""
         with _blaming(self.estimator, "could not predict rows that it was not fitted to"):
             frame = self.booster_input.transform(frame) if self.booster_input else frame
             if not self.classes:
                 return np.asarray(self.estimator.predict(frame), dtype=float).reshape(-1, 1)
             responses = np.zeros((len(frame), self.classes))
-            responses[:, self.codes] = self._chances(frame, ranks_suffice)
+            responses[:, self.codes] = self._chances(frame, metric)
             return responses
 
     def decide(self, frame: pd.DataFrame) -> Array:
@@ -91,13 +91,16 @@ class Fitted:
             return np.ones((len(frame), 1), dtype=bool)
         return np.reshape(self.estimator.predict(frame), (-1, 1)) == self.estimator.classes_
 
-    def _chances(self, frame: pd.DataFrame, ranks_suffice: bool) -> Any:
-        """(rows, classes seen): `predict_proba`, or else the softmax of `decision_function` if
-        `ranks_suffice`, or else 1 for the predicted class. A single class has the probability 1."""
+    def _chances(self, frame: pd.DataFrame, metric: str) -> Any:
+        """(rows, classes seen): `predict_proba`, or else the softmax of `decision_function` for
+        the AUC, or else 1 for the predicted class. The accuracy also needs that, where a threshold
+        of the estimator's own overrules the likeliest class."""
         estimator = self.estimator
         if hasattr(estimator, "predict_proba"):
-            return estimator.predict_proba(frame)
-        if ranks_suffice and hasattr(estimator, "decision_function"):
+            found = estimator.predict_proba(frame)
+            if metric != "accuracy" or (self._hits(frame).argmax(1) == found.argmax(1)).all():
+                return found
+        if metric == "auc" and hasattr(estimator, "decision_function"):
             scores = estimator.decision_function(frame)
             return softmax(scores if scores.ndim == 2 else np.c_[0 * scores, scores], axis=1)
         return self._hits(frame)
@@ -236,7 +239,8 @@ def _weighable(estimator: Any, *, needed: bool = True) -> tuple[Any, str | None,
     import sklearn
 
     copy = unfitted(estimator)
-    with sklearn.config_context(enable_metadata_routing=True), suppress(NotImplementedError):
+    unroutable = suppress(NotImplementedError, TypeError)
+    with sklearn.config_context(enable_metadata_routing=True), unroutable:
         if needed and _request_weights(copy):
             return copy, "sample_weight", True
     return unfitted(estimator), _unrouted_keyword(estimator) if needed else None, False
@@ -305,15 +309,15 @@ def _level_gap(source: Sample, target: Sample) -> Array:
     """The target's mean responses, less what the source expects of such rows; shrunk toward 0 by
     as much as chance explains."""
     theirs, ours = (one.likelihood.probabilities(one.responses) for one in (source, target))
-    gaps = ours - theirs.mean(axis=0)
+    gaps = ours - np.average(theirs, 0, source.weights)
     if source.varies:
         from sklearn.linear_model import Ridge
 
         X = source.rows.transformed
         ridge = Ridge(alpha=len(source.rows.layout.ties) + 1).fit(X, theirs, source.weights)
         gaps = ours - ridge.predict(target.rows.transformed).reshape(ours.shape)
-    gap = gaps.mean(axis=0)
-    chance = _CHANCE_GAP**2 * gaps.var(axis=0).sum() / len(gaps)
+    gap = (shares := target.weights / target.weights.sum()) @ gaps
+    chance = _CHANCE_GAP**2 * (shares**2 @ (gaps - gap) ** 2).sum()
     return np.asarray(gap * max(1 - chance / (gap @ gap + 1e-300), 0))
 
 
@@ -325,7 +329,7 @@ def _shifted(labels: Array, gap: float, least: float) -> Array:
 
 def _class_factors(source: Sample, target: Sample) -> Array:
     """Weights of the classes that bring the source's rates to the target's."""
-    counts = target.likelihood.probabilities(target.responses).sum(axis=0) + 1
+    counts = target.weights @ target.likelihood.probabilities(target.responses) + 1
     rates = counts / counts.sum()
     expected = np.maximum(rates - _level_gap(source, target), 1e-3)
     return np.asarray(np.clip(rates / expected, 1 / _MOST_REWEIGHTING, _MOST_REWEIGHTING))

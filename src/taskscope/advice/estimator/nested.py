@@ -49,7 +49,7 @@ def estimator_predictions(
         return respond(learner.fit(fold.train, fold.allowed, weights, offsets=offsets), fold)
 
     def respond(fitted: Fitted, fold: Fold) -> Array:
-        found = fitted.respond(learner.frame.iloc[fold.test], ranks_suffice=metric.name == "auc")
+        found = fitted.respond(learner.frame.iloc[fold.test], metric.name)
         return target.likelihood.from_estimator(found)
 
     def held_out(by_fold: Sequence[Array], offsets: bool = True) -> Array:
