@@ -575,3 +575,29 @@ def test_a_model_of_time_alone_is_handed_on(tmp_path):
     rows = pd.DataFrame({"week": week, "y": np.random.default_rng(0).normal(week / 30)})
     advice = ts.advise(rows[:300], label="y", time="week")
     assert squared_error(ts.load_model(advice.save(tmp_path, shareable=True)), rows[300:]) < 1.5
+
+
+def test_a_few_unlabeled_rows_hand_on_the_rule_of_a_summary(tmp_path):
+    summary, target = ts.summarize(small(400, 1), label="y"), small(15, 0).drop(columns="y")
+    advice, new = ts.advise(target, [summary], label="y", unlabeled=True), small(500, 2)
+    shared = ts.load_model(advice.save(tmp_path, shareable=True))
+    assert squared_error(shared, new) < 1.05 * squared_error(advice.model, new)
+
+
+def test_rows_without_their_person_are_not_counted_as_people(tmp_path):
+    rows = small(300, 0).assign(person=lambda t: (t.index // 12).where(t.index % 12 == 0))
+    roles = {"label": "y", "group": "person"}
+    with pytest.raises(ts.InputError, match="people cannot be counted"):
+        ts.summarize(rows, **roles)
+    with pytest.raises(ts.InputError, match="people cannot be counted"):
+        ts.advise(rows, **roles).save(tmp_path, shareable=True)
+
+
+def test_the_century_of_a_summary_does_not_follow_single_dates():
+    def summary(first):
+        days = pd.date_range(first, "2020-05-05", periods=200).round("D")
+        return ts.summarize(small(200, 0).assign(seen=days.strftime("%d-%b-%y")), label="y")
+
+    one, other = (summary(day)._model._encoder.conventions for day in ("1960-03-01", "1960-04-11"))
+    assert one == other
+    assert 45 < float(one["learned"]["century of seen"]) / 365 < 90  # years from 1970

@@ -29,6 +29,7 @@ from taskscope.model.scaling import Scaler
 # Likelihoods' parameters that may be handed on: as they are, or as `Cells.likelihood` has them.
 DECLARED = {"nonnegative", "shares", "unit", "heterogeneity", "origin", "classes", "grades"}
 DECLARED |= {"horizon", "starts", "marginal", "competing", "stated", "followed", "cuts", "limit"}
+_FIVE_YEARS = 1826
 _UNNAMED = " unnamed "  # stands for all rare levels, and is none, since levels are stripped
 
 
@@ -105,9 +106,13 @@ class Cells:
         given = dict(old.conventions.get("given", {}))
         if numbers := [one for one in given.pop("missing", ()) if is_code(one)]:
             given["missing"] = numbers
+        learned = {  # a century ends midway between two people's dates
+            key: str(round(float(value) / _FIVE_YEARS) * _FIVE_YEARS) if "century" in key else value
+            for key, value in old.conventions.get("learned", {}).items()
+        }
         return Encoder(
             tuple(schema),
-            old.conventions | {"given": given},
+            {"given": given, "learned": learned},
             levels,
             old.blank_in_target.intersection(levels),
             ngrams,

@@ -48,6 +48,11 @@ def release(
     """`fold_models` are the same model without each fold of the cohort. `borrowed` is what the
     sources expect of the target before its labels."""
     cohort, likelihood = cells.cohort, model._predictor.likelihood
+    if cohort.nameless:
+        raise InputError(
+            "Some rows have no value in the column of group=, so people cannot be counted. Fill "
+            "it in on every row, or leave those rows out."
+        )
     check_labels(cells, bool(model._classes))
     own, people = len(cohort.labels), cohort.count(slice(None))
     cells.require("spreads", people, "in all")
@@ -86,6 +91,8 @@ def release(
     new_task = model._predictor.new_task if own and enough and not exposed_tasks(cells) else None
     parts = 1 + bool(new_task) + bool(model._competing)
     most = _most(people // max(parts, 2 * bool(model._encoder.time or not others)))
+    if np.isnan(cohort.joined("labels")).all():  # a factor on a summary then tells of no label
+        most = max(most, len(nested))
     if borrowed and others and theirs >= cells.min_rows:
         paid = int(theirs / _PEOPLE_PER_WEIGHT / (2 + _choice(rows, theirs)))  # it has no level
         most -= copier.lead_with(borrowed, min(most // 2, paid))

@@ -30,6 +30,7 @@ class Cohort:
     labels: Array  # of those, as the likelihood has them
     folds: Array  # in which each of those was held out, or -1
     sizes: dict[str, int]  # the people of each table among the sources, and each summary's rows
+    nameless: bool = False  # some rows lack their person, and may all be one's
 
     @staticmethod
     def of(problem: Problem, folds: Sequence[Fold], kept: Sequence[bool] | Mask = ()) -> Cohort:
@@ -58,11 +59,12 @@ class Cohort:
         }
         summaries = zip(problem.names[len(sizes) :], problem.fitted, strict=True)
         sizes |= {name: one.rows for name, one in summaries if one.rows}
-        return Cohort(tuple(map(copied, parts)), problem.target.labels[own], held_out[own], sizes)
+        labels, nameless = problem.target.labels[own], any(n.code == "groups" for n in tasks.notes)
+        return Cohort(tuple(map(copied, parts)), labels, held_out[own], sizes, nameless)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled advice holds no row of a source."""
-        return Cohort, (self.tasks[:1], self.labels, self.folds, self.sizes)
+        return Cohort, (self.tasks[:1], self.labels, self.folds, self.sizes, self.nameless)
 
     @cached_property
     def people(self) -> Array:
