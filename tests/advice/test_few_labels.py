@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 
 import taskscope as ts
 from taskscope.cli.app import main
-from tests.advice.made import OUTCOMES, codes, outcome, shuffled, squared_error, table
+from tests.advice.made import OUTCOMES, SLOPES, codes, outcome, shuffled, squared_error, table
 
 
 def sites(count=4, classes=0):
@@ -161,3 +161,57 @@ def test_a_source_of_two_rows_is_refused_for_a_target_without_labels():
     target, source = table(9, 0).drop(columns="y"), table(2, 1).assign(y=[43, 66])
     with pytest.raises(ts.InputError, match="nothing to learn"):
         ts.advise(target, [source], label="y", kind="count", unlabeled=True)
+
+
+def coded(rows, seed, no, yes):
+    found = table(rows, seed, slopes=2 * SLOPES[:2], classes=2)
+    return found.assign(y=np.where(found["y"] == "ill", yes, no))
+
+
+def four_labels(no, yes):
+    return coded(60, 0, no, yes).groupby("y").head(2)
+
+
+@pytest.mark.parametrize("summarized", [False, True])
+@pytest.mark.parametrize("labels", [0, 4])
+@pytest.mark.parametrize(("no", "yes"), [(0, 1), (False, True), ("well", "ill")])
+def test_mapped_labels_are_the_classes(no, yes, labels, summarized, tmp_path):
+    source, new = coded(300, 1, 1, 2), coded(500, 2, no, yes)
+    advice = ts.advise(
+        four_labels(no, yes) if labels else new[:50].drop(columns="y"),
+        {"york": ts.summarize(source, label="y") if summarized else source},
+        label="y",
+        label_map={1: no, 2: yes},
+        unlabeled=not labels,
+    )
+    for model in advice.model, ts.load_model(advice.save(tmp_path)):
+        assert np.mean(model.predict(new) == new["y"]) > 0.8
+
+
+@pytest.mark.parametrize("own", [(0, 1), ("no", "yes")])
+def test_a_few_labels_in_other_codes_than_the_sources_gain_no_class(own):
+    source = coded(300, 1, 1, 2)
+    advice = ts.advise(four_labels(*own), [source], label="y")
+    assert (tuple(advice.model.classes_), "label_codes" in codes(advice)) == (own, True)
+    with pytest.raises(ts.InputError, match=r"fitted sources have '1', '2'.*label_map="):
+        ts.advise(four_labels(*own), [ts.summarize(source, label="y")], label="y")
+
+
+@pytest.mark.parametrize("summarized", [False, True])
+def test_a_few_labels_keep_their_spelling_of_yes_and_no(summarized):
+    source, new = coded(300, 1, 0, 1), coded(500, 2, "no", "yes")
+    source = ts.summarize(source, label="y") if summarized else source
+    model = ts.advise(four_labels("no", "yes"), [source], label="y").model
+    assert np.mean(model.predict(new) == new["y"]) > 0.8
+
+
+def test_rename_reaches_the_columns_of_a_summary_and_of_a_vendors_model(tmp_path):
+    source, new = table(400, 1, slopes=2 * SLOPES[:2]), table(500, 2, slopes=2 * SLOPES[:2])
+    source, roles = source.rename(columns={"x0": "old"}), {"label": "y", "unlabeled": True}
+    summary, target = ts.summarize(source, label="y"), new[:50].drop(columns="y")
+    for given in Ridge().fit(source[["old", "x1"]], source["y"]), summary:
+        advice = ts.advise(target, [given], rename={"old": "x0"}, **roles)
+        assert squared_error(advice.model, new) < 1.2
+    assert squared_error(ts.load_model(advice.save(tmp_path)), new) < 1.2
+    notes = {note.code: note.message for note in ts.advise(target, [summary], **roles).notes}
+    assert "'old'" in notes["columns_lacking"]

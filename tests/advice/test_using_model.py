@@ -25,7 +25,7 @@ from taskscope.data.encoding.opening import encode_new
 from taskscope.engine.terms import Forest, Levels, Smooth
 from taskscope.model.intervals import ErrorQuantiles
 from taskscope.model.storage.model_file import model_bytes
-from tests.advice.made import GRADES, OUTCOMES, outcome, table
+from tests.advice.made import GRADES, OUTCOMES, SLOPES, outcome, table
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -396,3 +396,15 @@ def test_stored_trees_that_lead_outside_their_nodes_are_refused(tmp_path):
         (tmp_path / "model.npz").write_bytes(model_bytes(broken))
         with pytest.raises(ts.InputError, match="damaged"):
             ts.load_model(tmp_path)
+
+
+def test_new_rows_that_could_be_misread_are_read_or_draw_a_warning(tmp_path):
+    rows = table(60, 0, slopes=SLOPES[:2]).assign(x0=lambda t: 50 + 10 * t["x0"])
+    model, path = ts.advise(rows, label="y").model, tmp_path / "new.csv"
+    path.write_text("x0,x1\n<40,<0.1\n50,1\n60,0\n45,1\n")
+    assert len(model.predict(path)) == 4
+    path.write_text("x0,x1\nrefused,pending\n50,1\n60,0\n45,1\n")
+    with pytest.warns(UserWarning, match="left out 1 row"):
+        model.predict(path)
+    with pytest.warns(UserWarning, match="percent='number'"):
+        model.predict(pd.DataFrame({"x0": ["45%"], "x1": [0]}))

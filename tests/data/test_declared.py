@@ -133,3 +133,11 @@ def test_only_a_log_makes_a_folder_an_iceberg_table(saved, tmp_path):
     for part in ("", "data", "data/k=1"):
         with pytest.raises(InputError, match="Iceberg"):
             read_table(tmp_path / part)
+
+
+@pytest.mark.parametrize("codes", [{1: "Yes", 2: "No"}, {0: "No", 1: "Yes"}])
+def test_numbers_that_a_file_labels_yes_and_no_stay_those_that_were_fitted(tmp_path, codes):
+    rows = pd.DataFrame({"smokes": np.resize(list(codes), 40), "y": X})
+    encoder = Encoder.fit(load_tasks(rows, label="y"))
+    path = written(tmp_path, "dta", rows, variable_value_labels={"smokes": codes})
+    assert np.array_equal(encode_new(encoder, path).dense, encode_new(encoder, rows).dense)

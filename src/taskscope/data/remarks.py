@@ -47,6 +47,10 @@ class Remarks:
         about = self._columns.setdefault((code, source or self.source, text), {})
         about.update(dict.fromkeys(columns))
 
+    def columns(self, code: str) -> list[str]:
+        """Those with a remark of this code."""
+        return [name for key, names in self._columns.items() if key[0] == code for name in names]
+
     def extend(self, other: Remarks) -> None:
         """Take over what `other` recorded."""
         self._columns |= other._columns

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class FittedSource:
     model: Any
     rows: int = 0  # that it was fitted to, and their dispersion, if it says
     dispersion: float | None = None
+    rename: dict[str, str] = field(default_factory=dict)  # from its columns to the target's
 
     @property
     def is_ours(self) -> bool:
@@ -36,6 +37,18 @@ class FittedSource:
         """As a summary is whose labels could not be predicted."""
         own = getattr(self.model, "_predictor", None)
         return bool(own and not (own.forests or any(one.terms for one in own.every_function)))
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that it takes, if it says."""
+        if self.is_ours:
+            return [column.name for column in self.model._encoder.schema]
+        return list(getattr(self.model, "feature_names_in_", ()))
+
+    def matched(self, offered: Sequence[str]) -> dict[str, str]:
+        """For its columns, the target's among those `offered`."""
+        names = {self.rename.get(name, name): name for name in self.columns}
+        return {names[new]: own for new, own in match_names(list(names), offered).items()}
 
     def is_comparable(self, likelihood: Likelihood) -> bool:
         """Of survival, a bare prediction may be a risk or a time, on any scale."""
@@ -95,13 +108,9 @@ class FittedSource:
             return np.asarray(getattr(self.model, method)(self._columns(frame), *more))
 
     def _columns(self, frame: pd.DataFrame) -> Any:
-        if self.is_ours:
-            wanted = [column.name for column in self.model._encoder.schema]
-        elif (named := getattr(self.model, "feature_names_in_", None)) is not None:
-            wanted = list(named)
-        else:
+        if not (wanted := self.columns) and not self.is_ours:
             return frame.to_numpy() if hasattr(self.model, "n_features_in_") else frame
-        names = match_names(wanted, list(frame.columns))
+        names = self.matched(list(frame.columns))
         if not names or (len(names) < len(wanted) and not self.is_ours):
             lack = f"needs the columns {listing([n for n in wanted if n not in names])}"
             raise InputError(

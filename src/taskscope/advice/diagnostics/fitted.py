@@ -14,7 +14,8 @@ _FEWEST_LABELS = 10
 
 
 def fitted_notes(analysis: Analysis) -> list[Notice]:
-    """One note on the checks that need rows, and one for each fitted source to recalibrate."""
+    """One note on the checks that need rows, and for each source what it lacks and how to
+    recalibrate it."""
     if not (problem := analysis.problem).fitted:
         return []
     message = (
@@ -26,6 +27,10 @@ def fitted_notes(analysis: Analysis) -> list[Notice]:
     names = problem.names[len(problem.tables) :]
     for place, (name, source) in enumerate(zip(names, problem.fitted, strict=True)):
         known, noise = analysis.prior.known[place], analysis.fitted.final.advised.noise
+        matched = source.matched(list(problem.tasks.target.untouched))
+        if lacking := [column for column in source.columns if column not in matched]:
+            message = f"{name} gets no value for {listing(lacking)}; rename= matches another name."
+            notes.append(Notice("columns_lacking", name, message))
         comparable = source.is_comparable(problem.likelihood)
         if comparable and (how := _recalibration(problem.target, place, known, noise)):
             message = f"To recalibrate {name} by itself, use {how}. Our model does so already."

@@ -27,7 +27,7 @@ from taskscope.data.values.cells import value_key
 from taskscope.data.values.codes import is_code, read_as_missing
 from taskscope.data.values.numbers import parse_numbers
 
-_ROWS_LEFT_OUT = ("footer", "empty_rows")
+_ROWS_LEFT_OUT = ("title", "footer", "empty_rows")
 Ranges = Mapping[str, tuple[float, ...]]  # as an `Encoder` has them
 _UNBOUNDED = (-np.inf, np.inf)
 
@@ -68,6 +68,10 @@ class NewRowNotices:
                 "unit. Such values are extrapolated, or if they are outliers, read as missing."
             )
             unseen.add("out_of_range", text, name)
+        for name in self._read.columns("percent"):
+            if sum(self._ranges.get(name, ())[:2]) / 2 > 2:
+                text = "the model was fitted on numbers like 45, not 0.45. Give percent='number'."
+                unseen.add("out_of_range", text, name)
         # A row that is left out shifts every later prediction, so that is a warning here.
         read = self._read.notices()
         read = [replace(n, code="rows_dropped") if n.code in _ROWS_LEFT_OUT else n for n in read]

@@ -10,7 +10,7 @@ import numpy as np
 from taskscope.data.names import loose
 from taskscope.data.values.cells import ANY_MISSING
 from taskscope.data.values.dates import parse_dates
-from taskscope.data.values.numbers import parse_numbers
+from taskscope.data.values.numbers import parse_numbers, split_open_ends
 
 _TOP_ROWS = 50
 _BODY_ROWS = 20
@@ -173,8 +173,8 @@ def _after_units(rows: list[list[str]], header: int, body: _Body) -> int:
     """The first row of data, which may follow a row of units or descriptions."""
     start = after_descriptions(rows, header)
     while start < min(len(rows) - 1, header + 3):
-        row = rows[start]
-        dashes = {cell.strip() for cell in row} <= {"", "-", "[-]"} and filled(row) > 1
+        row = split_open_ends([cell.strip() for cell in rows[start]], range(len(rows[start])))[0]
+        dashes = set(row) <= {"", "-", "[-]"} and filled(row) > 1
         units = len(body.typed) > 1 and kinds(row).count("word") > 1
         if not dashes and not (units and body.is_headed_by(row, wholly=True)):
             break

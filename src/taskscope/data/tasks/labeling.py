@@ -20,7 +20,7 @@ from taskscope.data.tasks.outcomes import check_range
 from taskscope.data.tasks.request import MIN_TARGET_ROWS, Request
 from taskscope.data.tasks.structure import read_frequencies
 from taskscope.data.tasks.taskset import Kind
-from taskscope.data.values.cells import FLAGS, spell, value_key
+from taskscope.data.values.cells import FLAGS, label_key, spell, value_key
 
 # With a fifth of the rows in a second class, this many are all alike once in a hundred.
 _ROWS_THAT_NEED_TWO_LABELS = 20
@@ -124,7 +124,7 @@ def read_labels(
         if kind == "ordinal":
             labels = as_grades(own, classes, ordered=bool(request.order), source=source)
         elif kind == "classification" and source:
-            labels = reading.source_classes(own, classes, codes, mapped=own is not raw)
+            labels = reading.source_classes(own, classes, codes)
         elif kind == "classification":
             labels = reading.as_classes(own, codes, classes)
         else:
@@ -194,9 +194,16 @@ def _coding_of_models(target: Given, classes: Sequence[Any], request: Request) -
     kind = request.kind or ("classification" if classes or words else "regression")
     if kind not in ("classification", "ordinal"):
         return Coding(kind, {}, {})
-    keyed = {target.table.key(spell(one)): one for one in request.order or classes}
-    if len(keyed := keyed or reading.target_classes(target)) < 2:
+    own, theirs = {*map(label_key, target.distinct)}, {*map(label_key, classes)}
+    given = request.order or (() if own == theirs else classes)
+    keyed = {target.table.key(spell(one)): one for one in given} or reading.target_classes(target)
+    if len(keyed) < 2:
         raise _too_few(target, "no source says what the classes are")
+    if classes and not request.order and own - theirs:
+        raise NoTargetError(
+            f"{target.where}: the target has the labels {listing(map(spell, target.distinct))}, "
+            f"and the fitted sources have {listing(classes)}. Match them with label_map=."
+        )
     return Coding(kind, keyed, {})
 
 

@@ -38,6 +38,7 @@ class Given:
     rows: Array
     values: Array  # float64 if all labels are numbers, else str or None
     codes: tuple[float, ...] = ()  # the numbers that were read as missing
+    mapped: dict[str, Any] | None = None  # if label_map recoded them: its new labels, by spelling
 
     @property
     def numeric(self) -> bool:
@@ -128,14 +129,15 @@ def target_classes(target: Given) -> dict[str, Any]:
     limits.enforce("classes", len(cells.words), target.where)
     codes, firsts = np.unique(cells.codes, return_index=True)
     firsts = firsts[codes >= 0]
-    if target.table.folder is None or target.table.dtypes[target.column].kind in "iub":
+    typed = target.table.folder is None or target.table.dtypes[target.column].kind in "iub"
+    if typed and not target.mapped:
         column = target.table.originals.get(target.column, target.table.frame[target.column].array)
         classes = pd.Series(column[target.rows[firsts]], dtype=column.dtype).tolist()
         classes = [label.strip() if isinstance(label, str) else label for label in classes]
     elif target.numeric:
         classes = numbered(target.values[firsts])
     else:
-        classes = spellings
+        classes = [(target.mapped or {}).get(word, word) for word in spellings]
     return _sorted(dict(zip(cells.words, classes, strict=True)))
 
 
@@ -146,10 +148,12 @@ def numbered(numbers: Array) -> list[Any]:
 
 def shared_classes(typical: Given, target: Given, sources: Sequence[Given]) -> dict[str, Any]:
     """For a target of few labels: a typical source's classes, and those of tasks that share one."""
-    classes, own = target_classes(typical), label_keys(target)
-    if len(own) > 1 and own.isdisjoint(label_keys(typical)):
+    own, known = label_keys(target), label_keys(typical)
+    if len(own) > 1 and own.isdisjoint(known):
         return target_classes(target)
-    known = label_keys(typical)
+    if own == known or (len(own) == 2 and typical.numeric and _is_shifted(known, own)):
+        typical, known = target, own
+    classes = target_classes(typical)
     for other in (target, *sources):
         if not other.present.any() or (other.is_measured and other is not target):
             continue
@@ -221,9 +225,7 @@ def source_amounts(given: Given) -> Labels:
     return Labels(given.rows[read], values[read], "regression", True)
 
 
-def source_classes(
-    given: Given, classes: dict[str, Any], codes: dict[str, int], *, mapped: bool
-) -> Labels:
+def source_classes(given: Given, classes: dict[str, Any], codes: dict[str, int]) -> Labels:
     """A source's labels for a target with `classes`; `codes` grows by those that it lacks."""
     wanted = quoted([str(label) for label in classes.values()])
     if given.numeric:
@@ -236,7 +238,7 @@ def source_classes(
     cells = _matched_flags(given, cells, classes)
     own, found = set(cells.words), quoted(sorted(spellings))
     extra = sorted(own - classes.keys())
-    shifted = not mapped and given.numeric and extra and _is_shifted(own, set(classes))
+    shifted = not given.mapped and given.numeric and extra and _is_shifted(own, set(classes))
     if len(extra) == len(own) or (shifted and len(own) == 2):
         code = "label_codes" if len(own) <= len(classes) else "labels_unrelated"
         given.say(code, unrelated_text(given, found, wanted))
@@ -285,7 +287,7 @@ def remapped(given: Given, mapping: dict[str, Any], spare: set[str] | None = Non
     words = np.array(cells.words, dtype=object)
     values = cells.spread(words, None) if np.isnan(numbers).any() else cells.spread(numbers)
     given.say("label_map", f"recoded the labels of {given.task!r} as label_map says.")
-    return Given(given.task, given.table, given.column, given.rows, values)
+    return replace(given, values=values, mapped={spell(label): label for label in new})
 
 
 def strays_among_numbers(given: Given) -> bool:

@@ -144,6 +144,10 @@ def _guess(
         column.say("dates", "used as a number of days; time= validates by date.")
     elif look == "flag" and not is_numeric(column.target.dtypes[name]):
         column.say("yes_no", "read as yes and no; categorical= overrides.")
+    elif look == "number":
+        # Where 2 may be the code for no, another table's yes and no must not become 1 and 0.
+        some = column.target.numbers(name, open_ends=True)[0][:_SAMPLE]
+        return [Column(name, look, numbered={*some[~np.isnan(some)].tolist()} == {1, 2})]
     return [Column(name, look)]
 
 

@@ -31,7 +31,7 @@ class Column:
     form: Form
     strays: tuple[str, ...] = ()  # the target's non-numbers among numbers, read as missing
     encoder: str | None = None  # the pretrained model for text or images
-    numbered: bool = False  # a category or date written as numbers, as an estimator gets it
+    numbered: bool = False  # a category, date or answer that is written as numbers
     codes: tuple[float, ...] = ()  # numbers such as -999 that stand for a missing value
 
 

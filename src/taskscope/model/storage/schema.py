@@ -40,8 +40,8 @@ trees
     the `children` if the `table` feature in `columns` exceeds `thresholds`. A leaf is its own
     child, and the leaves' `values` add up
 fitted_sources
-    for each summary or model among the sources, its `name` and a `model` with these keys; `null` if
-    unused
+    for each summary or model among the sources, its `name`, a `model` with these keys, and in
+    `rename` the target's names for its columns; `null` if unused
 errors
     for intervals: `quantiles` of the absolute error over (prediction + `floor`)^`power` and over
     exp(`slopes` times the row), at 0, 20, 50, 60, 70, 80, 85, 90, 95, 97.5 and 99%; `nonnegative`,
@@ -162,8 +162,8 @@ def write_model(model: AveragedModel) -> Document:
 
     def source(one: FittedSource) -> Document:
         if isinstance(one.model, AveragedModel):
-            return {"name": one.name, "model": write_model(one.model)}
-        return {"name": one.name, "object": one.model}  # only in a pickle
+            return {"name": one.name, "rename": one.rename, "model": write_model(one.model)}
+        return {"name": one.name, "rename": one.rename, "object": one.model}  # only in a pickle
 
     return {
         "classes": [_write_label(label) for label in model._classes],
@@ -214,7 +214,7 @@ def read_model(document: Document, version: int) -> AveragedModel:
 
     def source(node: Document) -> FittedSource:
         own = read_model(node["model"], version) if "model" in node else node["object"]
-        return FittedSource(node["name"], own)
+        return FittedSource(node["name"], own, rename=dict(node.get("rename", {})))
 
     predictor = Predictor(
         likelihood,

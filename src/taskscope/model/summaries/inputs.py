@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from taskscope.core.errors import InputError
-from taskscope.data.names import loose
+from taskscope.data.names import loose, match_names
+from taskscope.data.options import Settings, as_pairs
 from taskscope.data.tasks.request import Request
+from taskscope.data.values.cells import label_key
 from taskscope.model.external import FittedSource
 from taskscope.model.model import AveragedModel
 from taskscope.model.storage.model_file import MODEL_FILE, is_archive, load_model
@@ -32,7 +34,7 @@ def split_sources(sources: Any, request: Request) -> tuple[Any, list[FittedSourc
     for key, source in named.items():
         stem = Path(source).stem if isinstance(source, str | os.PathLike) else f"source_{key}"
         if found := _fitted(key if isinstance(key, str) else stem, source, request):
-            fitted[key] = found
+            fitted[key] = _recoded(found, request.settings)
     if not fitted:
         return sources, [], request
     tables: Any = {key: source for key, source in named.items() if key not in fitted}
@@ -68,6 +70,17 @@ def _fitted(name: str, source: Any, request: Request) -> FittedSource | None:
         source = without_rows(source)
     predicts = any(callable(getattr(source, m, None)) for m in ("predict", "predict_proba"))
     return FittedSource(name, source) if predicts else None
+
+
+def _recoded(source: FittedSource, settings: Settings) -> FittedSource:
+    """With `rename`, and with `label_map` if that gives each class of one of ours a new label."""
+    renamed = match_names(list(settings.rename), source.columns).items()
+    source = replace(source, rename={own: settings.rename[old] for old, own in renamed})
+    mapping = {label_key(old): new for old, new in as_pairs(settings.label_map, "label_map")}
+    classes = [mapping.get(label_key(old)) for old in getattr(source.model, "_classes", ())]
+    if classes and len({*classes} - {None, ""}) == len(classes):
+        return replace(source, model=replace(source.model, _classes=tuple(classes)))
+    return source
 
 
 def _informed(request: Request, fitted: Sequence[FittedSource]) -> Request:
