@@ -14,12 +14,8 @@ from taskscope.advice.card.building import CardEvidence
 from taskscope.advice.card.provenance import input_hashes, provenance
 from taskscope.advice.decision.advice import Advice
 from taskscope.advice.decision.building import build_advice, decide
-from taskscope.advice.decision.engine import engine_predictions, poolable_tables, responses
-from taskscope.advice.decision.unconfirmed import (
-    decide_unconfirmed,
-    site_losses,
-    unconfirmed_warning,
-)
+from taskscope.advice.decision.engine import engine_predictions, responses
+from taskscope.advice.decision.unconfirmed import decide_unconfirmed
 from taskscope.advice.diagnostics.columns import column_warnings
 from taskscope.advice.diagnostics.fitted import fitted_notes
 from taskscope.advice.diagnostics.labels import (
@@ -44,7 +40,6 @@ from taskscope.core.blas import one_blas_thread
 from taskscope.core.checks import among, check_settings
 from taskscope.core.cluster import takes_scheduler
 from taskscope.core.errors import InputError, Notice
-from taskscope.core.seeds import child
 from taskscope.data.tasks.loading import MIN_TARGET_ROWS, Request, align_tasks
 from taskscope.data.tasks.request import TaskOptions
 from taskscope.data.tasks.streaming import load_sampled
@@ -198,11 +193,10 @@ def _advise(
             )
         else:
             held_out, model, fold_models = estimator_predictions(
-                estimator, analysis, metric, confidence, seed, jobs
+                estimator, analysis, metric, confidence, jobs
             )
             means = held_out.advised
-        poolable = poolable_tables(analysis)
-        decision = decide(held_out, problem.names, analysis.sizes, poolable, reversed_, margin)
+        decision = decide(held_out, analysis, reversed_, margin)
         evidence = CardEvidence.validated(problem, fitted.folds, means, fold_models, seed)
         warnings = [
             *label_warnings(analysis, reversed_, decision.sources["pooled_high"].to_numpy() < 0),
@@ -210,15 +204,11 @@ def _advise(
             *evidence.warnings(tasks.target.name),
         ]
         if forecast:
-            ahead = make_forecast(decision, held_out, target, own_estimator=estimator is not None)
+            ahead = make_forecast(decision, held_out, target, margin, estimator)
     else:
-        model, losses = analysis.model(), site_losses(analysis, metric, child(seed, "sites"))
-        decision = decide_unconfirmed(analysis, losses, reversed_, metric, confidence, margin)
-        evidence = CardEvidence.unconfirmed(problem, seed)
-        warnings = [
-            unconfirmed_warning(tasks.target.name, len(target), losses.shape[1]),
-            *label_warnings(analysis, reversed_, reversed_),
-        ]
+        model, evidence = analysis.model(), CardEvidence.unconfirmed(problem, seed)
+        decision, basis = decide_unconfirmed(analysis, reversed_, metric, confidence, margin)
+        warnings = [basis, *label_warnings(analysis, reversed_, reversed_)]
     kept = decision.sources["action"].to_numpy() != "drop"
     model = evidence.equip(model, problem, kept, origin)
     borrowed = analysis.prior.new_task() if analysis.prior.main and not alone else None
@@ -233,6 +223,9 @@ def _advise(
         sizes=analysis.sizes,
         label=tasks.label,
         kind=tasks.target.kind,
+        metric=metric.name,
+        confidence=confidence,
+        margin=margin,
         model=model,
         provenance=origin,
         _evidence=evidence,

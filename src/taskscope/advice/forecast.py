@@ -57,7 +57,7 @@ class Forecast(Result):
 
 
 def make_forecast(
-    decision: Decision, held_out: HeldOutPredictions, target: Sample, *, own_estimator: bool
+    decision: Decision, held_out: HeldOutPredictions, target: Sample, margin: float, estimator: Any
 ) -> Forecast:
     """Both models fall toward the same noise, and the advised one starts closer to it."""
     metric, leverage = held_out.gains.metric, held_out.gains.labels.leverage
@@ -78,11 +78,11 @@ def make_forecast(
         for end, value, change in zip(("", "_low", "_high"), values, 1 - kept, strict=True):
             columns |= {name + end: value, f"{name}_change{end}": change}
     return Forecast(
-        metric=decision.metric,
-        confidence=decision.confidence,
-        margin=decision.margin,
+        metric=metric.name,
+        confidence=held_out.gains.confidence,
+        margin=margin,
         target=pd.DataFrame(columns, pd.Index(_MULTIPLES, name="multiple")),
-        caveats=_caveats(target, decision.metric, own_estimator),
+        caveats=_caveats(target, metric.name, estimator is not None),
     )
 
 

@@ -37,8 +37,7 @@ def explanation(
 ) -> pd.DataFrame:
     """The reference is each row of the `background` in turn, or else the mean row of the fit."""
     encoder, likelihood, count = model._encoder, model._predictor.likelihood, len(encoded.dense)
-    inputs = (c.name.rpartition("[")[0] if c.form == "vector" else c.name for c in encoder.schema)
-    names = [*dict.fromkeys(inputs), *as_names(encoder.time)]
+    names = [*dict.fromkeys(column.input for column in encoder.schema), *as_names(encoder.time)]
     if background is not None and not len(background.dense):
         raise InputError("background= has no row. Give the rows to compare with, or leave it out.")
     sources = [k for k, one in enumerate(model._fitted) if one]

@@ -23,7 +23,6 @@ from taskscope.core.blas import one_blas_thread
 from taskscope.core.errors import InputError, Notice
 from taskscope.core.seeds import Seed, child, generator
 from taskscope.engine.folds import Fold
-from taskscope.engine.likelihoods.metrics import METRICS
 from taskscope.engine.likelihoods.survival import Survival
 from taskscope.engine.terms import ScoreFunction
 from taskscope.model.model import Model
@@ -149,11 +148,9 @@ class CardEvidence:
             names = inputs.leading(inputs.respond(model, some, {}), some, MOST_CURVES)
             names += [name for name in inputs.columns if name not in names]
         else:
-            metric, seed = METRICS[inputs.likelihood.metrics[0]], child(self.seed, "importance")
-            table = importance_table(
-                self.rows, inputs, self.fold_models, metric, advice.confidence, seed
-            )
-            card = replace(card, importance=table, importance_metric=metric.name)
+            seed = child(self.seed, "importance")
+            table = importance_table(self.rows, inputs, self.fold_models, advice.confidence, seed)
+            card = replace(card, importance=table, importance_metric=inputs.likelihood.metrics[0])
             names = list(table.index)
             if table["value"].hasnans:
                 notes.append(

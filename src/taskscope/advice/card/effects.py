@@ -20,7 +20,7 @@ from taskscope.core.seeds import Seed, child, generator
 from taskscope.data.encoding import Encoded
 from taskscope.data.tasks import Column
 from taskscope.engine.likelihoods import Likelihood
-from taskscope.engine.likelihoods.metrics import Metric
+from taskscope.engine.likelihoods.metrics import METRICS
 from taskscope.model.model import AveragedModel, Model
 
 MOST_CURVES, MOST_EFFECTS = 4, 50
@@ -46,8 +46,7 @@ class Inputs:
         """The features of each input column: several for a vector, and else one."""
         found: dict[str, list[Column]] = {}
         for column in self.schema:
-            name = column.name.rpartition("[")[0] if column.form == "vector" else column.name
-            found.setdefault(name, []).append(column)
+            found.setdefault(column.input, []).append(column)
         return found
 
     @cached_property
@@ -173,12 +172,7 @@ def _outputs(model: Model, inputs: Inputs, means: Array) -> dict[str, Array]:
 
 
 def importance_table(
-    rows: HeldOutRows,
-    inputs: Inputs,
-    models: Sequence[Model],
-    metric: Metric,
-    confidence: float,
-    seed: Seed,
+    rows: HeldOutRows, inputs: Inputs, models: Sequence[Model], confidence: float, seed: Seed
 ) -> pd.DataFrame:
     """The rise in the loss, largest first, with a bootstrap interval over rows or groups.
 
@@ -204,7 +198,7 @@ def importance_table(
         changed = dict(zip(names, taken.reshape(len(names), -1), strict=True))
         responses = inputs.respond(models[fold], np.tile(places[own], copies), changed)
         found[:, own] = responses.reshape(copies, len(own), -1)
-    labels = rows.resampled(seed, some)
+    labels, metric = rows.resampled(seed, some), METRICS[inputs.likelihood.metrics[0]]
     value, draws = (
         (losses[1:] - losses[0]).reshape(len(names), repeats, -1).mean(axis=1)
         for losses in (metric.losses(found, one) for one in (labels.observed, labels.resampled))

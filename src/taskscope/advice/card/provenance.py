@@ -31,7 +31,7 @@ def input_hashes(tasks: TaskSet, analysis: Analysis) -> dict[str, str]:
     A source that is only sampled adds the sums over its other rows. A fitted model has no rows,
     so its hash is of what it predicts for the target's.
     """
-    parts = list(_values([tasks.target, *tasks.sources], tasks))
+    parts = list(_values(tasks.every, tasks))
     parts[0] += next(_values([tasks.unlabeled], tasks)) if tasks.unlabeled else []
     for own, stream in zip(parts[1:], analysis.streams, strict=True):
         own += [stream.sums.cross[0].astype(np.float32)] if stream.sums else []
@@ -42,9 +42,8 @@ def input_hashes(tasks: TaskSet, analysis: Analysis) -> dict[str, str]:
 
 def task_hashes(tasks: TaskSet) -> dict[str, str]:
     """The same for tasks that are all held whole."""
-    every = [tasks.target, *tasks.sources]
-    hashes = map(digest, _values(every, tasks))
-    return dict(sorted(zip((task.name for task in every), hashes, strict=True)))
+    hashes = map(digest, _values(tasks.every, tasks))
+    return dict(sorted(zip((task.name for task in tasks.every), hashes, strict=True)))
 
 
 def digest(parts: Iterable[Array | Iterable[Any]]) -> str:

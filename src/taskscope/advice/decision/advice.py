@@ -82,7 +82,6 @@ class Advice:
     """
 
     _page: ClassVar[str] = "advice.advice"
-    _own_part: ClassVar[str] = "offset"  # what a pooled source does not share with the target
 
     recommendation: str
     target: str

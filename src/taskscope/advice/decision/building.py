@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from taskscope.advice.analysis import Analysis
 from taskscope.advice.decision.advice import Advice
 from taskscope.advice.decision.tables import HeldOutPredictions, cluster_table, source_table, worth
 from taskscope.core.arrays import Array, Mask
@@ -20,9 +21,6 @@ _NAMES_SHOWN = 3
 class Decision:
     """The figures of a piece of advice."""
 
-    metric: str
-    confidence: float
-    margin: float
     sources: pd.DataFrame
     clusters: pd.DataFrame
     scores: Array  # (alone, pooled, advised) by (value, low, high)
@@ -34,7 +32,7 @@ class Decision:
 
 def build_advice(evidence: Decision, names: Sequence[str], sizes: Array, **fields: Any) -> Advice:
     """`names` and `sizes` start with the target. `fields` are those that the evidence does not
-    decide: `label`, `kind`, `model`, `sample_weight`, `warnings` and `notes`."""
+    decide, such as the settings, `model`, `sample_weight`, `warnings` and `notes`."""
     sources, clusters = evidence.sources, evidence.clusters
     amounts = sizes * np.r_[1.0, sources["weight"]]
     if not amounts.any():  # no label, and no source with rows
@@ -42,9 +40,6 @@ def build_advice(evidence: Decision, names: Sequence[str], sizes: Array, **field
     return Advice(
         recommendation=recommend(names[0], sources, evidence.gain, confirmed=evidence.confirmed),
         target=names[0],
-        metric=evidence.metric,
-        confidence=evidence.confidence,
-        margin=evidence.margin,
         rows=int(sizes[0]),
         sources=sources,
         clusters=clusters.set_axis(pd.RangeIndex(1, len(clusters) + 1, name="cluster")),
@@ -62,16 +57,11 @@ def build_advice(evidence: Decision, names: Sequence[str], sizes: Array, **field
 
 
 def decide(
-    held_out: HeldOutPredictions,
-    names: Sequence[str],
-    sizes: Array,
-    comparable: Mask,
-    reversed_: Mask,
-    margin: float,
+    held_out: HeldOutPredictions, analysis: Analysis, reversed_: Mask, margin: float
 ) -> Decision:
-    """`names` are the sources', and `sizes` start with the target."""
-    gains = held_out.gains
-    sources = source_table(held_out, names, sizes, comparable, reversed_, margin)
+    """For a target with held-out rows."""
+    gains, sizes, comparable = held_out.gains, analysis.sizes, analysis.problem.poolable
+    sources = source_table(held_out, analysis, reversed_, margin)
     gain = Interval(*gains.gains(held_out.advised[None])[0, :3].tolist())
     kept = sizes[1:][held_out.kept]
     rows = kept.sum(keepdims=True) * kept.all()  # a fitted model's are not known
@@ -80,9 +70,6 @@ def decide(
     ends = (1 - sources["pooled_gain"].to_numpy()) / np.maximum(curves[:, -1], 1e-100)
     curves = curves * ends[:, None] ** held_out.grid
     return Decision(
-        metric=gains.metric.name,
-        confidence=gains.confidence,
-        margin=margin,
         sources=sources,
         clusters=cluster_table(held_out, sources, margin),
         scores=held_out.scores,

@@ -78,7 +78,7 @@ def engine_predictions(
     none = np.zeros(count)
     unpooled = pooled(lambda p: p.scores(none))
     pooled_each = pooled(lambda p: p.varied(none, WEIGHTS))
-    base, poolable = gains.relative_loss(unpooled), poolable_tables(analysis)
+    base, poolable = gains.relative_loss(unpooled), analysis.problem.poolable
     weights = (kept & poolable & ~reversed_) * WEIGHTS[
         _largest_as_good(gains.relative_loss(pooled_each) / base)
     ]
@@ -133,14 +133,6 @@ def learning_curve(analysis: Analysis) -> LearningCurve:
         len(final.train) if problem.target.groups is None else len(np.unique(problem.target.groups))
     )
     return LearningCurve(np.abs(np.linalg.eigvalsh(root @ root.T)), people, 0.5)
-
-
-def poolable_tables(analysis: Analysis) -> Mask:
-    """The sources whose rows have the target's sort of label."""
-    problem = analysis.problem
-    return np.array(
-        [one.comparable for one in problem.tables] + [False] * len(problem.fitted), bool
-    )
 
 
 def agreeing(analysis: Analysis) -> list[tuple[int, ...]]:

@@ -1,11 +1,11 @@
 """From the held-out predictions of our engine or an estimator to the advice's tables."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from taskscope.advice.analysis import Analysis
 from taskscope.advice.decision.curves import LearningCurve
 from taskscope.advice.decision.gains import GainEstimator
 from taskscope.core.arrays import Array, Mask
@@ -49,14 +49,10 @@ class HeldOutPredictions:
 
 
 def source_table(
-    held_out: HeldOutPredictions,
-    names: Sequence[str],
-    sizes: Array,
-    comparable: Mask,
-    reversed_: Mask,
-    margin: float,
+    held_out: HeldOutPredictions, analysis: Analysis, reversed_: Mask, margin: float
 ) -> pd.DataFrame:
-    """`sizes` are the rows of the target and then of each source."""
+    """`Advice.sources`."""
+    names, sizes, comparable = analysis.problem.names, analysis.sizes, analysis.problem.poolable
     estimator, target_rows, weights = held_out.gains, int(sizes[0]), held_out.weights
     gains = estimator.gains(held_out.with_each, margin=margin)
     pooled = estimator.gains(held_out.pooled_each[:, -1], held_out.unpooled[None], margin)

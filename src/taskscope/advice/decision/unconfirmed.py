@@ -11,11 +11,11 @@ from scipy.special import stdtr, stdtrit
 from taskscope.advice.analysis import Analysis
 from taskscope.advice.decision.building import Decision
 from taskscope.advice.decision.draws import label_draws
-from taskscope.advice.decision.engine import agreeing, poolable_tables, responses
+from taskscope.advice.decision.engine import agreeing, responses
 from taskscope.advice.decision.tables import CLUSTER_COLUMNS, SOURCE_COLUMNS
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice, counted
-from taskscope.core.seeds import Seed, generator
+from taskscope.core.seeds import Seed, child, generator
 from taskscope.core.verdicts import Interval, spoken
 from taskscope.engine.laplace import Observed, fit_intercepts, product
 from taskscope.engine.likelihoods.metrics import Metric
@@ -65,14 +65,10 @@ def site_losses(analysis: Analysis, metric: Metric, seed: Seed) -> Array:
 
 
 def decide_unconfirmed(
-    analysis: Analysis,
-    losses: Array,
-    reversed_: Mask,
-    metric: Metric,
-    confidence: float,
-    margin: float,
-) -> Decision:
-    """`losses` are those of `site_losses`."""
+    analysis: Analysis, reversed_: Mask, metric: Metric, confidence: float, margin: float
+) -> tuple[Decision, Notice]:
+    """With the warning that says where the figures come from."""
+    problem, losses = analysis.problem, site_losses(analysis, metric, child(analysis.seed, "sites"))
 
     def predicted(values: Array) -> tuple[Interval, float]:
         """The interval, and the chance of a value under 1 - margin."""
@@ -103,7 +99,7 @@ def decide_unconfirmed(
         )
     known = prior.places[tables : tables + len(prior.known)]
     kept[known] = prior.shares[len(prior.leads) :] > 0.05 / max(len(prior.shares), 1)
-    weights = 1.0 * (kept & poolable_tables(analysis) & ~reversed_)
+    weights = 1.0 * (kept & analysis.problem.poolable & ~reversed_)
     actions = np.select([weights > 0, kept], ["use", "adapt"], "drop")
     sources = pd.DataFrame(list(map(gain, losses[3:])), index, ["gain", "low", "high", "chance"])
     sources = sources.assign(rows=sizes, verdict="unclear", weight=weights, action=actions)
@@ -112,10 +108,7 @@ def decide_unconfirmed(
         for own in agreeing(analysis)[:1]
         if len(own) > 1
     ]
-    return Decision(
-        metric=metric.name,
-        confidence=confidence,
-        margin=margin,
+    decision = Decision(
         sources=sources.reindex(columns=SOURCE_COLUMNS),
         clusters=pd.DataFrame(clusters, columns=CLUSTER_COLUMNS),
         scores=np.array([score(one) for one in losses[:3]]),
@@ -124,9 +117,10 @@ def decide_unconfirmed(
         curves=pd.DataFrame(np.nan, index, [0.0, 1.0]),
         confirmed=False,
     )
+    return decision, _warning(problem.tasks.target.name, len(problem.target), losses.shape[1])
 
 
-def unconfirmed_warning(name: str, labels: int, sites: int) -> Notice:
+def _warning(name: str, labels: int, sites: int) -> Notice:
     """Where the figures come from, given how many sources stood in for the target."""
     if sites > 1:
         origin = f"The figures come from treating each of {sites} sources in turn as the new site."

@@ -25,8 +25,7 @@ _MOST_REPORTED = 3
 def column_warnings(problem: Problem) -> list[Notice]:
     """Warnings of codes for missing values in numeric columns, and of units that differ by task."""
     tasks, columns = problem.tasks, problem.encoder.columns
-    every = (tasks.target, *tasks.sources)
-    names = [task.name for task in every]
+    names = [task.name for task in tasks.every]
     parts = [rows.dense[:: len(rows.dense) // _ROWS_SAMPLED + 1] for rows in problem.encoded]
     pooled = np.concatenate(parts)
     origins = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
@@ -62,7 +61,7 @@ def column_warnings(problem: Problem) -> list[Notice]:
     if task.labels.dtype.kind == "f" and not known_unit:
         measured[tasks.label] = [
             task.labels[used & task.comparable]
-            for task, used in zip(every, problem.used, strict=True)
+            for task, used in zip(tasks.every, problem.used, strict=True)
         ]
     return coded + unit_warnings(names, measured, tasks.label)
 

@@ -39,9 +39,7 @@ class Cohort:
         most = int(np.clip(_MOST_CELLS // (len(tasks.schema) or 1), 500, _MOST_ROWS))
         total = sum(len(one) for one, on in zip(problem.tables, kept, strict=False) if on)
         own, parts = spaced(len(problem.target), most), list[Task]()
-        every = zip(
-            (tasks.target, *tasks.sources), samples, problem.used, [True, *kept], strict=False
-        )
+        every = zip(tasks.every, samples, problem.used, [True, *kept], strict=False)
         for task, sample, used, on in every:
             some = own if not parts else spaced(len(sample), len(sample) * most // (total or 1))
             if not parts or (on and len(some)):

@@ -81,8 +81,5 @@ class Estimate(Result):
         intervals = {"alone": self.alone, "prior": self.prior}
         return self._plain(**records, **{k: one and one._asdict() for k, one in intervals.items()})
 
-    def __repr__(self) -> str:
-        return display(self, "text")
-
     def _repr_html_(self) -> str:
         return display(self, "notebook")

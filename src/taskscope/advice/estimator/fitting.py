@@ -140,7 +140,7 @@ class WeightedEstimator:
 
     def __init__(self, estimator: Any, problem: Problem, seed: int) -> None:
         self.estimator, self.problem, self.seed = estimator, problem, seed
-        every = list(zip((problem.tasks.target, *problem.tasks.sources), problem.used, strict=True))
+        every = list(zip(problem.tasks.every, problem.used, strict=True))
         self.frame = stacked([task.untouched[used] for task, used in every])
         self.labels = [task.labels[used] for task, used in every]
         self.starts = np.cumsum([len(labels) for labels in self.labels])

@@ -22,7 +22,7 @@ from taskscope.advice.diagnostics.labels import find_reversed
 from taskscope.advice.estimator.fitting import EstimatorModel, Fitted, WeightedEstimator
 from taskscope.core.arrays import Array
 from taskscope.core.parallel import run_jobs
-from taskscope.core.seeds import Seed, child, generator
+from taskscope.core.seeds import child, generator
 from taskscope.engine.folds import Fold
 from taskscope.engine.likelihoods.metrics import Metric
 
@@ -32,15 +32,10 @@ _ROWS_FOR_HALF_SHARE = 100
 
 
 def estimator_predictions(
-    estimator: Any,
-    analysis: Analysis,
-    metric: Metric,
-    confidence: float,
-    seed: Seed,
-    jobs: int | None,
+    estimator: Any, analysis: Analysis, metric: Metric, confidence: float, jobs: int | None
 ) -> tuple[HeldOutPredictions, EstimatorModel, list[EstimatorModel]]:
     """With the model of all rows, and the folds' models behind the advised predictions."""
-    problem = analysis.problem
+    problem, seed = analysis.problem, analysis.seed
     own_seed = int(generator(child(seed, "estimator")).integers(2**31))
     learner, target = WeightedEstimator(estimator, problem, own_seed), problem.target
     folds, count = analysis.fitted.folds, len(problem.tables)

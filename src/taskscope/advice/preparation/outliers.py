@@ -46,7 +46,7 @@ def find_outliers(columns: Sequence[Array]) -> list[Mask]:
 
 def without_outliers(tasks: TaskSet) -> tuple[TaskSet, list[Mask], list[Notice]]:
     """The tasks with outlying features made missing, each one's outlying labels, and warnings."""
-    every = [tasks.target, *tasks.sources]
+    every = list(tasks.every)
     names = [column.name for column in tasks.schema if column.form == "number"]
     features = [task.numbers(names) for task in every]
     warnings = []

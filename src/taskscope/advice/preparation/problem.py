@@ -48,8 +48,12 @@ class Problem:
     @property
     def names(self) -> list[str]:
         """Of the sources."""
-        names = [task.name for task in (self.tasks.target, *self.tasks.sources)]
-        return distinct_names([*names, *(source.name for source in self.fitted)])[1:]
+        return distinct_names([one.name for one in self.tasks.every + self.fitted])[1:]
+
+    @property
+    def poolable(self) -> Mask:
+        """The sources whose rows have the target's sort of label."""
+        return np.array([one.comparable for one in self.tables] + [False] * len(self.fitted), bool)
 
     @property
     def likelihood(self) -> Likelihood:
@@ -63,7 +67,7 @@ class Problem:
 
     def amounts(self) -> list[Array]:
         """Of the used rows of the target, and of each table; none of labels of another sort."""
-        pairs = zip((self.tasks.target, *self.tasks.sources), self.used, strict=True)
+        pairs = zip(self.tasks.every, self.used, strict=True)
         usual = getattr(self.likelihood, "unit", None)
         return [amounts(task, usual)[used & task.comparable] for task, used in pairs]
 
@@ -75,7 +79,7 @@ class Problem:
         if sum(np.count_nonzero(np.asarray(t.competing)) for t in tasks.labeled) < MIN_TARGET_ROWS:
             return None
         other, samples = likelihood.swapped(), [self.target, *self.tables]
-        for k, task in enumerate((tasks.target, *tasks.sources)):
+        for k, task in enumerate(tasks.every):
             if task.comparable:
                 labels = other.labels(replace(task, events=task.competing, competing=None))
                 samples[k] = replace(samples[k], labels=labels[self.used[k]], likelihood=other)
@@ -102,7 +106,7 @@ def prepare(
 ) -> Problem:
     """Encode and scale the tasks, leaving out the values and rows that must not be used."""
     tasks, outlying, outliers = without_outliers(tasks)
-    every, settled = (tasks.target, *tasks.sources), likelihood is not None
+    every, settled = tasks.every, likelihood is not None
     encoder, likelihood = Encoder.fit(tasks), likelihood or _likelihood(tasks, fitted)
     encoder = replace(encoder, time=tasks.time, dated=tasks.dated)
     pairs = zip(encoder.encode_tasks(tasks), every, strict=True)

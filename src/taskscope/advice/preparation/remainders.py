@@ -16,8 +16,8 @@ from taskscope.core.blas import spare_threads
 from taskscope.core.errors import Notice, counted
 from taskscope.core.parallel import each_job
 from taskscope.data.encoding import Encoded, Encoder
-from taskscope.data.tasks import Remainder
 from taskscope.data.tasks.sampling import drawn
+from taskscope.data.tasks.taskset import Remainder
 from taskscope.engine.bagging import Reserve
 from taskscope.engine.laplace import Sums
 from taskscope.engine.likelihoods import Likelihood

@@ -48,9 +48,9 @@ def read_families(data: Any, *, options: TaskOptions, **roles: Any) -> Iterator[
             "A survey needs at least two tasks with labeled rows. Name the column that tells "
             "the tasks apart with task=, or give several tables."
         )
-    waiting = {task.name: task for task in (tasks.target, *tasks.sources) if can_be_target(task)}
+    waiting = {task.name: task for task in tasks.every if can_be_target(task)}
     while True:
-        alike = (task for task in (tasks.target, *tasks.sources) if task.comparable)
+        alike = (task for task in tasks.every if task.comparable)
         suited = [t.name for t in alike if not tasks.classes or t.labels.max() < len(tasks.classes)]
         yield Family(tasks, tuple(name for name in suited if waiting.pop(name, None)))
         if not waiting:

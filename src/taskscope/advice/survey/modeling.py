@@ -1,7 +1,6 @@
 """The survey's one model, from each task's part."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -20,11 +19,7 @@ from taskscope.model.posterior import Posterior, Promise, label_ranges, row_hash
 
 
 def survey_model(
-    together: Together,
-    sites: list[Site],
-    directions: tuple[ScoreFunction, float],
-    metric: Metric,
-    origin: dict[str, Any],
+    together: Together, sites: list[Site], directions: tuple[ScoreFunction, float], metric: Metric
 ) -> AveragedModel:
     """`sites` are those of `together.members`, and `directions` come with the share they leave."""
     problem, main, members = together.problem, together.main, together.members
@@ -74,7 +69,7 @@ def survey_model(
     model = assemble(replace(problem, encoder=encoder), predictor)
     model._competing, model._errors, model._posterior = tuple(competing), errors, posterior
     model._promise = Promise.of(metric.name, losses, highs, dense, sizes)
-    return replace(model, _positive=problem.tasks.positive, provenance=origin)
+    return replace(model, _positive=problem.tasks.positive)
 
 
 def _errors(sites: list[Site], dispersions: Array) -> tuple[ErrorQuantiles | None, float]:

@@ -70,7 +70,7 @@ class Together:
 
     def __init__(self, tasks: TaskSet, *, seed: int) -> None:
         self.tasks, self.seed = tasks, seed
-        self.every = sorted((tasks.target, *tasks.sources), key=lambda task: task.name)
+        self.every = sorted(tasks.every, key=lambda task: task.name)
         self.names, new = [task.name for task in self.every], tasks.target.take(slice(0))
         problem = prepare(replace(tasks, target=new, sources=tuple(self.every), unlabeled=None))
         each = _PROBE_ROWS // len(self.every) + 1

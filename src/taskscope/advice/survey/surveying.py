@@ -78,7 +78,7 @@ def survey(
     roles = {"label": label, "task": task, "group": group, "time": time, "ignore": ignore}
     families = list(read_families(data, options=options, **roles))
     first = families[0].tasks
-    sizes = {found.name: len(found.labels) for found in (first.target, *first.sources)}
+    sizes = {found.name: len(found.labels) for found in first.every}
     names = sorted(sizes, key=lambda name: (sort_key(name), name))
     matrices = _Matrices(names)
     with one_blas_thread(jobs):
@@ -87,8 +87,8 @@ def survey(
         ]
         if matrices.obstacles and np.isnan(matrices.gains).all():
             raise InputError(next(iter(matrices.obstacles.values())))
-        origin = provenance(seed, given | options) | {"inputs": task_hashes(first)}
-        model = survey_model(together, sites, directions, scoring, origin)
+        model = survey_model(together, sites, directions, scoring)
+        model.provenance = provenance(seed, given | options) | {"inputs": task_hashes(first)}
         left_out = dict(zip(model._encoder.tasks, (site.left_out for site in sites), strict=True))
         left_out = {name: left_out[name] for name in names if name in left_out}
         validation = validate(left_out, confidence, generator(child(seed, "validation")))

@@ -120,7 +120,7 @@ class Encoder:
         for column in self._ordered:
             name = column.name
             if column.form == "vector":
-                numbers.append(EncodedColumn(name.rpartition("[")[0], "embedding"))
+                numbers.append(EncodedColumn(column.input, "embedding"))
             elif column.form in NUMERIC_FORMS:
                 numbers.append(EncodedColumn(name, "number"))
             elif name in self.levels:
@@ -154,10 +154,9 @@ class Encoder:
 
     def encode_tasks(self, tasks: TaskSet) -> list[Encoded]:
         """Encode the target and then each source."""
-        every = (tasks.target, *tasks.sources)
         if len(self._numeric) == len(self.schema):
-            return [self.encode(task.features) for task in every]
-        bounds = np.cumsum([0, *(len(task.features) for task in every)]).tolist()
+            return [self.encode(task.features) for task in tasks.every]
+        bounds = np.cumsum([0, *(len(task.features) for task in tasks.every)]).tolist()
         whole = self._encode(_stacked(tasks), bounds)
         return [whole.take(rows) for rows in map(slice, bounds, bounds[1:])]
 
@@ -268,4 +267,4 @@ class Encoder:
 
 
 def _stacked(tasks: TaskSet) -> pd.DataFrame:
-    return pd.concat([task.features for task in (tasks.target, *tasks.sources)], ignore_index=True)
+    return pd.concat([task.features for task in tasks.every], ignore_index=True)

@@ -81,7 +81,7 @@ def read_untouched(
 def with_names(encoder: Encoder, data: Any, options: Mapping[str, Any]) -> Any:
     """A single row as a list of one record, and a bare array with the model's names."""
     if isinstance(data, Mapping | pd.Series):
-        vectors = {c.name.rpartition("[")[0] for c in encoder.schema if c.form == "vector"}
+        vectors = {c.input for c in encoder.schema if c.form == "vector"}
         return [row] if (row := new_rows.as_record(data, encoder.inputs, vectors)) else data
     if not isinstance(data, list | np.ndarray) or not len(data) or isinstance(data[0], Mapping):
         return data

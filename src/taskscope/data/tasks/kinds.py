@@ -51,13 +51,7 @@ def guess_kind(target: Given, sources: Sequence[Given] = ()) -> Kind:
     return kind
 
 
-def suggest_kind(given: Given) -> None:
-    """Note where labels look like counts, positive amounts or grades."""
-    if text := _suggestion(given):
-        given.say("kind_suggested", f"{text}.")
-
-
-def _suggestion(given: Given) -> str | None:
+def suggest_kind(given: Given) -> str | None:
     """A phrase that suggests grades, counts or positive amounts, if the labels look like those."""
     values = given.distinct
     if len(values) < 3:

@@ -93,8 +93,8 @@ def decide_coding(target: Given, sources: Sequence[Given], request: Request) -> 
     elif count < MIN_TARGET_ROWS:
         raise _too_few(target, f"without a labeled source at least {MIN_TARGET_ROWS} are needed")
     kind = request.kind or guess_kind(first, sources)
-    if request.kind is None:
-        suggest_kind(first)
+    if request.kind is None and (text := suggest_kind(first)):
+        first.say("kind_suggested", f"{text}.")
     classes: dict[str, Any] = {}
     if kind == "ordinal":
         classes = find_grades(first, sources, request.order)

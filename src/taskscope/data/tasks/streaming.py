@@ -22,7 +22,7 @@ from taskscope.data.formats.parquet import Dataset, Piece, find_dataset, stacked
 from taskscope.data.formats.raw import RawTable
 from taskscope.data.names import loose, match_names
 from taskscope.data.remarks import Remarks
-from taskscope.data.tasks.inputs import Input, Opener, rows_by_task, task_key
+from taskscope.data.tasks.inputs import Input, rows_by_task, task_key
 from taskscope.data.tasks.loading import Plan, Request, align_tasks, plan_tasks
 from taskscope.data.tasks.sampling import drawn, sampling_rate, thin, why_not_summed
 from taskscope.data.tasks.taskset import TaskSet
@@ -37,7 +37,7 @@ def load_sampled(
 ) -> TaskSet:
     """Like `load_tasks`, but a large source is a sample, and its other rows are remainders."""
     request = replace(request, untouched_sources=False)  # an estimator is never given a sample
-    sampler = _Sampler(request, seed, jobs)
+    sampler = Sampler(request, seed, jobs)
     inputs, task_column = request.split(data, sources, sampler.open)
     tasks, plan = plan_tasks(inputs, task_column, request)
     if not sampler.sampled:
@@ -64,11 +64,6 @@ def load_sampled(
             source = names, table.learned, own[0].start
             streams.append(Stream(piece, taken[low:high], *source, target, again, plan))
     return thin(replace(tasks, remainders=tuple(streams)), seed, [one.name for one in sampled])
-
-
-def sampling_opener(request: Request, seed: int, jobs: int | None) -> Opener:
-    """Opens a large Parquet source as a sample of its rows, for a job that needs no more."""
-    return _Sampler(request, seed, jobs).open
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +109,7 @@ class Stream:
         return {known[key]: rows for key, rows in found.items() if key in known}
 
 
-class _Sampler:
+class Sampler:
     """Opens tables as usual, but a large Parquet source as a sample of its rows."""
 
     def __init__(self, request: Request, seed: int, jobs: int | None) -> None:

@@ -34,6 +34,11 @@ class Column:
     numbered: bool = False  # a category, date or answer that is written as numbers
     codes: tuple[float, ...] = ()  # numbers such as -999 that stand for a missing value
 
+    @property
+    def input(self) -> str:
+        """The name of the input column, which the elements of a vector share."""
+        return self.name.rpartition("[")[0] if self.form == "vector" else self.name
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Task:
@@ -115,9 +120,14 @@ class TaskSet:
     positive: int | None = None  # the place of the class that the card is about
 
     @property
+    def every(self) -> tuple[Task, ...]:
+        """The target, and then the sources."""
+        return self.target, *self.sources
+
+    @property
     def labeled(self) -> list[Task]:
         """The tasks that have labels of the target's sort, the target first."""
-        return [t for t in (self.target, *self.sources) if t.comparable and len(t.labels)]
+        return [t for t in self.every if t.comparable and len(t.labels)]
 
 
 class Remainder(Protocol):

@@ -94,9 +94,7 @@ def _items(model: AveragedModel) -> Iterator[str]:
     terms = [term for function in functions for term in function.terms]
     if model._classes:
         yield f"the labels {_names(model._classes)}"
-    names = dict.fromkeys(
-        c.name.rpartition("[")[0] if c.form == "vector" else c.name for c in encoder.schema
-    )
+    names = dict.fromkeys(column.input for column in encoder.schema)
     columns = f"{counted(len(names), 'column')}: {_names(names)}"
     yield f"the names, means, spreads and rough ranges of {columns}"
     if encoder.time:

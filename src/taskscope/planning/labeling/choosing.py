@@ -21,7 +21,7 @@ from taskscope.data.tasks.labels import Given
 from taskscope.data.tasks.loading import align_tasks, plan_tasks
 from taskscope.data.tasks.request import MIN_TARGET_ROWS, Request, TaskOptions
 from taskscope.data.tasks.sampling import thin
-from taskscope.data.tasks.streaming import sampling_opener
+from taskscope.data.tasks.streaming import Sampler
 from taskscope.model.summaries.inputs import split_sources
 from taskscope.planning.labeling.pool import make_belief, make_pool
 from taskscope.planning.labeling.result import Choice
@@ -144,7 +144,7 @@ def read_inputs(
     """The tasks, the target's labels, and whether there is a model: labels to fit one to, or a
     fitted source."""
     # One table of all tasks is read whole, since it may be written again.
-    opener = sampling_opener(request, seed, jobs) if request.task is None else None
+    opener = Sampler(request, seed, jobs).open if request.task is None else None
     inputs, task_column = request.split(data, sources, opener)
     target, fitted = inputs[0], request.fitted_classes is not None
     if fitted or any(found.table.find(request.label) for found in inputs[1:]):

@@ -136,9 +136,8 @@ def _source_lines(advice: Advice) -> list[str]:
         for one in advice.clusters.itertuples()
         if sources.is_telling(advice, one)
     ][:2]
-    own = "a head" if words.has_heads(advice) else "an offset"
-    meanings = {"use": f"pool it at its weight, with {own}", "adapt": "only our model draws on it"}
-    meanings["hurts"] = "if pooled whole"
+    meanings = {"use": "pool it at its weight, with an offset"}
+    meanings |= {"adapt": "only our model draws on it", "hurts": "if pooled whole"}
     shown = {cell for row in rows for cell in row[2:]}
     legend = [f"{word}: {text}." for word, text in meanings.items() if word in shown]
     against = "" if advice.confirmed else ", over a constant, on the other sources"

@@ -173,13 +173,11 @@ def _evidence(row: Any) -> list[Cell]:
 
 def gains(page: Page, advice: Advice) -> None:
     """Each source's verdict, and its gain alone, on top of the others and pooled whole."""
-    pooling = "correcting only for its average level"
-    if words.has_heads(advice):
-        pooling = "in a network that gives it a last layer of its own"
     page.text(
         "The gain from each source: as the only source, used with care; on top of all the others; "
-        f"and with all of its rows pooled, {pooling}. A source that helps alone but adds nothing "
-        "repeats what the others say. One that hurts when pooled whole may still gain with care."
+        "and with all of its rows pooled, correcting only for its average level. A source that "
+        "helps alone but adds nothing repeats what the others say. One that hurts when pooled "
+        "whole may still gain with care."
     )
     scale, rows = Scale(*_gain_axis(advice.sources)), _BySource()
 
@@ -207,13 +205,10 @@ def gains(page: Page, advice: Advice) -> None:
 
 def amounts(page: Page, advice: Advice) -> None:
     """Each source's weight, share of the rows and worth, and its gain against its weight."""
-    apart = "tell it which table each row comes from"
-    if words.has_heads(advice):
-        apart = "give each table its own last layer"
     page.text(
-        f"If you fit a model of your own, {apart}, and count each target row as 1 and each source "
-        "row as its weight. Any weight in the range beneath does about as well, if the other "
-        "sources keep theirs."
+        "If you fit a model of your own, tell it which table each row comes from, and count each "
+        "target row as 1 and each source row as its weight. Any weight in the range beneath does "
+        "about as well, if the other sources keep theirs."
     )
     gains = 1 - advice.curves.replace([np.inf, -np.inf], np.nan).dropna(how="all")
     rows = _BySource()

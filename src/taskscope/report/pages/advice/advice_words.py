@@ -66,11 +66,6 @@ def named(metric: str) -> Noted:
     return Noted(capitalized(name), f"{meaning}; {best} is best")
 
 
-def has_heads(advice: Advice) -> bool:
-    """Whether the advice is for a neural trunk, on which each source has a head."""
-    return advice._own_part == "head"
-
-
 def score_scale(metric: str, model: object) -> float:
     """Results sum the Brier score over both of two classes. Pages count only one."""
     return 0.5 if metric == "brier" and len(getattr(model, "classes_", ())) == 2 else 1
