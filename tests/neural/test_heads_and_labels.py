@@ -134,3 +134,13 @@ def test_packed_sequences_score_as_each_does_alone(flash, ready):
     advice = neural.advise(data, [data], model=model, **QUICK)
     assert advice.rows == 24
     assert np.isfinite(advice.scores["value"]).all()
+
+
+def test_floats_of_0_and_1_are_not_regressed_on_in_silence():
+    with seeded(0):
+        X, network = torch.randn(60, 4), nn.Linear(4, 3)
+    data = X, (X[:, :3] > 0).float()
+    with pytest.raises(ts.InputError, match="Give integers"):
+        neural.fine_tune(network, data, steps=2)
+    with pytest.raises(ts.InputError, match="Give integers"):
+        neural.advise(data, {"more": (-X, 1 - data[1])}, model=network, **QUICK)

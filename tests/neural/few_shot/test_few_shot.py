@@ -6,6 +6,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import entropy
+from sklearn.datasets import load_digits
 from sklearn.metrics.pairwise import cosine_similarity
 from torch import nn
 from torch.nn import functional
@@ -208,3 +209,14 @@ def test_pretraining_learns_the_base_classes_and_smoothing_caps_its_confidence()
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(ts.InputError, match=message):
         fit_few_shot(blobs(9), **arguments)
+
+
+def test_unequal_shots_do_not_collapse_onto_the_largest_class():
+    X, y = load_digits(n_class=5, return_X_y=True)
+    X, place = X / 16 + 1, np.arange(len(y))  # embeddings often share an offset
+    some = place < np.where(y == 0, 100, 20)
+    tuned, initial = (
+        fit_few_shot((X[some], y[some]), **how) for how in ({}, {"method": "initial"})
+    )
+    hits = [np.mean(one.predict(X[100:]) == y[100:]) for one in (tuned, initial)]
+    assert hits[0] > hits[1] - 0.05

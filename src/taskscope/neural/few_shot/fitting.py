@@ -265,6 +265,7 @@ def mean_entropy(logits: Tensor) -> Tensor:
 class Objective:
     """For (X, y), the cross-entropy. For (X,), entropy * mean H(p) - balance * H(mean p).
 
+    Classes count alike: a head of unit vectors starts unsure, and would drift to the largest.
     It sets the gradients itself, a chunk at a time, so memory does not grow with the set.
     """
 
@@ -286,7 +287,9 @@ class Objective:
         for place, chunk in enumerate(chunks):
             logits = context.at_least_single(forward(model, chunk))
             if len(batch) == 2:
-                loss = functional.cross_entropy(logits, batch[1].tensor_split(count)[place])
+                sizes, own = batch[1].bincount(), batch[1].tensor_split(count)[place]
+                each = functional.cross_entropy(logits, own, reduction="none") / sizes[own]
+                loss = each.mean() * rows / sizes.count_nonzero()
             else:
                 loss = self._on_queries(logits, log_shares)
             loss = loss * len(logits) / rows

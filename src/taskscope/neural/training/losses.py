@@ -139,7 +139,7 @@ def class_labels(logits: Tensor, labels: Tensor) -> Tensor:
     if low < 0 or high >= classes:
         raise InputError(
             f"There is a label {low if low < 0 else high}, but the model has {classes} classes. "
-            f"Number the classes from 0 to {classes - 1}, or give the model more outputs."
+            f"Number the classes from 0 to {classes - 1}, add outputs, or give amounts as floats."
         )
     return labels
 
@@ -353,7 +353,11 @@ class Scorer:
         if self.shift is not None:
             with evaluating(model):
                 outputs = calling.forward(model, inputs_and_labels(batch, model)[0])
-        self.kind = label_kind(model, collation.split(batch)[1], outputs)
+        self.kind = label_kind(model, labels := collation.split(batch)[1], outputs)
+        # PyTorch's binary cross-entropy takes its classes as floats, so these may be either.
+        guessed = self.kind == "regression" and not (loss or calling.takes_labels(model))
+        if guessed and labels.unique().tolist() == [0, 1]:
+            raise InputError("Labels 0.0 and 1.0 would be regressed on. Give integers, or loss=.")
 
     def __call__(self, model: nn.Module, batches: Iterable[Batch]) -> Scores:
         # Seeded, so that a collator which masks or augments shows every model the same rows.
