@@ -10,6 +10,7 @@ from sklearn.gaussian_process.kernels import DotProduct, Matern
 
 import taskscope as ts
 from benchmarks.neural import regmix
+from taskscope.planning.mixtures.logs import search_of
 from taskscope.planning.mixtures.surrogate import Surrogate
 
 SIZES = {"web": 9e9, "code": 2e9, "books": 1e9, "spam": 3e9}
@@ -217,3 +218,21 @@ def test_a_corpus_may_be_named_like_the_first_column_of_the_table(run_cli, tmp_p
 
     assert run_cli("mixture", runs, "--loss", "loss", "--out", out)[0] == 0
     assert out.read_text().startswith("mixture,web,mixture\nadvised,")
+
+
+@pytest.mark.parametrize("bad", [[10.8], [10.8, 9.0], [0.0], [0.0, 10.8]])
+def test_diverged_and_crashed_runs_of_a_short_log_are_left_out(bad):
+    search = logged(8)
+    before = search.best()
+    for loss in bad:
+        search.tell(dict.fromkeys(SIZES, 1), loss)
+    assert_allclose(search.best(), before)
+
+
+def test_a_small_rate_is_no_corpus():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        shares = rng.dirichlet(np.ones(4), 12)
+        runs = pd.DataFrame(shares.round(3), columns=list(SIZES))
+        runs = runs.assign(lr=rng.uniform(1e-4, 1e-3, 12), loss=law(shares))
+        assert list(search_of(runs, {"loss": 1}, (), {})[0].sizes) == list(SIZES)

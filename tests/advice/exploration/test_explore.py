@@ -188,3 +188,11 @@ def test_mistakes_are_named(options, message):
 def test_one_reading_gives_no_estimate():
     with pytest.raises(ts.InputError, match="at least 2 readings"):
         ts.explore(orchard(), **OPTIONS).estimate({0: 1.0})
+
+
+@pytest.mark.parametrize("name", ["good", "new"])
+def test_a_code_for_no_value_is_not_taken_for_one(name):
+    table = orchard()
+    table.loc[3, name] = -9999
+    with pytest.raises(ts.InputError, match=r"-9999 in .* looks like a code"):
+        ts.explore(table, earlier="good", readings=table["new"][:20], **OPTIONS)

@@ -10,6 +10,7 @@ import pandas as pd
 from taskscope.core.arrays import Array
 from taskscope.core.checks import choice, numbers, seeded_rng
 from taskscope.core.errors import InputError, Notice, listing, refuse_unknown
+from taskscope.data.values.codes import missing_codes
 from taskscope.theory.design.fields import FieldPosterior, FieldPrior, fit_prior
 
 MOST_SITES = 30_000  # the variance of a total sums over all pairs of sites
@@ -45,7 +46,7 @@ class Sites:
             return dict(zip(sites, _as_classes(pd.Series(values), "readings"), strict=True))
         if any(isinstance(value, str) for value in values):
             raise InputError("The readings hold text. For classes, pass kind='classification'.")
-        return dict(zip(sites, numbers("readings", values).tolist(), strict=True))
+        return dict(zip(sites, _amounts("readings", values).tolist(), strict=True))
 
 
 def as_sites(
@@ -72,7 +73,7 @@ def as_sites(
             notices.append(Notice("constant_survey", name, message))
         elif _is_numeric(values) and not (categorical and _holds_codes(values)):
             surveys[name] = values.to_numpy(float, na_value=np.nan)
-            numbers(repr(name), values.dropna())
+            _amounts(repr(name), values.dropna())
         else:
             surveys[name] = _as_classes(values, repr(name))
     return Sites(points, surveys, categorical, tuple(notices))
@@ -119,6 +120,13 @@ def positions(name: str, value: Any, sites: int) -> Array:
             f"Sites go by their position in the table, from 0 to {sites - 1}."
         )
     return found.astype(int)
+
+
+def _amounts(name: str, values: Any) -> Array:
+    found = numbers(name, values)
+    if codes := [code for code in missing_codes(found) if not -99 < code < 999]:
+        raise InputError(f"{codes[0]:g} in {name} looks like a code for no value. Leave it empty.")
+    return found
 
 
 def _coordinate(frame: pd.DataFrame, name: str) -> Array:

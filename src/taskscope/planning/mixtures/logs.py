@@ -45,6 +45,7 @@ def _share_columns(numbers: pd.DataFrame) -> list[str]:
     """The columns that add up to 1, or to 100, in every run. A rate or a seed is none of them."""
     for total in (1, 100):
         fitting = numbers.loc[:, ((numbers >= 0) & (numbers <= total)).all()] / total
+        fitting = fitting.loc[:, fitting.max() > _ROUNDING / 2]  # a rate would hide in the rounding
         varying = fitting.loc[:, fitting.nunique() > 1]
         options = [fitting]
         if varying.shape[1]:

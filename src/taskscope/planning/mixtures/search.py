@@ -249,12 +249,14 @@ class MixtureSearch:
         return losses, weights / weights.sum()
 
     def _diverged(self) -> Mask:
-        """Up to a tenth of the runs, if they lie above a gap of twice the range of all others."""
+        """Up to a quarter of the runs, if they lie above a gap of twice the range of all others;
+        and those that logged 0 or less, as a crashed run may, if they lie as far below."""
         total = np.dot(*self._losses())
-        ordered = np.sort(total)
+        ordered = np.sort(total)[(total <= 0).sum() * (np.median(total) > 0) :]
         gaps = np.diff(ordered) > 2 * (ordered[:-1] - ordered[0])
-        gaps[: len(total) - 1 - len(total) // 10] = False
-        return np.asarray(total > ordered[:-1][gaps].min(initial=np.inf))
+        gaps[: max(len(ordered) - 1 - len(ordered) // 4, 3)] = False
+        most = ordered[:-1][gaps].min(initial=ordered[-1])
+        return np.asarray((total > most) | (total < ordered[0] - 2 * (most - ordered[0])))
 
 
 def _by_name(what: str, values: Any) -> dict[str, float]:
@@ -365,8 +367,8 @@ def make_plan(search: MixtureSearch, confidence: float, margin: float) -> Mixtur
     fixed = np.ptp(surrogate.mixtures, axis=0) < 0.01
     texts = {
         "diverged": diverged.any()
-        and f"The runs {listing(search.runs.index[diverged])} are far worse than all others, as if "
-        "they had diverged, and were left out.",
+        and f"The runs {listing(search.runs.index[diverged])} lie far from all others, as if they "
+        "had diverged or crashed, and were left out.",
         "never_varied": fixed.any()
         and f"No run varied the share of {listing(names[fixed])}, so its effect is a guess.",
         "few_runs": len(runs) < 2 * len(names) + 2
