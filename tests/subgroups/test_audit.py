@@ -260,3 +260,13 @@ def test_scores_in_a_tensor_of_any_precision_equal_those_in_an_array(precision):
         audit(data["sick"], one, by=data["site"]).to_dict() for one in (scores, scores.tolist())
     )
     assert found == expected
+
+
+@pytest.mark.parametrize("pattern", ["{}_prob", "P({})"])
+def test_columns_are_matched_to_classes_whatever_stands_around_their_names(pattern):
+    rng = np.random.default_rng(0)
+    good = rng.random(400)
+    labels = np.where(rng.random(400) < good, "good", "bad")
+    scores = pd.DataFrame({pattern.format("good"): good, pattern.format("bad"): 1 - good})
+    found = audit(labels, scores, np.repeat(["x", "y"], 200)).groups.loc["x", "auc"]
+    assert found == pytest.approx(metrics.roc_auc_score(labels[:200] == "good", good[:200]))

@@ -176,3 +176,11 @@ def test_it_passes_scikit_learns_checks_and_its_pandas_output():
     with config_context(transform_output="pandas"):
         configured = Harmonizer(smooth="age").fit_transform(table)
     assert_frame_equal(configured, Harmonizer(smooth="age").fit_transform(table))
+
+
+@pytest.mark.parametrize("features", [2, 6])
+def test_a_feature_in_other_units_gets_the_spread_of_the_reference(features):
+    table = scans((60, 60), features).drop(columns="age")
+    table["v0"] *= np.where(table["site"] == "b", 0.01, 1)
+    spreads = Harmonizer(reference="a").fit_transform(table)["v0"].groupby(table["site"]).std()
+    assert spreads["b"] == pytest.approx(spreads["a"], rel=0.1)

@@ -239,9 +239,9 @@ def _numbers(scores: Columns) -> Array:
 
 
 def _column_order(columns: Sequence[str], classes: Sequence[Any]) -> list[int]:
-    """By name where the columns are the classes after one prefix, as in p_cat; else as given."""
+    """By name where the columns are the classes, as in p_cat or cat_prob; else as given."""
     names, wanted = [loose(name) for name in columns], [loose(spell(name)) for name in classes]
-    for prefix in {name.removesuffix(wanted[0]) for name in names if name.endswith(wanted[0])}:
-        if prefix != "x" and sorted(names) == sorted(prefix + name for name in wanted):
-            return [names.index(prefix + name) for name in wanted]
+    for prefix, _, suffix in (cut(wanted[0]) for n in names for cut in (n.rpartition, n.partition)):
+        if prefix != "x" and sorted(names) == sorted(own := [prefix + w + suffix for w in wanted]):
+            return list(map(names.index, own))
     return list(range(len(columns)))

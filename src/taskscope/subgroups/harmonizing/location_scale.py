@@ -20,6 +20,7 @@ from taskscope.core.errors import InputError, Notice
 
 _LEAST_FEATURES = 5  # to estimate a prior from
 _PRIOR_ROWS = 2.0  # with fewer features: how many rows "no change of scale" counts as
+_NATS_FOR_UNITS = 14  # a chance of about one in a million
 _ROUNDS = 30
 _LEAST_CONSTANT_ROWS = 3  # two rounded measurements are often equal
 _MOST_CLASSES = 12
@@ -67,7 +68,9 @@ class LocationScale:
         variances = squares / spread**2 / np.maximum(counts - 1, 1)
         usable = (counts > 1) & varies & (variances > 1e-12)
         for site in range(len(counts)) if shrink else ():
-            own = usable[site]
+            # A variance far below chance is in other units, and the prior would drown it.
+            least = np.minimum(0.1, np.exp(-_NATS_FOR_UNITS / np.maximum(counts[site] - 1, 1) * 2))
+            own = usable[site] & (variances[site] > least)
             locations[site, own], variances[site, own] = _shrunk(
                 locations[site, own], variances[site, own], counts[site, own]
             )
