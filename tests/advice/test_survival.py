@@ -234,3 +234,16 @@ def test_a_source_of_short_follow_up_has_no_offset_at_later_times():
     for seed in range(3):
         found = ts.advise(followed(150, seed), [followed(1000, 9, 1)], label="y", event="died")
         assert "offset" not in codes(found)
+
+
+def test_calendar_years_give_the_curves_of_years_since_the_first():
+    rng = np.random.default_rng(0)
+    a, start = rng.normal(size=200), rng.uniform(0, 5, 200)
+    end = start + rng.exponential(8 * np.exp(-a))
+    curves = []
+    for first in 0, 1995:
+        times = {"start": first + start, "y": first + end.clip(max=14)}
+        rows = pd.DataFrame({"a": a, "died": end < 14, **times})
+        model = ts.advise(rows, label="y", event="died", entry="start").model
+        curves.append(model.predict_survival(rows[:20], first + AT))
+    assert_allclose(*curves, atol=0.02)

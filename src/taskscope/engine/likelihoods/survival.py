@@ -130,7 +130,8 @@ class Survival(Sequential):
         and gives the marginal hazards, which few events or a short follow-up could not show."""
         each = list(map(Histories.of, tasks.labeled))
         every = Histories(*map(np.concatenate, zip(*each, strict=True)))
-        times, events, first = every.times, every.events, _rounded(every.entries.min(), np.floor)
+        times, events, span = every.times, every.events, every.times.max() - every.entries.min()
+        first = _rounded(every.entries.min(), np.floor, span)
         own = each[0] if len(tasks.target.labels) >= _ROWS_FOR_HORIZON else every
         count = int(np.clip(events.sum() // _EVENTS_PER_INTERVAL, 1, _MOST_INTERVALS))
         cuts = np.quantile(times[events] if count > 1 else 0, np.arange(1, count) / count)
@@ -142,7 +143,7 @@ class Survival(Sequential):
                 f"No row entered before {first:g}, so the horizon {horizon:g} leaves nothing to "
                 f"score. Give a later horizon=, on the scale of {tasks.label!r}."
             )
-        followed = max(_rounded(times.max(), np.ceil), (known and known.followed) or 0)
+        followed = max(_rounded(times.max(), np.ceil, span), (known and known.followed) or 0)
         found = cls(horizon, starts, 0 * starts, None, tasks.horizon is not None, followed)
         counts, at_risk = (part.sum(axis=0) for part in found._follow_up(every))
         marginal = np.log(np.maximum(at_risk, 1e-3) / np.maximum(counts, 0.5))
@@ -317,7 +318,7 @@ def _hazard(scores: Array) -> Array:
     return np.asarray(np.exp(-np.maximum(scores, -50)))
 
 
-def _rounded(time: float, direction: np.ufunc) -> float:
-    """To two digits, so that a summary holds no row's time."""
-    unit = 10 ** (np.floor(np.log10(time)) - 1) if time > 0 else 1.0
+def _rounded(time: float, direction: np.ufunc, span: float) -> float:
+    """To two digits of itself or of the `span` of all times, so that a summary holds no row's."""
+    unit = 10 ** (np.floor(np.log10(min(time, span or time))) - 1) if time > 0 else 1.0
     return float(unit * direction(time / unit))
