@@ -81,3 +81,10 @@ def test_a_column_that_only_unlabeled_rows_fill_is_left_out_with_a_warning(clini
 
     assert list(tasks.target.features) == ["body mass", "ward"]
     assert "'sex', 'age'" in tasks.warnings[0].message
+
+
+def test_two_words_that_recur_are_text_and_names_are_not():
+    pairs = np.random.default_rng(0).choice(SURNAMES[:25], (400, 2))
+    names = np.array([" ".join(pair) for pair in pairs])
+    for values, form in (np.char.lower(names), "text"), (names, "category"):
+        assert loaded("frames", values[:100], values[100:], None).schema[0].form == form

@@ -282,8 +282,9 @@ def _guess_words(column: _Candidate, *, alone: bool, keep_constant: bool) -> lis
             return [Column(name, "image")]
         alone = False
     varied = len(words) > 100 or (len(words) >= 5 and 2 * len(words) > filled)
-    prose = varied and (_is_prose(sample) or (alone and 2 * len(words) > filled))
-    if prose and not _are_names(sample, len(words) / filled):
+    share = len(words) / filled
+    prose = varied and (_is_prose(sample, share < 0.9) or (alone and share > 0.5))
+    if prose and not _are_names(sample, share):
         column.say("text", "read as free text; categorical= overrides.")
         return [Column(name, "text")]
     if _IDENTIFIER.fullmatch(name) and _identifies_rows(column):
@@ -299,11 +300,12 @@ def _guess_words(column: _Candidate, *, alone: bool, keep_constant: bool) -> lis
     return [Column(name, "category")]
 
 
-def _is_prose(words: Sequence[str]) -> bool:
-    """Three words or more on average; Chinese, Japanese and Thai have no spaces to count."""
+def _is_prose(words: Sequence[str], recurring: bool) -> bool:
+    """Three words or more on average, or two if they are `recurring` as people's names are not.
+    Chinese, Japanese and Thai have no spaces to count."""
     spaces = np.mean([word.count(" ") for word in words])
     unspaced = np.mean([sum(letter >= "\u0e00" for letter in word[:50]) for word in words])
-    return bool(spaces >= 2 or unspaced >= 6)
+    return bool(spaces >= (0.8 if recurring else 2) or unspaced >= 6)
 
 
 def _are_names(values: Sequence[str], distinct_share: float) -> bool:
