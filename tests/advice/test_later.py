@@ -633,3 +633,26 @@ def test_an_update_follows_a_new_site_past_the_range_of_the_fitted_labels(kind, 
     )
     model = ts.survey(rows[:150], label="y", task="site", kind=kind).model
     assert model.update(rows[150:]).predict(rows[150:]).mean() == pytest.approx(level, rel=0.15)
+
+
+def test_whole_weights_of_new_rows_are_frequencies_only_if_they_were_in_the_fit():
+    def weighted(rows, seed):
+        return made("numbers", rows, seed).assign(w=1000 + 100 * (np.arange(rows) % 7))
+
+    model = ts.advise(weighted(60, 0), label="y", row_weight="w").model
+    assert ts.evaluate(model, weighted(30, 1)).rows == 30
+    cells = [np.sign(made("two", 900, seed)[["x0", "x1", "x2"]]) for seed in (0, 1)]
+    cells = [one.assign(y=made("two", 900, seed)["y"]) for seed, one in enumerate(cells)]
+    fitted, new = (one.value_counts().rename("n").reset_index() for one in cells)
+    assert ts.evaluate(ts.advise(fitted, label="y", row_weight="n").model, new).rows == 900
+
+
+def test_the_weights_of_one_site_do_not_silence_another_in_an_update():
+    def sites(seed, heavy):
+        rows = made("numbers", 90, seed).assign(site=list("abc") * 30)
+        return rows.assign(w=(1.5 + rows.index % 2) * np.where(rows["site"] == "b", heavy, 1))
+
+    model, new = ts.survey(sites(0, 1), label="y", task="site", row_weight="w").model, sites(2, 1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # a refit is due
+        assert_allclose(*(model.update(sites(1, heavy)).predict(new) for heavy in (1, 1000)))

@@ -102,6 +102,9 @@ def read_labeled(model: Model, data: Any, label: str | None, options: ReadOption
         cells, first = encoded.kept.iloc[:, 0].to_numpy(object)[owners < 0], dict[str, str]()
         words = ("" if pd.isna(one) else spell(one).strip() for one in cells)
         names[owners < 0] = [first.setdefault(task_key(w, request.settings), w) for w in words]
+    if task.weights is not None:  # only their ratios within a task matter
+        means = pd.Series(task.weights).groupby([owners, names]).transform("mean").to_numpy()
+        tasks = replace(tasks, target=replace(task, weights=task.weights / means))
     notices = [replace(n, source=None) for n in (*tasks.warnings, *tasks.notes, *every.notices)]
     if (outlying := _outlying(model, task, owners)).any():
         rule = "that lies far beyond all fitted labels, and an update leaves it out. Correct it, "

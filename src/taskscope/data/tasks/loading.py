@@ -147,9 +147,11 @@ def _as_counted(
         if len(tasks[0].labels) and not len(found[0].labels):
             raise NoTargetError(f"Every frequency of {tasks[0].name!r} is 0. Check frequency=.")
         return [found[0], *(task for task in found[1:] if len(task.labels))], True
-    tabled = list(map(structure.is_cross_table, tasks))
+    before = "weights" in tables[0].assumed  # new labels come without features to tell by
+    tabled = [t.weights is not None if before else structure.is_cross_table(t) for t in tasks]
     if not any(tabled):
         return tasks, False
+    tables[0].learned |= {"weights": "frequencies"} if tabled[0] else {}
     text = "counts the rows of each combination, so it is read as frequency= reads it."
     tables[0].remarks.add("frequencies", text, *as_names(request.row_weight))
     return [

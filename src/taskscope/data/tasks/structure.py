@@ -83,7 +83,7 @@ def read_frequencies(tables: Sequence[Table], name: str) -> Array:
 def is_cross_table(task: Task) -> bool:
     """Whether its weights can only be counts: they are whole, and its rows are most of the
     combinations of a few values, each once. Single people would have repeated each other."""
-    weights = task.weights
+    weights = None if task.features.empty else task.weights
     if weights is None or len(weights) < 8 or (weights % 1).any() or not np.ptp(weights):
         return False
     cells = pd.concat([task.features, pd.Series(task.labels, name=0)], axis=1)
