@@ -50,7 +50,7 @@ def summarize(
         problem = prepare(tasks)
         check_labels(Cells(Cohort.of(problem, ()), min_rows), bool(tasks.classes))
         analysis = analyze(problem, seed, validate=problem.can_validate)
-        folds = analysis.fitted.folds
+        folds, alone = analysis.fitted.folds, analysis.fitted.final.alone
         whole, *parts = (analysis.model(k) for k in range(-1, len(folds)))
         cells = Cells(Cohort.of(problem, folds), min_rows)
         model = release(whole, parts, cells, child(seed, "release"))
@@ -59,7 +59,7 @@ def summarize(
         min_rows=min_rows,
         rows=len(problem.target),
         _model=model,
-        _dispersion=float(f"{analysis.fitted.final.alone.noise:.2g}"),
+        _dispersion=float(f"{alone.noise * alone.inflation:.2g}"),
         warnings=(*tasks.warnings, *problem.warnings),
         notes=(*tasks.notes, *_withheld(whole, model, min_rows)),
     )

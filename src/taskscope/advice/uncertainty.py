@@ -48,7 +48,7 @@ def target_posterior(analysis: Analysis, *, alone: bool) -> Posterior:
         # Lengths fitted to few labels hide a part of the noise, but not from held-out rows.
         held, scores = fitted.target[fitted.tested], fitted.alone if alone else fitted.advised
         shown = np.average((held.responses - scores)[:, 0] ** 2, weights=held.weights)
-        noise = max(noise, shown / (1 + spectrum.sum() / len(rows)))
+        noise = max(noise, shown / (own.inflation + spectrum.sum() / len(rows)))
     weights = pulled @ axes[:, -count:] * np.sqrt(noise / spectrum[-count:])
 
     # The prior's root is affine in the features and the functions, so unit rows show their factors.
@@ -74,6 +74,7 @@ def target_posterior(analysis: Analysis, *, alone: bool) -> Posterior:
         kernel.group / kernel.noise,
         seen,
         np.array([len(seen)]),
+        problem.target.correlation,
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
+import pandas as pd
 
 from taskscope.core.arrays import Array, Mask
 from taskscope.data.encoding import Encoded, EncodedColumn
@@ -11,37 +12,39 @@ from taskscope.data.tasks import OUTCOME_FIELDS, Task
 
 CHANCE = 1e-4  # matches less likely than this by chance count as shared rows
 MOST_ROWS_CHECKED = 2000
+EVERY = slice(None)
 _BEYOND_CHANCE = 10  # times as many recurring rows as it explains
 
 
 def copies(task: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -> Mask:
     """The rows that repeat an earlier one, label and all, and not by chance."""
-    n, every = len(task.labels), np.ones(len(columns), dtype=bool)
-    if len(np.unique(with_labels(hash_rows(rows.dense[:, :50]), task))) == n:
-        return np.zeros(n, dtype=bool)
-    prints = with_labels(fingerprints(rows, every), task)
+    later: Mask = pd.Index(whole_rows(task, rows)).duplicated()
+    return later & (later.any() and are_copies(task, rows, columns))
+
+
+def whole_rows(task: Task, rows: Encoded) -> Array:
+    """A hash of each row's features, label, time and outcome."""
+    prints = with_labels(fingerprints(rows), task)
     for more in (task.times, *(getattr(task, name) for name in OUTCOME_FIELDS)):
         prints = prints if more is None else prints * np.uint64(5) ^ hash_rows(more[:, None])
-    later = ~np.isin(np.arange(n), np.unique(prints, return_index=True)[1])
-    return later & (later.any() and are_copies(task, rows, columns))
+    return prints
 
 
 def are_copies(task: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -> bool:
     """Whether rows that are equal, label and all, are not so by chance: since no two would be, or
     since much of the table recurs. Columns that go together make rows recur too, but then the same
     features also come with other labels."""
-    every = np.ones(len(columns), dtype=bool)
-    prints, (rarity, of_label) = fingerprints(rows, every), rarities(rows, task, every, columns)
+    prints, (rarity, of_label) = fingerprints(rows), rarities(rows, task, columns)
     counts = np.unique(with_labels(prints, task), return_counts=True)[1]
     recurring, mixed = (counts > 1).sum(), len(counts) - len(np.unique(prints))
     odds = np.expm1(of_label) + 1e-9  # that the labels of two rows differ
-    by_chance = len(prints) ** 2 / 2 * np.exp(-rarity - of_label), (mixed + 1) / odds
+    by_chance = len(counts) ** 2 / 2 * np.exp(-rarity - of_label), (mixed + 1) / odds
     many = recurring > max(len(counts) / 4, _BEYOND_CHANCE * max(by_chance))
     return bool(many) or distinctive(rarity + of_label, rows, len(prints) ** 2)
 
 
 def rarities(
-    rows: Encoded, target: Task, present: Mask, columns: Sequence[EncodedColumn]
+    rows: Encoded, target: Task, columns: Sequence[EncodedColumn], present: Mask | slice = EVERY
 ) -> tuple[float, float]:
     """Minus the log chance that two distinct target rows agree in these columns, and in label."""
     _, distinct = np.unique(with_labels(fingerprints(rows, present), target), return_index=True)
@@ -72,7 +75,7 @@ def by_name(columns: Sequence[EncodedColumn]) -> dict[str, list[int]]:
     return places
 
 
-def fingerprints(rows: Encoded, present: Mask) -> Array:
+def fingerprints(rows: Encoded, present: Mask | slice = EVERY) -> Array:
     """(rows,): a 64-bit hash of each row's `present` dense columns and of any n-gram counts."""
     values = rows.dense[:, present]
     if rows.sparse is not None:

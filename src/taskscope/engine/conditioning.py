@@ -30,6 +30,7 @@ class Conditioned:
     sites: Sites
     solution: Solution
     offset: Array
+    inflation: float  # of a site's variance, by the effect of a person who is new
 
     def scores(self, design: Design) -> Array:
         return np.asarray(
@@ -38,7 +39,7 @@ class Conditioned:
 
     @property
     def noise(self) -> float:
-        """The dispersion of a row of a new person."""
+        """The dispersion of a row, given its person's own effect."""
         return float(self.average.noise[0])
 
 
@@ -52,7 +53,7 @@ def condition(
 ) -> Conditioned:
     """Laplace's method, with the chances of the `choices` renewed in every round."""
     (covariances, stories), likelihood = choices, sample.likelihood
-    rows, several = float(sample.weights.sum()), len(sample) > _ROWS_FOR_TAILS
+    rows, several = float(sample.counts.sum()), len(sample) > _ROWS_FOR_TAILS
 
     def factorize(sites: Sites) -> Average:
         given = Conditioner(
@@ -69,13 +70,15 @@ def condition(
     if several and likelihood.is_conjugate:
         average = _with_long_tails(average, sites, factorize)
     # With more rows the evidence serves, and their labels may have chosen the features.
-    if several and len(sample) <= 2 * RANK and not (likelihood.has_dispersion or group):
+    independent = not (group or sample.correlation)
+    if several and len(sample) <= 2 * RANK and independent and not likelihood.has_dispersion:
         stories = _by_leaving_out(average, sites, observed)
         average, sites = laplace(observed, average.smooth(sites.values), factorize, 3)
     if likelihood.intercepts > likelihood.width and len(sample):
         observed, values = with_shapes(observed, average, sites, shape_spread)
         average, sites = laplace(observed, values, factorize, 2)
-    found = Conditioned(average, sites, average.solve(sites.values), observed.offset)
+    inflation = 1 + group * float(sites.precision.sum()) / max(len(sample), 1)
+    found = Conditioned(average, sites, average.solve(sites.values), observed.offset, inflation)
     if group and not likelihood.is_conjugate:  # a new person's own effect is not known
         unseen = replace(observed, offset=found.scores(design))
         found = replace(found, offset=found.offset + fit_intercepts(unseen, spread=0.3)[0])

@@ -75,8 +75,11 @@ def own_basis(sample: Sample, seed: Seed, cover: Rows | None, *, learn: bool) ->
     rng, likelihood, columns = generator(seed), sample.likelihood, kernel_columns(sample.rows)
     sites, ratio = Observed.of(sample).first_sites()
     if learn and sample.varies and len(sample) >= 5:
-        search = partial(learn_kernel, fine=True, linked=not likelihood.is_conjugate)
-        kernel = search(columns, sites.values, rng, precision=sites.precision, groups=sample.groups)
+        some = sample.one_each if sample.correlation else slice(None)
+        wary = not likelihood.is_conjugate or sample.correlation > 0
+        search = partial(learn_kernel, groups=sample.people[some], fine=True, wary=wary)
+        precision = sites.precision[some] / np.mean(1 / sample.design_effect)
+        kernel = search(columns[some], sites.values[some], rng, precision=precision)
     elif sample.varies:
         variance = np.average((sites.values**2).mean(axis=1), weights=sites.precision)
         kernel = default_kernel(columns, 1.5 * variance, sites.precision.mean())
@@ -207,7 +210,7 @@ def fit_target(
 
     first, trees = np.eye(3)[[0] * len(fits)], (list[ScoreFunction](), list[ScoreFunction]())
     booster, members = None, []
-    if can_boost(target, len(counted)) and not quick:
+    if can_boost(target, int(len(counted) * np.mean(1 / target.design_effect))) and not quick:
         booster = Booster(
             target.rows.for_trees, int(generator(child(seed, "trees")).integers(2**30))
         )

@@ -13,7 +13,7 @@ import numpy as np
 from taskscope.core.seeds import generator
 from taskscope.engine.basis import kernel_columns
 from taskscope.engine.hyperparameters import learn_kernel
-from taskscope.engine.laplace import Observed, fit_intercepts
+from taskscope.engine.laplace import pooled_sites
 from taskscope.engine.likelihoods.log_link import LogLink
 from taskscope.engine.likelihoods.share import Binomial
 from taskscope.engine.sample import Sample
@@ -26,14 +26,10 @@ def with_heterogeneity(samples: Sequence[Sample]) -> Sequence[Sample]:
     likelihood = samples[0].likelihood
     if not isinstance(likelihood, Binomial | LogLink):
         return samples
-    # The target keeps its copies, with no weight.
-    sample = Sample.stack(alike := [one[one.weights > 0] for one in samples if one.comparable])
+    sample, tasks, sites = pooled_sites(samples)
     sizes = likelihood.precision(sample.labels)
     if not sample.varies or np.log(sizes).std() < _UNEQUAL:
         return samples
-    tasks = np.repeat(np.arange(sum(map(bool, alike))), [len(one) for one in alike if one])
-    observed = Observed.of(sample)
-    sites, _ = observed.shifted(fit_intercepts(observed, 0.0, tasks)[tasks]).first_sites()
     columns, rng = kernel_columns(sample.rows), generator(0)
     kernel = learn_kernel(
         columns, sites.values, rng, precision=sites.precision, tasks=tasks, row_effects=True

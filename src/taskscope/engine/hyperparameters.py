@@ -60,14 +60,14 @@ def learn_kernel(
     row_effects: bool = False,
     long_tails: bool = False,
     fine: bool = False,
-    linked: bool = False,
+    wary: bool = False,
 ) -> Kernel:
     """The kernel of (rows, outputs) `values`. Several outputs are taken to sum to 0.
 
     `loadings` and `clusters` are by task, and all else by row. With `row_effects`, each row is a
     group. Each step costs O(block^3 + block^2 columns). Only a `fine` kernel may start with short
-    lengths, which take many centers to follow. Values that are `linked` pass through an
-    exponential, which would magnify any noise that was fitted.
+    lengths, which take many centers to follow. A `wary` search fits less of the noise, which a
+    link's exponential would magnify.
 
     The signal of a spectrum lies in directions too small for any length to show. If `indexed`, the
     best linear fit is then one more coordinate, so that the rule can bend along it.
@@ -90,7 +90,7 @@ def learn_kernel(
     slopes, scales = _units(columns)
     some, centered = spaced(n, 150), Z - levels[tasks] / np.sqrt(variance)
     signed = centered * (loadings * (clusters == 0))[tasks, None]
-    wary = linked or len(scales) > _MANY_COLUMNS
+    wary = wary or len(scales) > _MANY_COLUMNS
     linear, left = linear_fit(columns.linear[some] * slopes, centered[some], wary=wary)
     if len(scales) > _MANY_COLUMNS and degrees == 1 and linear < _COLLINEAR:
         rows = np.arange(n) if groups is None else np.unique(groups, return_index=True)[1]

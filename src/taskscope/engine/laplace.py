@@ -49,7 +49,7 @@ class Observed:
     def of(sample: Sample, offset: Array | None = None) -> Observed:
         """By default the offset is the intercepts that fit best by themselves."""
         start = sample.likelihood.baseline(sample.labels) if offset is None else offset
-        found = Observed(sample.likelihood, sample.labels, sample.weights, start)
+        found = Observed(sample.likelihood, sample.labels, sample.counts, start)
         return found if offset is not None else found.shifted(fit_intercepts(found)[0])
 
     @staticmethod
@@ -118,6 +118,15 @@ class Observed:
             ratio = (shares @ (plain - shares @ plain) ** 2 / (shares @ z**2 + 1e-12)).item()
         kish = w @ w / (usual * w.sum() + 1e-300)
         return Sites(z, usual * curvature), float(max(ratio, 1) * max(kish, 1))
+
+
+def pooled_sites(samples: Sequence[Sample]) -> tuple[Sample, Array, Sites]:
+    """The comparable tasks' rows that count, their tasks, and first sites around each level."""
+    sample = Sample.stack(alike := [one[one.weights > 0] for one in samples if one.comparable])
+    sizes, observed = [len(one) for one in alike if one], Observed.of(sample)
+    tasks = np.repeat(np.arange(len(sizes)), sizes)
+    levels = fit_intercepts(observed, 0.0, tasks)[tasks]
+    return sample, tasks, observed.shifted(levels).first_sites(tasks)[0]
 
 
 class Smoother(Protocol):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from taskscope.core.arrays import Array
+from taskscope.core.seeds import generator
 from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.rows import Rows
 
@@ -21,6 +22,7 @@ class Sample:
     comparable: bool = True  # whether the labels mean what the target's do
     groups: Array | None = None
     times: Array | None = None
+    correlation: float = 0.0  # of a person's rows, if those are fitted as independent
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -43,6 +45,32 @@ class Sample:
     def response_weights(self) -> Array:
         """What each row counts in least squares on the responses, and in a metric."""
         return self.weights * self.likelihood.precision(self.labels)
+
+    @property
+    def people(self) -> Array:
+        """A code from 0 for each row. One without a group is a person of its own."""
+        groups = np.full(len(self), -1) if self.groups is None else self.groups
+        groups = np.where(groups < 0, ~np.arange(len(self)), groups)
+        return np.unique(groups, return_inverse=True)[1]
+
+    @property
+    def one_each(self) -> Array:
+        """The places of a random row of each person."""
+        order = generator(0).permutation(len(self))
+        return np.sort(order[np.unique(self.people[order], return_index=True)[1]])
+
+    @property
+    def design_effect(self) -> Array | float:
+        """By row: how many such rows tell as much as one of another person."""
+        if not self.correlation:
+            return 1.0
+        sizes = np.bincount(people := self.people, self.weights > 0)[people].clip(1)
+        return np.asarray(1 + (sizes - 1) * self.correlation)
+
+    @property
+    def counts(self) -> Array:
+        """What each row counts in the likelihood."""
+        return self.weights / self.design_effect
 
     @property
     def varies(self) -> bool:
@@ -70,6 +98,7 @@ class Sample:
             parts[0].likelihood,
             np.concatenate([part.weights for part in parts]),
             groups=groups,
+            correlation=parts[0].correlation,
         )
 
 

@@ -70,7 +70,7 @@ class Tasks:
         """With the dispersions in the weights."""
         noise = (self.basis.kernel.noise * self.relations.noise)[self.owners]
         sample, offset = self.sample, self.intercepts[self.owners]
-        return Observed(sample.likelihood, sample.labels, sample.weights / noise, offset)
+        return Observed(sample.likelihood, sample.labels, sample.counts / noise, offset)
 
 
 class Posterior:
@@ -296,11 +296,14 @@ def fit_sources(
         [values[s] @ r.T for s, r in zip(spans, relations.recoding, strict=True)]
     )
     used = np.flatnonzero((relations.signal | (relations.cluster == 0))[owners])
+    precision = sites.precision * (relations.unit**2 / relations.noise)[owners]
+    if sample.correlation:
+        used = np.intersect1d(used, sample.one_each)
     kernel = learn_kernel(
         columns if len(used) == len(columns) else columns[used],
         values[used],
         rng,
-        precision=(sites.precision * (relations.unit**2 / relations.noise)[owners])[used],
+        precision=precision[used] / np.mean(1 / sample.design_effect),
         tasks=owners[used],
         loadings=relations.loading / relations.unit,
         clusters=relations.cluster,

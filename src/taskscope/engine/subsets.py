@@ -183,6 +183,7 @@ def mean_draws(fitted: Fitted, places: Array, count: int, seed: Seed) -> tuple[A
     # A row's own label lowers its variance from v to 1 / (1 / v + its precision).
     precision = np.zeros(len(target))
     precision[final.train] = final.advised.sites.precision / final.advised.noise
+    precision *= target.design_effect / final.advised.inflation  # of the person, who is held out
     growth = 1 / np.maximum(1 - inside * precision[rows], 0.02)
     width = target.likelihood.width
     # The symmetric root, since the features' axes can turn or flip with any rounding error.

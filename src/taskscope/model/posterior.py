@@ -44,6 +44,7 @@ class Posterior:
     group: float  # the variance of a person's own effect, over the dispersion
     seen: Array  # a hash of each row that was learned, in order
     batches: Array  # how many of those came with the fit, and with each update
+    correlation: float  # of a person's rows, if they were fitted as independent
 
     def check(self, tasks: int, row: Rows) -> None:
         """Raise a ValueError unless stored parts fit together."""
@@ -53,7 +54,7 @@ class Posterior:
             and self.ranges.shape == (tasks, 3)
             and self.roots.shape[1] == self.roots.shape[2]
             and np.isfinite([self.deviations(0, row)[0], self.roots.sum(), sizes.sum()]).all()
-            and min(sizes.min(), self.group) >= 0
+            and min(sizes.min(), self.group, self.correlation) >= 0
             and self.seen.shape == (self.batches.sum(),)
         ):
             raise ValueError("the posterior does not fit")

@@ -21,6 +21,7 @@ from taskscope.data.fingerprints import copies
 from taskscope.data.options import ReadOptions
 from taskscope.data.remarks import WARNING_CODES
 from taskscope.engine.laplace import Block, Observed, Sites, laplace, root_of, solve_root
+from taskscope.engine.sample import Sample
 from taskscope.engine.terms import ScoreFunction
 from taskscope.model.labeled import Labeled, read_labeled
 from taskscope.model.posterior import Posterior, row_hashes
@@ -101,20 +102,21 @@ def updated(
     posterior, predictor, rows = model._known(), model._predictor, model._rows(new.encoded)
     likelihood, task = predictor.likelihood, new.task
     labels = likelihood.labels(task)
-    weights = np.ones(len(labels)) if task.weights is None else task.weights / task.weights.mean()
+    weights = np.ones(len(labels)) if task.weights is None else task.weights
+    sample = Sample(rows, labels, likelihood, weights, correlation=posterior.correlation)
     roots, added, functions = posterior.roots.copy(), posterior.added.copy(), {}
     due: dict[str, list[str]] = {}
     for place in np.unique(owners).tolist():
         own = np.flatnonzero((owners == place) & likelihood.usable(labels))
         function, noise = model._function(place), posterior.noise[place]
         scores, X = function.predict(rows[own]), posterior.errors(place, rows[own])
-        observed = Observed(likelihood, labels[own], weights[own] / noise, scores)
+        some = replace(sample, groups=task.groups)[own]
+        observed = Observed(likelihood, some.labels, some.counts / noise, scores)
         # What lies outside the directions is noise here: this much of that of a label.
         precision = observed.sites(observed.start()).precision.mean()
         rest, within = posterior.rest[place] * precision, (X**2).sum(axis=1).mean() * precision
         observed = replace(observed, weights=observed.weights / (1 + rest))
-        groups = None if task.groups is None else task.groups[own]
-        step, root, chance = _condition(observed, X, groups, posterior.group * noise)
+        step, root, chance = _condition(observed, X, some.groups, posterior.group * noise)
         change = posterior.directions.mapped(roots[place].astype(float) @ step)
         total = ScoreFunction.total([(1.0, function), (1.0, change)])
         functions[place] = replace(total, dispersion=function.dispersion)

@@ -90,8 +90,9 @@ def posterior_draws(fitted: Fitted, some: Array, seed: Seed) -> PosteriorDraws:
     if not likelihood.has_dispersion:  # Laplace's draws are too wide to say where the mean lies
         means = (means + best - means.mean(axis=0)).clip(0, 1)
     uncertain = np.average(((means - best) ** 2).sum(axis=2).mean(axis=0), weights=weights)
-    variances = likelihood.variance(best).sum(axis=1)
-    noise = fitted.final.advised.noise * variances / likelihood.information(sample.labels)
+    variances, last = likelihood.variance(best).sum(axis=1), fitted.final.advised
+    dispersion = last.noise * last.inflation if likelihood.has_dispersion else last.noise
+    noise = dispersion * variances / likelihood.information(sample.labels)
     leverage = float(uncertain / (uncertain + np.average(noise, weights=weights) + 1e-300))
     squares, ratio = ((Y - best) ** 2).sum(axis=1), 0.0
     if likelihood.has_dispersion:

@@ -121,10 +121,9 @@ def _corrected(read: Studies, name: str, rows: Rows) -> Rows:
 def _check(read: Studies, name: str, rows: Rows, of_effect: bool) -> None:
     if not len(rows.y):
         raise InputError(f"{name!r} has no labeled row. Check label=.")
-    target = read.named.get(read.target)
-    copied = isinstance(target, Rows) and target is not rows and np.array_equal(rows.y, target.y)
-    if copied and len(rows.y) >= _ROWS_ALIKE_BY_NO_CHANCE:
-        text = f"{name!r} has the target's labels. If it is a copy, they now count twice."
+    alike = (k for k, o in read.named.items() if np.array_equal(getattr(o, "y", ()), rows.y))
+    if (first := next(alike, name)) != name and len(rows.y) >= _ROWS_ALIKE_BY_NO_CHANCE:
+        text = f"{name!r} has the labels of {first!r}. If it is a copy, they now count twice."
         read.notices.append(Notice("duplicate", name, text))
     arms = [rows.take(rows.treated == arm) for arm in range(1 + of_effect)]
     if not all(len(arm.y) for arm in arms):

@@ -1,6 +1,6 @@
 """Rows that a source shares with the target, source rows from the future, and copied labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ from taskscope.data.fingerprints import (
     fingerprints,
     hash_rows,
     rarities,
+    whole_rows,
     with_labels,
 )
 from taskscope.data.leaks import formula_columns, scales
@@ -28,6 +29,7 @@ _WORTH_KEEPING = 0.3  # of a source: fewer shared rows than this are simply left
 _COPY_CORRELATION = 0.99
 _MOST_DECIMALS = 7
 _PROBED_COLUMNS = 4
+_MOST_HOLDERS = 10  # a row that more sources have is a common one
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +85,7 @@ def screen(
         twin = order[np.searchsorted(ours[order], theirs[matched])]
         # Labels that differ only by rounding are the same.
         alike = np.abs(source.labels[matched] - target.labels[twin]) <= 0.01 * target.labels.std()
-        rarity, label_rarity = rarities(compared, target, present, columns)
+        rarity, label_rarity = rarities(compared, target, columns, present)
         pairs = len(ours) * len(theirs)
         if not distinctive(rarity, own, pairs):
             sure = distinctive(rarity + label_rarity, own, pairs)
@@ -108,6 +110,20 @@ def screen(
         )
         warnings.append(Notice("overlap", source.name, message))
     return Screening(tuple(kept), tuple(groups), tuple(warnings))
+
+
+def contained(tasks: Sequence[Task], rows: Sequence[Encoded]) -> Iterator[tuple[int, Mask, Notice]]:
+    """Each source that has all rows of a smaller or an earlier one, with those rows. Twice, they
+    would pass for a rule without noise. Fewer rows in common may be a panel's unchanged ones."""
+    prints = list(map(whole_rows, tasks, rows))
+    every, owners = np.concatenate(prints), np.repeat(range(len(prints)), list(map(len, prints)))
+    for k, own in enumerate(prints):
+        holders = np.unique(owners[every == own[0]]) if tasks[k].comparable and len(own) else ()
+        for j in holders if len(holders) <= _MOST_HOLDERS else ():
+            larger = (len(prints[j]), j) > (len(own), k)
+            if larger and np.isin(own, prints[j]).all() and _beyond_chance(own, prints[j]):
+                text = f"{tasks[j].name} has all rows of {tasks[k].name}, which count only there."
+                yield j, np.isin(prints[j], own), Notice("duplicate", tasks[j].name, text)
 
 
 def label_leaks(target: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -> list[Notice]:
@@ -185,9 +201,8 @@ def _copies(values: Array, labels: Array, numeric: bool) -> bool:
 
 def _repeats(target: Task, rows: Encoded, columns: Sequence[EncodedColumn]) -> Array:
     """A code for each row, shared by rows too alike to be so by chance."""
-    every = np.ones(len(columns), dtype=bool)
-    prints = fingerprints(rows, every)
-    if not distinctive(rarities(rows, target, every, columns)[0], rows, len(prints) ** 2):
+    prints = fingerprints(rows)
+    if not distinctive(rarities(rows, target, columns)[0], rows, len(prints) ** 2):
         if not are_copies(target, rows, columns):
             return np.arange(len(prints))
         prints = with_labels(prints, target)

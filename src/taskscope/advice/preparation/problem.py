@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from taskscope.advice.preparation.leakage import screen
+from taskscope.advice.preparation.leakage import contained, screen
 from taskscope.advice.preparation.outliers import without_outliers
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice
@@ -19,6 +19,7 @@ from taskscope.data.fingerprints import copies
 from taskscope.data.names import distinct_names
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.data.tasks.request import MIN_TARGET_ROWS
+from taskscope.engine.correlation import with_correlation
 from taskscope.engine.heterogeneity import with_heterogeneity
 from taskscope.engine.likelihoods import Likelihood, choose_likelihood, own_likelihood
 from taskscope.engine.likelihoods.survival import Survival
@@ -102,9 +103,14 @@ def row_weights(task: Task, mean: float | None = None) -> Array:
 
 
 def prepare(
-    tasks: TaskSet, fitted: Sequence[FittedSource] = (), likelihood: Likelihood | None = None
+    tasks: TaskSet,
+    fitted: Sequence[FittedSource] = (),
+    likelihood: Likelihood | None = None,
+    *,
+    whole: bool = False,
 ) -> Problem:
-    """Encode and scale the tasks, leaving out the values and rows that must not be used."""
+    """Encode and scale the tasks, leaving out the values and rows that must not be used. A source
+    stays `whole`, though it holds another, if it needs a model of its own."""
     tasks, outlying, outliers = without_outliers(tasks)
     every, settled = tasks.every, likelihood is not None
     encoder, likelihood = Encoder.fit(tasks), likelihood or _likelihood(tasks, fitted)
@@ -119,6 +125,8 @@ def prepare(
         np.zeros(len(rows.dense), bool) if tasks.counted else copies(task, rows, encoder.columns)
         for task, rows in zip(every, encoded, strict=True)
     ]
+    for k, rows, notice in contained(every[1:], encoded[1:]) if every[2:] and not whole else ():
+        again[1 + k], outliers = again[1 + k] | rows, [*outliers, notice]
     used = [
         screening.kept[k] & likelihoods[k].usable(labels[k]) & ~outlying[k] & ~(again[k] & (k > 0))
         for k in range(len(every))
@@ -146,6 +154,7 @@ def prepare(
     )
     if not settled:
         target, *tables = with_heterogeneity([target, *tables])
+    target, *tables = with_correlation([target, *tables])
     unlabeled = scaler.transform(waiting) if waiting else None
 
     def evaluated(rows: Rows, frame: pd.DataFrame) -> Rows:

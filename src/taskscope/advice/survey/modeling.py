@@ -53,6 +53,7 @@ def survey_model(
         kernel.group / kernel.noise,
         seen,
         np.array([len(seen)]),
+        main.tasks.sample.correlation,
     )
 
     known = np.array([loss_interval(one.held_out, metric)[[0, 2]] for one in sites])

@@ -72,7 +72,8 @@ class Together:
         self.tasks, self.seed = tasks, seed
         self.every = sorted(tasks.every, key=lambda task: task.name)
         self.names, new = [task.name for task in self.every], tasks.target.take(slice(0))
-        problem = prepare(replace(tasks, target=new, sources=tuple(self.every), unlabeled=None))
+        every = replace(tasks, target=new, sources=tuple(self.every), unlabeled=None)
+        problem = prepare(every, whole=True)
         each = _PROBE_ROWS // len(self.every) + 1
         rows = Rows.stack([table.spaced(each).rows for table in problem.tables])
         self.problem, self.encoded = replace(problem, unlabeled=rows), problem.encoded[1:]

@@ -55,8 +55,8 @@ disclosure
 posterior
     `directions`, a score with many values; by task (a target, or a survey's tasks and then a new
     one) the `roots` of their covariance, the variance of the `rest`, the `noise`, the labels
-    `fitted` and `added`, and their `ranges`; a person's `group` variance; a hash of each row
-    `seen`, in `batches`
+    `fitted` and `added`, and their `ranges`; a person's `group` variance, or any `correlation` of
+    their rows; a hash of each row `seen`, in `batches`
 promise
     the `metric`; by task its `losses`, their 95% `highs`, the `rows`, the `center` and `spread` of
     each encoded column and of its gaps, and as `sizes` the mean exposure or trials, or for survival
@@ -133,7 +133,7 @@ _TREES = _keys("roots children", columns="column", thresholds="threshold", value
 _ERRORS = _keys(
     "quantiles power floor nonnegative slopes shares size steady", whole_numbers="whole"
 )
-_POSTERIOR = _keys("roots rest noise fitted added ranges group seen batches")
+_POSTERIOR = _keys("roots rest noise fitted added ranges group seen batches correlation")
 _PROMISE = _keys("metric losses highs rows center spread sizes")
 _TERMS: dict[str, tuple[type[Term], dict[str, str]]] = {
     "linear": (Linear, _keys("limit", features="view")),
@@ -256,6 +256,7 @@ def read_model(document: Document, version: int) -> AveragedModel:
     tasks = len(encoder.tasks) + 1 if model._serves_all else 1
     if node := document.get("posterior"):
         node = {"ranges": np.full((tasks, 3), np.nan)} | node  # without them no label is wild
+        node = {"correlation": 0.0} | node
         model._posterior = Posterior(function(node["directions"]), **_fields(node, _POSTERIOR))
         model._posterior.check(tasks, row)
     if node := document.get("promise"):

@@ -1,0 +1,65 @@
+"""Whether a person's rows share an effect of their own, or count as fewer independent rows.
+
+With an effect u for each person, slopes are learned mostly from how a person's rows differ. That is
+efficient if the same slopes hold between people. Often they do not, as when the label is the
+person's and the features are measured with noise, and then they mislead about a new person. The
+slopes of working independence stay consistent (Lai and Small, 2006). A row of a person
+with m rows then counts 1 / (1 + (m - 1) rho), for the correlation rho of their residuals.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from taskscope.core.arrays import Array
+from taskscope.core.seeds import generator
+from taskscope.engine.basis import kernel_columns, leading_axes
+from taskscope.engine.laplace import Block, pooled_sites
+from taskscope.engine.sample import Sample, spaced
+from taskscope.engine.slopes import linear_fit
+
+_FEWEST_PEOPLE = 30  # the kernel is then learned from one row of each
+_LEAST_GAIN = 0.02  # a linear fit cannot show what own effects gain for a curved rule
+_MOST_ROWS, _AXES, _FOLDS = 4000, 64, 5
+
+
+def with_correlation(samples: Sequence[Sample]) -> Sequence[Sample]:
+    """The comparable ones get their rho, where their rows are to be fitted as independent."""
+    rho = 0.0 if all(one.groups is None for one in samples) else _correlation(samples)
+    return [replace(one, correlation=rho * one.comparable) for one in samples]
+
+
+def _correlation(samples: Sequence[Sample]) -> float:
+    """0, unless a linear fit with it predicts held-out people better by over a standard error, or
+    a person has only one label, which leaves no noise beside an own effect."""
+    sample, tasks, sites = pooled_sites(samples)
+    some = np.flatnonzero(sample.people % (len(sample) // _MOST_ROWS + 1) == 0)
+    sample, tasks, z, w = sample[some], tasks[some], sites.values[some], sites.precision[some]
+    people, firsts = sample.people, sample.one_each
+    constant = len(np.unique(np.c_[people, sample.labels], axis=0)) == len(firsts)
+    if len(firsts) == len(sample) or not z.any() or (len(firsts) < _FEWEST_PEOPLE and not constant):
+        return 0.0
+    X, w = kernel_columns(sample.rows).linear, w / w.mean()
+    X, few = X @ leading_axes(X, _AXES, generator(0)), firsts[spaced(len(firsts), 300)]
+    for task in np.unique(tasks):
+        X[tasks == task] -= X[tasks == task].mean(axis=0)
+    X /= np.sqrt(X.var(axis=0).sum()) + 1e-300
+    signal, noise = linear_fit(X[few], z[few], wary=True)
+
+    def errors(precision: Array, group: float = 0.0) -> Array:
+        found = z.copy()
+        for held in people % _FOLDS == np.c_[:_FOLDS]:
+            block = Block(X[~held, :0], precision[~held], people[~held], group)
+            x, y = block.whiten(X[~held]), block.whiten(z[~held])
+            ridge = noise / signal * np.eye(x.shape[1])
+            found[held] -= X[held] @ np.linalg.solve(x.T @ x + ridge, x.T @ y)
+        return np.asarray(found * np.sqrt(w)[:, None])
+
+    sizes, e = np.bincount(people), errors(w)
+    squares, sums = (e**2).sum(), np.square([np.bincount(people, one) for one in e.T]).sum()
+    rho = float(np.clip((sums / squares - 1) * len(e) / (sizes @ (sizes - 1)), 0, 0.95))
+    tied, apart = errors(w / (1 - rho), rho), errors(w / (1 + (sizes[people] - 1) * rho))
+    gains = np.bincount(people, (tied**2 - apart**2).sum(axis=1))
+    least = max(_LEAST_GAIN * squares, gains.std() * len(gains) ** 0.5)
+    return rho if constant or gains.sum() > least else 0.0
