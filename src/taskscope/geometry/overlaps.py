@@ -3,7 +3,6 @@
 The overlap of the models P and Q on sample n is sum_c sqrt(P_nc Q_nc); see `pairwise`.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -40,15 +39,6 @@ class Models:
         rows = self.tables[:, samples]
         return normalized(rows, name=self.name, first_sample=samples.start, logits=self.logits)
 
-    def check(self, samples: slice) -> None:
-        """Explain a bad row that a quicker test has noticed."""
-        check_rows(self.block(samples), name=self.name, first_sample=samples.start)
-
-
-def sample_blocks(samples: int, size: int) -> Iterator[slice]:
-    """Consecutive slices of at most `size` samples, with progress reported."""
-    return track(slices(samples, size), "Distances")
-
 
 def bhattacharyya(left: Models, right: Models) -> Array:
     """-(1/N) sum_n log(sum_c sqrt(P_inc Q_jnc) + FLOOR), for i in `left` and j in `right`.
@@ -65,7 +55,7 @@ def bhattacharyya(left: Models, right: Models) -> Array:
     totals = np.zeros((len(left), len(right)))
     # The log of each row's sum corrects for rows that only nearly sum to one.
     log_sums = [np.zeros(len(side)) for side in sides]
-    for block in sample_blocks(samples, size):
+    for block in track(slices(samples, size), "Distances"):
         with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
             roots = list(map(_roots, (side.block(block) for side in sides), buffers))
             rows, columns = roots[0], roots[-1].mT
@@ -82,7 +72,7 @@ def bhattacharyya(left: Models, right: Models) -> Array:
             sums = [np.hstack(diagonals)] if diagonals else [np.vecdot(r, r) for r in roots]
         for side, found, total in zip(sides, sums, log_sums, strict=True):
             if not abs(found - 1).max() <= SUM_TOLERANCE:  # a negative entry has made it NaN
-                side.check(block)
+                check_rows(side.block(block), name=side.name, first_sample=block.start)
             total += np.log(found).sum(axis=0, dtype=np.float64)
     totals -= (log_sums[0][:, None] + log_sums[-1]) / 2
     return np.asarray(-totals / samples)

@@ -10,10 +10,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from taskscope.core.arrays import Array
+from taskscope.core.arrays import Array, slices
 from taskscope.core.checks import choice
 from taskscope.core.errors import InputError
-from taskscope.geometry.overlaps import Models, bhattacharyya, sample_blocks
+from taskscope.core.progress import track
+from taskscope.geometry.overlaps import Models, bhattacharyya
 from taskscope.geometry.tables import FLOOR
 
 Metric = Literal["bhattacharyya", "symmetric_kl"]
@@ -84,7 +85,7 @@ def _symmetric_kl(left: Models, right: Models) -> Array:
     _, samples, classes = left.tables.shape
     totals = np.zeros((len(left), len(right)))
     size = max(1, _BLOCK_VALUES // (classes * max(len(left), len(right))))
-    for block in sample_blocks(samples, size):
+    for block in track(slices(samples, size), "Distances"):
         p, log_p = read(left, block)
         q, log_q = (p, log_p) if left is right else read(right, block)
         cross = p @ log_q.T

@@ -162,7 +162,7 @@ def advise(
         )
     else:
         _refuse("needs a whole network, given as model", whole)
-        tasks = read_tasks(target, sources, name, kind, seed)
+        tasks = read_tasks(named_tasks(target, sources, name), kind, seed)
         recipe = Recipe.of(tasks, training, _EPOCHS, trunk=trunk, project=project, align=align)
         folds = count("folds", folds, low=2)
         made = HeadRuns(recipe, tasks, training, group, folds, metric, thorough=runs is None)

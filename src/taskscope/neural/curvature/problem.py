@@ -39,6 +39,7 @@ class Matrix(NamedTuple):
     name: str
     layer: str | None = None
     logit: int | None = None
+    loss: Loss | None = None
 
 
 def working_copy(
@@ -132,12 +133,7 @@ class Problem:
     """
 
     def __init__(
-        self,
-        model: nn.Module,
-        batches: Iterable[Batch],
-        matrix: Matrix,
-        memory: float,
-        loss: Loss | None = None,
+        self, model: nn.Module, batches: Iterable[Batch], matrix: Matrix, memory: float
     ) -> None:
         self.model, self.matrix, self.memory = model, matrix, memory
         self.device, self.dtype = resolve_device(None, model), float_type(model)
@@ -151,8 +147,8 @@ class Problem:
         self._first = next(self.batches(), None)
         if self._first is None:
             raise InputError("No token has a label. Check the collator's labels.")
-        self._shift = None if loss is not None else losses.label_shift(model, self._first)
-        self.loss = loss or (losses.supervised_loss if self._shift is None else None)
+        self._shift = None if matrix.loss is not None else losses.label_shift(model, self._first)
+        self.loss = matrix.loss or (losses.supervised_loss if self._shift is None else None)
         labeled = isinstance(split(self._first)[1], Tensor)
         self.tokens = labeled and losses.has_tokens(self._pair(self._first)[1])
         # What the matrix is a mean over: rows, or the tokens that have labels.

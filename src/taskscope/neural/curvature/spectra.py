@@ -199,7 +199,7 @@ def spectrum(
     >>> ts.neural.spectrum(model, (X, y), "inputs", top=2).eigenvalues.round(2).tolist()
     [61.39, 2.1]
     """
-    wanted = Matrix(matrix, layer, logit)
+    wanted = Matrix(matrix, layer, logit, loss)
     _check_options(wanted, method, top=top, probes=probes, steps=steps, memory=memory)
     if loss is not None and matrix != "hessian":
         raise InputError(
@@ -208,7 +208,7 @@ def spectrum(
         )
     twin = working_copy(model, device, torch.float64 if method == "exact" else None)
     with seeded(seed, device=resolve_device(None, twin)), twice_differentiable(twin):
-        problem = Problem(twin, as_batches(data, _WHOLE), wanted, memory, loss)
+        problem = Problem(twin, as_batches(data, _WHOLE), wanted, memory)
         side, rows = problem.side, problem.terms
         if precision is None:
             precision = 1.0 if matrix in OF_FEATURES else _own_precision(problem)

@@ -240,18 +240,15 @@ def _default_network(batches: Iterable[Batch], seed: int) -> nn.Module:
 
 
 def _warnings(steps: int, replicas: int, spreads: tuple[float, ...]) -> tuple[Notice, ...]:
-    found = {}
-    if steps < _FEW_STEPS:
-        found["few_steps"] = (
-            f"Under {_FEW_STEPS} outer steps seldom train a network, and this run took {steps}. "
-            "Raise epochs, or lower inner_steps or batch_size."
-        )
-    if replicas > 1 and not any(spreads):
-        found["identical_replicas"] = (
-            "The replicas never differed, so all but one were wasted. They saw the same batches: "
-            "keep batch_size below the number of rows, and give a DataLoader shuffle=True and no "
-            "generator of its own."
-        )
+    found = {
+        "few_steps": steps < _FEW_STEPS
+        and f"Under {_FEW_STEPS} outer steps seldom train a network, and this run took {steps}. "
+        "Raise epochs, or lower inner_steps or batch_size.",
+        "identical_replicas": (replicas > 1 and not any(spreads))
+        and "The replicas never differed, so all but one were wasted. They saw the same batches: "
+        "keep batch_size below the number of rows, and give a DataLoader shuffle=True and no "
+        "generator of its own.",
+    }
     return notices(found)
 
 

@@ -239,10 +239,8 @@ class EntropySGD(LocalEntropyOptimizer):
                 continue
             direction = gaps[weight]
             if group["outer_momentum"]:
-                state = self.state[weight]
-                if "velocity" not in state:
-                    state["velocity"] = torch.zeros_like(weight)
-                direction = nesterov(direction, state["velocity"], group["outer_momentum"])
+                velocity = self.state[weight].setdefault("velocity", torch.zeros_like(weight))
+                direction = nesterov(direction, velocity, group["outer_momentum"])
             weight.sub_(direction, alpha=float(group["lr"]))
         for group in self.param_groups:
             group["step"] += 1

@@ -113,7 +113,8 @@ def few_shot_episodes(
     sizes = count("ways", ways, low=2), count("shots", shots), count("queries", queries)
     sampler = Sampler(task.y.numpy(), *sizes, concentration)
     X, methods = task.X, _checked(methods)
-    calls = [_with_network(keywords, model, trunk) for keywords in methods.values()]
+    network = {"model": model, "trunk": trunk}
+    calls = [{**own} if own.keys() & network else {**network, **own} for own in methods.values()]
     fixed_network, kind = hardness_trunk, "outputs"
     if hardness_trunk is None and X.ndim == 1:
         fixed_network, kind = (trunk, "outputs") if model is None else (model, "hidden")
@@ -140,11 +141,6 @@ def few_shot_episodes(
         settings=settings | {"concentration": concentration, "episodes": len(table), "seed": seed},
         warnings=notices({"small_classes": small and text}),
     )
-
-
-def _with_network(keywords: Mapping[str, Any], model: Any, trunk: Any) -> dict[str, Any]:
-    own = keywords.keys() & {"model", "trunk"}
-    return dict(keywords) if own else {"model": model, "trunk": trunk, **keywords}
 
 
 def _checked(methods: Mapping[str, Mapping[str, Any]] | None) -> Mapping[str, Mapping[str, Any]]:

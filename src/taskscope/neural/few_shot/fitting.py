@@ -255,12 +255,6 @@ def _collapse(shares: Array, initial_shares: Array) -> str:
     return text if after < _COLLAPSE * before else ""
 
 
-def mean_entropy(logits: Tensor) -> Tensor:
-    """The mean of -sum p ln p over (rows, classes) logits."""
-    log_p = logits.log_softmax(dim=1)
-    return -(log_p.exp() * log_p).sum(dim=1).mean()
-
-
 @dataclass(frozen=True)
 class Objective:
     """For (X, y), the cross-entropy. For (X,), entropy * mean H(p) - balance * H(mean p).
@@ -303,7 +297,8 @@ class Objective:
         `logits` is (rows, classes). `log_shares` is ln s, (classes,), for the mean prediction s
         over the whole set; None takes s from these rows.
         """
-        loss = self.entropy * mean_entropy(logits)
+        log_p = logits.log_softmax(dim=1)
+        loss = -self.entropy * (log_p.exp() * log_p).sum(dim=1).mean()
         if not self.balance:
             return loss
         # With s the mean prediction held fixed, mean(p) . ln s has the value and the gradient of

@@ -34,7 +34,7 @@ from taskscope.neural.training.losses import Loss, Scorer
 from taskscope.neural.training.optimizers import Training
 from taskscope.neural.training.reading import as_rows
 from taskscope.neural.training.rows import row_digests
-from taskscope.neural.training.weights import Buildable, frozen_samples, private_copy, started
+from taskscope.neural.training.weights import FROZEN, Buildable, own_state, private_copy, started
 
 _KIND = "checkpoint of mixture runs"
 _STEPS, _RATE, _BATCH_ROWS = 200, 2e-3, 32
@@ -180,5 +180,5 @@ class MixtureRuns(Runs):
         rows = [*self._samples, *map(row_digests, self._held_out)]
         shapes = [(n, tuple(w.shape), w.requires_grad) for n, w in self._start.named_parameters()]
         sizes = [(one.name, one.size) for one in self._corpora.searched]
-        base = frozen_samples(self._start).values()
+        base = own_state(self._start).get(FROZEN, {}).values()
         return fingerprint(base, rows, shapes, sizes, self.metric, asdict(self.settings))

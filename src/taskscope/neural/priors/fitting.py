@@ -125,7 +125,7 @@ def validated(ensemble: Ensemble, rival: Ensemble | None, rows: tuple[Inputs, Te
     )
 
 
-def run_warnings(scores: Validated | None, confident: float | None, swaps: bool) -> dict[str, str]:
+def run_warnings(scores: Validated | None, unsure: bool, swaps: bool) -> dict[str, object]:
     """Warnings for a run that used more than the target's labels."""
     texts = {}
     if scores is None or scores.labels_only is None or scores.standard_error is None:
@@ -139,17 +139,14 @@ def run_warnings(scores: Validated | None, confident: float | None, swaps: bool)
             f"labels alone give {scores.labels_only:.1%}, so no gain is shown. The simpler "
             "ensemble is in labels_only."
         )
-    if confident is not None and confident < 0.01:
-        texts["never_confident"] = (
-            "Hardly any unlabeled row passes the threshold, so they taught little. Train for more "
-            "steps, or lower the threshold."
-        )
-    if swaps:
-        texts["no_natural_view"] = (
-            "Tables and embeddings have no natural strong view, so features were swapped between "
-            "rows. If you know a change that keeps the label, pass it as strong."
-        )
-    return texts
+    return texts | {
+        "never_confident": unsure
+        and "Hardly any unlabeled row passes the threshold, so they taught little. Train for more "
+        "steps, or lower the threshold.",
+        "no_natural_view": swaps
+        and "Tables and embeddings have no natural strong view, so features were swapped between "
+        "rows. If you know a change that keeps the label, pass it as strong.",
+    }
 
 
 def deep_reference_prior(
@@ -310,11 +307,12 @@ def deep_reference_prior(
         rival, _ = fit({"labeled": parts["labeled"]}, beside)
     scores = validated(ensemble, rival, held_out) if held_out else None
     pool = parts.get("unlabeled", parts["labeled"])[0]
-    probed = pool[np.resize(seeded_rng(seed).permutation(len(pool)), _probed(len(pool), order))]
+    tuples = max(min(len(pool), _PROBED_ROWS) // order, 1)  # whole ones, to measure the ensemble on
+    probed = pool[np.resize(seeded_rng(seed).permutation(len(pool)), tuples * order)]
     logits = particle_logits(ensemble, probed)
     confident = float((logits.softmax(dim=2).amax(dim=2) >= threshold).double().mean())
     swaps = unlabeled is not None and objective.strong is swapped
-    doubts = run_warnings(scores, None if unlabeled is None else confident, swaps)
+    doubts = run_warnings(scores, unlabeled is not None and confident < 0.01, swaps)
     warnings = list(notices(doubts)) if len(parts) > 1 else []
     if model is not None and slowdown(networks[0]) < 1:
         warnings += _against_probe(networks[0], ensemble, parts["labeled"], seed)
@@ -342,8 +340,3 @@ def _against_probe(start: Any, trained: Ensemble, labeled: Any, seed: int) -> li
     with seeded(seed):
         probe = Probe.fit(start[0].of(X).double().numpy(), y.numpy())
         return probe.warning(1 - hits(trained, X, y).numpy())
-
-
-def _probed(rows: int, order: int) -> int:
-    """How many rows to measure the ensemble on: whole tuples, and at least one."""
-    return max(min(rows, _PROBED_ROWS) // order, 1) * order

@@ -14,7 +14,7 @@ import numpy as np
 from taskscope.core.checks import among, choice, count, number, seeded_rng
 from taskscope.core.errors import InputError, Notice
 from taskscope.neural.sharing.network import SharedNetwork
-from taskscope.neural.sharing.recipe import ALIGNMENTS, Recipe, by_name, read_tasks
+from taskscope.neural.sharing.recipe import ALIGNMENTS, Recipe, by_name, named_tasks, read_tasks
 from taskscope.neural.training.batches import fingerprint
 from taskscope.neural.training.context import Device, File, seeded
 from taskscope.neural.training.features import PROBE_ROWS, Probe, row_errors
@@ -105,7 +105,7 @@ def train_shared(
     rng = seeded_rng(seed)
     whole = incremental is None and align is None
     stream = whole and not (isinstance(validation, numbers.Real) and bool(validation)), whole
-    tasks = read_tasks(target, sources, name, kind, seed, stream=stream)
+    tasks = read_tasks(named_tasks(target, sources, name), kind, seed, stream=stream)
     held_out = None
     if not (validation is None or isinstance(validation, numbers.Real)):
         held_out = tasks[0].more(validation, seed=seed)

@@ -105,19 +105,12 @@ def named_tasks(target: Any, sources: Any, name: str) -> dict[str, Any]:
 
 
 def read_tasks(
-    target: Any,
-    sources: Any,
-    name: str,
-    kind: str | Mapping[str, str] | None,
-    seed: int,
-    *,
-    stream: tuple[bool, bool] = (False, False),
+    given: Mapping[str, Any], kind: Any, seed: int, *, stream: tuple[bool, bool] = (False, False)
 ) -> list[Task]:
     """The target and then the sources. One `kind` applies to all tasks.
 
     `stream` says whether the target, and whether the sources, will be used without being split.
     """
-    given = named_tasks(target, sources, name)
     kinds = by_name("kind", kind, list(given)) if isinstance(kind, Mapping) else None
     tasks: list[Task] = []
     for one, data in given.items():

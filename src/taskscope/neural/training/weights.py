@@ -121,11 +121,6 @@ def own_state(model: nn.Module, keep: Callable[[str], bool] | None = None) -> di
     return state | ({FROZEN: {n: _sample(w) for n, w in frozen.items()}} if frozen else {})
 
 
-def frozen_samples(model: nn.Module) -> dict[str, Tensor]:
-    """Evenly spaced entries of each frozen weight that files leave out, by its name."""
-    return {name: _sample(weight) for name, weight in frozen_base(model).items()}
-
-
 def restore(model: nn.Module, state: Mapping[str, Any], name: str = "model") -> None:
     """Load an `own_state`, once the model is known to have the same frozen base."""
     state, weights = dict(state), dict(model.named_parameters(remove_duplicate=False))

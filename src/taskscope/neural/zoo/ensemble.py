@@ -208,7 +208,7 @@ class ModelZoo(Stored, kind="model zoo"):
             return [
                 self._members[k].network
                 if self._members[k].tasks == (name,) and self._members[k].votes[0] == self._vote
-                else self._train([whole[name]], [1], k)
+                else self._train([whole[name]], k)
                 for k in places
             ]
 
@@ -301,16 +301,15 @@ class ModelZoo(Stored, kind="model zoo"):
         repeats = [1 if name in new else recurrences(settings.replay, old) for name in names]
         folder = self._checkpoint
         file = None if folder is None else Path(folder) / f"member-{place}.safetensors"
-        network = self._train([self._memories[name] for name in names], repeats, place, file)
+        memories = [self._memories[n].repeated(k) for n, k in zip(names, repeats, strict=True)]
+        network = self._train(memories, place, file)
         votes = tuple(self._vote if name in new else 1.0 for name in names)
         return Member(network, tuple(names), votes, episode)
 
-    def _train(
-        self, memories: Sequence[Memory], repeats: Sequence[int], place: int, file: File = None
-    ) -> MultiHead:
+    def _train(self, memories: list[Memory], place: int, file: File = None) -> MultiHead:
         settings = self._settings
         seed = int(seeded_rng(settings.seed, _MEMBER, place).integers(2**31))
-        return train_member(memories, repeats, settings, self._trunk, seed, self._device, file)
+        return train_member(memories, settings, self._trunk, seed, self._device, file)
 
     def _split(self, task: Task, place: int) -> Memory:
         if not self._settings.validation:

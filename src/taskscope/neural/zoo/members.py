@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -84,6 +84,11 @@ class Memory:
         held_out = None if self.held_out is None else remembered(self.held_out, share)
         return Memory(remembered(self.train, share), held_out, self.given)
 
+    def repeated(self, times: int) -> Memory:
+        """With each training row so many times."""
+        rows = torch.arange(len(self.train)).repeat(times)
+        return self if times == 1 else replace(self, train=self.train[rows])
+
     def state(self) -> dict[str, Any]:
         rows = {"train": self.train, "held_out": self.held_out}
         kept = {key: task and (loaded(task.X), task.y) for key, task in rows.items()}
@@ -133,19 +138,10 @@ class Member:
 
 
 def train_member(
-    memories: Sequence[Memory],
-    repeats: Sequence[int],
-    settings: Settings,
-    trunk: Trunk,
-    seed: int,
-    device: Device,
-    checkpoint: File,
+    memories: list[Memory], settings: Settings, trunk: Trunk, seed: int, device: Device, file: File
 ) -> MultiHead:
     """A fresh network, trained on the shuffled union of the tasks' rows."""
-    tasks = [
-        memory.train if times == 1 else memory.train[torch.arange(len(memory.train)).repeat(times)]
-        for memory, times in zip(memories, repeats, strict=True)
-    ]
+    tasks = [memory.train for memory in memories]
     sample = chained([task.X[:: len(task) // 2000 + 1] for task in tasks])
     network = MultiHead(trunk, tasks, sample, seed)
     size = rows_per_step(settings.batch_size, sample, _BATCH_ROWS)
@@ -172,7 +168,7 @@ def train_member(
         steps=settings.steps,
         validation=held_out_loss if settings.validation else None,
         patience=settings.patience,
-        checkpoint=checkpoint,
+        checkpoint=file,
         identity={"number of epochs": settings.epochs},
         seed=seed,
         device=device,

@@ -139,7 +139,6 @@ def adapt(
         target=homes[code],
         is_adapted=is_adapted,
         **found._asdict(),
-        verdict=found.verdict,
         advice=advice,
         model=model,
     )

@@ -47,11 +47,7 @@ class Comparison(NamedTuple):
     unadapted: float
     adapted: float
     gain: Interval
-
-    @property
-    def verdict(self) -> str:
-        """Whether adapting helps, by the rule that judges a source."""
-        return verdict(self.gain, self.gain, margin=NEGLIGIBLE)
+    verdict: str  # whether adapting helps, by the rule that judges a source
 
 
 def compare(group: Predictions, adapted: Array, confidence: float, seed: int) -> Comparison:
@@ -59,9 +55,10 @@ def compare(group: Predictions, adapted: Array, confidence: float, seed: int) ->
     weights = group.partition().weights()
     losses = np.array([group.losses(scores) for scores in (group.scores, adapted)])[..., None]
     rows = bootstrap_draws(losses[0], group.people, child(seed, "bootstrap"), weights)
-    gain = GainEstimator(_MEAN_LOSS, rows, losses[0], confidence).gains(losses[1:])[0, :3]
+    saved = GainEstimator(_MEAN_LOSS, rows, losses[0], confidence).gains(losses[1:])
+    gain = Interval(*saved[0, :3].tolist())
     before, after = _MEAN_LOSS.losses(losses, rows.observed)[:, 0].tolist()
-    return Comparison(unadapted=before, adapted=after, gain=Interval(*gain.tolist()))
+    return Comparison(before, after, gain, verdict(gain, gain, margin=NEGLIGIBLE))
 
 
 def source_names(attribute: Attribute, code: int) -> Array:

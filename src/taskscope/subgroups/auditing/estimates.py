@@ -17,14 +17,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from scipy import special, stats
 
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.proportions import wilson
-from taskscope.subgroups.rows.predictions import Partition, ratio
+from taskscope.subgroups.rows.predictions import Partition, Ranking, ratio
 
 LEAST_TESTED = 5  # people; the variance of a smaller group says nothing
 THIN = 20  # people of a class
@@ -133,19 +133,6 @@ class Means(Estimates):
         means = np.log(np.maximum(known.value, 1e-12 * largest)) if self.is_loss else known.value
         variances = np.maximum(known.cautious / known.sizes, (1e-6 * np.ptp(means)) ** 2)
         return welch(means, variances, known.sizes)
-
-
-class Ranking(NamedTuple):
-    """Scores for one class against the others, sorted once for all attributes."""
-
-    positive: Mask
-    scores: Array
-    order: Array
-
-    @classmethod
-    def of(cls, positive: Mask, scores: Array) -> Self:
-        """`positive` and `scores` are (rows,). Costs O(rows log rows)."""
-        return cls(positive, scores, np.argsort(scores))
 
 
 @dataclass(frozen=True, eq=False)

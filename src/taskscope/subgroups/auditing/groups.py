@@ -1,6 +1,6 @@
 """One attribute's groups: their sizes, the metrics that the predictions allow, and verdicts."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from taskscope.core.arrays import Array, Mask
 from taskscope.core.errors import Notice, counted
-from taskscope.subgroups.auditing.estimates import THIN, Aucs, Estimates, Means, Ranking, Shares
+from taskscope.subgroups.auditing.estimates import THIN, Aucs, Estimates, Means, Shares
 from taskscope.subgroups.auditing.gaps import (
     GAP,
     TOO_LITTLE_DATA,
@@ -44,21 +44,9 @@ MEASURES = {
 }
 
 
-def rank(predictions: Predictions) -> list[Ranking]:
-    """A ranking for each class that has an AUC, and is in the data."""
-    labels, scores = predictions.labels, predictions.scores
-    if predictions.is_binary:
-        return [Ranking.of(labels == 1, scores)]
-    if predictions.form in ("amount", "decision"):
-        return []
-    return [Ranking.of(labels == code, scores[:, code]) for code in np.unique(labels)]
-
-
-def estimate(
-    predictions: Predictions, rankings: list[Ranking], partition: Partition
-) -> dict[str, Estimates]:
+def estimate(predictions: Predictions, partition: Partition) -> dict[str, Estimates]:
     """Every metric by name. One that is per class is named like `true_positive_rate[cat]`."""
-    labels, scores = predictions.labels, predictions.scores
+    labels, scores, rankings = predictions.labels, predictions.scores, predictions.rankings
     if not predictions.classes:
         errors = scores - labels
         return {
@@ -106,9 +94,7 @@ class Split:
     caveats: tuple[dict[str, str], ...]  # for each group, by the code of their warning
 
     @classmethod
-    def of(
-        cls, predictions: Predictions, rankings: list[Ranking], attribute: Attribute, min_rows: int
-    ) -> Self:
+    def of(cls, predictions: Predictions, attribute: Attribute, min_rows: int) -> Self:
         """Count and estimate in each group. Those under `min_rows` are not compared."""
         partition = predictions.partition(attribute.codes, len(attribute.names))
         rows, people = np.bincount(attribute.codes), partition.people()
@@ -124,7 +110,7 @@ class Split:
                 found["missing_name"] = "the group's name is missing"
             if rows[code] < min_rows:
                 found["not_compared"] = f"not compared, having under {min_rows:,} rows"
-        metrics = estimate(predictions, rankings, partition)
+        metrics = estimate(predictions, partition)
         return cls(attribute, metrics, rows, people, by_class, rows >= min_rows, effective, caveats)
 
     def gap(self, measure: str, level: float) -> dict[str, Any]:
@@ -147,7 +133,7 @@ class Split:
         return columns
 
     def table(
-        self, measures: Sequence[str], with_gap: Collection[str], level: float, margin: float
+        self, measures: Sequence[str], with_gap: set[tuple[str, str]], level: float, margin: float
     ) -> pd.DataFrame:
         """A group is weak on a measure only where the attribute as a whole has a gap on it."""
         weak = {name: np.zeros(len(self.rows), dtype=bool) for name in measures}
@@ -157,7 +143,7 @@ class Split:
             parts = self._parts(name)
             for part in parts:
                 worse, near = shortfalls(part, str(MEASURES[name].best), level, margin, len(parts))
-                weak[name][self.compared] |= worse & (name in with_gap)
+                weak[name][self.compared] |= worse & ((self.attribute.name, name) in with_gap)
                 close[self.compared] &= near
         weak_in = [
             ", ".join(MEASURES[name].metric for name in measures if weak[name][code])

@@ -23,7 +23,7 @@ from taskscope.subgroups.adapting.shared_model import out_of_fold
 from taskscope.subgroups.auditing import reading
 from taskscope.subgroups.auditing.distributions import distributions
 from taskscope.subgroups.auditing.gaps import EQUALIZED_ODDS, GAP, four_fifths, gap_table
-from taskscope.subgroups.auditing.groups import MEASURES, Split, parts_of, rank
+from taskscope.subgroups.auditing.groups import MEASURES, Split, parts_of
 from taskscope.subgroups.auditing.result import Audit, finding, overall_warnings
 from taskscope.subgroups.rows import attributes as splitting
 from taskscope.subgroups.rows.attributes import BANDS, Attribute, Bins
@@ -168,14 +168,13 @@ def audit(
     judged, warnings = reading.with_threshold(judged, threshold)
 
     level = 1 - confidence
-    rankings = rank(judged)
     everyone = Attribute("", np.zeros(len(rows), dtype=np.intp), ("everyone",), (False,))
-    whole = Split.of(judged, rankings, everyone, 1)
+    whole = Split.of(judged, everyone, 1)
     overall = pd.Series({name: values[0] for name, values in whole.numbers(level).items()})
     tested = _measures(measures, whole)
     if not judged.classes:
         margin *= _spread(judged)
-    splits = [Split.of(judged, rankings, attribute, min_rows) for attribute in attributes]
+    splits = [Split.of(judged, attribute, min_rows) for attribute in attributes]
     groups, gaps = _tables(splits, tested, level, margin)
     every = [(one, code) for one in attributes for code in range(len(one.names))]
     weak = [every[place] for place in np.flatnonzero(groups["verdict"] == GAP) if adapt]
@@ -232,11 +231,8 @@ def _tables(
         ruled = gaps.index.get_level_values("measure") == "parity"
         rule = map(four_fifths, gaps["ratio"].where(ruled), gaps["ratio_low"], gaps["ratio_high"])
         gaps["four_fifths"] = list(rule)
-    found = set(gaps.index[gaps["verdict"] == GAP])
-    tables = []
-    for split in splits:
-        with_gap = [name for name in measures if (split.attribute.name, name) in found]
-        tables.append(split.table(measures, with_gap, level, margin))
+    with_gap = set(gaps.index[gaps["verdict"] == GAP])
+    tables = [split.table(measures, with_gap, level, margin) for split in splits]
     keys = [(split.attribute.name, name) for split in splits for name in split.attribute.names]
     index = pd.MultiIndex.from_tuples(keys, names=["attribute", "group"])
     return pd.concat(tables).set_axis(index), gaps

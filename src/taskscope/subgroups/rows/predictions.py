@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -82,6 +82,19 @@ def ratio(top: Array, bottom: Array) -> Array:
     return np.asarray(top / np.where(bottom > 0, bottom, np.nan))
 
 
+class Ranking(NamedTuple):
+    """Scores for one class against the others, sorted once for all attributes."""
+
+    positive: Mask
+    scores: Array
+    order: Array
+
+    @classmethod
+    def of(cls, positive: Mask, scores: Array) -> Self:
+        """`positive` and `scores` are (rows,). Costs O(rows log rows)."""
+        return cls(positive, scores, np.argsort(scores))
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Predictions:
     """Rows that have both a label and a score.
@@ -111,6 +124,16 @@ class Predictions:
             assert self.threshold is not None
             return (self.scores >= self.threshold).astype(np.intp)
         return np.asarray(self.scores.argmax(axis=1))
+
+    @cached_property
+    def rankings(self) -> list[Ranking]:
+        """A ranking for each class that has an AUC, and is in the data."""
+        labels, scores = self.labels, self.scores
+        if self.is_binary:
+            return [Ranking.of(labels == 1, scores)]
+        if self.form in ("amount", "decision"):
+            return []
+        return [Ranking.of(labels == code, scores[:, code]) for code in np.unique(labels)]
 
     def select(self, rows: Mask | Array) -> Self:
         """The same for some of the rows."""

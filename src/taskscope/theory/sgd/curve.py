@@ -293,23 +293,21 @@ def _replicate(settings: Settings, plan: Plan, rng: np.random.Generator) -> Solv
     from taskscope.theory.sgd.solver import solve  # imports numba
 
     total: Solved = {}
-    for start, share in _starts(settings, plan.start_dimension, rng):
+    for start, share in _starts(settings, plan, rng):
         found = solve(dataclasses.replace(settings, init_overlap=start), plan, rng)
         total = {name: total.get(name, 0) + share * found[name] for name in found}
     return total
 
 
-def _starts(
-    settings: Settings, dimension: int | None, rng: np.random.Generator
-) -> list[tuple[float, float]]:
+def _starts(settings: Settings, plan: Plan, rng: np.random.Generator) -> list[tuple[float, float]]:
     """Initial overlaps and their shares: a sample of |N(0, variance / dimension)|, if asked for.
 
     The slices are finer near zero, where the escape takes longest. Their offset is random, so that
     the error bars cover this average too, and mirrored in every other one, so that most cancels.
     """
-    if dimension is None:
+    if plan.start_dimension is None:
         return [(settings.init_overlap, 1.0)]
     offset = rng.uniform(1e-3, 1 - 1e-3)
     roots = (np.arange(_STARTS) + np.resize([offset, 1 - offset], _STARTS)) / _STARTS
-    overlaps = ndtri((1 + roots**2) / 2) * math.sqrt(settings.init_variance / dimension)
+    overlaps = ndtri((1 + roots**2) / 2) * math.sqrt(settings.init_variance / plan.start_dimension)
     return list(zip(overlaps, roots / roots.sum(), strict=True))

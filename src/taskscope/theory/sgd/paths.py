@@ -34,9 +34,6 @@ class Paths:
         # (tasks, paths): how much of each task's magnetization is in a path's field.
         self.signal = self.center * (self.task == np.arange(settings.tasks)[:, None])
 
-    def __len__(self) -> int:
-        return len(self.group)
-
     def means(self, values: Array) -> Array:
         """(groups,), from a value for each path."""
         return np.asarray(np.add.reduceat(values, self._starts) / self.sizes)

@@ -87,14 +87,12 @@ def make_plan(
 
 
 def _check_start(settings: Settings, random_start: bool) -> None:
-    if settings.clusters == 2:
-        return
     if random_start and settings.init_variance == 0:
         raise InputError(
             "With three clusters, weights that start at zero never move. "
             "Give an init_variance above 0, or an init_overlap."
         )
-    if not random_start and abs(settings.init_overlap) < _NO_START:
+    if settings.clusters == 3 and not random_start and abs(settings.init_overlap) < _NO_START:
         raise InputError(
             "With three clusters, a start with no overlap is symmetric, and in infinite dimension "
             "never learns. Give dimension, for the random start of a real run of that size, or an "

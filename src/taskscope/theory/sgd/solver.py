@@ -110,7 +110,7 @@ class Adjoint:
     """The state of one solve. Call `fields` and then `advance` at each step."""
 
     def __init__(self, settings: Settings, plan: Plan, paths: Paths, rng: Generator) -> None:
-        steps, count = settings.steps, len(paths)
+        steps, count = settings.steps, len(paths.group)
         width = min(_BLOCK, int(paths.sizes[0]))
         self.settings, self.overlaps, self.signal = settings, settings.overlaps, paths.signal
         self.pull = -settings.lr * paths.mass * paths.signal

@@ -4,7 +4,8 @@ The target's least test error over time is compared alone, with the source's los
 after some steps on the source alone. `settings` states the model.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -112,31 +113,31 @@ def sgd_transfer(**settings: Any) -> SGDTransfer:
     # the target matters long before that.
     top = 2 * max(1, model.noise[0] / model.noise[1])
     bottom = 0.01 * min(1, model.samples_per_feature[0] / model.samples_per_feature[1])
-
-    def weights(low: float, high: float, count: int) -> list[float]:
-        return [float(f"{x:.3g}") for x in np.geomspace(low or high / 10, high, count)]
-
-    def lengths(low: float, high: float, count: int) -> list[int]:
-        return [round(x) for x in np.geomspace(max(low, 1), high, count)]
-
-    by_weight = _search("source_weight", weights, weights(bottom, top, 8), alone, settings)
-    by_length = _search("pretrain_steps", lengths, lengths(1, model.steps, 6), alone, settings)
+    by_weight = _search("source_weight", _weights(bottom, top, 8), alone, settings)
+    by_length = _search("pretrain_steps", _lengths(1, model.steps, 6), alone, settings)
     found = SGDTransfer(alone=alone, by_weight=by_weight, by_pretrain_steps=by_length, warnings=())
     return replace(found, warnings=_remarks(found))
 
 
+def _weights(low: float, high: float, count: int) -> list[float]:
+    return [float(f"{x:.3g}") for x in np.geomspace(low or high / 10, high, count)]
+
+
+def _lengths(low: float, high: float, count: int) -> list[int]:
+    return [round(x) for x in np.geomspace(max(low, 1), high, count)]
+
+
 def _search(
-    name: str,
-    spaced: Callable[[float, float, int], Iterable[Any]],
-    trials: Iterable[Any],
-    alone: SGDCurve,
-    settings: dict[str, Any],
+    name: str, trials: Iterable[Any], alone: SGDCurve, settings: dict[str, Any]
 ) -> dict[Any, SGDCurve]:
     """Curves by the value of `name`, in order, without those that diverge. Zero is `alone`."""
     tried: dict[Any, SGDCurve | None] = {0: alone}
+    spaced = _weights if name == "source_weight" else _lengths
     for _ in range(3):
         if new := sorted(set(trials) - set(tried)):
-            tried |= dict(zip(new, _curves(name, new, settings), strict=True))
+            tried |= dict.fromkeys(new)
+            with suppress(DivergenceError):  # all of them diverge
+                tried |= dict(zip(new, sgd_sweep({name: new}, **settings).curves, strict=True))
         order = sorted(tried)
         errors = [np.inf if (curve := tried[at]) is None else curve.best_error for at in order]
         best = int(np.argmin(errors))
@@ -145,13 +146,6 @@ def _search(
         below, above = order[best - 1], order[min(best + 1, len(order) - 1)]
         trials = [*spaced(below, order[best], 4), *spaced(order[best], above, 4)]
     return {value: curve for value in sorted(tried) if (curve := tried[value]) is not None}
-
-
-def _curves(name: str, values: list[Any], settings: dict[str, Any]) -> Iterable[SGDCurve | None]:
-    try:
-        return sgd_sweep({name: values}, **settings).curves
-    except DivergenceError:
-        return [None] * len(values)
 
 
 def _remarks(found: SGDTransfer) -> tuple[Notice, ...]:

@@ -50,16 +50,9 @@ class Whitened:
         axes = np.array([[1.0, 0.0], [related, np.sqrt(1 - related**2)]])
         self.axes = np.ascontiguousarray(axes[: settings.tasks, : settings.tasks])
 
-        along = [settings.init_overlap, 0.0][: settings.tasks]
-        across = [settings.init_variance**0.5]
-        starts = [along, across] if plan.mirrored else [along + across]
-        count = len(starts)
-        normals = paths.normals(_QUASI_RANDOM_ROWS, rng, mirrored=plan.mirrored)[:, ::count]
-        mass, noise = count * paths.mass[::count], paths.noise[::count]
-        self.spaces = [
-            _Space(settings, start, mass, noise, normals[i::count], rng, record=plan.kernels)
-            for i, start in enumerate(starts)
-        ]
+        normals = paths.normals(_QUASI_RANDOM_ROWS, rng, mirrored=plan.mirrored)
+        parities = (0, 1) if plan.mirrored else (0,)
+        self.spaces = [_Space(settings, plan, paths, normals, odd, rng) for odd in parities]
 
     def fields(self, t: int) -> tuple[Array, float, float]:
         """Each path's field at step `t`, the target's magnetization and the squared norm."""
@@ -90,17 +83,14 @@ class _Space:
     """A growing set of directions: the weights W along them, their columns Y, and the basis u."""
 
     def __init__(
-        self,
-        settings: Settings,
-        start: list[float],
-        mass: Array,
-        noise: Array,
-        normals: Array,
-        rng: Generator,
-        *,
-        record: bool,
+        self, settings: Settings, plan: Plan, paths: Paths, normals: Array, odd: int, rng: Generator
     ) -> None:
-        self.settings, self.rng, self.normals = settings, rng, normals
+        along = [settings.init_overlap, 0.0][: settings.tasks]
+        across = [settings.init_variance**0.5]
+        starts = [along, across] if plan.mirrored else [along + across]
+        start, count = starts[odd], len(starts)
+        mass, noise = count * paths.mass[::count], paths.noise[::count]
+        self.settings, self.rng, self.normals = settings, rng, normals[odd::count, ::count]
         self.root_mass = np.sqrt(mass)
         self.to_field, self.to_gradient = np.sqrt(noise / mass), np.sqrt(noise * mass)
         self.chance = mass.max()  # the variance that one direction takes by chance
@@ -111,8 +101,8 @@ class _Space:
         self.weights = np.concatenate([start, np.zeros(most)])
         self.basis = np.empty((most, len(mass)), dtype=np.float32)
         self.columns = np.empty((len(self.weights), len(mass)), dtype=np.float32)
-        self.columns[: self.first] = self.root_mass * normals[: self.first]
-        kept = settings.steps + 1 if record else 0
+        self.columns[: self.first] = self.root_mass * self.normals[: self.first]
+        kept = settings.steps + 1 if plan.kernels else 0
         self.past_weights = np.zeros((kept, len(self.weights)))
         self.past_gradients = np.zeros((kept, most))
         # The gradient and the next direction's noise, which are orthogonalized together.

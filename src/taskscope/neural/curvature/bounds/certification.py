@@ -174,15 +174,12 @@ def certify(
     if epochs is not None:
         per_epoch = len(sample.counted[1]) / fitting.BATCH_ROWS
         settings = dataclasses.replace(settings, steps=in_steps(epochs, steps, per_epoch, 0))
-    return certify_sample(given, center, sample, settings, unverified)
+    word = f"On your word, {listing(unverified)} owe nothing to these rows."
+    return certify_sample(given, center, sample, settings, [word] if unverified else [])
 
 
 def certify_sample(
-    given: nn.Module,
-    center: nn.Module,
-    sample: Sample,
-    settings: Settings,
-    unverified: Sequence[str] = (),
+    given: nn.Module, center: nn.Module, sample: Sample, settings: Settings, assumed: list[str]
 ) -> Certificate:
     """Both networks are private copies in evaluation mode, and `center` has seen no rows."""
     place, rows, seed = resolve_device(settings.device), len(sample.counted[1]), settings.seed
@@ -224,7 +221,7 @@ def certify_sample(
         mean_error=1 - share_right(mean, *sample.counted),
         baseline_error=baseline,
         sloppiness=sloppiness(curvature, rows=rows, precision=figures[best]["precision"]),
-        assumptions=_assumptions(settings, unverified),
+        assumptions=(*_assumptions(settings), *assumed),
         warnings=(*sample.notices, *notices),
         _posterior=posteriors[best].cpu(),
     )
@@ -305,17 +302,14 @@ def _attempt_names(
     return [f"{digest} {method}".encode() for method in settings.methods]
 
 
-def _assumptions(settings: Settings, unverified: Sequence[str]) -> tuple[str, ...]:
-    assumptions = [
+def _assumptions(settings: Settings) -> list[str]:
+    return [
         "The counted rows were drawn independently from one source, and none is an altered copy "
         "of another.",
         "No feature was computed, chosen or scaled by looking at the counted rows.",
         f"This certificate was chosen from at most {settings.attempts:,} on these rows, and no "
         "architecture or starting point was designed around them.",
     ]
-    if unverified:
-        assumptions.append(f"On your word, {listing(unverified)} owe nothing to these rows.")
-    return tuple(assumptions)
 
 
 def certify_perceptron(X: Array, y: Array, *, hidden: Sequence[int], **options: Any) -> Certificate:
@@ -351,7 +345,7 @@ def certify_table(
     sample = Sample((X[counted], y[counted]), (X[aside], y[aside]), remarks, digest)
     widths = [X.shape[1], *hidden, len(tasks.classes)]
     center = perceptron(widths[0], widths[-1], hidden=hidden, seed=settings.seed).eval()
-    found = certify_sample(copy.deepcopy(center), center, sample, settings)
-    recipe = {"widths": widths, "classes": plain(tasks.classes), "encoder": encoder.state()}
     fixed = "The table's columns, their types and its classes were not chosen by these rows."
-    return dataclasses.replace(found, assumptions=(*found.assumptions, fixed), _recipe=recipe)
+    found = certify_sample(copy.deepcopy(center), center, sample, settings, [fixed])
+    recipe = {"widths": widths, "classes": plain(tasks.classes), "encoder": encoder.state()}
+    return dataclasses.replace(found, _recipe=recipe)
