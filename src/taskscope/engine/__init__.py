@@ -16,8 +16,7 @@ Boosted trees, a summary and a vendor's model each join as one more function wit
     slopes                    the linear fit that this starts from, with its few strong columns
     basis                     features on inducing points, so that cost is linear in the rows
     likelihoods, laplace      each kind of label, and the one routine that makes it normal
-    heterogeneity             how much many trials or a long exposure can tell
-    correlation               when a person's rows are better fitted as independent
+    dependence                how much many trials, or further rows of a person, can tell
     relations, sources        loadings and clusters; the posterior of f from each task's sums
     summing, bagging          the rows of large sources as sums; the sources' trees
     prior, target             what that says of one more task, and its posterior

@@ -50,9 +50,7 @@ def with_trees(
     grown_on = len(rows) - len(rows) // _BAGS
     if not (grown_on and like.trees if like else can_boost(sample, grown_on)):
         return found
-    units = np.arange(len(b)) if sample.groups is None else sample.groups
-    units = np.unique(units, return_inverse=True)[1]
-    quarters = (rng.permutation(units.max() + 1) % _BAGS)[units]
+    quarters = (rng.permutation((people := sample.people).max() + 1) % _BAGS)[people]
     X = np.concatenate([sample.rows.for_trees[rows], *(part.X for part in reserve)])
     b = np.concatenate([b[rows], *(part.loadings for part in reserve)])
     owners = np.r_[quarters[rows], np.full(len(b) - len(rows), -1)]

@@ -120,15 +120,6 @@ class Observed:
         return Sites(z, usual * curvature), float(max(ratio, 1) * max(kish, 1))
 
 
-def pooled_sites(samples: Sequence[Sample]) -> tuple[Sample, Array, Sites]:
-    """The comparable tasks' rows that count, their tasks, and first sites around each level."""
-    sample = Sample.stack(alike := [one[one.weights > 0] for one in samples if one.comparable])
-    sizes, observed = [len(one) for one in alike if one], Observed.of(sample)
-    tasks = np.repeat(np.arange(len(sizes)), sizes)
-    levels = fit_intercepts(observed, 0.0, tasks)[tasks]
-    return sample, tasks, observed.shifted(levels).first_sites(tasks)[0]
-
-
 class Smoother(Protocol):
     def smooth(self, values: Array) -> Array:
         """The posterior mean of the rows' function values, given the sites' `values`."""
@@ -216,10 +207,7 @@ def fit_shapes(
 
 
 def fit_intercepts(
-    observed: Observed,
-    values: Array | float = 0.0,
-    tasks: Array | None = None,
-    spread: float = 3.0,
+    observed: Observed, values: Array | float = 0.0, tasks: Array | None = None, spread: float = 3.0
 ) -> Array:
     """(tasks, intercepts): what to add to each task's scores, under the prior N(0, spread^2).
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from taskscope.core.arrays import Array
+from taskscope.core.links import connected
 from taskscope.core.seeds import generator
 from taskscope.engine.likelihoods import Likelihood
 from taskscope.engine.rows import Rows
@@ -49,9 +50,7 @@ class Sample:
     @property
     def people(self) -> Array:
         """A code from 0 for each row. One without a group is a person of its own."""
-        groups = np.full(len(self), -1) if self.groups is None else self.groups
-        groups = np.where(groups < 0, ~np.arange(len(self)), groups)
-        return np.unique(groups, return_inverse=True)[1]
+        return np.arange(len(self)) if self.groups is None else connected([self.groups])
 
     @property
     def one_each(self) -> Array:
@@ -84,20 +83,14 @@ class Sample:
     @staticmethod
     def stack(parts: Sequence[Sample]) -> Sample:
         """One below the other. Where some have groups, each other row is a group of its own."""
-        groups = None
-        if any(part.groups is not None for part in parts):
-            groups = np.concatenate(
-                [np.full(len(p), -1) if p.groups is None else p.groups for p in parts]
-            )
-            groups = np.where(
-                groups < 0, groups.max(initial=0) + 1 + np.arange(len(groups)), groups
-            )
+        groups = [np.full(len(part), -1) if part.groups is None else part.groups for part in parts]
+        grouped = any(part.groups is not None for part in parts)
         return Sample(
             Rows.stack([part.rows for part in parts]),
             np.concatenate([part.labels for part in parts]),
             parts[0].likelihood,
             np.concatenate([part.weights for part in parts]),
-            groups=groups,
+            groups=connected([np.concatenate(groups)]) if grouped else None,
             correlation=parts[0].correlation,
         )
 

@@ -13,6 +13,7 @@ import scipy.sparse
 
 from taskscope.advice.preparation.problem import Problem
 from taskscope.core.arrays import Array, Mask
+from taskscope.core.links import connected
 from taskscope.data.tasks import Task
 from taskscope.engine.folds import Fold
 from taskscope.engine.rows import Matrix
@@ -51,10 +52,8 @@ class Cohort:
         held_out = np.full(len(problem.target), -1)
         for k, fold in enumerate(folds):
             held_out[fold.test] = k
-        sizes = {
-            task.name: len(one) if one.groups is None else len(set(_people([one.groups])))
-            for task, one in zip(tasks.sources, problem.tables, strict=True)
-        }
+        tables = zip(tasks.sources, problem.tables, strict=True)
+        sizes = {task.name: int(one.people.max(initial=-1)) + 1 for task, one in tables}
         summaries = zip(problem.names[len(sizes) :], problem.fitted, strict=True)
         sizes |= {name: one.rows for name, one in summaries if one.rows}
         labels, nameless = problem.target.labels[own], any(n.code == "groups" for n in tasks.notes)
@@ -67,9 +66,8 @@ class Cohort:
     @cached_property
     def people(self) -> Array:
         """A code from 0 for each row. Without groups, each row is a person."""
-        return _people(
-            [np.full(len(t.features), -1) if t.groups is None else t.groups for t in self.tasks]
-        )
+        own = [np.full(len(t.features), -1) if t.groups is None else t.groups for t in self.tasks]
+        return connected([np.concatenate(own)])
 
     @property
     def unit(self) -> str:
@@ -111,9 +109,3 @@ def copied(task: Task) -> Task:
     features = task.features.copy()
     untouched = features if task.untouched is task.features else task.untouched.copy()
     return replace(task, features=features, untouched=untouched)
-
-
-def _people(groups: Sequence[Array]) -> Array:
-    codes = np.concatenate(groups)
-    codes = np.where(codes < 0, -1 - np.arange(len(codes)), codes)
-    return np.asarray(pd.factorize(codes)[0])

@@ -19,8 +19,7 @@ from taskscope.data.fingerprints import copies
 from taskscope.data.names import distinct_names
 from taskscope.data.tasks import Task, TaskSet
 from taskscope.data.tasks.request import MIN_TARGET_ROWS
-from taskscope.engine.correlation import with_correlation
-from taskscope.engine.heterogeneity import with_heterogeneity
+from taskscope.engine.dependence import with_correlation, with_heterogeneity
 from taskscope.engine.likelihoods import Likelihood, choose_likelihood, own_likelihood
 from taskscope.engine.likelihoods.survival import Survival
 from taskscope.engine.rows import Rows

@@ -43,11 +43,7 @@ class Matrix(NamedTuple):
 
 
 def working_copy(
-    model: nn.Module,
-    device: Device,
-    dtype: torch.dtype | None = None,
-    *,
-    share: bool = True,
+    model: nn.Module, device: Device, dtype: torch.dtype | None = None, *, share: bool = True
 ) -> nn.Module:
     """A copy in evaluation mode and at least single precision."""
     twin = private_copy(model, share=share)

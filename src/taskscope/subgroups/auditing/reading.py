@@ -14,13 +14,7 @@ from taskscope.data.names import loose
 from taskscope.data.remarks import Remarks, quoted
 from taskscope.data.tasks import Kind
 from taskscope.data.tasks.kinds import guess_kind
-from taskscope.data.tasks.labels import (
-    Given,
-    LabelReader,
-    as_amounts,
-    as_classes,
-    target_classes,
-)
+from taskscope.data.tasks.labels import Given, LabelReader, as_amounts, as_classes, target_classes
 from taskscope.data.tasks.missing import find_label_codes, without_codes
 from taskscope.data.tasks.outcomes import read_amounts
 from taskscope.data.tasks.request import Request

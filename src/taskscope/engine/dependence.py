@@ -1,5 +1,11 @@
-"""Whether a person's rows share an effect of their own, or count as fewer independent rows.
+"""How much one row tells, where rows or people have effects of their own.
 
+*Heterogeneity* limits what many trials or a long exposure can tell.
+A row's score has an effect of its own, as in the beta-binomial and negative binomial models. So a
+label of size n has a variance in proportion to 1 / n + h, and not to 1 / n (Williams, 1982). Where
+sizes differ, the marginal likelihood tells h from the dispersion.
+
+*Correlation* limits what further rows of a person can tell.
 With an effect u for each person, slopes are learned mostly from how a person's rows differ. That is
 efficient if the same slopes hold between people. Often they do not, as when the label is the
 person's and the features are measured with noise, and then they mislead about a new person. The
@@ -15,13 +21,35 @@ import numpy as np
 from taskscope.core.arrays import Array
 from taskscope.core.seeds import generator
 from taskscope.engine.basis import kernel_columns, leading_axes
-from taskscope.engine.laplace import Block, pooled_sites
+from taskscope.engine.hyperparameters import learn_kernel
+from taskscope.engine.laplace import Block, Observed, Sites, fit_intercepts
+from taskscope.engine.likelihoods.log_link import LogLink
+from taskscope.engine.likelihoods.share import Binomial
 from taskscope.engine.sample import Sample, spaced
 from taskscope.engine.slopes import linear_fit
 
+_UNEQUAL = 0.7  # the spread of log sizes, below which any h weighs the rows much the same
 _FEWEST_PEOPLE = 30  # the kernel is then learned from one row of each
 _LEAST_GAIN = 0.02  # a linear fit cannot show what own effects gain for a curved rule
 _MOST_ROWS, _AXES, _FOLDS = 4000, 64, 5
+
+
+def with_heterogeneity(samples: Sequence[Sample]) -> Sequence[Sample]:
+    """The comparable ones get a likelihood with the h that they show together."""
+    likelihood = samples[0].likelihood
+    if not isinstance(likelihood, Binomial | LogLink):
+        return samples
+    sample, tasks, sites = _pooled_sites(samples)
+    sizes = likelihood.precision(sample.labels)
+    if not sample.varies or np.log(sizes).std() < _UNEQUAL:
+        return samples
+    columns, rng = kernel_columns(sample.rows), generator(0)
+    kernel = learn_kernel(
+        columns, sites.values, rng, precision=sites.precision, tasks=tasks, row_effects=True
+    )
+    h = kernel.group / kernel.noise * float(sites.precision.sum() / sizes.sum())
+    likelihood = replace(likelihood, heterogeneity=h)
+    return [replace(one, likelihood=likelihood) if one.comparable else one for one in samples]
 
 
 def with_correlation(samples: Sequence[Sample]) -> Sequence[Sample]:
@@ -33,7 +61,7 @@ def with_correlation(samples: Sequence[Sample]) -> Sequence[Sample]:
 def _correlation(samples: Sequence[Sample]) -> float:
     """0, unless a linear fit with it predicts held-out people better by over a standard error, or
     a person has only one label, which leaves no noise beside an own effect."""
-    sample, tasks, sites = pooled_sites(samples)
+    sample, tasks, sites = _pooled_sites(samples)
     some = np.flatnonzero(sample.people % (len(sample) // _MOST_ROWS + 1) == 0)
     sample, tasks, z, w = sample[some], tasks[some], sites.values[some], sites.precision[some]
     people, firsts = sample.people, sample.one_each
@@ -63,3 +91,12 @@ def _correlation(samples: Sequence[Sample]) -> float:
     gains = np.bincount(people, (tied**2 - apart**2).sum(axis=1))
     least = max(_LEAST_GAIN * squares, gains.std() * len(gains) ** 0.5)
     return rho if constant or gains.sum() > least else 0.0
+
+
+def _pooled_sites(samples: Sequence[Sample]) -> tuple[Sample, Array, Sites]:
+    """The comparable tasks' rows that count, their tasks, and first sites around each level."""
+    sample = Sample.stack(alike := [one[one.weights > 0] for one in samples if one.comparable])
+    sizes, observed = [len(one) for one in alike if one], Observed.of(sample)
+    tasks = np.repeat(np.arange(len(sizes)), sizes)
+    levels = fit_intercepts(observed, 0.0, tasks)[tasks]
+    return sample, tasks, observed.shifted(levels).first_sites(tasks)[0]
