@@ -215,3 +215,17 @@ def test_rename_reaches_the_columns_of_a_summary_and_of_a_vendors_model(tmp_path
     assert squared_error(ts.load_model(advice.save(tmp_path)), new) < 1.2
     notes = {note.code: note.message for note in ts.advise(target, [summary], **roles).notes}
     assert "'old'" in notes["columns_lacking"]
+
+
+def test_a_summary_of_grades_that_are_mapped_backwards_keeps_the_targets_order():
+    def graded(rows, seed):
+        found = table(rows, seed, slopes=2 * SLOPES[:2])
+        return found.assign(y=1 + np.digitize(found["y"], [-1, 1]))
+
+    source, new, roles = graded(400, 1), graded(500, 2), {"label": "y", "kind": "ordinal"}
+    summary = ts.summarize(source.assign(y=4 - source["y"]), **roles)
+    for labels in 0, 30:
+        target = with_labels(graded(40, 0), labels)
+        model = ts.advise(target, [summary], label_map={1: 3, 2: 2, 3: 1}, **roles).model
+        assert list(model.classes_) == [1, 2, 3]
+        assert np.mean(model.predict(new) == new["y"]) > 0.65

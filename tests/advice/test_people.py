@@ -8,6 +8,8 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import taskscope as ts
+from taskscope.advice.preparation.problem import prepare
+from taskscope.data.tasks.loading import load_tasks
 from tests.advice.made import SLOPES, codes, outcome, squared_error, table
 
 FOUR = SLOPES[:4]
@@ -117,3 +119,20 @@ def test_new_people_update_the_model_as_a_refit_would_and_draw_no_false_offset()
         warned |= codes(first) | codes(refit)
     assert np.divide(*np.mean(losses, axis=0)) < 1.02
     assert "offset" not in warned
+
+
+@pytest.mark.parametrize(("people", "each"), [(2, 30), (4, 1500), (40, 300)])
+def test_people_with_one_label_count_about_once_however_many_rows_they_have(people, each):
+    rng, person = np.random.default_rng(0), np.repeat(range(people), each)
+    trait = rng.normal(size=people)[person]
+    rows = pd.DataFrame({"x": trait + rng.normal(size=len(person)), "y": trait, "person": person})
+    target = prepare(load_tasks(rows, label="y", group="person", kind="regression")).target
+    # A few people cannot show a correlation, and keep effects of their own.
+    assert target.counts.sum() < 5 * people if people > 2 else not target.correlation
+
+
+def test_tables_on_one_grid_with_other_weights_are_no_copies():
+    grid = table(200, 1, classes=2)
+    sources = [grid.assign(w=np.random.default_rng(seed).uniform(1, 9, 200)) for seed in (0, 1)]
+    target = table(40, 0, classes=2).assign(w=1.0)
+    assert "duplicate" not in codes(ts.advise(target, sources, label="y", row_weight="w"))

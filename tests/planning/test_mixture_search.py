@@ -236,3 +236,13 @@ def test_a_small_rate_is_no_corpus():
         runs = pd.DataFrame(shares.round(3), columns=list(SIZES))
         runs = runs.assign(lr=rng.uniform(1e-4, 1e-3, 12), loss=law(shares))
         assert list(search_of(runs, {"loss": 1}, (), {})[0].sizes) == list(SIZES)
+
+
+@pytest.mark.parametrize(
+    "losses", [[-0.3, -0.2, -0.1, 0.2, 0.21, 0.22, 0.23], [0, 1], [1, 1, 1, 1, 1.001]]
+)
+def test_losses_of_both_signs_and_ties_are_no_divergence(losses):
+    search = ts.MixtureSearch({"a": 1e9, "b": 1e9})
+    for share, loss in zip(np.linspace(0, 1, len(losses)), losses, strict=True):
+        search.tell({"a": share, "b": 1 - share}, loss)
+    assert "diverged" not in [warning.code for warning in search.advise().warnings]

@@ -31,7 +31,7 @@ from taskscope.engine.slopes import linear_fit
 _UNEQUAL = 0.7  # the spread of log sizes, below which any h weighs the rows much the same
 _FEWEST_PEOPLE = 30  # the kernel is then learned from one row of each
 _LEAST_GAIN = 0.02  # a linear fit cannot show what own effects gain for a curved rule
-_MOST_ROWS, _AXES, _FOLDS = 4000, 64, 5
+_MOST_PEOPLE, _MOST_ROWS, _AXES, _FOLDS = 1000, 4000, 64, 5
 
 
 def with_heterogeneity(samples: Sequence[Sample]) -> Sequence[Sample]:
@@ -62,14 +62,17 @@ def _correlation(samples: Sequence[Sample]) -> float:
     """0, unless a linear fit with it predicts held-out people better by over a standard error, or
     a person has only one label, which leaves no noise beside an own effect."""
     sample, tasks, sites = _pooled_sites(samples)
-    some = np.flatnonzero(sample.people % (len(sample) // _MOST_ROWS + 1) == 0)
+    people, rng = sample.people, generator(0)
+    firsts = np.unique(people, return_index=True)[1]
+    constant = (sample.labels == sample.labels[firsts[people]]).all()
+    step = len(firsts) // _MOST_PEOPLE + 1
+    some = np.sort(rng.permutation(np.flatnonzero(people % step == 0))[:_MOST_ROWS])
     sample, tasks, z, w = sample[some], tasks[some], sites.values[some], sites.precision[some]
     people, firsts = sample.people, sample.one_each
-    constant = len(np.unique(np.c_[people, sample.labels], axis=0)) == len(firsts)
-    if len(firsts) == len(sample) or not z.any() or (len(firsts) < _FEWEST_PEOPLE and not constant):
+    if not (z.any() and (3 if constant else _FEWEST_PEOPLE) <= len(firsts) < len(sample)):
         return 0.0
     X, w = kernel_columns(sample.rows).linear, w / w.mean()
-    X, few = X @ leading_axes(X, _AXES, generator(0)), firsts[spaced(len(firsts), 300)]
+    X, few = X @ leading_axes(X, _AXES, rng), firsts[spaced(len(firsts), 300)]
     for task in np.unique(tasks):
         X[tasks == task] -= X[tasks == task].mean(axis=0)
     X /= np.sqrt(X.var(axis=0).sum()) + 1e-300

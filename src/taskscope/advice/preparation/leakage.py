@@ -115,7 +115,8 @@ def screen(
 def contained(tasks: Sequence[Task], rows: Sequence[Encoded]) -> Iterator[tuple[int, Mask, Notice]]:
     """Each source that has all rows of a smaller or an earlier one, with those rows. Twice, they
     would pass for a rule without noise. Fewer rows in common may be a panel's unchanged ones."""
-    prints = list(map(whole_rows, tasks, rows))
+    weights = (hash_rows(np.c_[1.0 if task.weights is None else task.weights]) for task in tasks)
+    prints = list(map(np.add, map(whole_rows, tasks, rows), weights))
     every, owners = np.concatenate(prints), np.repeat(range(len(prints)), list(map(len, prints)))
     for k, own in enumerate(prints):
         holders = np.unique(owners[every == own[0]]) if tasks[k].comparable and len(own) else ()

@@ -12,7 +12,7 @@ from taskscope.core.errors import InputError
 from taskscope.data.names import loose, match_names
 from taskscope.data.options import Settings, as_pairs
 from taskscope.data.tasks.request import Request
-from taskscope.data.values.cells import label_key
+from taskscope.data.values.cells import label_key, spell
 from taskscope.model.external import FittedSource
 from taskscope.model.model import AveragedModel
 from taskscope.model.storage.model_file import MODEL_FILE, is_archive, load_model
@@ -96,6 +96,8 @@ def _informed(request: Request, fitted: Sequence[FittedSource]) -> Request:
             raise InputError(f"{source.name!r} predicts {own}{other}. {remedy}.")
     stated: list[Any] = [getattr(source.model, "classes_", ()) for source in (*ours, *fitted)]
     classes = tuple(np.array(next(filter(len, stated), ()), dtype=object).tolist())
+    if request.settings.label_map and all(spell(one).isdecimal() for one in classes):
+        classes = tuple(sorted(classes, key=float))  # recoded grades may run the other way
     order = request.order or (
         classes if kind == "ordinal" and ours and ours[0].model.kind == kind else ()
     )

@@ -357,7 +357,7 @@ class Scorer:
         # PyTorch's binary cross-entropy takes its classes as floats, so these may be either.
         guessed = self.kind == "regression" and not (loss or calling.takes_labels(model))
         if guessed and labels.unique().tolist() == [0, 1]:
-            raise InputError("Labels 0.0 and 1.0 would be regressed on. Give integers, or loss=.")
+            raise InputError("Labels are 0.0 and 1.0. Give integers for classes, or give loss=.")
 
     def __call__(self, model: nn.Module, batches: Iterable[Batch]) -> Scores:
         # Seeded, so that a collator which masks or augments shows every model the same rows.

@@ -250,13 +250,14 @@ class MixtureSearch:
 
     def _diverged(self) -> Mask:
         """Up to a quarter of the runs, if they lie above a gap of twice the range of all others;
-        and those that logged 0 or less, as a crashed run may, if they lie as far below."""
+        and as many that logged 0, as a crashed run may, if that lies as far below."""
         total = np.dot(*self._losses())
-        ordered = np.sort(total)[(total <= 0).sum() * (np.median(total) > 0) :]
-        gaps = np.diff(ordered) > 2 * (ordered[:-1] - ordered[0])
+        crashed = (total == 0) & (np.mean(total == 0) <= 1 / 4)
+        ordered = np.sort(total[~crashed])
+        gaps = (np.diff(ordered) > 2 * (ordered[:-1] - ordered[0])) & (ordered[:-1] > ordered[0])
         gaps[: max(len(ordered) - 1 - len(ordered) // 4, 3)] = False
         most = ordered[:-1][gaps].min(initial=ordered[-1])
-        return np.asarray((total > most) | (total < ordered[0] - 2 * (most - ordered[0])))
+        return np.asarray((total > most) | (crashed & (ordered[0] > 2 * (most - ordered[0]))))
 
 
 def _by_name(what: str, values: Any) -> dict[str, float]:
