@@ -123,7 +123,7 @@ def contained(tasks: Sequence[Task], rows: Sequence[Encoded]) -> Iterator[tuple[
         for j in holders if len(holders) <= _MOST_HOLDERS else ():
             larger = (len(prints[j]), j) > (len(own), k)
             if larger and np.isin(own, prints[j]).all() and _beyond_chance(own, prints[j]):
-                text = f"{tasks[j].name} has all rows of {tasks[k].name}, which count only there."
+                text = f"{tasks[j].name} repeats all of {tasks[k].name}. The repeats are left out."
                 yield j, np.isin(prints[j], own), Notice("duplicate", tasks[j].name, text)
 
 
