@@ -39,9 +39,11 @@ def with_heterogeneity(samples: Sequence[Sample]) -> Sequence[Sample]:
     likelihood = samples[0].likelihood
     if not isinstance(likelihood, Binomial | LogLink):
         return samples
+    labels = np.concatenate([one.labels[one.weights > 0] for one in samples if one.comparable])
+    if not len(labels) or np.log(sizes := likelihood.precision(labels)).std() < _UNEQUAL:
+        return samples
     sample, tasks, sites = _pooled_sites(samples)
-    sizes = likelihood.precision(sample.labels)
-    if not sample.varies or np.log(sizes).std() < _UNEQUAL:
+    if not sample.varies:
         return samples
     columns, rng = kernel_columns(sample.rows), generator(0)
     kernel = learn_kernel(

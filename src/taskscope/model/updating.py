@@ -103,14 +103,14 @@ def updated(
     likelihood, task = predictor.likelihood, new.task
     labels = likelihood.labels(task)
     weights = np.ones(len(labels)) if task.weights is None else task.weights
-    sample = Sample(rows, labels, likelihood, weights, correlation=posterior.correlation)
+    sample = Sample(rows, labels, likelihood, weights, groups=task.groups)
+    sample = replace(sample, correlation=posterior.correlation)
     roots, added, functions = posterior.roots.copy(), posterior.added.copy(), {}
     due: dict[str, list[str]] = {}
     for place in np.unique(owners).tolist():
         own = np.flatnonzero((owners == place) & likelihood.usable(labels))
-        function, noise = model._function(place), posterior.noise[place]
-        scores, X = function.predict(rows[own]), posterior.errors(place, rows[own])
-        some = replace(sample, groups=task.groups)[own]
+        some, function, noise = sample[own], model._function(place), posterior.noise[place]
+        scores, X = function.predict(some.rows), posterior.errors(place, some.rows)
         observed = Observed(likelihood, some.labels, some.counts / noise, scores)
         # What lies outside the directions is noise here: this much of that of a label.
         precision = observed.sites(observed.start()).precision.mean()

@@ -129,7 +129,7 @@ def learning_curve(analysis: Analysis) -> LearningCurve:
     design = final.designs(rows, final.prior.at(rows))[1]
     root = final.advised.average.prior_root(design.features, design.functions)
     root -= root.mean(axis=0)
-    people = len(problem.target[final.train].one_each)
+    people = len(np.unique(problem.target.people[final.train]))
     return LearningCurve(np.abs(np.linalg.eigvalsh(root @ root.T)), people, 0.5)
 
 

@@ -138,7 +138,7 @@ def _level_shift(
         noise = np.maximum(noise, likelihood.variance(predicted).mean(axis=0))
     c = len(gaps) - 1 - int(np.abs(gaps[::-1]).round(9).argmax())
     # A person's rows may all be off together.
-    ours, each = len(target) / len(target.one_each), np.bincount(source.people, theirs)
+    ours, each = np.bincount(target.people).mean(), np.bincount(source.people, theirs)
     error = noise[c] * (ours / rows[c] + each @ each / each.sum() ** 2)
     if gaps[c] ** 2 < max(9 * error, _LEVEL_SHARE * Y[:, c].var()):
         return None

@@ -110,7 +110,7 @@ def prepare(
 ) -> Problem:
     """Encode and scale the tasks, leaving out the values and rows that must not be used. A source
     stays `whole`, though it holds another, if it needs a model of its own."""
-    tasks, outlying, outliers = without_outliers(tasks)
+    tasks, outlying, notices = without_outliers(tasks)
     every, settled = tasks.every, likelihood is not None
     encoder, likelihood = Encoder.fit(tasks), likelihood or _likelihood(tasks, fitted)
     encoder = replace(encoder, time=tasks.time, dated=tasks.dated)
@@ -125,7 +125,7 @@ def prepare(
         for task, rows in zip(every, encoded, strict=True)
     ]
     for k, rows, notice in contained(every[1:], encoded[1:]) if every[2:] and not whole else ():
-        again[1 + k], outliers = again[1 + k] | rows, [*outliers, notice]
+        again[1 + k], notices = again[1 + k] | rows, [*notices, notice]
     used = [
         screening.kept[k] & likelihoods[k].usable(labels[k]) & ~outlying[k] & ~(again[k] & (k > 0))
         for k in range(len(every))
@@ -171,7 +171,7 @@ def prepare(
         used=tuple(np.asarray(mask) for mask in used),
         target=target,
         tables=tuple(tables),
-        warnings=(*outliers, *screening.warnings),
+        warnings=(*notices, *screening.warnings),
         fitted=tuple(fitted),
         unlabeled=unlabeled,
     )

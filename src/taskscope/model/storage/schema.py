@@ -255,8 +255,8 @@ def read_model(document: Document, version: int) -> AveragedModel:
         _need(whole and np.isfinite(scores).all(), "the competing hazard does not fit")
     tasks = len(encoder.tasks) + 1 if model._serves_all else 1
     if node := document.get("posterior"):
-        node = {"ranges": np.full((tasks, 3), np.nan)} | node  # without them no label is wild
-        node = {"correlation": 0.0} | node
+        # Without ranges no label is wild.
+        node = {"ranges": np.full((tasks, 3), np.nan), "correlation": 0.0} | node
         model._posterior = Posterior(function(node["directions"]), **_fields(node, _POSTERIOR))
         model._posterior.check(tasks, row)
     if node := document.get("promise"):
